@@ -1,0 +1,48 @@
+"""Locks between processes. The kernel releases them when their holder dies."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from patchwatt.progress import Progress, silent
+
+
+@contextmanager
+def file_lock(path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    descriptor = _open_for_locking(path)
+    kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    try:
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            on_wait()
+            fcntl.flock(descriptor, kind)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def machine_lock(folder: Path, *, alone: bool, progress: Progress = silent) -> Iterator[None]:
+    """Builds share the machine; a measurement has it `alone`. Not re-entrant."""
+
+    def announce() -> None:
+        progress("waiting for the machine, which another job is using")
+
+    with ExitStack() as held:
+        # Whoever waits holds the turnstile, so a stream of builds cannot starve a measurement.
+        with file_lock(folder / "patchwatt-turnstile.lock", on_wait=announce):
+            held.enter_context(file_lock(folder / "patchwatt-machine.lock", shared=not alone, on_wait=announce))
+        yield
+
+
+def _open_for_locking(path: Path) -> int:
+    # In a sticky folder, O_CREAT on another user's file is refused, but reading it is enough to lock it.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+        os.fchmod(descriptor, 0o644)
+        return descriptor
+    return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
