@@ -1,0 +1,1 @@
+"""CVE feeds: where they are, how each format is read, and what they say together."""

@@ -1,0 +1,94 @@
+"""Which commits fix a CVE on the branch that a team follows, or why there are none."""
+
+from dataclasses import dataclass
+
+from patchwatt.feeds.record import Backport, Period, Record
+from patchwatt.outcomes import Outcome
+from patchwatt.versions import MAINLINE, Version, VersionRange, branch_name, fork_of
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Either commits, or an outcome with its reason."""
+
+    commits: tuple[str, ...] = ()
+    fixed_in: str | None = None
+    outcome: Outcome | None = None
+    reason: str = ""
+
+
+def fix_on(record: Record, branch: str) -> Fix:
+    """A rejected record is treated like any other: its state is the caller's concern."""
+    branch = branch_name(branch)
+    backport = _backport_on(record, branch)
+    if record.own_fix:
+        placed = backport or next((each for each in record.backports if each.commits == record.own_fix), None)
+        return Fix(record.own_fix, placed.fixed_in if placed else record.fixed_in)
+    if backport:
+        return Fix(backport.commits, backport.fixed_in)
+    if record.vendor_specific:
+        return Fix(outcome=Outcome.NO_FIX_COMMIT, reason="The bug is in a vendor's kernel, and has no upstream fix.")
+    return _on_mainline(record) if branch == MAINLINE else _without_backport(record, branch)
+
+
+def is_in_range(record: Record, range: VersionRange, branch: str) -> bool:
+    """Whether a backfill of `range` takes this CVE, for a team that follows `branch`.
+
+    A stable range looks at the release of the backport, a mainline range at the mainline version. A mainline range
+    with no last version also takes every backport to a followed branch that forks within it.
+    """
+    if record.state == "rejected" or record.vendor_specific:
+        return False
+    if range.first is None and range.last is None:
+        return True
+    versions = [record.fixed_in, *(period.fixed_in for period in record.periods)]
+    if (range.branch or range.last is None) and (backport := _backport_on(record, range.branch or branch_name(branch))):
+        versions.append(backport.fixed_in)
+    return any(Version.parse(version) in range for version in versions if version)
+
+
+def _backport_on(record: Record, branch: str) -> Backport | None:
+    return next((backport for backport in record.backports if backport.branch == branch), None)
+
+
+def _on_mainline(record: Record) -> Fix:
+    if record.fixes:
+        return Fix(record.fixes, record.fixed_in)
+    branches = ", ".join(backport.branch for backport in record.backports)
+    if record.stable_only:
+        reason = f"No mainline fix is named: the bug is known only in stable branches, and was fixed in {branches}."
+    elif branches:
+        reason = f"The feeds name a fix for {branches}, but none for mainline."
+    elif record.linked_commits:
+        linked = ", ".join(commit[:12] for commit in record.linked_commits[:8])
+        reason = f"The feeds link {linked}, but nothing shows which commit is the mainline fix."
+    else:
+        reason = "No feed names a fix commit."
+    return Fix((), record.fixed_in, Outcome.NO_FIX_COMMIT, reason)
+
+
+def _without_backport(record: Record, branch: str) -> Fix:
+    if branch not in record.affected_branches and (reason := _why_unaffected(record, branch)):
+        return Fix(outcome=Outcome.NOT_AFFECTED, reason=reason)
+    if not record.fixes and not record.backports:
+        return Fix(outcome=Outcome.NO_FIX_COMMIT, reason=_on_mainline(record).reason)
+    if not record.tracks_backports:
+        return Fix(outcome=Outcome.NO_FIX_COMMIT, reason=f"The feeds that know this CVE say nothing of {branch}.")
+    fixed = f"Fixed in {record.fixed_in or (MAINLINE if record.fixes else 'other branches')}"
+    is_known = branch in record.affected_branches or any(period.introduced_in for period in record.periods)
+    doubt = "" if is_known else " When the bug came in is unknown, so the branch may not have it."
+    return Fix(outcome=Outcome.NOT_YET_BACKPORTED, reason=f"{fixed}; no feed names a backport to {branch}.{doubt}")
+
+
+def _why_unaffected(record: Record, branch: str) -> str | None:
+    if record.stable_only:
+        return f"The bug is only in other stable branches ({', '.join(record.affected_branches)})."
+    fork, reasons = fork_of(branch), []
+    for period in record.periods or (Period(None, record.fixed_in),):
+        if period.fixed_in and Version.parse(period.fixed_in) <= fork:
+            reasons.append(f"Fixed in {period.fixed_in}, before {branch} forked.")
+        elif period.introduced_in and Version.parse(period.introduced_in) > fork:
+            reasons.append(f"Introduced in {period.introduced_in}, after {branch} forked.")
+        else:
+            return None
+    return " ".join(reasons)

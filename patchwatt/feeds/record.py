@@ -1,0 +1,77 @@
+"""What a feed says of one CVE. Versions are spelled as `str(Version)`, commit ids in lower case."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from patchwatt.errors import UsageError
+from patchwatt.text import trimmed
+
+State = Literal["published", "rejected"]
+Format = Literal["team", "kernel-vulns", "cve5", "linuxkernelcves", "osv", "nvd"]
+
+CVE_PATTERN = re.compile(r"CVE[-_ \u2010-\u2015\u2212]?([0-9]{4})[-_ \u2010-\u2015\u2212]([0-9]{4,19})(?![0-9])", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Backport:
+    """The fix on one stable branch."""
+
+    branch: str
+    commits: tuple[str, ...]
+    fixed_in: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """Mainline had the bug from one version up to, but not in, another. None is unknown, or not fixed."""
+
+    introduced_in: str | None
+    fixed_in: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Disagreement:
+    """What a feed of lower precedence says instead."""
+
+    fact: str
+    feed: str
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    cve: str
+    state: State = "published"
+    fixes: tuple[str, ...] = ()
+    """Mainline commits."""
+    fixed_in: str | None = None
+    """The mainline version. The last one, if the bug was fixed twice."""
+    title: str = ""
+    description: str = ""
+    files: tuple[str, ...] = ()
+    backports: tuple[Backport, ...] = ()
+    periods: tuple[Period, ...] = ()
+    affected_branches: tuple[str, ...] = ()
+    """Stable branches that are known to have had the bug, whatever mainline had when they forked."""
+    tracks_backports: bool = False
+    """Whether the feed would list a backport if there were one."""
+    stable_only: bool = False
+    """Mainline never had the bug."""
+    vendor_specific: bool = False
+    own_fix: tuple[str, ...] = ()
+    """Commits that a team lists without a branch. They are used on whichever branch is followed."""
+    linked_commits: tuple[str, ...] = ()
+    """Commits that the feed links without showing their branch. They are never measured."""
+    format: Format = "team"
+    feed: str = ""
+    sources: dict[str, str] = field(default_factory=dict)
+    """After a merge, the feed of each fact."""
+    disagreements: tuple[Disagreement, ...] = ()
+
+
+def cve_id(text: str) -> str:
+    match = CVE_PATTERN.fullmatch(trimmed(text))
+    if not match:
+        raise UsageError(f"{text[:60]!r} is not a CVE id. Write it like CVE-2024-26581.")
+    return f"CVE-{match[1]}-{match[2]}"
