@@ -1,0 +1,1 @@
+"""Measuring: the clock, the energy meter and the runs that they time."""
