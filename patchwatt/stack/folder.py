@@ -1,0 +1,70 @@
+"""The stack's private folder, and what it remembers between runs: secrets and ports."""
+
+import random
+import socket
+from pathlib import Path
+from secrets import token_hex
+
+from patchwatt.errors import InfraError
+from patchwatt.files import atomically
+from patchwatt.hashing import hash_of
+from patchwatt.locks import file_lock
+
+LOOPBACK = "127.0.0.1"
+
+# Below the range that Linux lends to outgoing connections, which could take a port before its service binds it.
+_PORTS = range(20000, 32768)
+
+
+class StackFolder:
+    def __init__(self, home: Path) -> None:
+        self.path = home.absolute() / "stack"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.path / "logs").mkdir(exist_ok=True)
+
+    @property
+    def id(self) -> str:
+        """Marks this stack's processes. The same by any path to the folder, and different for a copy of it."""
+        status = self.path.stat()
+        return hash_of(status.st_dev, status.st_ino, self.secret("stack"))[:16]
+
+    def log(self, service: str) -> Path:
+        return self.path / "logs" / f"{service}.log"
+
+    def secret(self, name: str) -> str:
+        path = self.path / "secrets" / name
+        if not path.exists():
+            self.create()
+            with file_lock(self.path / "secrets.lock"):
+                if not path.exists():
+                    write_private(path, token_hex(32))
+        return path.read_text().strip()
+
+    def port(self, service: str) -> int:
+        return int((self.path / "ports" / service).read_text())
+
+    def claim_port(self, service: str) -> int:
+        """For a service that is about to start: its last port if that is still free, else a new one."""
+        last = {path.name: self.port(path.name) for path in (self.path / "ports").glob("[!.]*")}
+        unused = [port for port in random.SystemRandom().sample(_PORTS, 100) if port not in last.values()]
+        for port in [last[service], *unused] if service in last else unused:
+            if is_free(port):
+                write_private(self.path / "ports" / service, str(port))
+                return port
+        raise InfraError(f"found no free port on {LOOPBACK} for {service}")
+
+
+def is_free(port: int) -> bool:
+    try:
+        socket.create_server((LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def write_private(path: Path, text: str) -> None:
+    with atomically(path) as draft:
+        draft.touch(mode=0o600)
+        draft.write_text(text)

@@ -1,0 +1,126 @@
+"""The private PostgreSQL server of a home folder. It outlives the command that starts it."""
+
+import signal
+from pathlib import Path
+
+import psutil
+
+from patchwatt.errors import InfraError
+from patchwatt.files import atomically
+from patchwatt.locks import file_lock
+from patchwatt.settings import Settings
+from patchwatt.stack.folder import LOOPBACK, StackFolder, is_free
+from patchwatt.stack.postgres_programs import find_programs, make_data_folder, run_on
+from patchwatt.stack.sweep import end_processes
+
+USER = "patchwatt"
+DATABASES = ("patchwatt", "airflow")
+
+# What a URL leaves out, libpq takes from the user's PG* variables, which are meant for another server.
+_CLIENT_OPTIONS = f"hostaddr={LOOPBACK}&sslmode=disable&gssencmode=disable&channel_binding=disable&options="
+_START_SECONDS = 600  # Recovery after a crash comes first.
+_STOP_SECONDS = 60
+
+
+def database_url(settings: Settings) -> str:
+    """Where patchwatt's tables are: the server in the settings, else the private one, started if need be."""
+    if settings.database_url:
+        return settings.database_url
+    server = Server(settings.home)
+    server.start()
+    return f"{server.url('patchwatt')}?{_CLIENT_OPTIONS}"
+
+
+def stop(settings: Settings) -> None:
+    Server(settings.home).stop()
+
+
+class Server:
+    def __init__(self, home: Path, *, durable: bool = True) -> None:
+        """A server that is not `durable` is quicker, and loses its data if the machine crashes."""
+        self._folder = StackFolder(home)
+        self._data = self._folder.path / "postgres"
+        self._pid_file = self._data / "postmaster.pid"
+        self._lock = self._folder.path / "postgres.lock"
+        self._log = self._folder.log("postgres")
+        self._durable = durable
+
+    def url(self, database: str) -> str:
+        address = f"{LOOPBACK}:{self._folder.port('postgres')}"
+        return f"postgresql://{USER}:{self._folder.secret('postgres')}@{address}/{database}"
+
+    def is_running(self) -> bool:
+        try:
+            lines = self._pid_file.read_text().splitlines()
+            return lines[7].strip() == "ready" and self._name in " ".join(psutil.Process(int(lines[0])).cmdline())
+        except (FileNotFoundError, IndexError, ValueError, psutil.Error):
+            return False
+
+    def start(self) -> None:
+        if self.is_running():
+            return
+        self._folder.create()
+        with file_lock(self._lock):
+            if self.is_running():
+                return
+            programs = find_programs(self._data)
+            if not self._data.exists():
+                self._create(programs)
+            # A crash leaves backends, or a pid file whose number may be another process's by now.
+            self._end_processes()
+            self._pid_file.unlink(missing_ok=True)
+            while not self._listen(programs, self._folder.claim_port("postgres")):
+                continue
+
+    def stop(self) -> None:
+        if self._data.exists():
+            with file_lock(self._lock):
+                self._end_processes()
+
+    @property
+    def _name(self) -> str:
+        """Shows in the command line of each of the server's processes."""
+        return f"patchwatt-{self._folder.id}"
+
+    def _create(self, programs: Path) -> None:
+        options = [f"--username={USER}", "--auth=scram-sha-256", "--pwfile=/dev/stdin", "--encoding=UTF8", "--locale=C"]
+        if not self._durable:
+            options.append("--no-sync")
+        statements = "".join(f"CREATE DATABASE {name}\n" for name in DATABASES)
+        single_user = ["--single", "-c", "exit_on_error=on", "-c", f"fsync={self._durable}", "postgres"]
+        with atomically(self._data) as data:
+            make_data_folder(data)
+            run_on(data, programs / "initdb", options, self._log, self._folder.secret("postgres"))
+            run_on(data, programs / "postgres", single_user, self._log, statements)
+
+    def _listen(self, programs: Path, port: int) -> bool:
+        """False if something else took the port first."""
+        parameters = {
+            "cluster_name": self._name,
+            "listen_addresses": LOOPBACK,
+            "port": port,
+            "unix_socket_directories": "",
+            "fsync": self._durable,
+            "jit": "off",
+        }
+        options = " ".join(f"-c {name}={value}" for name, value in parameters.items())
+        try:
+            run_on(self._data, programs / "pg_ctl", ["start", f"--timeout={_START_SECONDS}", "-o", options], self._log)
+        except InfraError:
+            self._end_processes()
+            if is_free(port):
+                raise
+            return False
+        return True
+
+    def _end_processes(self) -> None:
+        name = self._name
+
+        def is_ours(process: psutil.Process) -> bool:
+            return process.name() == "postgres" and name in " ".join(process.cmdline())
+
+        def is_postmaster(process: psutil.Process) -> bool:
+            return is_ours(process) and f"cluster_name={name}" in process.cmdline()
+
+        end_processes(is_postmaster, signal.SIGINT, _STOP_SECONDS)  # INT asks for a fast, clean shutdown.
+        end_processes(is_ours, signal.SIGQUIT, _STOP_SECONDS)
