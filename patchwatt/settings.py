@@ -34,6 +34,8 @@ class Settings(BaseModel):
 
     config: str = "small"
     build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
+    toolchain: str | None = None
+    build_container: str | None = None
 
     qemu: str = "qemu-system-x86_64"
     mode: Literal["auto", "kvm", "emulated"] = "auto"

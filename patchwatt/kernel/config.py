@@ -1,0 +1,101 @@
+"""Kernel configurations: `small`, `paper`, or the user's own file."""
+
+import gzip
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchwatt.bundle import BUNDLE
+from patchwatt.errors import UsageError
+from patchwatt.text import decode
+
+Options = dict[str, str]
+"""Values by option name, without `CONFIG_`. An option that is off has the value `n`."""
+
+MAX_BYTES = 4 * 2**20
+
+_TARGETS = {"small": ("tinyconfig",), "paper": ("defconfig", "kvm_guest.config")}
+_SET = re.compile(r"""CONFIG_(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|[-\w]*)\s*(?:#.*)?""", re.ASCII)
+_UNSET = re.compile(r"#\s*CONFIG_(\w+) is not set", re.ASCII)
+_BASE = re.compile(r"^\s*#\s*base:\s*(\S+)\s*$", re.MULTILINE | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class KernelConfig:
+    """All that a builder on another machine needs: it never reads the user's file."""
+
+    name: str
+    targets: tuple[str, ...]
+    """The make targets that give the starting point. None for a complete config."""
+    text: str
+    """Our own options, which go on top of the targets'."""
+    own_text: str = ""
+    """The user's options, which go on top of ours."""
+
+
+def load_config(name_or_path: str | Path) -> KernelConfig:
+    if isinstance(name_or_path, str) and name_or_path.lower() in _TARGETS:
+        return _bundled(name_or_path.lower())
+    path = Path(name_or_path).expanduser()
+    text = _read(path)
+    options = parse_options(text, str(path))
+    if not options:
+        raise UsageError(f"{path} sets no option. A kernel config has lines such as CONFIG_SMP=y.")
+    if options.get("64BIT") == "n" or "y" in (options.get(name) for name in ("X86_32", "ARM", "ARM64", "PPC", "RISCV")):
+        raise UsageError(f"{path} is not a config for x86-64, the only architecture that patchwatt builds.")
+    base = _base_of(path, text, options)
+    return KernelConfig(path.name, base.targets, base.text, format_options(options))
+
+
+def parse_options(text: str, name: str = ".config") -> Options:
+    options: Options = {}
+    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+        if match := _SET.fullmatch(line):
+            value = match[2] or "n"
+            options[match[1]] = value.lower() if value in ("Y", "M", "N") else value
+        elif match := _UNSET.fullmatch(line):
+            options[match[1]] = "n"
+        elif line and not line.startswith("#"):
+            raise UsageError(
+                f"{name}, line {number}: expected CONFIG_NAME=value or a comment, but found {line[:60]!r}."
+            )
+    return options
+
+
+def format_options(options: Options) -> str:
+    return "".join(
+        f"# CONFIG_{name} is not set\n" if value == "n" else f"CONFIG_{name}={value}\n"
+        for name, value in options.items()
+    )
+
+
+def _bundled(name: str) -> KernelConfig:
+    text = (BUNDLE / "workers/builder/configs" / f"{name}.config").read_text()
+    return KernelConfig(name, _TARGETS[name], format_options(parse_options(text)))
+
+
+def _base_of(path: Path, text: str, options: Options) -> KernelConfig:
+    # Only kconfig itself writes X86=y, and `savedefconfig` leaves out what Kconfig's defaults give.
+    is_complete = options.get("X86") == "y" or path.name.endswith("defconfig")
+    stated = _BASE.search(text)
+    name = stated[1].lower() if stated else "none" if is_complete else "small"
+    if name == "none":
+        return KernelConfig(name, (), "")
+    if name not in _TARGETS:
+        raise UsageError(f"{path} names the base {name!r}. Choose small, paper or none.")
+    return _bundled(name)
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            is_packed = file.peek(2).startswith(b"\x1f\x8b")
+            data = (gzip.GzipFile(fileobj=file) if is_packed else file).read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        raise UsageError(f"There is no config {path}. Give small, paper, or the path of a .config file.") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"Cannot read the config {path}: {error}") from None
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, so it is not a kernel config.")
+    return decode(data, str(path))

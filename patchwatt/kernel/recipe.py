@@ -1,0 +1,77 @@
+"""Everything that decides a kernel's bytes, named by its hash."""
+
+from dataclasses import asdict, dataclass
+
+from patchwatt.errors import KernelError
+from patchwatt.hashing import hash_of
+from patchwatt.kernel.config import KernelConfig
+from patchwatt.kernel.cures import Cure, cures_for
+from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.requirements import REQUIREMENTS
+from patchwatt.kernel.toolchains import Toolchain, series_of, toolchain_for
+from patchwatt.outcomes import Outcome
+from patchwatt.settings import Settings
+
+FLAGS = (
+    "ARCH=x86_64",
+    "KBUILD_BUILD_TIMESTAMP=Thu Jan  1 00:00:00 UTC 2015",
+    "KBUILD_BUILD_USER=patchwatt",
+    "KBUILD_BUILD_HOST=patchwatt",
+    "KBUILD_BUILD_VERSION=1",
+    "LOCALVERSION=",
+    # The versions of these tools would reach the config if they happened to be installed.
+    "PAHOLE=false",
+    "RUSTC=false",
+    "BINDGEN=false",
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    tree: str
+    series: str
+    """Such as `6.1`."""
+    config: KernelConfig
+    toolchain: Toolchain
+    flags: tuple[str, ...]
+    """Variables for make, as NAME=value."""
+    cures: tuple[Cure, ...]
+
+    @property
+    def id(self) -> str:
+        return hash_of(self.tree, self.family, [cure.remedy for cure in self.cures])
+
+    @property
+    def family(self) -> str:
+        """Recipes of one family share a work folder, so building them in a row is fastest."""
+        config = (self.config.targets, self.config.text, self.config.own_text)
+        required = [requirement.options for requirement in REQUIREMENTS]
+        return hash_of(self.series, config, required, asdict(self.toolchain), self.flags)
+
+
+def recipe_for(settings: Settings, repository: Repository, commit: str, config: KernelConfig) -> Recipe:
+    series = series_of(repository.release_of(commit))
+    toolchain = toolchain_for(settings, series)
+    return Recipe(repository.tree_of(commit), series, config, toolchain, FLAGS, cures_for(repository, commit, series))
+
+
+def recipes_for(
+    settings: Settings, repository: Repository, pre: str, post: str, config: KernelConfig
+) -> tuple[Recipe, Recipe]:
+    """Both sides of a comparison, with the same toolchain, flags and cures."""
+    series = {commit: series_of(repository.release_of(commit)) for commit in (pre, post)}
+    needed = {commit: cures_for(repository, commit, series[commit]) for commit in (pre, post)}
+    cures = tuple(sorted({*needed[pre], *needed[post]}, key=lambda cure: cure.name))
+    if series[pre] == series[post]:
+        for cure in set(needed[pre]) - set(needed[post]):
+            if cure.changes_kernel:
+                raise KernelError(
+                    Outcome.DID_NOT_COMPILE,
+                    f"The kernel before this change needs the cure '{cure.name}' ({cure.symptom}), and the change "
+                    "contains that cure. Curing it would put part of the change on both sides.",
+                )
+    toolchain = toolchain_for(settings, *series.values())
+    before, after = (
+        Recipe(repository.tree_of(commit), series[commit], config, toolchain, FLAGS, cures) for commit in (pre, post)
+    )
+    return before, after

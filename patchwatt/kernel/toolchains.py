@@ -1,0 +1,112 @@
+"""Which compiler builds which kernel."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.processes import output_of
+from patchwatt.settings import Settings
+
+CONDA_PREFIX = "x86_64-conda-linux-gnu-"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """Says what the compiler is, not where, so that it means the same on every builder."""
+
+    name: str
+    """For people: the versions of the compiler and the linker."""
+    packages: tuple[str, ...] = ()
+    """What to install from conda-forge. Empty for the builder's own toolchain."""
+
+
+@dataclass(frozen=True)
+class Era:
+    first_series: str
+    host_gcc: range
+    """Major versions of the host's gcc that are used as they are."""
+    gcc: str
+    binutils: str
+
+    @property
+    def toolchain(self) -> Toolchain:
+        packages = (f"gcc_impl_linux-64={self.gcc}", f"binutils_impl_linux-64={self.binutils}")
+        return Toolchain(f"gcc {self.gcc}, binutils {self.binutils} (conda-forge)", packages)
+
+
+# Newest first. gcc 7.5 is the oldest that conda-forge has with retpolines and today's program names.
+ERAS = (
+    Era("6.14", range(9, 16), "13.4.0", "2.40"),
+    Era("5.16", range(9, 15), "12.4.0", "2.40"),
+    Era("5.9", range(8, 11), "10.4.0", "2.36.1"),
+    Era("4.19", range(7, 10), "8.5.0", "2.36.1"),
+    Era("4.0", range(5, 8), "7.5.0", "2.36.1"),
+)
+
+
+def series_of(release: str) -> str:
+    """`6.1` of `6.1.170`, and `6.2` of `6.2-rc1`."""
+    return ".".join(re.split(r"\D", release)[:2])
+
+
+def series_order(series: str) -> tuple[int, ...]:
+    return tuple(map(int, series.split(".")))
+
+
+def toolchain_for(settings: Settings, *series: str) -> Toolchain:
+    """The toolchain of the oldest series, since new kernels bear old compilers better than the reverse."""
+    if settings.toolchain or settings.build_container:
+        return own_toolchain(settings)
+    oldest = min(map(series_order, series))
+    era = next((era for era in ERAS if series_order(era.first_series) <= oldest), ERAS[-1])
+    major, machine = _host_gcc()
+    return own_toolchain(settings) if major in era.host_gcc and machine.startswith("x86_64") else era.toolchain
+
+
+def own_toolchain(settings: Settings) -> Toolchain:
+    """The toolchain that the settings name, or else the host's."""
+    settings.home.mkdir(parents=True, exist_ok=True)
+    container = container_command(settings, settings.home)
+    try:
+        return Toolchain(_versions(container, own_prefix(settings)))
+    except InfraError as error:
+        if settings.toolchain and not container:
+            raise UsageError(
+                f"The setting toolchain = {settings.toolchain!r} leads to no working gcc and ld. Give the folder "
+                "that holds them, or what comes before `gcc` in the compiler's path."
+            ) from error
+        raise
+
+
+def own_prefix(settings: Settings) -> str:
+    """What comes before `gcc` in the compiler's path, as in CROSS_COMPILE."""
+    if not settings.toolchain or settings.build_container or "/" not in settings.toolchain:
+        return settings.toolchain or ""
+    named = Path(settings.toolchain).expanduser().absolute()
+    for folder in (named / "bin", named):
+        if compilers := sorted(folder.glob("*gcc"), key=lambda path: len(path.name)):
+            return str(compilers[0]).removesuffix("gcc")
+    return str(named).removesuffix("gcc")
+
+
+def container_command(settings: Settings, folder: Path) -> tuple[str, ...]:
+    """What goes before a build command. `{folder}` stands for the folder that the container must see."""
+    try:
+        words = shlex.split(settings.build_container or "")
+    except ValueError as error:
+        raise UsageError(f"The setting build_container is not a command: {error}.") from None
+    return tuple(word.replace("{folder}", str(folder)) for word in words)
+
+
+@cache
+def _host_gcc() -> tuple[int, str]:
+    return int(output_of(["gcc", "-dumpversion"]).split(".")[0]), output_of(["gcc", "-dumpmachine"])
+
+
+@cache
+def _versions(container: tuple[str, ...], prefix: str) -> str:
+    lines = (output_of([*container, "env", "LC_ALL=C", prefix + tool, "--version"]) for tool in ("gcc", "ld"))
+    return ", ".join(text.partition("\n")[0] for text in lines)
