@@ -1,0 +1,1 @@
+"""The machine that benchmarks run in: its image, its agent, and QEMU."""

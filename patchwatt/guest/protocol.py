@@ -1,0 +1,89 @@
+"""The host's side of the line protocol of `workers/guest/agent.c`. It works over any byte stream.
+
+A line is a word and its percent-encoded fields, separated by single spaces.
+
+    agent: ready CLOCK RELEASE COMMAND_LINE
+    host:  run ARGV...
+    agent: start                          host: go      the agent executes START_MARK, the command, END_MARK
+    agent: end                            host: go
+    agent: result STATUS OUTPUT REPORT
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+from urllib.parse import quote, unquote
+
+from patchwatt.errors import UsageError
+
+# Guest virtual addresses of one instruction each, executed exactly once per window.
+START_MARK = 0x0A5A0000
+END_MARK = 0x0A5A0040
+
+REPORT_FILE = "/proc/self/fd/3"
+"""What a command writes here comes back apart from its standard output and error."""
+
+MAX_REQUEST_BYTES = 65535
+
+Hook = Callable[[], object]
+
+
+def do_nothing() -> None:
+    pass
+
+
+class ProtocolError(Exception):
+    """The stream carried something other than the agent's next line."""
+
+
+class Stream(Protocol):
+    def send(self, data: bytes) -> None: ...
+
+    def receive_line(self) -> bytes: ...
+
+
+@dataclass(frozen=True)
+class Ready:
+    clock_source: str
+    release: str
+    command_line: str
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    """The exit status, or the negated number of the signal that ended the command."""
+    output: str
+    report: str
+
+
+def await_ready(stream: Stream) -> Ready:
+    return Ready(*_expect(stream, "ready", 3))
+
+
+def run_command(stream: Stream, argv: Sequence[str], on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
+    """The hooks run while the agent waits, outside its marks."""
+    stream.send(_request(argv))
+    for edge, hook in (("start", on_start), ("end", on_end)):
+        _expect(stream, edge, 0)
+        hook()
+        stream.send(b"go\n")
+    status, output, report = _expect(stream, "result", 3)
+    if not status.removeprefix("-").isdecimal():
+        raise ProtocolError(f"expected an exit status from the agent, got {status[:80]!r}")
+    return Result(int(status), output, report)
+
+
+def _request(argv: Sequence[str]) -> bytes:
+    line = " ".join(["run", *(quote(argument) for argument in argv)]) + "\n"
+    if not argv or "%00" in line or len(line) > MAX_REQUEST_BYTES:
+        raise UsageError(f"A guest command needs a program, no NUL character and at most {MAX_REQUEST_BYTES} bytes.")
+    return line.encode()
+
+
+def _expect(stream: Stream, word: str, field_count: int) -> list[str]:
+    line = stream.receive_line().decode(errors="replace").rstrip("\r\n")
+    first, *fields = line.split(" ")
+    if first != word or len(fields) != field_count:
+        raise ProtocolError(f"expected {word!r} from the agent, got {line[:80]!r}")
+    return [unquote(field) for field in fields]

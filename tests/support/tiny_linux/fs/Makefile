@@ -1,0 +1,2 @@
+obj-y += pipe.o
+obj-$(CONFIG_OMFS_FS) += omfs/

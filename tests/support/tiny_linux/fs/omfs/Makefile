@@ -1,0 +1,1 @@
+obj-$(CONFIG_OMFS_FS) += inode.o

@@ -1,0 +1,1 @@
+obj-$(CONFIG_SYSVIPC) += msg.o

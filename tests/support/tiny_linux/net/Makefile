@@ -1,0 +1,2 @@
+obj-y += core/
+obj-$(CONFIG_INET) += ipv4/

@@ -1,0 +1,1 @@
+obj-y += udp.o
