@@ -1,0 +1,62 @@
+"""Which files and lines differ between two commits."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from patchwatt.kernel.repository import Repository
+
+Status = Literal["added", "deleted", "modified"]
+
+_STATUSES: dict[bytes, Status] = {b"A": "added", b"D": "deleted"}
+_HUNK_HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """As in `git diff -U0`. A side with a count of 0 starts at the line before the gap."""
+
+    pre_start: int
+    pre_count: int
+    post_start: int
+    post_count: int
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    status: Status
+    hunks: tuple[Hunk, ...]
+    """Empty for a binary file, an empty file and a change of mode."""
+
+    @property
+    def pre_lines(self) -> tuple[int, ...]:
+        """The numbers of the lines that were removed or replaced."""
+        return tuple(hunk.pre_start + offset for hunk in self.hunks for offset in range(hunk.pre_count))
+
+    @property
+    def post_lines(self) -> tuple[int, ...]:
+        """The numbers of the lines that were added or replace others."""
+        return tuple(hunk.post_start + offset for hunk in self.hunks for offset in range(hunk.post_count))
+
+
+def change_between(
+    repository: Repository, pre: str, post: str, paths: Iterable[str] | None = None
+) -> tuple[FileChange, ...]:
+    """A renamed file is one deleted and one added. `paths` limits the answer to those files and folders."""
+    limits = [] if paths is None else list(paths)
+    if paths is not None and not limits:
+        return ()
+    options = ("-r", "-z", "--raw", "--patch", "--unified=0", "--no-renames", "--end-of-options")
+    listing, _, patch = repository.git.expect("diff-tree", *options, pre, post, "--", *limits).output.partition(b"\0\0")
+    fields = listing.split(b"\0") if listing else []
+    sections = iter(re.split(rb"(?m)^diff --git ", patch)[1:])
+    changes = []
+    for modes_and_status, path in zip(fields[::2], fields[1::2], strict=True):
+        letter = modes_and_status[-1:]
+        # A file that became a link, or the reverse, is printed as a deletion and then an addition.
+        section = next(sections) + (next(sections) if letter == b"T" else b"")
+        hunks = tuple(Hunk(*(int(number or 1) for number in header)) for header in _HUNK_HEADER.findall(section))
+        changes.append(FileChange(path.decode(errors="replace"), _STATUSES.get(letter, "modified"), hunks))
+    return tuple(changes)

@@ -1,0 +1,124 @@
+"""From a fix, as a feed or a developer gives it, to the two commits that differ by that fix alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from patchwatt.errors import KernelError
+from patchwatt.kernel.patches import patched_tree, read_series
+from patchwatt.kernel.repository import Repository
+from patchwatt.outcomes import Outcome
+
+MOST_FILES_NAMED = 10
+
+
+@dataclass(frozen=True)
+class CommitPair:
+    pre: str
+    post: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class _Commit:
+    id: str
+    parent: str
+    date: int
+
+
+def isolate_fix(repository: Repository, commits: Iterable[str]) -> CommitPair:
+    """The first commit's parent, and that parent with only these commits applied. They may come in any order."""
+    ids = _full_ids(repository, list(commits))
+    first, *others = _oldest_first(repository, [_read_commit(repository, commit) for commit in ids])
+    subject = _subject_of_several(repository.subject_of(first.id), len(others))
+    post = first.id
+    while others and others[0].parent == post:
+        post = others.pop(0).id
+    if others:
+        tree = repository.tree_of(post)
+        for commit in others:
+            tree = _pick(repository, commit, onto=tree, first=first)
+        post = repository.commit_tree(tree, first.parent, subject)
+    return CommitPair(first.parent, post, subject)
+
+
+def apply_patch(repository: Repository, pre: str, patch: Path) -> str:
+    """A commit on `pre` with a plain diff, or a whole series of mails, applied."""
+    series = read_series(repository, patch)
+    subject = _subject_of_several(series[0].subject or "Patch", len(series) - 1)
+    return repository.commit_tree(patched_tree(repository, pre, series), pre, subject)
+
+
+def _subject_of_several(subject: str, others: int) -> str:
+    return f"{subject} (and {others} more)" if others else subject
+
+
+def _full_ids(repository: Repository, given: list[str]) -> set[str]:
+    if not given:
+        raise KernelError(Outcome.NO_FIX_COMMIT, "No commit is named as the fix.")
+    found = repository.find_commits(given)
+    if problems := [_why_not_found(repository, commit) for commit in dict.fromkeys(given) if commit not in found]:
+        in_part = " The rest of the fix is there, but part of a fix is not measured." if found else ""
+        raise KernelError(Outcome.COMMIT_NOT_FOUND, " ".join(problems) + in_part)
+    return set(found.values())
+
+
+def _why_not_found(repository: Repository, commit: str) -> str:
+    if len(candidates := repository.commits_starting_with(commit)) > 1:
+        return f"{commit} is ambiguous in {repository.name}: it could be {' or '.join(candidates)}."
+    return f"{repository.name} has no commit {commit}."
+
+
+def _read_commit(repository: Repository, commit: str) -> _Commit:
+    # The object itself, because git log hides the parents at a shallow clone's boundary.
+    headers = [
+        line.split(" ") for line in repository.git("cat-file", "commit", commit).partition("\n\n")[0].split("\n")
+    ]
+    parent = next((words[1] for words in headers if words[0] == "parent"), None)
+    if parent is None:
+        raise KernelError(Outcome.NO_PARENT_COMMIT, f"{commit[:12]} is a root commit: nothing came before it.")
+    if not repository.find_commits([parent]):
+        raise KernelError(
+            Outcome.NO_PARENT_COMMIT,
+            f"{repository.name} is a shallow clone that ends at {commit[:12]}. Deepen it with `git fetch --unshallow`.",
+        )
+    date = next(words[-2] for words in headers if words[0] == "committer")
+    return _Commit(commit, parent, int(date) if date.isdecimal() else 0)
+
+
+def _oldest_first(repository: Repository, commits: list[_Commit]) -> list[_Commit]:
+    """By ancestry, then by date. Dates alone tie within a series and go wrong with a committer's clock."""
+
+    @cache
+    def precedes(one: _Commit, other: _Commit) -> bool:
+        question = ("merge-base", "--is-ancestor", one.id, other.id)
+        return one.id == other.parent or repository.git.expect(*question, statuses=(0, 1)).status == 0
+
+    # Where the dates are right, each answer is a "no" that git gives without a walk.
+    waiting = sorted(commits, key=lambda commit: (commit.date, commit.id))
+    ordered = []
+    while waiting:
+        ready = next(one for one in waiting if not any(precedes(other, one) for other in waiting if other != one))
+        waiting.remove(ready)
+        ordered.append(ready)
+    return ordered
+
+
+def _pick(repository: Repository, commit: _Commit, onto: str, first: _Commit) -> str:
+    """A cherry-pick between trees. merge-tree finds the base itself, so it gets a history of three commits."""
+    git = repository.git
+    base = git("commit-tree", "-m", "base", f"{commit.parent}^{{tree}}")
+    ours = git("commit-tree", "-m", "ours", "-p", base, onto)
+    theirs = git("commit-tree", "-m", "theirs", "-p", base, f"{commit.id}^{{tree}}")
+    merge = ("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs)
+    reply = git.expect("-c", "merge.directoryRenames=true", *merge, statuses=(0, 1))
+    tree, *files = filter(None, reply.text.split("\0"))
+    if reply.status:
+        more = f" and {len(files) - MOST_FILES_NAMED} more" if len(files) > MOST_FILES_NAMED else ""
+        raise KernelError(
+            Outcome.CONFLICT,
+            f"{commit.id[:12]} depends on commits after {first.id[:12]} that are not part of the fix: "
+            f"it conflicts in {', '.join(files[:MOST_FILES_NAMED]) or 'a renamed folder'}{more}.",
+        )
+    return tree

@@ -1,0 +1,131 @@
+"""A kernel's git history, read through a private mirror so that the user's clone is never written to."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from patchwatt.errors import UsageError
+from patchwatt.kernel import checkout
+from patchwatt.kernel.isolated_git import Git
+from patchwatt.kernel.mirror import Mirror
+from patchwatt.kernel.origin import Clone, Origin, locate, without_password
+from patchwatt.kernel.transfer import STALL_SECONDS
+from patchwatt.progress import Progress, silent
+
+_ID = re.compile(r"[0-9a-f]{4,64}")
+_FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_VERSION_LINE = re.compile(r"^(VERSION|PATCHLEVEL|SUBLEVEL|EXTRAVERSION)[ \t]*:?=[ \t]*([^\s#]*)", re.MULTILINE)
+
+
+class Repository:
+    def __init__(self, origin: Origin, mirror: Mirror) -> None:
+        self._origin = origin
+        self._mirror = mirror
+        self.source = origin.source
+        self.name = without_password(origin.source)
+        self.git_dir = mirror.git_dir
+        self.git = mirror.git
+
+    @classmethod
+    def open(
+        cls, home: Path, source: str | Path, progress: Progress = silent, *, stall_seconds: float = STALL_SECONDS
+    ) -> "Repository":
+        """Mirrors the source the first time. After that it uses no network."""
+        origin = locate(str(source))
+        mirror = Mirror(home, origin, stall_seconds)
+        mirror.make_once(progress)
+        return cls(origin, mirror)
+
+    def fetch(self, progress: Progress = silent) -> None:
+        self._mirror.fetch_branches(progress)
+
+    def resolve(self, ref: str) -> str:
+        """The commit that a branch, tag, id or expression such as HEAD~2 names in the source now."""
+        if _FULL_ID.fullmatch(ref) and self.find_commits([ref]):
+            return ref
+        if isinstance(self._origin, Clone):
+            commit = self._resolve_in(self._origin.git, ref)
+            if not _commits_in(self.git, [commit]):
+                self._mirror.fetch_commits([commit], silent)
+            return commit
+        # Branches move; a release's tag does not, and so needs no network.
+        if not ref.isprintable() or self.git.attempt("show-ref", "--verify", "--quiet", f"refs/tags/{ref}").status:
+            self.fetch()
+        return self._resolve_in(self.git, ref)
+
+    def find_commits(self, ids: Iterable[str]) -> dict[str, str]:
+        """The full id for each full or short id that names exactly one commit."""
+        ids = list(ids)
+        found = _commits_in(self.git, ids)
+        if isinstance(self._origin, Clone):
+            newer = _commits_in(self._origin.git, [given for given in ids if given not in found])
+            if newer:
+                self._mirror.fetch_commits(sorted(set(newer.values())), silent)
+            found |= newer
+        return found
+
+    def commits_starting_with(self, short_id: str) -> list[str]:
+        short_id = short_id.strip().lower()
+        if not _ID.fullmatch(short_id):
+            return []
+        return sorted(_commits_in(self.git, self.git("rev-parse", f"--disambiguate={short_id}").split()))
+
+    def tree_of(self, commit: str) -> str:
+        return self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
+
+    def subject_of(self, commit: str) -> str:
+        return self.git("log", "--no-walk", "--format=%s", "--end-of-options", commit, "--")
+
+    def release_of(self, commit: str) -> str:
+        """The version in the top Makefile, written as kernel.org does: 6.1.170, 6.2, 6.2-rc1."""
+        parts = dict(reversed(_VERSION_LINE.findall((self.read(commit, "Makefile") or b"").decode(errors="replace"))))
+        if not (parts.get("VERSION", "").isdecimal() and parts.get("PATCHLEVEL", "").isdecimal()):
+            raise UsageError(f"{commit[:12]} of {self.name} is not Linux: no top Makefile states its version.")
+        sublevel = "" if parts.get("SUBLEVEL", "") in ("", "0") else f".{parts['SUBLEVEL']}"
+        return f"{parts['VERSION']}.{parts['PATCHLEVEL']}{sublevel}{parts.get('EXTRAVERSION', '')}"
+
+    def read(self, commit: str, path: str) -> bytes | None:
+        """A file's content, or None where the commit has no such file."""
+        if not path.isprintable() or path.startswith(("./", "../")):
+            return None
+        reply = self.git.expect("cat-file", "--batch", stdin=f"{commit}:{path}\n".encode())
+        header, _, content = reply.output.partition(b"\n")
+        return content[:-1] if re.fullmatch(rb"[0-9a-f]+ blob \d+", header) else None
+
+    def check_out(self, commit: str, folder: Path) -> None:
+        """Make a private folder hold exactly that commit. Anything else in it is deleted."""
+        checkout.check_out(self.git_dir, commit, folder)
+
+    def commit_tree(self, tree: str, parent: str, subject: str) -> str:
+        """A commit that only the mirror has. The same arguments always give the same id."""
+        commit = self.git("commit-tree", "-p", parent, tree, stdin=f"{subject}\n".encode())
+        self._mirror.keep(commit)
+        return commit
+
+    def _resolve_in(self, git: Git, ref: str) -> str:
+        if ref.isprintable() and not ref.startswith(("-", "^")):
+            # In two steps, because a suffix would become part of a search such as ":/fix leak".
+            named = git.attempt("-c", "core.disambiguate=committish", "rev-parse", "--verify", "--quiet", ref)
+            if named.status == 0:
+                commit = git.attempt("rev-parse", "--verify", "--quiet", f"{named.text}^{{commit}}")
+                if commit.status == 0:
+                    return commit.text
+        if len(candidates := self.commits_starting_with(ref)) > 1:
+            raise UsageError(f"{ref} is ambiguous in {self.name}. Give one of {', '.join(candidates)}.")
+        is_shallow = git("rev-parse", "--is-shallow-repository") == "true"
+        cure = "The clone is shallow: try `git fetch --unshallow`." if is_shallow else "Check the name, or fetch it."
+        raise UsageError(f"{self.name} has no branch, tag or commit {ref!r}. {cure}")
+
+
+def _commits_in(git: Git, ids: Iterable[str]) -> dict[str, str]:
+    wanted = {given: digits for given in ids if _ID.fullmatch(digits := given.strip().lower())}
+    if not wanted:
+        return {}
+    questions = "".join(f"{digits}^{{commit}}\n" for digits in wanted.values())
+    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=questions.encode()).splitlines()
+    return {
+        given: answer
+        for (given, digits), answer in zip(wanted.items(), answers, strict=True)
+        # A branch whose name looks like an id answers too.
+        if _FULL_ID.fullmatch(answer) and answer.startswith(digits)
+    }
