@@ -1,8 +1,10 @@
 """Choosing between KVM and emulation. /dev/kvm can exist and not work, so only a boot decides."""
 
 import json
+import math
 import os
 import re
+import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +22,7 @@ from patchwatt.settings import Settings
 __all__ = ["Hypervisor", "best_hypervisor", "emulator"]
 
 KVM_DEVICE = Path("/dev/kvm")
-PROBE_SECONDS = 10.0
+PROBE_SECONDS = 5.0
 EMULATED_CPU = "qemu64"
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -80,11 +82,21 @@ def _probe(
 ) -> str | None:
     # Where KVM is required, a slow boot must not be taken for a broken one.
     limit = settings.boot_timeout if settings.mode == "kvm" else min(settings.boot_timeout, PROBE_SECONDS)
+    problem = _kvm_problem(settings, kvm, image, kernel_image, limit)
+    if problem is None:
+        return None
+    # KVM is to blame only if the same kernel boots without it, and in no more time than KVM was given.
+    started = time.monotonic()
+    with boot(settings, emulated, image, kernel_image):
+        needed = time.monotonic() - started
+    return _kvm_problem(settings, kvm, image, kernel_image, math.ceil(needed)) if needed > limit else problem
+
+
+def _kvm_problem(
+    settings: Settings, kvm: Hypervisor, image: GuestImage, kernel_image: Path, limit: float
+) -> str | None:
     try:
         with boot(settings.model_copy(update={"boot_timeout": limit}), kvm, image, kernel_image):
             return None
     except (KernelError, InfraError) as error:
-        symptom = str(error).splitlines()[0].rstrip(".")
-    # KVM is to blame only if the same kernel boots without it.
-    with boot(settings, emulated, image, kernel_image):
-        return f"a probe boot under KVM failed ({symptom})"
+        return f"a probe boot under KVM failed ({str(error).splitlines()[0].rstrip('.')})"

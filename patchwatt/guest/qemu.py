@@ -118,7 +118,7 @@ class Qemu:
         except subprocess.TimeoutExpired:
             return InfraError(f"QEMU closed its output and kept running: {complaint}")
         if status and any(sign in complaint for sign in _BAD_IMAGE):
-            return GuestLost(f"is not a bootable image ({complaint.splitlines()[-1]})")
+            return GuestLost(f"was refused by the loader ({complaint.splitlines()[-1]})")
         if status or "terminating on signal" in complaint:
             return InfraError(f"QEMU ended with status {status}: {complaint or 'it gave no reason'}")
         return GuestLost("reset or powered off the machine")

@@ -1,0 +1,152 @@
+import socket
+
+import psutil
+import pytest
+
+from patchwatt.errors import InfraError, KernelError, UsageError
+from patchwatt.guest.benchmarks import Run, load_benchmarks
+from patchwatt.guest.boot import BOOT_ATTEMPTS, boot
+from patchwatt.guest.clock import host_tsc_khz
+from patchwatt.guest.hypervisor import emulator
+from patchwatt.guest.protocol import END_MARK, START_MARK
+from patchwatt.outcomes import Outcome
+from tests.support import tiny
+
+BENCHMARKS = load_benchmarks()
+PANIC = "Kernel panic - not syncing: VFS: Unable to mount root fs"
+
+
+@pytest.fixture
+def start(settings, image, kernel):
+    def start(kernel_image=kernel, options="", qemu_args=(), **changes):
+        changed = settings.model_copy(update=changes)
+        return boot(changed, emulator(changed), image, kernel_image, options, qemu_args)
+
+    return start
+
+
+@pytest.fixture
+def start_fake(start, fake_qemu):
+    def start_fake(behaviour, **changes):
+        fake_qemu.does(behaviour)
+        return start(qemu=str(fake_qemu.path), **changes)
+
+    return start_fake
+
+
+def test_every_benchmark_runs_in_one_boot_without_a_network(start):
+    edges = []
+    with start(options=" pti=off\n") as guest:
+        assert guest.ready.release == "6.1.0"
+        assert guest.ready.command_line.endswith(f"tsc=reliable tsc_early_khz={host_tsc_khz()} pti=off")
+        for benchmark in BENCHMARKS.values():
+            run = guest.run(benchmark, benchmark.work, lambda: edges.append("start"), lambda: edges.append("end"))
+            assert run == Run(benchmark.work, None)
+        assert {link.family for link in psutil.Process(guest.qemu.pid).net_connections("all")} <= {socket.AF_UNIX}
+    assert edges == ["start", "end"] * len(BENCHMARKS)
+    assert not psutil.pid_exists(guest.qemu.pid)
+
+
+def test_each_mark_is_executed_once_per_run(start, tmp_path):
+    trace = tmp_path / "trace"
+    tracing = ["-d", "exec,nochain", "-dfilter", f"{START_MARK:#x}+0x1000", "-D", str(trace)]
+    with start(qemu_args=tracing) as guest:
+        for _ in range(2):
+            guest.run(BENCHMARKS["fork"], 1)
+    executed = [int(line.split("/")[1], 16) for line in trace.read_text().splitlines() if line.startswith("Trace")]
+    stopped = [line for line in trace.read_text().splitlines() if line.startswith("Stopped")]
+    assert set(executed) == {START_MARK, END_MARK}
+    assert len(executed) - len(stopped) == 4  # QEMU logs a block again if it was interrupted before it ran.
+
+
+def test_a_panic_at_boot_is_quoted(start, tmp_path):
+    with pytest.raises(KernelError, match=PANIC) as caught, start(tiny.kernel_with(tmp_path, tiny.PANICS_AT_BOOT)):
+        pass
+    assert caught.value.outcome is Outcome.DID_NOT_BOOT
+    assert caught.value.reason.startswith("The kernel panicked at boot.\n")
+    assert "Linux version" in caught.value.log
+    assert "Linux version" not in caught.value.reason
+
+
+def test_a_panic_in_a_benchmark_names_it(start, tmp_path):
+    with start(tiny.kernel_with(tmp_path, tiny.PANICS_IN_PIPE)) as guest:
+        assert guest.run(BENCHMARKS["fork"], 5) == Run(5, None)
+        with pytest.raises(KernelError, match=r"panicked in pipe\.\n.*corrupt ring") as caught:
+            guest.run(BENCHMARKS["pipe"], 5)
+    assert caught.value.outcome is Outcome.CRASHED
+
+
+def test_a_file_that_is_no_kernel_did_not_boot(start, tmp_path):
+    (tmp_path / "notes").write_text("not a kernel\n" * 1000)
+    with pytest.raises(KernelError, match="refused by the loader"), start(tmp_path / "notes"):
+        pass
+
+
+def test_qemus_own_failure_is_not_blamed_on_the_kernel(start):
+    with pytest.raises(InfraError, match="no-such-device"), start(qemu_args=["-device", "no-such-device"]):
+        pass
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_qemu_ended_from_outside_is_not_blamed_on_the_kernel(start, ending):
+    with start() as guest, pytest.raises(InfraError, match="QEMU ended"):
+        getattr(psutil.Process(guest.qemu.pid), ending)()
+        while True:
+            guest.run(BENCHMARKS["cpu"], 1)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "reason"),
+    [
+        (f"console({PANIC!r})", f"panicked at boot.\n{PANIC}"),
+        ("console('Booting'); sys.exit()", "reset or powered off the machine at boot.\nBooting"),
+        ("say('login:')", "garbled the serial line at boot"),
+        ("while True: console('flood ' * 10000)", "printed more than 8 MB at boot"),
+    ],
+)
+def test_a_failed_boot_ends_qemu(start_fake, fake_qemu, behaviour, reason):
+    with pytest.raises(KernelError, match=reason) as caught, start_fake(behaviour):
+        pass
+    assert caught.value.outcome is Outcome.DID_NOT_BOOT
+    assert [psutil.pid_exists(pid) for pid in fake_qemu.pids] == [False]
+
+
+def test_a_silent_boot_is_said_to_be_silent(start_fake):
+    expected = r"no answer within 0\.2 s at boot\. The console printed nothing"
+    with pytest.raises(KernelError, match=expected), start_fake("", boot_timeout=0.2):
+        pass
+
+
+def test_a_hang_in_a_benchmark_ends_at_the_run_limit(start_fake):
+    with (
+        start_fake("say('ready tsc 6.1 quiet'); say('start')", run_timeout=0.2) as guest,
+        pytest.raises(KernelError, match=r"no answer within 0\.2 s in udp") as caught,
+    ):
+        guest.run(BENCHMARKS["udp"], 1)
+    assert caught.value.outcome is Outcome.CRASHED
+
+
+def test_a_wrong_clock_is_retried(start_fake, fake_qemu):
+    behaviour = "first = len(open(sys.argv[0] + '.starts').readlines()) == 1\n"
+    with start_fake(behaviour + "say('ready refined-jiffies 6.1 x' if first else 'ready tsc 6.1 x')") as guest:
+        assert guest.ready.clock_source == "tsc"
+        assert [psutil.pid_exists(pid) for pid in fake_qemu.pids] == [False, True]
+
+
+def test_a_clock_that_stays_wrong_is_the_machines_fault(start_fake, fake_qemu):
+    with pytest.raises(InfraError, match="refined-jiffies"), start_fake("say('ready refined-jiffies 6.1 x')"):
+        pass
+    assert len(fake_qemu.pids) == BOOT_ATTEMPTS
+
+
+def test_a_clock_chosen_on_purpose_is_respected(start):
+    with start(options="clocksource=hpet") as guest:
+        assert guest.ready.clock_source == "hpet"
+        assert "tsc=reliable" not in guest.ready.command_line
+
+
+@pytest.mark.parametrize(("options", "complaint"), [("x" * 3000, "too long"), ("pti=on\0", "control character")])
+def test_options_that_the_kernel_would_cut_are_refused(start_fake, fake_qemu, options, complaint):
+    with pytest.raises(UsageError, match=complaint), start_fake("", options=options):
+        pass
+    assert fake_qemu.pids == []

@@ -1,0 +1,82 @@
+import pytest
+
+from patchwatt.errors import InfraError, KernelError
+from patchwatt.guest import hypervisor
+
+WORKS = "say('ready tsc 6.1 x')"
+KVM_IS_BROKEN = f"""
+if accelerator == "kvm":
+    print("KVM internal error. Suberror: 1\\nemulation failure", file=sys.stderr, flush=True)
+else:
+    {WORKS}
+"""
+
+
+@pytest.fixture
+def choose(settings, image, fake_qemu, tmp_path, monkeypatch):
+    monkeypatch.setattr(hypervisor, "KVM_DEVICE", tmp_path / "kvm")
+    monkeypatch.setattr(hypervisor, "PROBE_SECONDS", settings.boot_timeout)
+    hypervisor.KVM_DEVICE.touch()
+
+    def choose(mode="auto"):
+        changed = settings.model_copy(update={"mode": mode, "qemu": str(fake_qemu.path)})
+        return hypervisor.best_hypervisor(changed, image, tmp_path / "bzImage")
+
+    return choose
+
+
+def test_working_kvm_gets_the_hosts_cpu_and_is_probed_once(choose, fake_qemu):
+    fake_qemu.does(WORKS)
+    assert choose() == choose() == hypervisor.Hypervisor("kvm", str(fake_qemu.path), "7.2.0", "host", None)
+    assert fake_qemu.accelerators == ["kvm"]
+
+
+def test_broken_kvm_is_remembered_until_qemu_changes(choose, fake_qemu):
+    fake_qemu.does(KVM_IS_BROKEN)
+    chosen = choose()
+    assert chosen.mode == "emulated"
+    assert "KVM internal error" in chosen.why_emulated
+    assert choose() == chosen
+    assert fake_qemu.accelerators == ["kvm", "tcg"]
+    fake_qemu.does(WORKS, version="9.0.0")
+    assert choose().mode == "kvm"
+
+
+def test_a_busy_machine_is_not_taken_for_broken_kvm(choose, fake_qemu, monkeypatch):
+    attempts = []
+
+    def too_slow_at_first(settings, kvm, image, kernel_image, limit):
+        attempts.append(limit)
+        return "no answer" if limit < 1 else None
+
+    monkeypatch.setattr(hypervisor, "PROBE_SECONDS", 1e-6)
+    monkeypatch.setattr(hypervisor, "_kvm_problem", too_slow_at_first)
+    fake_qemu.does(WORKS)
+    assert choose().mode == "kvm"
+    assert len(attempts) == 2
+
+
+def test_a_bad_kernel_says_nothing_about_kvm(choose, fake_qemu):
+    fake_qemu.does("console('Kernel panic - not syncing: bad'); sys.exit()")
+    with pytest.raises(KernelError, match="not syncing: bad"):
+        choose()
+    fake_qemu.does(WORKS)
+    assert choose().mode == "kvm"
+
+
+def test_required_kvm_never_falls_back_and_notices_a_repair(choose, fake_qemu):
+    fake_qemu.does(KVM_IS_BROKEN)
+    with pytest.raises(InfraError, match="KVM internal error"):
+        choose("kvm")
+    fake_qemu.does(WORKS)
+    assert choose("kvm").mode == "kvm"
+
+
+def test_nothing_is_probed_for_emulation_or_without_the_device(choose, fake_qemu):
+    fake_qemu.does(WORKS)
+    assert choose("emulated").mode == "emulated"
+    hypervisor.KVM_DEVICE.unlink()
+    assert "does not exist" in choose().why_emulated
+    with pytest.raises(InfraError, match="does not exist"):
+        choose("kvm")
+    assert fake_qemu.accelerators == []
