@@ -7,7 +7,7 @@ from patchwatt.hashing import hash_of
 from patchwatt.kernel.config import KernelConfig
 from patchwatt.kernel.cures import Cure, cures_for
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.requirements import REQUIREMENTS
+from patchwatt.kernel.requirements import RENAMED, REQUIREMENTS
 from patchwatt.kernel.toolchains import Toolchain, series_of, toolchain_for
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
@@ -23,7 +23,13 @@ FLAGS = (
     "PAHOLE=false",
     "RUSTC=false",
     "BINDGEN=false",
+    # kbuild's `gzip -9` takes seconds at every relink.
+    "cmd_gzip=cat $(filter-out FORCE,$^) | gzip -n -f -1 > $@",
 )
+# Lines and inlining without types and variables: the same code and line table, in a third of the bytes to link and
+# to keep. Before gcc 8 the line table has no statement marks at any level.
+LINES_ONLY = "KCFLAGS=-g1"
+STATEMENT_MARKS = " -gstatement-frontiers -ginline-points -gvariable-location-views"
 
 
 @dataclass(frozen=True)
@@ -39,20 +45,25 @@ class Recipe:
 
     @property
     def id(self) -> str:
-        return hash_of(self.tree, self.family, [cure.remedy for cure in self.cures])
+        return hash_of(self.tree, self.family, self.adjustments)
+
+    @property
+    def adjustments(self) -> str:
+        """What is forced on the config and the tree."""
+        return hash_of([cure.remedy for cure in self.cures], [each.options for each in REQUIREMENTS], RENAMED)
 
     @property
     def family(self) -> str:
         """Recipes of one family share a work folder, so building them in a row is fastest."""
         config = (self.config.targets, self.config.text, self.config.own_text)
-        required = [requirement.options for requirement in REQUIREMENTS]
-        return hash_of(self.series, config, required, asdict(self.toolchain), self.flags)
+        return hash_of(self.series, config, asdict(self.toolchain), self.flags)
 
 
 def recipe_for(settings: Settings, repository: Repository, commit: str, config: KernelConfig) -> Recipe:
     series = series_of(repository.release_of(commit))
     toolchain = toolchain_for(settings, series)
-    return Recipe(repository.tree_of(commit), series, config, toolchain, FLAGS, cures_for(repository, commit, series))
+    cures = cures_for(repository, commit, series)
+    return Recipe(repository.tree_of(commit), series, config, toolchain, _flags_for(toolchain), cures)
 
 
 def recipes_for(
@@ -71,7 +82,12 @@ def recipes_for(
                     "contains that cure. Curing it would put part of the change on both sides.",
                 )
     toolchain = toolchain_for(settings, *series.values())
+    flags = _flags_for(toolchain)
     before, after = (
-        Recipe(repository.tree_of(commit), series[commit], config, toolchain, FLAGS, cures) for commit in (pre, post)
+        Recipe(repository.tree_of(commit), series[commit], config, toolchain, flags, cures) for commit in (pre, post)
     )
     return before, after
+
+
+def _flags_for(toolchain: Toolchain) -> tuple[str, ...]:
+    return (*FLAGS, LINES_ONLY + (STATEMENT_MARKS if toolchain.gcc_major >= 8 else ""))

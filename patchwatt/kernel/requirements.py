@@ -43,7 +43,8 @@ REQUIREMENTS = (
     Requirement(
         "the prefilter maps addresses to source lines",
         _on("DEBUG_KERNEL DEBUG_INFO DEBUG_INFO_DWARF4")
-        | _off("DEBUG_INFO_NONE DEBUG_INFO_DWARF5 DEBUG_INFO_DWARF_TOOLCHAIN_DEFAULT DEBUG_INFO_SPLIT"),
+        | _off("DEBUG_INFO_NONE DEBUG_INFO_DWARF5 DEBUG_INFO_DWARF_TOOLCHAIN_DEFAULT DEBUG_INFO_SPLIT")
+        | _off("DEBUG_INFO_COMPRESSED DEBUG_INFO_COMPRESSED_ZLIB DEBUG_INFO_COMPRESSED_ZSTD"),
     ),
     Requirement(
         "the prefilter reads modules as they are",
@@ -53,13 +54,14 @@ REQUIREMENTS = (
     Requirement(
         "it needs keys or firmware files that are not in the tree",
         _off("MODULE_SIG MODULE_SIG_ALL MODULE_SIG_FORCE SECURITY_LOCKDOWN_LSM IMA_APPRAISE_MODSIG")
+        | _off("LOCK_DOWN_IN_EFI_SECURE_BOOT")
         | _empty("SYSTEM_TRUSTED_KEYS SYSTEM_REVOCATION_KEYS SYSTEM_BLACKLIST_HASH_LIST EXTRA_FIRMWARE"),
     ),
     Requirement("a new compiler's warnings must not stop the build", _off("WERROR OBJTOOL_WERROR")),
     Requirement(
         "it makes two builds of one tree differ",
         _off("RANDSTRUCT_FULL RANDSTRUCT_PERFORMANCE GCC_PLUGIN_RANDSTRUCT GCC_PLUGIN_LATENT_ENTROPY")
-        | _off("LOCALVERSION_AUTO IKHEADERS")
+        | _off("LOCALVERSION_AUTO IKHEADERS TRIM_UNUSED_KSYMS")
         | _on("RANDSTRUCT_NONE"),
     ),
     Requirement("it needs pahole or rustc, which builders do not have", _off("DEBUG_INFO_BTF RUST")),
@@ -96,7 +98,9 @@ def wanted_options(config: KernelConfig, start: Options) -> Options:
     """What to give `olddefconfig`, when the config's make targets gave `start`."""
     wanted = dict(start)
     for name, value in _requested(config).items():
-        wanted |= dict.fromkeys(_NAMES.get(name, (name,)), value)
+        for alias in _NAMES.get(name, (name,)):
+            wanted.pop(alias, None)  # of the members of a choice, the last one wins
+            wanted[alias] = value
     for requirement in REQUIREMENTS:
         for name, value in requirement.options.items():
             is_minimum = value.isdigit()

@@ -7,10 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.processes import output_of
+from patchwatt.processes import find_program, output_of
 from patchwatt.settings import Settings
-
-CONDA_PREFIX = "x86_64-conda-linux-gnu-"
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,7 @@ class Toolchain:
 
     name: str
     """For people: the versions of the compiler and the linker."""
+    gcc_major: int
     packages: tuple[str, ...] = ()
     """What to install from conda-forge. Empty for the builder's own toolchain."""
 
@@ -34,7 +33,9 @@ class Era:
     @property
     def toolchain(self) -> Toolchain:
         packages = (f"gcc_impl_linux-64={self.gcc}", f"binutils_impl_linux-64={self.binutils}")
-        return Toolchain(f"gcc {self.gcc}, binutils {self.binutils} (conda-forge)", packages)
+        return Toolchain(
+            f"gcc {self.gcc}, binutils {self.binutils} (conda-forge)", int(self.gcc.split(".")[0]), packages
+        )
 
 
 # Newest first. gcc 7.5 is the oldest that conda-forge has with retpolines and today's program names.
@@ -62,8 +63,8 @@ def toolchain_for(settings: Settings, *series: str) -> Toolchain:
         return own_toolchain(settings)
     oldest = min(map(series_order, series))
     era = next((era for era in ERAS if series_order(era.first_series) <= oldest), ERAS[-1])
-    major, machine = _host_gcc()
-    return own_toolchain(settings) if major in era.host_gcc and machine.startswith("x86_64") else era.toolchain
+    host = own_toolchain(settings)
+    return host if host.gcc_major in era.host_gcc and _host_is_x86_64() else era.toolchain
 
 
 def own_toolchain(settings: Settings) -> Toolchain:
@@ -71,7 +72,7 @@ def own_toolchain(settings: Settings) -> Toolchain:
     settings.home.mkdir(parents=True, exist_ok=True)
     container = container_command(settings, settings.home)
     try:
-        return Toolchain(_versions(container, own_prefix(settings)))
+        return _identify(container, own_prefix(settings))
     except InfraError as error:
         if settings.toolchain and not container:
             raise UsageError(
@@ -102,11 +103,16 @@ def container_command(settings: Settings, folder: Path) -> tuple[str, ...]:
 
 
 @cache
-def _host_gcc() -> tuple[int, str]:
-    return int(output_of(["gcc", "-dumpversion"]).split(".")[0]), output_of(["gcc", "-dumpmachine"])
+def _host_is_x86_64() -> bool:
+    return output_of(["gcc", "-dumpmachine"]).startswith("x86_64")
 
 
 @cache
-def _versions(container: tuple[str, ...], prefix: str) -> str:
-    lines = (output_of([*container, "env", "LC_ALL=C", prefix + tool, "--version"]) for tool in ("gcc", "ld"))
-    return ", ".join(text.partition("\n")[0] for text in lines)
+def _identify(container: tuple[str, ...], prefix: str) -> Toolchain:
+    def ask(tool: str, question: str) -> str:
+        locale = ("env", "LC_ALL=C")
+        program = prefix + tool if container else find_program(prefix + tool)
+        return output_of([*container, *locale, program, question]).partition("\n")[0]
+
+    major = int(re.split(r"\D", ask("gcc", "-dumpversion"))[0])
+    return Toolchain(f"{ask('gcc', '--version')}, {ask('ld', '--version')}", major)

@@ -1,0 +1,156 @@
+"""Warm work folders: one checkout and its objects for each family of recipes."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from patchwatt.errors import InfraError
+from patchwatt.hashing import hash_of
+from patchwatt.kernel.recipe import Recipe
+from patchwatt.kernel.repository import Repository
+from patchwatt.locks import file_lock
+from patchwatt.progress import Progress
+from patchwatt.settings import Settings
+
+ELSEWHERE = Path("/var/tmp")
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+
+    @property
+    def tree(self) -> Path:
+        return self.folder / "linux"
+
+    @property
+    def objects(self) -> Path:
+        # Directly below the tree, kbuild names sources `../x.c`. Commands are then the same in every home, which
+        # ccache needs, and so is __FILE__ with compilers too old to map it.
+        return self.tree / ".objects"
+
+    @property
+    def lock(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.lock")
+
+    @property
+    def make_lock(self) -> Path:
+        """Inherited by make's children, so it is held until the last orphan of a killed build has ended."""
+        return self.folder / "make.lock"
+
+    def check_out(self, repository: Repository, commit: str, recipe: Recipe) -> None:
+        parked = self.folder / "parked"
+        if self.objects.exists():
+            self.objects.rename(parked)
+        repository.check_out(commit, self.tree)
+        self._cure(recipe)
+        parked.mkdir(exist_ok=True)
+        parked.rename(self.objects)
+
+    def _cure(self, recipe: Recipe) -> None:
+        edits = [edit for cure in recipe.cures for edit in cure.edits]
+        for path in {edit.path for edit in edits if (self.tree / edit.path).is_file()}:
+            text = (self.tree / path).read_text("latin-1")
+            for edit in edits:
+                if edit.path == path:
+                    text = edit.applied_to(text)
+            # Every checkout undoes the cure. The kept copy restores its date, or make would rebuild its users.
+            kept = self.folder / "cured" / path
+            if not kept.exists() or kept.read_text("latin-1") != text:
+                kept.parent.mkdir(parents=True, exist_ok=True)
+                kept.write_text(text, "latin-1")
+                shutil.copymode(self.tree / path, kept)
+            (self.tree / path).unlink()
+            shutil.copy2(kept, self.tree / path)
+        for kept in (self.folder / "cured").rglob("*"):
+            if kept.is_file() and all(self.folder / "cured" / edit.path != kept for edit in edits):
+                kept.unlink()
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    path: Path
+    size: int
+    """Bytes on disk."""
+    last_used: datetime
+
+
+@contextmanager
+def open_workspace(settings: Settings, recipe: Recipe, progress: Progress) -> Iterator[Workspace]:
+    def announce() -> None:
+        progress("waiting for another build in the same work folder")
+
+    workspace = Workspace(work_folder_of(settings, recipe))
+    with file_lock(workspace.lock, on_wait=announce):
+        with file_lock(workspace.make_lock, on_wait=announce):
+            os.utime(workspace.folder)
+        yield workspace
+
+
+def work_folder_of(settings: Settings, recipe: Recipe) -> Path:
+    return build_root(settings) / "work" / f"{recipe.series}-{recipe.family[:12]}"
+
+
+def build_root(settings: Settings) -> Path:
+    """`builds` in the home or, if kbuild cannot work at such a path, a private folder that the home links to."""
+    root = (settings.home / "builds").resolve()
+    if re.fullmatch(r"[\w/.+-]+", str(root), re.ASCII):
+        return root
+    private = ELSEWHERE / f"patchwatt-{os.getuid()}-{hash_of(str(root))[:12]}"
+    private.mkdir(mode=0o700, exist_ok=True)
+    if private.is_symlink() or private.stat().st_uid != os.getuid():
+        raise InfraError(
+            f"Linux cannot be built in {root}, because of a space or a sign in that path, and {private} belongs to "
+            "someone else. Remove it, or choose a plainer PATCHWATT_HOME."
+        )
+    settings.home.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (settings.home / "builds-elsewhere").symlink_to(private)
+    return private
+
+
+def work_folders(settings: Settings) -> list[WorkFolder]:
+    """The least recently used first."""
+    found = []
+    for path in (build_root(settings) / "work").glob("*/"):
+        with suppress(FileNotFoundError):
+            found.append(WorkFolder(path, _size_of(path), datetime.fromtimestamp(path.stat().st_mtime, UTC)))
+    return sorted(found, key=lambda folder: folder.last_used)
+
+
+def remove_work_folder(folder: WorkFolder) -> bool:
+    """False if a build is using it. The next build of its family starts cold."""
+
+    def give_up() -> None:
+        raise BlockingIOError
+
+    workspace = Workspace(folder.path)
+    try:
+        with file_lock(workspace.lock, on_wait=give_up), file_lock(workspace.make_lock, on_wait=give_up):
+            discard(folder.path)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def discard(folder: Path) -> None:
+    """Rename, then delete, so that a half-deleted folder is never taken for a warm one."""
+    doomed = folder if folder.name.endswith("-removed") else folder.with_name(f"{folder.name}-removed")
+    if doomed != folder:
+        shutil.rmtree(doomed, ignore_errors=True)
+        folder.rename(doomed)
+    shutil.rmtree(doomed)
+
+
+def _size_of(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                size += os.lstat(f"{parent}/{name}").st_blocks * 512
+    return size
