@@ -1,13 +1,26 @@
-"""Settings: defaults, then `patchwatt.toml` in the home folder, then `PATCHWATT_<KEY>` in the environment."""
+"""Settings: defaults, then `patchwatt.toml` in the home, then `PATCHWATT_<KEY>` in the environment, then options."""
 
+import difflib
 import os
+import re
+import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from patchwatt.errors import UsageError
+from patchwatt.plan import Prefilter
+from patchwatt.text import decode, trimmed
+from patchwatt.versions import MAINLINE, Version, branch_name
+
+FILE_NAME = "patchwatt.toml"
+MAX_FILE_BYTES = 2**20
+
+_PATH_KEYS = ("sysfs", "lock_dir", "feeds", "repository", "config")
 
 
-def default_home() -> Path:
+def _default_home() -> Path:
     data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share"
     return Path(os.environ.get("PATCHWATT_HOME") or Path(data, "patchwatt")).expanduser().absolute()
 
@@ -19,17 +32,20 @@ def _default_lock_dir() -> Path:
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    """docs/settings.md says what each means."""
 
-    home: Path = Field(default_factory=default_home)
-    database_url: str | None = None
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    home: Path = Field(default_factory=_default_home)
+    database_url: str | None = Field(None, repr=False)
     sysfs: Path = Path("/sys")
     lock_dir: Path = Field(default_factory=_default_lock_dir)
+    lease_seconds: float = Field(40, gt=0)
 
     feeds: tuple[str, ...] = ()
     schedule: str = "@daily"
     repository: str | None = None
-    branch: str = "mainline"
+    branch: str = MAINLINE
     since: str | None = None
 
     config: str = "small"
@@ -44,14 +60,105 @@ class Settings(BaseModel):
     run_timeout: float = Field(300, gt=0)
 
     benchmarks: tuple[str, ...] = ()
+    prefilter: Prefilter = Prefilter.TIERS
     threshold: int = Field(100, ge=1)
+    audit_pct: float = Field(2, ge=0, le=100)
     pairs: int = Field(6, ge=5)
     margin_pct: float = Field(1, gt=0)
 
-    lease_seconds: float = Field(60, gt=0)
+    @property
+    def file(self) -> Path:
+        return self.home / FILE_NAME
+
+    @field_validator("feeds", "benchmarks", mode="before")
+    @classmethod
+    def _list_from_text(cls, value: object) -> object:
+        return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("mode", "prefilter", mode="before")
+    @classmethod
+    def _in_any_case(cls, value: object) -> object:
+        return value.lower() if isinstance(value, str) else value
+
+    @field_validator("branch", "since", "schedule")
+    @classmethod
+    def _in_one_spelling(cls, value: str, info: ValidationInfo) -> str:
+        try:
+            if info.field_name == "schedule":
+                return _cron(value)
+            return branch_name(value) if info.field_name == "branch" else str(Version.parse(value))
+        except UsageError as error:
+            raise ValueError(str(error)) from None
 
 
-def load_settings() -> Settings:
-    return Settings(
-        **{key: os.environ[name] for key in Settings.model_fields if (name := f"PATCHWATT_{key.upper()}") in os.environ}
-    )
+def load_settings(**options: object) -> Settings:
+    """`options` come from the command line; one that is None was not given."""
+    file = _default_home() / FILE_NAME
+    given = {key: (value, f"{key} in {file}") for key, value in _read(file).items()}
+    for key in Settings.model_fields.keys() - {"home"}:
+        if value := os.environ.get(name := f"PATCHWATT_{key.upper()}", "").strip():
+            given[key] = (value, name)
+    given |= {key: (option, f"The option for {key}") for key, option in options.items() if option not in (None, [])}
+    try:
+        return Settings.model_validate({key: value for key, (value, _) in given.items()})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise UsageError(f"{given[str(error['loc'][0])][1]}: {error['msg'].removeprefix('Value error, ')}") from None
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise UsageError(f"{file} is larger than 1 MiB, so it is not a settings file.")
+        # Floats stay text, or `since = 6.10` would mean 6.1.
+        table = tomllib.loads(re.sub(r"\r\n?", "\n", decode(data, file)), parse_float=str)
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f'{file}: {error}. Write each line as key = "value", with straight quotes.') from None
+    values: dict[str, Any] = {}
+    for spelled, value in table.items():
+        key = _known_key(spelled, value, file)
+        if key in values:
+            raise UsageError(f"{file} sets {key} twice.")
+        values[key] = _cleaned(value, file.parent if key in _PATH_KEYS else None)
+    return {key: value for key, value in values.items() if value != ""}
+
+
+def _known_key(spelled: str, value: object, file: Path) -> str:
+    key, known = trimmed(spelled).lower().replace("-", "_"), Settings.model_fields.keys() - {"home"}
+    if isinstance(value, dict):
+        raise UsageError(f"{file} has no sections. Remove the line [{spelled}] and keep the keys under it.")
+    if key not in known:
+        hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(key, known, n=1))
+        raise UsageError(f"{file}: there is no setting {spelled!r}.{hint}")
+    if isinstance(value, bool):
+        raise UsageError(f"{key} in {file}: it is not a switch, so it cannot be true or false.")
+    return key
+
+
+def _cleaned(value: object, relative_to: Path | None) -> object:
+    """Workers run in other folders, so a path in the file is taken from the file's own."""
+    if isinstance(value, list):
+        return [_cleaned(item, relative_to) for item in value]
+    if not isinstance(value, str):
+        return value
+    text = trimmed(value)
+    if relative_to and text and text.lower() not in ("small", "paper") and not re.match(r"[^/]+:", text):
+        return str(relative_to / Path(text).expanduser())
+    return text
+
+
+def _cron(text: str) -> str:
+    from croniter import croniter
+
+    schedule = " ".join(text.lower().split())
+    if schedule in ("hourly", "daily", "weekly", "monthly"):
+        return f"@{schedule}"
+    if not croniter.is_valid(schedule):
+        raise UsageError(f'{text!r} is not a schedule. Write "@daily", "@hourly" or five cron fields, as "0 6 * * 1".')
+    return schedule
