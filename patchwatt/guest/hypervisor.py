@@ -1,7 +1,6 @@
 """Choosing between KVM and emulation. /dev/kvm can exist and not work, so only a boot decides."""
 
 import json
-import math
 import os
 import re
 import time
@@ -22,7 +21,7 @@ from patchwatt.settings import Settings
 __all__ = ["Hypervisor", "best_hypervisor", "emulator"]
 
 KVM_DEVICE = Path("/dev/kvm")
-PROBE_SECONDS = 5.0
+PROBE_MARGIN_SECONDS = 1.5
 EMULATED_CPU = "qemu64"
 
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -38,7 +37,7 @@ def emulator(settings: Settings) -> Hypervisor:
 
 
 def best_hypervisor(settings: Settings, image: GuestImage, kernel_image: Path) -> Hypervisor:
-    """KVM if it works here. Raises KernelError if the probe finds that this kernel boots neither way."""
+    """KVM if it works here. Raises KernelError if the probe finds that this kernel does not boot emulated."""
     emulated = emulator(settings)
     if settings.mode == "emulated":
         return emulated
@@ -80,23 +79,17 @@ def _remembered_problem(
 def _probe(
     settings: Settings, kvm: Hypervisor, emulated: Hypervisor, image: GuestImage, kernel_image: Path
 ) -> str | None:
-    # Where KVM is required, a slow boot must not be taken for a broken one.
-    limit = settings.boot_timeout if settings.mode == "kvm" else min(settings.boot_timeout, PROBE_SECONDS)
-    problem = _kvm_problem(settings, kvm, image, kernel_image, limit)
-    if problem is None:
-        return None
-    # KVM is to blame only if the same kernel boots without it, and in no more time than KVM was given.
+    """What is wrong with KVM, if anything."""
+    # Emulation goes first, so that a bad kernel raises instead of being held against KVM.
     started = time.monotonic()
     with boot(settings, emulated, image, kernel_image):
-        needed = time.monotonic() - started
-    return _kvm_problem(settings, kvm, image, kernel_image, math.ceil(needed)) if needed > limit else problem
-
-
-def _kvm_problem(
-    settings: Settings, kvm: Hypervisor, image: GuestImage, kernel_image: Path, limit: float
-) -> str | None:
+        emulated_seconds = time.monotonic() - started
+    if settings.mode != "kvm":
+        # A nested KVM can work and still be far slower than emulation. This limit follows the kernel and the load.
+        limit = min(settings.boot_timeout, round(emulated_seconds + PROBE_MARGIN_SECONDS, 1))
+        settings = settings.model_copy(update={"boot_timeout": limit})
     try:
-        with boot(settings.model_copy(update={"boot_timeout": limit}), kvm, image, kernel_image):
+        with boot(settings, kvm, image, kernel_image):
             return None
     except (KernelError, InfraError) as error:
         return f"a probe boot under KVM failed ({str(error).splitlines()[0].rstrip('.')})"

@@ -15,7 +15,7 @@ else:
 @pytest.fixture
 def choose(settings, image, fake_qemu, tmp_path, monkeypatch):
     monkeypatch.setattr(hypervisor, "KVM_DEVICE", tmp_path / "kvm")
-    monkeypatch.setattr(hypervisor, "PROBE_SECONDS", settings.boot_timeout)
+    monkeypatch.setattr(hypervisor, "PROBE_MARGIN_SECONDS", settings.boot_timeout)
     hypervisor.KVM_DEVICE.touch()
 
     def choose(mode="auto"):
@@ -28,7 +28,7 @@ def choose(settings, image, fake_qemu, tmp_path, monkeypatch):
 def test_working_kvm_gets_the_hosts_cpu_and_is_probed_once(choose, fake_qemu):
     fake_qemu.does(WORKS)
     assert choose() == choose() == hypervisor.Hypervisor("kvm", str(fake_qemu.path), "7.2.0", "host", None)
-    assert fake_qemu.accelerators == ["kvm"]
+    assert fake_qemu.accelerators == ["tcg", "kvm"]
 
 
 def test_broken_kvm_is_remembered_until_qemu_changes(choose, fake_qemu):
@@ -37,23 +37,15 @@ def test_broken_kvm_is_remembered_until_qemu_changes(choose, fake_qemu):
     assert chosen.mode == "emulated"
     assert "KVM internal error" in chosen.why_emulated
     assert choose() == chosen
-    assert fake_qemu.accelerators == ["kvm", "tcg"]
+    assert fake_qemu.accelerators == ["tcg", "kvm"]
     fake_qemu.does(WORKS, version="9.0.0")
     assert choose().mode == "kvm"
 
 
-def test_a_busy_machine_is_not_taken_for_broken_kvm(choose, fake_qemu, monkeypatch):
-    attempts = []
-
-    def too_slow_at_first(settings, kvm, image, kernel_image, limit):
-        attempts.append(limit)
-        return "no answer" if limit < 1 else None
-
-    monkeypatch.setattr(hypervisor, "PROBE_SECONDS", 1e-6)
-    monkeypatch.setattr(hypervisor, "_kvm_problem", too_slow_at_first)
-    fake_qemu.does(WORKS)
-    assert choose().mode == "kvm"
-    assert len(attempts) == 2
+def test_kvm_that_hangs_gets_little_longer_than_emulation_took(choose, fake_qemu, monkeypatch):
+    monkeypatch.setattr(hypervisor, "PROBE_MARGIN_SECONDS", 0.1)
+    fake_qemu.does(f"if accelerator == 'tcg': {WORKS}")
+    assert "gave no answer" in choose().why_emulated
 
 
 def test_a_bad_kernel_says_nothing_about_kvm(choose, fake_qemu):
