@@ -1,0 +1,1 @@
+"""Which benchmarks execute a change, decided in three tiers, cheapest first."""

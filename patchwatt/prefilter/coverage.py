@@ -1,0 +1,59 @@
+"""What each benchmark's declared work executes in one kernel."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.kernel.built import Kernel
+from patchwatt.prefilter.counts import Counts
+from patchwatt.prefilter.session import BenchmarkFailedError, CountingGuest, counting_guest
+from patchwatt.progress import Progress, silent
+from patchwatt.settings import Settings
+
+NO_WORK = 1
+"""stress-ng takes 0 for "no limit"."""
+
+
+@dataclass(frozen=True)
+class Coverage:
+    artifact: str | None
+    problem: str | None
+
+
+def record_coverage(
+    settings: Settings,
+    artifacts: Artifacts,
+    kernel: Kernel,
+    options: str,
+    benchmarks: Sequence[Benchmark],
+    progress: Progress = silent,
+) -> dict[str, Coverage]:
+    coverage = {}
+    progress("booting to count kernel code", 0, len(benchmarks))
+    with counting_guest(settings, artifacts, kernel, options) as guest:
+        for done, benchmark in enumerate(benchmarks):
+            progress(f"counting what {benchmark.name} executes", done, len(benchmarks))
+            try:
+                coverage[benchmark.name] = Coverage(artifacts.add_bytes(_net_counts(guest, benchmark).to_bytes()), None)
+            except BenchmarkFailedError as failure:
+                coverage[benchmark.name] = Coverage(None, str(failure))
+    return coverage
+
+
+def load_counts(artifacts: Artifacts, coverage: Mapping[str, Coverage]) -> dict[str, Counts]:
+    """The counts of the benchmarks that worked."""
+    return {
+        name: Counts.from_bytes(artifacts.path(each.artifact).read_bytes())
+        for name, each in coverage.items()
+        if each.artifact
+    }
+
+
+def _net_counts(guest: CountingGuest, benchmark: Benchmark) -> Counts:
+    guest.count(benchmark, NO_WORK)  # The first use reads programs from disk and fills caches.
+    idle = guest.count(benchmark, NO_WORK)
+    busy = guest.count(benchmark, benchmark.work)
+    if busy.work <= idle.work:  # The declared work is too little to be told from starting up.
+        return busy.counts
+    return busy.counts.minus(idle.counts).scaled(benchmark.work / (busy.work - idle.work))

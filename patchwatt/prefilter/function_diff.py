@@ -1,0 +1,102 @@
+"""Which instructions of one function a change adds, removes or alters."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
+
+from patchwatt.kernel.change import Hunk
+from patchwatt.prefilter.difference import Spot
+from patchwatt.prefilter.function_text import FunctionText
+from patchwatt.prefilter.moved_lines import moved_line
+
+HunksByPath = Mapping[str, Sequence[Hunk]]
+
+_LONGEST_MACRO_CALL = 8
+"""In lines. `__LINE__` may name one end of a call, and the line table the other."""
+_LINE_NUMBER = re.compile(r"(?<=\$)0x[0-9a-f]+|(?<=[:( ])\d+(?=.*['\"]>)")  # An immediate, or digits in a string.
+_OWN_ADDRESS = re.compile(r"@\d+")
+_REGISTER_OR_SLOT = re.compile(r"(0x\w+)?\(%[re]sp\)|-0x\w+\(%[re]bp\)|%(?![c-gs]s\b|[cd]r\d|db\d|[re]sp)\w+")
+_NO_OFFSET = re.compile(r"\b0x0(?=\()")
+_BOOKKEEPING = re.compile(
+    r"(mov|xchg) R,R$|(push|pop)[lq]? R$|jmpq? @$|retq?$|leaveq?$|jmpq? <__x86_return_thunk|(add|sub) \$\w+,%[re]sp$"
+)
+_OPPOSITES = {"jne": "je", "jae": "jb", "ja": "jbe", "jge": "jl", "jg": "jle", "jns": "js", "jno": "jo", "jnp": "jp"}
+
+
+class FunctionDiff:
+    def __init__(self, pre: FunctionText, post: FunctionText, hunks: HunksByPath) -> None:
+        self._pre, self._post, self._hunks = pre, post, hunks
+        self._old, self._new = list(pre.texts), post.texts
+        if not self.is_same:
+            self._follow_line_numbers()
+
+    @property
+    def is_same(self) -> bool:
+        return len(self._old) == len(self._new) and not self._differing_places()
+
+    def essential_spots(self) -> tuple[Spot, ...]:
+        """Without what a compiler shuffles freely: registers, stack slots and the order of blocks."""
+        if len(self._old) == len(self._new) and self._only_branches_differ():
+            return self.all_spots()
+        by_line: dict[tuple[str, str, int | None], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for side, (function, texts) in enumerate(((self._pre, self._old), (self._post, self._new))):
+            for index, shape in enumerate(map(_shape, texts)):
+                if not _BOOKKEEPING.match(shape):
+                    path, line = function.source_of(index)
+                    new_line = line if side else moved_line(self._hunks.get(path, ()), line)
+                    by_line[shape, path, new_line][side].append(function.addresses[index])
+        uneven = [(shape, old, new) for (shape, _, _), (old, new) in by_line.items() if len(old) != len(new)]
+        by_shape: dict[str, Spot] = defaultdict(Spot)
+        for shape, old, new in uneven:
+            by_shape[shape] = Spot((*by_shape[shape].pre, *old), (*by_shape[shape].post, *new))
+        # Where the numbers are even again, the instruction has only been credited to another line.
+        return tuple(spot for spot in by_shape.values() if len(spot.pre) != len(spot.post))
+
+    def all_spots(self) -> tuple[Spot, ...]:
+        if len(self._old) == len(self._new):
+            old = new = self._differing_places()
+        else:
+            unplaced = [[_OWN_ADDRESS.sub("@", text) for text in texts] for texts in (self._old, self._new)]
+            edits = [edit for edit in SequenceMatcher(None, *unplaced).get_opcodes() if edit[0] != "equal"]
+            old = [index for _, start, end, _, _ in edits for index in range(start, end)]
+            new = [index for _, _, _, start, end in edits for index in range(start, end)]
+        removed = (Spot(pre=(self._pre.addresses[index],)) for index in old)
+        return (*removed, *(Spot(post=(self._post.addresses[index],)) for index in new))
+
+    def _differing_places(self) -> list[int]:
+        # A constant that happens to be an address may be described differently, though it is the same.
+        return [
+            index
+            for index, (old, new) in enumerate(zip(self._old, self._new, strict=True))
+            if old != new and not (self._pre.raw_texts[index] == self._post.raw_texts[index] and "'" not in old + new)
+        ]
+
+    def _only_branches_differ(self) -> bool:
+        return all(self._old[index][0] == self._new[index][0] == "j" for index in self._differing_places())
+
+    def _follow_line_numbers(self) -> None:
+        """Give each `__LINE__` of the old function the value that it has in the new one."""
+        lines = {(row.path, row.line) for row in self._pre.rows if row.path in self._hunks}
+        moves: dict[int, set[int]] = defaultdict(set)
+        for path, line in lines:
+            for near in range(line - _LONGEST_MACRO_CALL, line + _LONGEST_MACRO_CALL + 1):
+                if (moved := moved_line(self._hunks[path], near)) and moved != near:
+                    moves[near].add(moved)
+        shapes, is_aligned = set(map(_shape, self._new)), len(self._old) == len(self._new)
+        for index, text in enumerate(self._old):
+            path, line = self._pre.source_of(index)
+            if moved_line(self._hunks.get(path, ()), line) is None or (is_aligned and text == self._new[index]):
+                continue
+            for number in _LINE_NUMBER.finditer(text):
+                base, spell = (16, hex) if number[0].startswith("0x") else (10, str)
+                for moved in moves.get(int(number[0], base), ()):
+                    rewritten = text[: number.start()] + spell(moved) + text[number.end() :]
+                    if _shape(rewritten) in shapes:
+                        self._old[index] = rewritten
+
+
+def _shape(text: str) -> str:
+    mnemonic, space, operands = text.partition(" ")
+    operands = _NO_OFFSET.sub("", _REGISTER_OR_SLOT.sub("R", _OWN_ADDRESS.sub("@", operands)))
+    return _OPPOSITES.get(mnemonic, mnemonic) + space + operands

@@ -1,0 +1,72 @@
+"""How often each benchmark runs each line of a base release's C files."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.kernel.built import Kernel
+from patchwatt.prefilter.counts import Counts, Integers, executed_by_any
+from patchwatt.prefilter.coverage import Coverage, load_counts
+from patchwatt.prefilter.cpu_dependence import code_behind_cpu_tests
+from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
+from patchwatt.prefilter.line_table import LineTables
+
+
+@dataclass(frozen=True)
+class FileHeat:
+    lines_with_code: list[int]
+    hits: dict[int, list[int]]
+    """For each line that ran, in the order of the map's benchmarks."""
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    base: Kernel
+    benchmarks: list[str]
+    failed_benchmarks: list[str]
+    files: dict[str, FileHeat]
+
+
+_FORMAT = TypeAdapter(HeatMap)
+
+
+def store_map(artifacts: Artifacts, base: Kernel, coverage: Mapping[str, Coverage]) -> str:
+    counts = load_counts(artifacts, coverage)
+    failed = [name for name in coverage if name not in counts]
+    heat_map = HeatMap(base, list(counts), failed, _files(vmlinux_of(artifacts, base), list(counts.values())))
+    return artifacts.add_bytes(zlib.compress(_FORMAT.dump_json(heat_map)))
+
+
+@lru_cache(maxsize=4)
+def load_map(artifacts: Artifacts, digest: str) -> HeatMap:
+    return _FORMAT.validate_json(zlib.decompress(artifacts.path(digest).read_bytes()))
+
+
+def _files(vmlinux: Vmlinux, counts: list[Counts]) -> dict[str, FileHeat]:
+    heat, tables = _heat_by_address(vmlinux, counts), LineTables(vmlinux)
+    addresses: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for unit in tables.units:
+        for address, path, line, is_statement in tables.decode(unit):
+            if is_statement and path.endswith(".c"):
+                addresses[path][line].add(address)
+    files = {}
+    for path, lines in addresses.items():
+        ran = {line: [heat[each] for each in stops if each in heat] for line, stops in lines.items()}
+        hits = {line: np.sum(rows, axis=0).tolist() for line, rows in ran.items() if rows}
+        files[path] = FileHeat(sorted(lines), hits)
+    return files
+
+
+def _heat_by_address(vmlinux: Vmlinux, counts: list[Counts]) -> dict[int, Integers]:
+    """Code behind a CPU test is as hot as the test. A count below zero is noise, which could as well be above."""
+    ran = sorted(executed_by_any(counts))
+    table = np.abs([each.each(np.array(ran, np.int64)) for each in counts]).T
+    heat = dict(zip(ran, table, strict=True))
+    behind = code_behind_cpu_tests(vmlinux, heat.__contains__)
+    return heat | {address: np.max([heat[test] for test in tests], axis=0) for address, tests in behind.items()}

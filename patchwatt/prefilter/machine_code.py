@@ -1,0 +1,116 @@
+"""Tier 3, first half: what differs between the machine code of two kernels."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import FileChange
+from patchwatt.prefilter.alternatives import alternatives_of
+from patchwatt.prefilter.data_diff import BOOKKEEPING, compare_data
+from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
+from patchwatt.prefilter.disassembly import NUMBER, Span, disassemble
+from patchwatt.prefilter.elf import Section, Vmlinux, vmlinux_of
+from patchwatt.prefilter.function_diff import FunctionDiff, HunksByPath
+from patchwatt.prefilter.function_text import FunctionText
+from patchwatt.prefilter.suspects import Key, find_suspects
+from patchwatt.prefilter.used_files import used_files_of
+
+__all__ = ["CodeDifference", "compare_code"]
+
+_BOOT_STUB = re.compile(r"arch/[^/]+/boot/|drivers/firmware/efi/libstub/")
+# These hold line numbers, or are derived from the code.
+_BOOKKEEPING_SECTIONS = re.compile(r"__bug_table|\.notes|\.orc_|\.BTF|__dyndbg|\.eh_frame")
+
+
+def compare_code(artifacts: Artifacts, pre: Kernel, post: Kernel, change: Sequence[FileChange]) -> CodeDifference:
+    if (pre.image, pre.modules) == (post.image, post.modules):
+        return CodeDifference()
+    old, new = vmlinux_of(artifacts, pre), vmlinux_of(artifacts, post)
+    suspects = find_suspects(old, new) | _with_changed_alternatives(old, new)
+    functions = _changed_functions(old, new, suspects, {file.path: file.hunks for file in change})
+    data, doubts = compare_data(old, new, suspects, code_differs=bool(functions))
+    doubts += _changes_outside_vmlinux(artifacts, pre, post, change)
+    if not (doubts or any(symbol.spots for symbol in (*functions, *data))):
+        doubts += (f"the data {symbol.name} was added or removed, and no code changed with it" for symbol in data)
+        doubts += _unnamed_differences(old, new)
+    return CodeDifference(tuple(functions), tuple(data), tuple(doubts))
+
+
+def _changed_functions(
+    pre: Vmlinux, post: Vmlinux, suspects: Collection[Key], hunks: HunksByPath
+) -> list[ChangedSymbol]:
+    old, new = _texts(pre, suspects), _texts(post, suspects)
+    diffs = {
+        name: FunctionDiff(old.get(name) or FunctionText(pre, {}), new.get(name) or FunctionText(post, {}), hunks)
+        for name in sorted(old.keys() | new.keys())
+    }
+    differing = {name: diff for name, diff in diffs.items() if not diff.is_same}
+    essential = [ChangedSymbol(name, diff.essential_spots()) for name, diff in differing.items()]
+    if any(function.spots for function in essential):
+        return essential
+    # What looked like shuffled registers is then the change itself, such as two swapped operands.
+    return [ChangedSymbol(name, diff.all_spots()) for name, diff in differing.items()]
+
+
+def _texts(vmlinux: Vmlinux, suspects: Collection[Key]) -> dict[str, FunctionText]:
+    """`f.cold`, `f.part` and `f.isra` go with `f`."""
+    wanted = {(name.partition(".")[0], file) for name, file, _ in suspects}
+    names = {name for name, _ in wanted}
+    parts: dict[str, list[Span]] = defaultdict(list)
+    for symbol in vmlinux.symbols:
+        name, dot, _ = symbol.name.partition(".")
+        if symbol.is_code and name in names and (dot or not symbol.key[1] or (name, symbol.key[1]) in wanted):
+            parts[name].append((symbol.start, symbol.end))
+    listings = disassemble(vmlinux, (span for spans in parts.values() for span in spans))
+    return {name: FunctionText(vmlinux, {span: listings[span] for span in spans}) for name, spans in parts.items()}
+
+
+def _with_changed_alternatives(pre: Vmlinux, post: Vmlinux) -> set[Key]:
+    def spelled(vmlinux: Vmlinux) -> Iterator[tuple[Key, int, int, str]]:
+        for site, feature, replacement in alternatives_of(vmlinux):
+            if owner := vmlinux.symbol_at(site):
+                texts = (NUMBER.sub("", each.text) for each in replacement)
+                numbers = (vmlinux.describe(number) or number for each in replacement for number in each.numbers)
+                yield owner.key, site - owner.start, feature, repr([*texts, *numbers])
+
+    return {key for key, _, _, _ in set(spelled(pre)) ^ set(spelled(post))}
+
+
+def _changes_outside_vmlinux(
+    artifacts: Artifacts, pre: Kernel, post: Kernel, change: Sequence[FileChange]
+) -> Iterator[str]:
+    used = {**used_files_of(artifacts, pre), **used_files_of(artifacts, post)}
+    for file in change:
+        users = used.get(file.path, ())
+        if _BOOT_STUB.match(file.path) or (users and all(map(_BOOT_STUB.match, users))):
+            yield f"{file.path} is part of the boot stub, which runs before anything is counted"
+    if pre.modules != post.modules:
+        yield "the modules differ, and code in modules is not counted"
+
+
+def _unnamed_differences(pre: Vmlinux, post: Vmlinux) -> Iterator[str]:
+    """The last check before "same": bytes that belong to no symbol, such as jump tables and exception tables."""
+    if [(each.start, each.end) for each in pre.symbols] != [(each.start, each.end) for each in post.symbols]:
+        return  # Shifted by a longer version string or line number, such bytes cannot be compared.
+    for old in pre.sections.values():
+        new = post.section_named(old.name)
+        if _BOOKKEEPING_SECTIONS.match(old.name) or (new and new.content == old.content):
+            continue
+        if new is None or len(new.content) != len(old.content) or _has_unnamed_difference(pre, old, new):
+            yield f"the section {old.name} differs outside any function or variable"
+
+
+def _has_unnamed_difference(pre: Vmlinux, old: Section, new: Section) -> bool:
+    for offset in np.flatnonzero(np.frombuffer(old.content, np.uint8) != np.frombuffer(new.content, np.uint8)).tolist():
+        address = old.start + offset
+        symbol = pre.symbol_before(address)
+        is_named = address < symbol.end or BOOKKEEPING.match(symbol.name)
+        # Strings were compared through the code that uses them. This one holds a line number or the version.
+        in_string = any(len(pre.string_at(address - back) or b"") >= max(back + 1, 4) for back in range(4))
+        if not (is_named or in_string):
+            return True
+    return False
