@@ -25,8 +25,8 @@ from patchwatt.settings import Settings
 
 __all__ = ["build_kernel", "remove_work_folder", "work_folders"]
 
-# For the progress of a first build only. The small config has about 700 options and 1,070 objects.
-OBJECTS_PER_OPTION = 1.55
+# For the progress of a first build only. The small config has about 620 options and 1,070 objects.
+OBJECTS_PER_OPTION = 1.75
 
 
 def build_kernel(

@@ -22,6 +22,9 @@ class Edit:
     def applied_to(self, text: str) -> str:
         return re.sub(self.find, self.replace, text, flags=re.MULTILINE)
 
+    def matches_in(self, content: bytes | None) -> list[str]:
+        return [match[0] for match in re.finditer(self.find, (content or b"").decode("latin-1"), re.MULTILINE)]
+
 
 @dataclass(frozen=True)
 class Cure:
@@ -49,6 +52,16 @@ class Cure:
         text = content.decode("latin-1")
         is_cured = self.lacks is not None and re.search(self.lacks, text, re.MULTILINE)
         return bool(re.search(self.has, text, re.MULTILINE)) and not is_cured
+
+    def overlaps(self, repository: Repository, pre: str, post: str) -> bool:
+        """Whether the change brings this cure, takes it away, or alters what the cure overwrites."""
+        if not self.changes_kernel:
+            return False
+        needs = {self.is_needed_by(repository.read(commit, self.path)) for commit in (pre, post)}
+        return len(needs) > 1 or any(
+            edit.matches_in(repository.read(pre, edit.path)) != edit.matches_in(repository.read(post, edit.path))
+            for edit in self.edits
+        )
 
 
 @cache

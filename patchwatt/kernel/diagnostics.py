@@ -53,7 +53,7 @@ def failure_of(log: str, status: int) -> KernelError | InfraError:
     # gcc quotes source lines, and those may hold any words.
     lines = [line.rstrip() for line in log.splitlines() if not re.match(r"\s*\d* \| ", line)]
     for pattern, advice in _MACHINE:
-        if quoted := _quote(lines, pattern):
+        if quoted := _quote([line for line in lines if ": #error " not in line], pattern):
             return InfraError(f"{advice}\n{quoted}")
     if status != 2:  # make's own status for a failed rule
         return InfraError(f"make was stopped or could not start (status {status}).\n{_quote(lines[-3:], '.')}")

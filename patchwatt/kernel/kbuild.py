@@ -89,6 +89,7 @@ def _ccache_environment(settings: Settings, recipe: Recipe) -> dict[str, str]:
         # Depend mode would overlook `.incbin`, and a base folder would defeat the prefix maps.
         "CCACHE_NODEPEND": "1",
         "CCACHE_BASEDIR": "",
+        "CCACHE_NOHARDLINK": "1",  # objtool rewrites objects in place
         # Files fresh from a checkout are safe to cache: the folder is locked.
         "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
     }

@@ -73,14 +73,14 @@ def recipes_for(
     series = {commit: series_of(repository.release_of(commit)) for commit in (pre, post)}
     needed = {commit: cures_for(repository, commit, series[commit]) for commit in (pre, post)}
     cures = tuple(sorted({*needed[pre], *needed[post]}, key=lambda cure: cure.name))
-    if series[pre] == series[post]:
-        for cure in set(needed[pre]) - set(needed[post]):
-            if cure.changes_kernel:
-                raise KernelError(
-                    Outcome.DID_NOT_COMPILE,
-                    f"The kernel before this change needs the cure '{cure.name}' ({cure.symptom}), and the change "
-                    "contains that cure. Curing it would put part of the change on both sides.",
-                )
+    for cure in cures:
+        # Across series the cure is one of thousands of changes, and leaving it out would stop the build.
+        if series[pre] == series[post] and cure.overlaps(repository, pre, post):
+            raise KernelError(
+                Outcome.DID_NOT_COMPILE,
+                f"This tree needs the cure {cure.name} ({cure.symptom}), which overlaps the change under test. "
+                "With the cure, both sides would contain the change.",
+            )
     toolchain = toolchain_for(settings, *series.values())
     flags = _flags_for(toolchain)
     before, after = (

@@ -42,14 +42,19 @@ def remove_doubtful_files(objects: Path, since_ns: int) -> None:
             if not _is_whole_record(path):
                 path.unlink()
                 path.with_name(path.name[1:-4]).unlink(missing_ok=True)
-        elif not (name in finished or _NEVER_PARTIAL.match(name) or (is_prepared and _PREPARATION.match(name))):
-            path.unlink(missing_ok=True)
+        elif name not in finished and not _NEVER_PARTIAL.match(name):
+            if _record_of(path).exists() or not (is_prepared and _PREPARATION.match(name)):
+                path.unlink(missing_ok=True)
+
+
+def _record_of(target: Path) -> Path:
+    """kbuild writes it after the last step that makes the target."""
+    return target.with_name(f".{target.name}.cmd")
 
 
 def _is_finished(target: Path) -> bool:
-    """kbuild writes `.NAME.cmd` after the last step that makes NAME."""
-    record = target.with_name(f".{target.name}.cmd")
-    return record.exists() and record.stat().st_mtime_ns > target.stat().st_mtime_ns and _is_whole_record(record)
+    record = _record_of(target)
+    return record.exists() and record.stat().st_mtime_ns >= target.stat().st_mtime_ns and _is_whole_record(record)
 
 
 def _is_whole_record(record: Path) -> bool:

@@ -1,5 +1,6 @@
 """Which compiler builds which kernel."""
 
+import platform
 import re
 import shlex
 from dataclasses import dataclass
@@ -64,15 +65,16 @@ def toolchain_for(settings: Settings, *series: str) -> Toolchain:
     oldest = min(map(series_order, series))
     era = next((era for era in ERAS if series_order(era.first_series) <= oldest), ERAS[-1])
     host = own_toolchain(settings)
-    return host if host.gcc_major in era.host_gcc and _host_is_x86_64() else era.toolchain
+    return host if host.gcc_major in era.host_gcc and platform.machine() == "x86_64" else era.toolchain
 
 
 def own_toolchain(settings: Settings) -> Toolchain:
     """The toolchain that the settings name, or else the host's."""
     settings.home.mkdir(parents=True, exist_ok=True)
     container = container_command(settings, settings.home)
+    programs = [own_prefix(settings) + name for name in ("gcc", "ld")]
     try:
-        return _identify(container, own_prefix(settings))
+        return _identify(container, *(programs if container else map(find_program, programs)))
     except InfraError as error:
         if settings.toolchain and not container:
             raise UsageError(
@@ -103,16 +105,9 @@ def container_command(settings: Settings, folder: Path) -> tuple[str, ...]:
 
 
 @cache
-def _host_is_x86_64() -> bool:
-    return output_of(["gcc", "-dumpmachine"]).startswith("x86_64")
+def _identify(container: tuple[str, ...], gcc: str, ld: str) -> Toolchain:
+    def ask(program: str, question: str) -> str:
+        return output_of([*container, "env", "LC_ALL=C", program, question]).partition("\n")[0]
 
-
-@cache
-def _identify(container: tuple[str, ...], prefix: str) -> Toolchain:
-    def ask(tool: str, question: str) -> str:
-        locale = ("env", "LC_ALL=C")
-        program = prefix + tool if container else find_program(prefix + tool)
-        return output_of([*container, *locale, program, question]).partition("\n")[0]
-
-    major = int(re.split(r"\D", ask("gcc", "-dumpversion"))[0])
-    return Toolchain(f"{ask('gcc', '--version')}, {ask('ld', '--version')}", major)
+    major = int(re.split(r"\D", ask(gcc, "-dumpversion"))[0])
+    return Toolchain(f"{ask(gcc, '--version')}, {ask(ld, '--version')}", major)

@@ -1,0 +1,193 @@
+import dataclasses
+import json
+import os
+import shutil
+import tarfile
+
+import pytest
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.errors import InfraError, KernelError
+from patchwatt.kernel import workspace
+from patchwatt.kernel.build import build_kernel, remove_work_folder, work_folders
+from patchwatt.kernel.config import load_config
+from patchwatt.kernel.cures import Cure, Edit
+from patchwatt.kernel.recipe import recipe_for
+from patchwatt.kernel.repository import Repository
+from patchwatt.outcomes import Outcome
+from patchwatt.processes import output_of
+from tests.support import tiny
+
+
+class Builder:
+    def __init__(self, folder, settings):
+        self.linux = tiny.TinyLinux.create(folder / "linux")
+        self.repository = Repository.open(settings.home, self.linux.path)
+        self.artifacts = Artifacts(folder / "artifacts")
+        self.settings = settings
+        self.reports = []
+
+    def __call__(self, ref="v6.1", config="small", *, progress=None, change=None, **update):
+        settings = self.settings.model_copy(update=update)
+        commit = self.repository.resolve(ref)
+        recipe = dataclasses.replace(recipe_for(settings, self.repository, commit, load_config(config)), **change or {})
+        self.reports.clear()
+        progress = progress or (lambda *report: self.reports.append(report))
+        return build_kernel(settings, self.artifacts, self.repository, commit, recipe, progress)
+
+    @property
+    def compiled(self):
+        return max(report[1] for report in self.reports[:-2] if report[0] == "compiling")
+
+    @property
+    def objects(self):
+        return workspace.Workspace(work_folders(self.settings)[-1].path).objects
+
+    def read(self, artifact):
+        return self.artifacts.path(artifact).read_text()
+
+
+@pytest.fixture
+def build(tmp_path, settings, monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path_factory.getbasetemp() / "ccache"))
+    return Builder(tmp_path, settings)
+
+
+def test_a_neighbour_costs_one_object_and_going_back_gives_the_same_bytes(build):
+    base = build()
+    assert ("configuring",) in build.reports and build.compiled > 10
+    fixed = build(build.linux.commit(tiny.HOT_FIX))
+    assert ("configuring",) not in build.reports and build.compiled == 1
+    assert fixed.image != base.image
+    assert build() == base
+    assert json.loads(build.read(base.used_files))["include/linux/sched.h"] == ["kernel/fork.o"]
+    assert base.modules is None
+
+
+def test_bytes_depend_on_neither_home_nor_cache_nor_environment(build, tmp_path, monkeypatch, tmp_path_factory):
+    base = build()
+    monkeypatch.setattr(workspace, "ELSEWHERE", tmp_path_factory.mktemp("elsewhere"))
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "empty cache"))
+    monkeypatch.setenv("MAKEFLAGS", "--just-print")
+    assert build(home=tmp_path / "my home: ü") == base
+    assert (tmp_path / "my home: ü/builds-elsewhere/work").is_dir()
+    lines = output_of(["readelf", "--debug-dump=info,line", build.artifacts.path(base.symbols)])
+    assert ": kernel/fork.c" in lines and str(tmp_path) not in lines
+
+
+def test_a_changed_kconfig_is_configured_from_scratch(build, tmp_path):
+    build(config="paper")
+    name = '\tbool "SonicBlue Optimized MPEG File System support"'
+    commit = build.linux.commit(tiny.Edit("omfs: build by default", "Kconfig", name, f"{name}\n\tdefault y"))
+    warm = build(commit, "paper")
+    assert "CONFIG_OMFS_FS=y" in build.read(warm.config)
+    assert warm == build(commit, "paper", home=tmp_path / "fresh")
+
+
+def test_the_users_fragment_is_built_and_what_was_lost_is_listed(build, tmp_path):
+    (tmp_path / "mine").write_text("CONFIG_OMFS_FS=y\nCONFIG_NO_SUCH_THING=y\n# CONFIG_TMPFS is not set\n")
+    kernel = build(config=str(tmp_path / "mine"))
+    assert "fs/omfs/inode.c" in json.loads(build.read(kernel.used_files))
+    assert "CONFIG_NO_SUCH_THING=y did not survive olddefconfig, which made it n." in kernel.warnings
+    assert "CONFIG_TMPFS was changed from n to y: the guest's programs need it." in kernel.warnings
+
+
+@pytest.mark.parametrize(
+    ("edit", "quote"),
+    [
+        (tiny.DOES_NOT_COMPILE, r"\nnet/ipv4/udp.c:\d+:\d+: error: 'no_such_lock' undeclared"),
+        (dataclasses.replace(tiny.DOES_NOT_COMPILE, new="\tvoid gone(void); gone();\n\tudp_checksum = "), "to `gone'"),
+    ],
+    ids=["compiler", "linker"],
+)
+def test_a_failure_is_quoted_and_spoils_nothing(build, edit, quote):
+    base = build()
+    with pytest.raises(KernelError, match=quote) as failure:
+        build(build.linux.commit(edit))
+    assert failure.value.outcome is Outcome.DID_NOT_COMPILE
+    assert build() == base
+
+
+def test_an_interrupted_build_never_links_an_unfinished_object(build):
+    base = build()
+    fix = build.linux.commit(tiny.HOT_FIX)
+    wrong = (build.objects / "net/core/sock.o").read_bytes()
+    fixed = build(fix)
+    assert build() == base
+
+    def interrupt(activity, done=0, total=None):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        build(fix, progress=interrupt)
+    # What a SIGKILL can leave: an object that links, is newer than its source, and is not the finished one.
+    (build.objects / "net/core/.sock.o.cmd").write_text("cmd_net/core/sock.o := gcc -Wp,-MMD,x.d\n")
+    (build.objects / "net/core/sock.o").write_bytes(wrong)
+    assert build(fix) == fixed
+    assert build.compiled == 1
+
+
+def test_a_damaged_folder_is_rebuilt_and_not_blamed_on_the_source(build):
+    base = build()
+    (build.objects / "fs/pipe.o").write_bytes(b"\x7fELF\x01")
+    assert build() == base
+
+
+def test_a_cure_is_applied_without_costing_a_rebuild_each_time(build):
+    edit = Edit("include/linux/sched.h", "PID_MAX 32768", "PID_MAX 16384")
+    cured = {"cures": (Cure("limit", "", "", ("6.1", "6.1"), edit.path, edits=(edit,)),)}
+    base = build()
+    first = build(change=cured)
+    assert build(change=cured) == first and build.compiled == 0
+    assert build() == base
+    assert build(change=cured) == first
+    assert build(build.linux.commit(tiny.MACRO_FIX)).image == first.image != base.image
+
+
+def test_a_container_command_runs_the_build(build, tmp_path):
+    container = tmp_path / "container"
+    container.write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/mounted; shift; exec "$@"\n')
+    container.chmod(0o755)
+    assert build(build_container=f"{container} {{folder}}").image == build(home=tmp_path / "other").image
+    assert str(build.objects.parents[1]) in (tmp_path / "mounted").read_text().split()
+
+
+def test_a_builder_with_another_compiler_refuses(build):
+    toolchain = dataclasses.replace(
+        recipe_for(build.settings, build.repository, build.linux.base, load_config("small")).toolchain,
+        name="gcc 2.95",
+        packages=(),
+    )
+    with pytest.raises(InfraError, match=r"planned for gcc 2\.95"):
+        build(change={"toolchain": toolchain})
+
+
+def test_a_work_folder_can_be_removed_unless_it_is_in_use(build):
+    removed = set()
+    build(progress=lambda *_: removed.update(map(remove_work_folder, work_folders(build.settings))))
+    (folder,) = work_folders(build.settings)
+    assert removed == {False}
+    assert folder.size > 50_000
+    assert remove_work_folder(folder)
+    assert work_folders(build.settings) == []
+
+
+@pytest.mark.skipif(not shutil.which("depmod", path=f"{os.defpath}:/usr/sbin:/sbin"), reason="kmod is not installed")
+def test_modules_are_packed_with_their_index(build, tmp_path):
+    rules = """modules:
+\t$(CC) $(KBUILD_CFLAGS) -c -o omfs.ko $(srctree)/fs/omfs/inode.c
+modules_install:
+\tinstall -D omfs.ko $(INSTALL_MOD_PATH)/lib/modules/6.1.0/kernel/omfs.ko
+\tln -s $(CURDIR) $(INSTALL_MOD_PATH)/lib/modules/6.1.0/build
+\t$(DEPMOD) -b $(INSTALL_MOD_PATH) 6.1.0"""
+    commit = build.linux.commit(
+        tiny.insertion("add modules", "scripts/Makefile.build", "kernelversion kernelrelease:", rules),
+        tiny.insertion("", "scripts/kconfig.awk", "END {", 'END { print "CONFIG_MODULES=y\\nCONFIG_OMFS=m" }'),
+    )
+    kernel = build(commit)
+    with tarfile.open(build.artifacts.path(kernel.modules)) as tar:
+        assert tar.extractfile("lib/modules/6.1.0/modules.dep").read() == b"kernel/omfs.ko:\n"
+        assert b".debug_line" in tar.extractfile("lib/modules/6.1.0/kernel/omfs.ko").read()
+        assert "lib/modules/6.1.0/build" not in tar.getnames()
+    assert build(commit, home=tmp_path / "other") == kernel
