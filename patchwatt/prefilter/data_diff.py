@@ -15,6 +15,9 @@ from patchwatt.prefilter.suspects import Key
 BOOKKEEPING = re.compile(r"linux_(proc_)?banner|init_uts_ns|vermagic|kallsyms_|kernel_headers_data|__UNIQUE_ID_ddebug")
 """Data that holds the version, the build's date, symbol addresses or line numbers."""
 
+_PAGE_TABLE = re.compile(r"_pgt$")
+_KERNEL_MAP = 0x80000000
+
 Content = tuple[str | bytes, ...]
 """Word by word: what a pointer points to, or plain bytes."""
 
@@ -36,7 +39,9 @@ class _Object:
             yield word, value & LOW_32 if len(word) == size and value >> 32 in (0, LOW_32) else 0
 
     def content(self) -> Content:
-        return tuple(self._label(address) or word for word, address in self.words())
+        # Page tables hold physical addresses.
+        shift = _KERNEL_MAP if _PAGE_TABLE.search(self.symbol.name) else 0
+        return tuple(self._label(address + shift) or word for word, address in self.words())
 
     def functions(self) -> dict[int, Symbol]:
         """The functions that it points to, by the word's position."""

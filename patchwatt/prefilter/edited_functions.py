@@ -52,7 +52,7 @@ def edits_of(file: FileChange, pre_source: bytes, post_source: bytes) -> Edits:
     post_lines = post_source.split(b"\n")
     return Edits(
         [*old, *commented],
-        alters_code={item.text for item in old} != {item.text for item in new},
+        alters_code=any(item.text not in pre_texts & post_texts for item in (*old, *new)),
         may_add_loop=any(_LOOP.search(post_lines[line - 1].decode("latin-1")) for line in file.post_lines),
     )
 

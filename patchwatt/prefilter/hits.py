@@ -95,7 +95,7 @@ class _Side:
                 is_pre = self._name == "pre"
                 start, count = (hunk.pre_start, hunk.pre_count) if is_pre else (hunk.post_start, hunk.post_count)
                 stops = (self._breakpoints[file.path].get(line, ()) for line in range(start, start + count))
-                totals.append(sum(self.counts[benchmark].total(addresses) for addresses in stops))
+                totals.append(self.counts[benchmark].total({address for each in stops for address in each}))
         return totals
 
     def lines(self, benchmark: str) -> Iterable[LineHits]:

@@ -16,7 +16,7 @@ from patchwatt.prefilter.disassembly import NUMBER, Span, disassemble
 from patchwatt.prefilter.elf import Section, Vmlinux, vmlinux_of
 from patchwatt.prefilter.function_diff import FunctionDiff, HunksByPath
 from patchwatt.prefilter.function_text import FunctionText
-from patchwatt.prefilter.suspects import Key, find_suspects
+from patchwatt.prefilter.suspects import Key, find_suspects, strings_of
 from patchwatt.prefilter.used_files import used_files_of
 
 __all__ = ["CodeDifference", "compare_code"]
@@ -94,7 +94,7 @@ def _changes_outside_vmlinux(
 
 def _unnamed_differences(pre: Vmlinux, post: Vmlinux) -> Iterator[str]:
     """The last check before "same": bytes that belong to no symbol, such as jump tables and exception tables."""
-    if [(each.start, each.end) for each in pre.symbols] != [(each.start, each.end) for each in post.symbols]:
+    if _layout(pre) != _layout(post):
         return  # Shifted by a longer version string or line number, such bytes cannot be compared.
     for old in pre.sections.values():
         new = post.section_named(old.name)
@@ -102,6 +102,11 @@ def _unnamed_differences(pre: Vmlinux, post: Vmlinux) -> Iterator[str]:
             continue
         if new is None or len(new.content) != len(old.content) or _has_unnamed_difference(pre, old, new):
             yield f"the section {old.name} differs outside any function or variable"
+
+
+def _layout(vmlinux: Vmlinux) -> list[Span]:
+    strings = [(start, start + len(text)) for start, text in strings_of(vmlinux).items() if len(text) >= 4]
+    return [*((each.start, each.end) for each in vmlinux.symbols), *strings]
 
 
 def _has_unnamed_difference(pre: Vmlinux, old: Section, new: Section) -> bool:

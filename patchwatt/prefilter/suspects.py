@@ -1,7 +1,8 @@
 """A quick pass over two kernels that sets aside every symbol whose bytes differ only in shifted addresses."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,26 +12,36 @@ from patchwatt.prefilter.elf import LOWEST_ADDRESS, Symbol, Vmlinux
 from patchwatt.prefilter.references import possible_references, words_at_every_byte
 
 Key = tuple[str, str, int]
+Flags = NDArray[np.bool_]
 
-_RELATIVE_BASES = (4, 5, 6, 8, 0)
-"""What a relative address counts from: its instruction's end, which an immediate may follow, or itself in a table."""
-_KERNEL_MAP = 0x80000000
-"""Page tables hold physical addresses, which lie this far below the virtual ones."""
+_MARGIN = bytes(8)
 _STRING = re.compile(rb"[\x01\t\n\r\x1b -~]+(?=\0)")
+
+
+class _Pair(NamedTuple):
+    pre: Symbol
+    post: Symbol
+    old: bytes
+    new: bytes
 
 
 def find_suspects(pre: Vmlinux, post: Vmlinux) -> set[Key]:
     """The symbols that need a close look."""
-    suspects = pre.by_key.keys() ^ post.by_key.keys()
-    differing = []
+    suspects = (pre.by_key.keys() ^ post.by_key.keys()) | _users_of_changed_strings(pre, post)
+    pairs = []
     for before in pre.symbols:
         if after := post.by_key.get(before.key):
             old, new = pre.read(before.start, before.end), post.read(after.start, after.end)
             if before.end - before.start != after.end - after.start or len(old) != len(new):
                 suspects.add(before.key)
             elif old != new:
-                differing.append((before, after, old, new))
-    return suspects | _unexplained(pre, post, differing) | _users_of_changed_strings(pre, post)
+                pairs.append(_Pair(before, after, old, new))
+    if not pairs:
+        return suspects
+    differences, shifts = _Differences(pairs), _Shifts(pre, post)
+    differences.explain(shifts.in_same_symbol)
+    differences.explain(shifts.alike)
+    return suspects | differences.unexplained()
 
 
 class _Shifts:
@@ -41,13 +52,13 @@ class _Shifts:
         pairs = [(each.start, each.end, twin.start) for each in pre.symbols if (twin := post.by_key.get(each.key))]
         self._starts, self._ends, self._new_starts = np.array(pairs, np.int64).reshape(-1, 3).T
 
-    def in_same_symbol(self, old: Integers, new: Integers) -> NDArray[np.bool_]:
+    def in_same_symbol(self, old: Integers, new: Integers) -> Flags:
         old, new = old & LOW_32, new & LOW_32
         index = np.searchsorted(self._starts, old, side="right") - 1
         inside = (old >= self._starts[index]) & (old <= self._ends[index]) & (old >= LOWEST_ADDRESS)
         return np.asarray(inside & (old - self._starts[index] == new - self._new_starts[index]))
 
-    def alike(self, old: Integers, new: Integers) -> NDArray[np.bool_]:
+    def alike(self, old: Integers, new: Integers) -> Flags:
         """Slower, for what has no symbol, such as strings."""
         old, new = old & LOW_32, new & LOW_32
         low, high = self._pre.code_start & LOW_32, max(section.end for section in self._pre.sections.values())
@@ -59,39 +70,51 @@ class _Shifts:
         return alike
 
 
-def _unexplained(pre: Vmlinux, post: Vmlinux, differing: list[tuple[Symbol, Symbol, bytes, bytes]]) -> set[Key]:
-    if not differing:
-        return set()
-    margin = bytes(4)
-    old, new = (margin + margin.join(each[side] for each in differing) + margin for side in (2, 3))
-    offsets = np.cumsum([len(margin), *(len(each[2]) + len(margin) for each in differing[:-1])])
-    old_bases, new_bases = np.array([(before.start, after.start) for before, after, _, _ in differing]).T - offsets
-    differs = np.frombuffer(old, np.uint8) != np.frombuffer(new, np.uint8)
-    shifts = _Shifts(pre, post)
+class _Differences:
+    """The bytes of symbols of equal size, end to end, and which of them no shifted address explains yet."""
 
-    def readings(fields: Integers) -> Iterator[tuple[Integers, Integers]]:
-        owners = np.searchsorted(offsets, fields + 3, side="right") - 1
-        before, after = (words_at_every_byte(side)[fields].astype(np.int64) for side in (old, new))
-        for base in _RELATIVE_BASES:
-            yield before + old_bases[owners] + fields + base, after + new_bases[owners] + fields + base
-        yield before, after
-        yield before + _KERNEL_MAP, after + _KERNEL_MAP
+    def __init__(self, pairs: list[_Pair]) -> None:
+        self._pairs = pairs
+        self._old = _MARGIN + _MARGIN.join(pair.old for pair in pairs) + _MARGIN
+        self._new = _MARGIN + _MARGIN.join(pair.new for pair in pairs) + _MARGIN
+        self._offsets = np.cumsum([len(_MARGIN), *(len(pair.old) + len(_MARGIN) for pair in pairs[:-1])])
+        self._bases = np.array([(pair.pre.start, pair.post.start) for pair in pairs]).T - self._offsets
+        self._is_code = np.array([pair.pre.is_code for pair in pairs])
+        self._differs = np.frombuffer(self._old, np.uint8) != np.frombuffer(self._new, np.uint8)
 
-    for explains in (shifts.in_same_symbol, shifts.alike):
-        for bytes_before in range(4):  # An address's low bytes may have stayed the same.
-            places = np.flatnonzero(differs)
-            fields = places[~differs[places - 1]] - bytes_before
+    def explain(self, is_same_place: Callable[[Integers, Integers], Flags]) -> None:
+        for equal_low_bytes in range(4):
+            places = np.flatnonzero(self._differs)
+            fields = places[~self._differs[places - 1]] - equal_low_bytes
             explained = np.zeros(len(fields), np.bool_)
-            for before, after in readings(fields):
-                explained[~explained] = explains(before[~explained], after[~explained])
-            differs[fields[explained, None] + np.arange(4)] = False
-    owners = np.searchsorted(offsets, np.flatnonzero(differs), side="right") - 1
-    return {differing[owner][0].key for owner in np.unique(owners)}
+            for applies, old, new in self._readings(fields):
+                asked = applies & ~explained
+                explained[asked] = is_same_place(old[asked], new[asked])
+            self._differs[fields[explained, None] + np.arange(4)] = False
+
+    def unexplained(self) -> set[Key]:
+        return {self._pairs[owner].pre.key for owner in np.unique(self._owners(np.flatnonzero(self._differs)))}
+
+    def _owners(self, places: Integers) -> Integers:
+        return np.searchsorted(self._offsets, places + 3, side="right") - 1
+
+    def _readings(self, fields: Integers) -> Iterator[tuple[Flags, Integers, Integers]]:
+        """The ways in which four bytes can be an address, each with the fields that it may apply to."""
+        owners = self._owners(fields)
+        old, new = (words_at_every_byte(side)[fields].astype(np.int64) for side in (self._old, self._new))
+        old_here, new_here = self._bases[:, owners] + fields
+        in_code = self._is_code[owners]
+        two_before, before = (np.frombuffer(self._old, np.uint8)[fields - back] for back in (2, 1))
+        is_branch = (before == 0xE8) | (before == 0xE9) | ((two_before == 0x0F) & (before >> 4 == 8))
+        yield np.ones_like(in_code), old, new
+        yield in_code & is_branch, old + old_here + 4, new + new_here + 4
+        for immediate in (0, 1, 2, 4):  # Relative to %rip, which lies behind any immediate.
+            yield in_code & (before & 0xC7 == 5), old + old_here + 4 + immediate, new + new_here + 4 + immediate
 
 
 def _users_of_changed_strings(pre: Vmlinux, post: Vmlinux) -> set[Key]:
     """A string can change and keep its address."""
-    old, new = _strings(pre), _strings(post)
+    old, new = strings_of(pre), strings_of(post)
     users: set[Key] = set()
     for vmlinux, own, other in ((pre, old, set(new.values())), (post, new, set(old.values()))):
         changed = [(at, at + 1) for at, text in own.items() if text not in other and not vmlinux.symbol_at(at)]
@@ -99,6 +122,6 @@ def _users_of_changed_strings(pre: Vmlinux, post: Vmlinux) -> set[Key]:
     return users
 
 
-def _strings(vmlinux: Vmlinux) -> dict[int, bytes]:
+def strings_of(vmlinux: Vmlinux) -> dict[int, bytes]:
     section = vmlinux.section_named(".rodata")
     return {section.start + each.start(): each[0] for each in _STRING.finditer(section.content)} if section else {}

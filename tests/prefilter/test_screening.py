@@ -1,0 +1,111 @@
+import pytest
+
+from patchwatt.kernel.change import FileChange
+from patchwatt.prefilter.base_map import build_map, screen
+from patchwatt.prefilter.config_options import options_for
+from patchwatt.prefilter.coverage import Coverage
+from patchwatt.prefilter.in_build import dismiss
+from tests.support import tiny
+
+EVERY = ("fork", "sock", "cpu")
+
+
+def dismissal(lab, *paths):
+    change = [FileChange(path, "modified", ()) for path in paths]
+    return dismiss(lab.repository, lab.artifacts, lab.kernel(lab.base), lab.base, change)
+
+
+def screened(lab, *edits, pre=None, coverage=None):
+    pre = pre or lab.base
+    post = lab.commit(*edits, parent=pre)
+    heat = build_map(lab.artifacts, lab.repository, lab.kernel(lab.base), lab.base, coverage or lab.coverage(lab.base))
+    return screen(lab.repository, lab.artifacts, heat, lab.base, pre, lab.change(pre, post), 100, post)
+
+
+def in_fork(old, new):
+    return tiny.Edit("fork: change", "kernel/fork.c", old, new)
+
+
+@pytest.mark.parametrize(
+    ("path", "reason"),
+    [
+        ("fs/omfs/inode.c", "built only with CONFIG_OMFS_FS"),
+        ("Documentation/admin-guide/README.rst", "documentation"),
+        ("arch/arm64/Kconfig", "architecture arm64"),
+    ],
+)
+def test_tier_1_says_why(lab, path, reason):
+    assert reason in dismissal(lab, path)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["kernel/fork.c", "include/linux/sched.h", "fs/omfs/Makefile", "Kconfig", "fs/newer.c", "scripts/fixdep.awk"],
+)
+def test_tier_1_passes_on_what_may_be_built(lab, path):
+    assert dismissal(lab, "fs/omfs/inode.c", path) is None
+
+
+def test_options_come_from_composite_objects_conditions_and_parent_folders(lab):
+    rules = (
+        "obj-$(CONFIG_OMFS_CORE) += omfs.o # acl.o\n"
+        "ifdef CONFIG_ACL\nomfs-$(CONFIG_OMFS_ACL) += \\\n\textra/acl.o\nendif\nomfs-y := inode.o"
+    )
+    commit = lab.commit(tiny.Edit("omfs: split", "fs/omfs/Makefile", "obj-$(CONFIG_OMFS_FS) += inode.o", rules))
+    outer = ["CONFIG_OMFS_FS", "CONFIG_OMFS_CORE"]
+    assert options_for(lab.repository, commit, "fs/omfs/inode.c") == outer
+    assert options_for(lab.repository, commit, "fs/omfs/extra/acl.c") == [*outer, "CONFIG_ACL", "CONFIG_OMFS_ACL"]
+
+
+def test_a_hot_function_names_its_benchmarks(lab):
+    assert screened(lab, tiny.HOT_FIX).benchmarks == ("sock",)
+
+
+def test_a_cold_function_is_dropped_with_its_usual_company(lab):
+    result = screened(
+        lab,
+        in_fork("#include <linux/sched.h>\n", "#include <linux/sched.h>\n#include <linux/bits.h>\nint later(void);\n"),
+        in_fork("Runs once", "It runs { once"),
+        in_fork("/* No benchmark", "static int known(int flags)\n{\n\treturn flags & 0xff;\n}\n\n/* No benchmark"),
+        in_fork("&= ~flags", "&= ~known(flags)"),
+        tiny.UNBUILT_FIX,
+    )
+    assert (result.benchmarks, result.reason) == ((), "on the base release, no benchmark runs ksys_unshare")
+
+
+def test_functions_are_found_where_they_have_moved(lab):
+    # This puts the hot function on the lines that the cold one has in the base.
+    pre = lab.commit(in_fork("struct task_struct init_task;", "\n" * 15 + "struct task_struct init_task;"))
+    assert screened(lab, in_fork("^= flags", "|= flags"), pre=pre).benchmarks == ("fork",)
+    assert screened(lab, tiny.COLD_FIX, pre=pre).benchmarks == ()
+
+
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (tiny.MACRO_FIX, "not a .c file"),
+        (tiny.COMMENT_ONLY, "may be the same"),
+        (in_fork("unsigned int nr_threads;", "unsigned int nr_threads = 1;"), "outside its functions"),
+        (
+            in_fork("unsigned int nr_threads;", "#define flags flags_\nunsigned int nr_threads;"),
+            "outside its functions",
+        ),
+        (in_fork("/* No benchmark", "void arch_hook(void)\n{\n}\n/* No benchmark"), "arch_hook is new"),
+        (in_fork("&= ~flags", "&= ~boot_cpu_has(1)"), "what the CPU has"),
+        (in_fork("\treturn 0;", "#if A\n\t{\n#else\n\t{\n#endif\n\t}"), "braces"),
+    ],
+)
+def test_doubt_passes_a_change_on(lab, edit, reason):
+    result = screened(lab, edit)
+    assert result.benchmarks == EVERY
+    assert reason in result.reason
+
+
+def test_a_function_that_changed_since_the_base_is_passed_on(lab):
+    result = screened(lab, in_fork("\treturn 0;", "\treturn 1;"), pre=lab.commit(tiny.COLD_FIX))
+    assert (result.benchmarks, "changed since the base" in result.reason) == (EVERY, True)
+
+
+def test_a_benchmark_that_failed_on_the_base_stays_possible(lab):
+    coverage = lab.coverage(lab.base) | {"sock": Coverage(None, "no network")}
+    assert screened(lab, tiny.COLD_FIX, coverage=coverage).benchmarks == ("sock",)
