@@ -1,18 +1,14 @@
 """Building a kernel, incrementally and repeatably."""
 
-import json
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError, KernelError
-from patchwatt.files import atomically
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.configure import configure
-from patchwatt.kernel.dependencies import Records
 from patchwatt.kernel.diagnostics import may_come_from_leftovers
+from patchwatt.kernel.increment import begin_increment, finish_increment
 from patchwatt.kernel.kbuild import Kbuild
 from patchwatt.kernel.modules import find_depmod, pack_modules
 from patchwatt.kernel.recipe import Recipe
@@ -25,8 +21,9 @@ from patchwatt.settings import Settings
 
 __all__ = ["build_kernel", "remove_work_folder", "work_folders"]
 
-# For the progress of a first build only. The small config has about 620 options and 1,070 objects.
-OBJECTS_PER_OPTION = 1.75
+# For progress only. The small config has about 620 options and 1,025 objects.
+OBJECTS_PER_OPTION = 1.7
+OBJECTS_PER_LINK = 5
 
 
 def build_kernel(
@@ -59,11 +56,14 @@ def build_kernel(
 
 
 def _compile(kbuild: Kbuild, repository: Repository, recipe: Recipe, progress: Progress) -> Options:
+    increment = begin_increment(kbuild.workspace, repository, recipe)
     with resumable(kbuild.workspace):
         options = configure(kbuild, repository, recipe, progress)
         if _has_modules(options):
             find_depmod(kbuild)  # better to miss it now than after the build
-        done, expected = 0, _expected_objects(kbuild.workspace, repository, recipe, options)
+        goals = ["bzImage", "modules"] if options.get("MODULES") == "y" else ["bzImage"]
+        expected = len(increment.targets) + OBJECTS_PER_LINK if increment else _guess_objects(kbuild.workspace, options)
+        done = 0
 
         def count_object() -> None:
             nonlocal done
@@ -71,22 +71,18 @@ def _compile(kbuild: Kbuild, repository: Repository, recipe: Recipe, progress: P
             progress("compiling", done, max(expected, done + 1))
 
         progress("compiling", 0, expected)
-        kbuild.make("bzImage", *(["modules"] if options.get("MODULES") == "y" else []), on_object=count_object)
+        if increment and increment.allows_shortcut:
+            kbuild.make(*increment.shortcut(), *goals, on_object=count_object)
+        if not (increment and increment.allows_shortcut and increment.is_built()):
+            kbuild.make(*goals, on_object=count_object)
         progress("compiling", max(done, 1), max(done, 1))
     return options
 
 
-def _expected_objects(workspace: Workspace, repository: Repository, recipe: Recipe, options: Options) -> int:
-    """The users of the files that changed since the last build here, or else a guess from the config."""
-    if (workspace.objects / "vmlinux").exists():
-        with suppress(FileNotFoundError, InfraError):  # no build has finished, or its tree is another repository's
-            last_tree = (workspace.folder / "last-tree").read_text()
-            changed = repository.git("diff-tree", "-r", "-z", "--name-only", last_tree, recipe.tree).split("\0")
-            users = json.loads((workspace.folder / "used-files.json").read_bytes())
-            return len({user for path in changed for user in users.get(path, ()) if user.endswith(".o")}) + 1
+def _guess_objects(workspace: Workspace, options: Options) -> int:
     values = Counter(options.values())
     compiled = sum(1 for _ in workspace.objects.rglob("*.o"))
-    return max(round(OBJECTS_PER_OPTION * (values["y"] + 2 * values["m"])) - compiled, 1)
+    return max(round(OBJECTS_PER_OPTION * (values["y"] + 2 * values["m"])) - compiled, OBJECTS_PER_LINK)
 
 
 def _store(kbuild: Kbuild, artifacts: Artifacts, recipe: Recipe, options: Options) -> Kernel:
@@ -102,35 +98,16 @@ def _store(kbuild: Kbuild, artifacts: Artifacts, recipe: Recipe, options: Option
         pack_modules(kbuild, scratch)
         modules_hash = artifacts.add_file(scratch)
     scratch.unlink(missing_ok=True)
-    used_files = _write_used_files(workspace)
-    _write(workspace.folder / "last-tree", recipe.tree)
     return Kernel(
         id=recipe.id,
         image=artifacts.add_file(workspace.objects / "arch/x86/boot/bzImage"),
         symbols=symbols_hash,
-        used_files=artifacts.add_file(used_files),
+        used_files=artifacts.add_file(finish_increment(workspace, recipe)),
         config=artifacts.add_file(workspace.objects / ".config"),
         warnings=config_warnings(recipe.config, options),
         modules=modules_hash,
     )
 
 
-def _write_used_files(workspace: Workspace) -> Path:
-    """Most commits change no `#include`, and then the last build's answer stands."""
-    listing, stamp = workspace.folder / "used-files.json", workspace.folder / "used-files.stamp"
-    records = Records(workspace.tree, workspace.objects)
-    fingerprint = records.fingerprint()
-    if not (stamp.exists() and stamp.read_text() == fingerprint):
-        stamp.unlink(missing_ok=True)
-        _write(listing, json.dumps(records.used_files(), separators=(",", ":")))
-        _write(stamp, fingerprint)
-    return listing
-
-
 def _has_modules(options: Options) -> bool:
     return options.get("MODULES") == "y" and "m" in options.values()
-
-
-def _write(path: Path, text: str) -> None:
-    with atomically(path) as partial:
-        partial.write_text(text)

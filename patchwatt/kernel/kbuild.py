@@ -51,7 +51,7 @@ class Kbuild:
         """Raises KernelError or InfraError, by what the log says."""
         make = "make" if self.container else find_program("make")
         command = self._inside(make, "-C", str(self.workspace.tree), f"-j{self._jobs}", *self._variables, *targets)
-        locked = ["flock", "--no-fork", self.workspace.make_lock, *command]
+        locked = ["flock", "--no-fork", str(self.workspace.make_lock), *command]
         lines = []
         with child(locked, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace") as process:
             for line in process.stdout or ():

@@ -42,9 +42,10 @@ def remove_doubtful_files(objects: Path, since_ns: int) -> None:
             if not _is_whole_record(path):
                 path.unlink()
                 path.with_name(path.name[1:-4]).unlink(missing_ok=True)
-        elif name not in finished and not _NEVER_PARTIAL.match(name):
-            if _record_of(path).exists() or not (is_prepared and _PREPARATION.match(name)):
-                path.unlink(missing_ok=True)
+            continue
+        was_prepared = is_prepared and _PREPARATION.match(name) and not _record_of(path).exists()
+        if not (name in finished or was_prepared or _NEVER_PARTIAL.match(name)):
+            path.unlink(missing_ok=True)
 
 
 def _record_of(target: Path) -> Path:

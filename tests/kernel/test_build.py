@@ -7,11 +7,13 @@ import tarfile
 import pytest
 
 from patchwatt.artifacts import Artifacts
+from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel import workspace
 from patchwatt.kernel.build import build_kernel, remove_work_folder, work_folders
 from patchwatt.kernel.config import load_config
 from patchwatt.kernel.cures import Cure, Edit
+from patchwatt.kernel.increment import begin_increment
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.outcomes import Outcome
@@ -191,3 +193,32 @@ modules_install:
         assert b".debug_line" in tar.extractfile("lib/modules/6.1.0/kernel/omfs.ko").read()
         assert "lib/modules/6.1.0/build" not in tar.getnames()
     assert build(commit, home=tmp_path / "other") == kernel
+
+
+@pytest.mark.parametrize(
+    ("edit", "folders"),
+    [(tiny.HOT_FIX, ". net net/core"), (tiny.MACRO_FIX, None)],
+    ids=["source", "header"],
+)
+def test_only_a_change_to_c_files_takes_the_shortcut(build, edit, folders):
+    build()
+    commit = build.repository.resolve(build.linux.commit(edit))
+    recipe = recipe_for(build.settings, build.repository, commit, load_config("small"))
+    folder = workspace.Workspace(workspace.work_folder_of(build.settings, recipe))
+    folder.check_out(build.repository, commit, recipe)
+    increment = begin_increment(folder, build.repository, recipe)
+    assert increment.allows_shortcut == bool(folders)
+    if folders:
+        assert f"WANTED_FOLDERS={folders}" in increment.shortcut()
+        assert not increment.is_built()
+    assert begin_increment(folder, build.repository, recipe) is None, "the build that began did not finish"
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_visited"),
+    [("net", True), ("net/core", True), ("net/ipv4", False), ("fs", False), ("arch/x86/boot", True), (".", True)],
+)
+def test_the_shortcut_skips_only_folders_of_plain_objects(tmp_path, folder, is_visited):
+    (tmp_path / "Makefile").write_text("all:\n\t@echo visited\n")
+    command = ["env", "WANTED_FOLDERS=net net/core", "sh", BUNDLE / "workers/builder/make-some", f"obj={folder}"]
+    assert ("visited" in output_of(command, cwd=tmp_path)) == is_visited
