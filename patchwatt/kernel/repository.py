@@ -77,12 +77,10 @@ class Repository:
         return self.git("log", "--no-walk", "--format=%s", "--end-of-options", commit, "--")
 
     def release_of(self, commit: str) -> str:
-        """The version in the top Makefile, written as kernel.org does: 6.1.170, 6.2, 6.2-rc1."""
-        parts = dict(reversed(_VERSION_LINE.findall((self.read(commit, "Makefile") or b"").decode(errors="replace"))))
-        if not (parts.get("VERSION", "").isdecimal() and parts.get("PATCHLEVEL", "").isdecimal()):
+        release = release_in(self.read(commit, "Makefile") or b"")
+        if release is None:
             raise UsageError(f"{commit[:12]} of {self.name} is not Linux: no top Makefile states its version.")
-        sublevel = "" if parts.get("SUBLEVEL", "") in ("", "0") else f".{parts['SUBLEVEL']}"
-        return f"{parts['VERSION']}.{parts['PATCHLEVEL']}{sublevel}{parts.get('EXTRAVERSION', '')}"
+        return release
 
     def read(self, commit: str, path: str) -> bytes | None:
         """A file's content, or None where the commit has no such file."""
@@ -115,6 +113,15 @@ class Repository:
         is_shallow = git("rev-parse", "--is-shallow-repository") == "true"
         cure = "The clone is shallow: try `git fetch --unshallow`." if is_shallow else "Check the name, or fetch it."
         raise UsageError(f"{self.name} has no branch, tag or commit {ref!r}. {cure}")
+
+
+def release_in(makefile: bytes) -> str | None:
+    """The version in Linux's top Makefile, written as kernel.org does: 6.1.170, 6.2, 6.2-rc1."""
+    parts = dict(reversed(_VERSION_LINE.findall(makefile.decode(errors="replace"))))
+    if not (parts.get("VERSION", "").isdecimal() and parts.get("PATCHLEVEL", "").isdecimal()):
+        return None
+    sublevel = "" if parts.get("SUBLEVEL", "") in ("", "0") else f".{parts['SUBLEVEL']}"
+    return f"{parts['VERSION']}.{parts['PATCHLEVEL']}{sublevel}{parts.get('EXTRAVERSION', '')}"
 
 
 def _commits_in(git: Git, ids: Iterable[str]) -> dict[str, str]:
