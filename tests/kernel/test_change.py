@@ -1,0 +1,35 @@
+from pydantic import TypeAdapter
+
+from patchwatt.kernel.change import FileChange, Hunk, change_between
+from patchwatt.kernel.repository import Repository
+from tests.support.git import History, numbered_lines
+
+
+def test_files_and_lines_of_every_kind(settings, tmp_path):
+    history = History(tmp_path / "linux")
+    files = {"a.c": numbered_lines(), "blob": b"\0a", "link": "1\n2\n", "old.c": "moved\n", "run.sh": "true\n"}
+    pre = history.commit("Pre", files)
+    (history.folder / "run.sh").chmod(0o755)
+    (history.folder / "link").unlink()
+    (history.folder / "link").symlink_to("a.c")
+    edited = numbered_lines(line2="x\ny", line20="line 20\nz").replace("line 10\n", "")
+    lookalike = "diff --git a/x b/x\n@@ -1 +1 @@\n"
+    post = history.commit("Post", {"a.c": edited, "blob": b"\0b", "old.c": None, "new.c": "moved\n", 'é "*': lookalike})
+    repository = Repository.open(settings.home, history.folder)
+
+    change = change_between(repository, pre, post)
+
+    assert change == (
+        FileChange("a.c", "modified", (Hunk(2, 1, 2, 2), Hunk(10, 1, 10, 0), Hunk(20, 0, 21, 1))),
+        FileChange("blob", "modified", ()),
+        FileChange("link", "modified", (Hunk(1, 2, 0, 0), Hunk(0, 0, 1, 1))),
+        FileChange("new.c", "added", (Hunk(0, 0, 1, 1),)),
+        FileChange("old.c", "deleted", (Hunk(1, 1, 0, 0),)),
+        FileChange("run.sh", "modified", ()),
+        FileChange('é "*', "added", (Hunk(0, 0, 1, 2),)),
+    )
+    assert (change[0].pre_lines, change[0].post_lines) == ((2, 10), (2, 3, 21))
+    assert change_between(repository, pre, post, ["a.c", "*.c"]) == change[:1]
+    assert change_between(repository, pre, post, []) == change_between(repository, pre, pre) == ()
+    stored = TypeAdapter(tuple[FileChange, ...])
+    assert stored.validate_json(stored.dump_json(change)) == change
