@@ -12,6 +12,7 @@ from pathlib import Path
 from patchwatt.errors import InfraError
 from patchwatt.processes import output_of
 from patchwatt.stack.logs import failure, open_new_log
+from patchwatt.stack.marks import NO_MARK, marked
 
 
 def find_programs(data: Path) -> Path:
@@ -48,7 +49,7 @@ def run_on(data: Path, program: Path, arguments: Sequence[str], log: Path, stdin
         stdin.write(stdin_text)
         stdin.seek(0)
         status = subprocess.call(
-            [program, *arguments],
+            marked(NO_MARK, [str(program), *arguments]),  # A task may start the server, but does not own it.
             env={"PGDATA": f"/proc/self/fd/{descriptor}", "PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
             cwd="/",
             pass_fds=[descriptor],

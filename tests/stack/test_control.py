@@ -1,0 +1,109 @@
+import ipaddress
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import psutil
+import pytest
+from tenacity import retry, retry_if_result, stop_after_delay, wait_fixed
+
+from patchwatt.errors import InfraError
+from patchwatt.stack import api, control
+from patchwatt.stack.daemons import Daemon
+from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.queues import QUEUES
+from patchwatt.stack.sweep import is_alive
+
+TOY_BUNDLE = Path(__file__).parent / "toy_bundle"
+
+
+@retry(retry=retry_if_result(lambda result: not result), wait=wait_fixed(0.5), stop=stop_after_delay(600))
+def eventually(look):
+    return look()
+
+
+def main_processes(settings):
+    names = set(control.state(settings).services) - {"postgres"}
+    return {name: Daemon(StackFolder(settings.home), name).process() for name in names}
+
+
+def all_processes(settings):
+    postgres = psutil.Process(int((settings.home / "stack/postgres/postmaster.pid").read_text().split()[0]))
+    mains = [postgres, *main_processes(settings).values()]
+    return [process for main in mains for process in [main, *main.children(recursive=True)]]
+
+
+def task_log(settings, dag, run, task):
+    return str(api.get(settings, f"dags/{dag}/dagRuns/{run}/taskInstances/{task}/logs/1")["content"])
+
+
+def test_a_stack_that_never_ran_is_down_and_looking_creates_nothing(settings):
+    state = control.state(settings)
+    assert (state.access, state.is_up, any(state.services.values())) == (None, False, False)
+    control.down(settings)
+    with pytest.raises(InfraError, match="patchwatt up"):
+        api.get(settings, "dags")
+    assert not settings.home.exists()
+
+
+@pytest.mark.stack
+def test_the_life_of_a_stack(settings, tmp_path, monkeypatch):
+    settings = settings.model_copy(update={"home": tmp_path / "my home"})
+    monkeypatch.setenv("PATCHWATT_NOTE", "inherited")
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "their-airflow"))
+    monkeypatch.setenv("AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS", "True")
+    try:
+        with ThreadPoolExecutor() as pool:
+            (access,) = set(pool.map(lambda _: control.up(settings, bundle=TOY_BUNDLE), range(2)))
+        assert control.state(settings).is_up
+        assert not (tmp_path / "their-airflow").exists()
+        check_privacy(settings, access)
+        check_only_what_died_is_restarted(settings, access)
+        check_every_queue_runs_tasks(settings)
+        processes = start_lingering_task(settings, tmp_path)
+    finally:
+        control.down(settings)
+    assert (tmp_path / "released").exists()
+    assert [process for process in processes if is_alive(process)] == []
+    assert not any(control.state(settings).services.values())
+
+
+def check_privacy(settings, access):
+    pids = {process.pid for process in all_processes(settings)}
+    listening = [each.laddr for each in psutil.net_connections() if each.pid in pids and each.status == "LISTEN"]
+    assert len(listening) >= 2
+    assert all(ipaddress.ip_address(address.ip).is_loopback for address in listening)
+
+    assert httpx.get(f"{access.url}/api/v2/dags", trust_env=False, timeout=60).status_code == 401
+    assert httpx.get(f"{access.url}/auth/token", trust_env=False, timeout=60).status_code == 403
+    with socket.create_connection(("127.0.0.1", StackFolder(settings.home).port("redis"))) as redis:
+        redis.sendall(b"PING\r\n")
+        assert redis.recv(100).startswith(b"-NOAUTH")
+
+
+def check_only_what_died_is_restarted(settings, access):
+    before = main_processes(settings)
+    orphans = before["worker-measure"].children()
+    before["worker-measure"].kill()
+    eventually(lambda: not control.state(settings).is_up)
+
+    assert control.up(settings, bundle=TOY_BUNDLE) == access
+    assert [name for name, process in main_processes(settings).items() if process != before[name]] == ["worker-measure"]
+    assert not any(map(is_alive, orphans))
+
+
+def check_every_queue_runs_tasks(settings):
+    assert {pool["name"]: pool["slots"] for pool in api.get(settings, "pools")["pools"]}.items() >= QUEUES.items()
+    api.wake(settings, "patchwatt://jobs/toy")
+    (run,) = eventually(lambda: api.get(settings, "dags/everywhere/dagRuns", state=["success", "failed"])["dag_runs"])
+    assert run["state"] == "success"
+    for queue in QUEUES:
+        assert f"note=inherited home={settings.home}" in task_log(settings, "everywhere", run["dag_run_id"], queue)
+
+
+def start_lingering_task(settings, folder):
+    run = api.trigger(settings, "lingering", {"folder": str(folder)})
+    pids = eventually(lambda: (folder / "pids").exists() and (folder / "pids").read_text().split())
+    eventually(lambda: "'event': 'lingering'" in task_log(settings, "lingering", run, "linger"))
+    return all_processes(settings) + [psutil.Process(int(pid)) for pid in pids]
