@@ -35,5 +35,15 @@ class Artifacts:
             raise InfraError(f"The artifact {self._place(digest)} is missing or damaged.")
         return self._place(digest)
 
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self._folder.glob("*/[0-9a-f]*"))
+
+    def remove(self, digest: str) -> int:
+        """Returns the bytes that this frees."""
+        place = self._place(digest)
+        size = place.stat().st_size if place.exists() else 0
+        place.unlink(missing_ok=True)
+        return size
+
     def _place(self, digest: str) -> Path:
         return self._folder / digest[:2] / digest

@@ -26,5 +26,9 @@ class Plan:
     """Pairs of boots. With none, the comparison ends after the prefilter."""
 
     @property
+    def is_screened(self) -> bool:
+        return self.prefilter in (Prefilter.TIERS, Prefilter.EXACT)
+
+    @property
     def id(self) -> str:
         return hash_of(astuple(self))

@@ -50,6 +50,7 @@ class Settings(BaseModel):
 
     config: str = "small"
     build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
+    disk_budget_gb: float = Field(30, gt=0)
     toolchain: str | None = None
     build_container: str | None = None
 

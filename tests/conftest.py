@@ -5,6 +5,8 @@ from hypothesis import settings as hypothesis_settings
 
 from patchwatt.settings import Settings
 
+pytest_plugins = ["tests.support.postgres", "tests.support.pipeline"]
+
 hypothesis_settings.register_profile("seeded", derandomize=True, max_examples=50, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 

@@ -1,0 +1,87 @@
+"""Comparisons, and the configs and plans that they refer to."""
+
+from dataclasses import asdict, dataclass, field
+
+from psycopg.types.json import Jsonb
+
+from patchwatt.hashing import hash_of
+from patchwatt.kernel.config import KernelConfig
+from patchwatt.plan import Plan
+from patchwatt.sides import Side
+from patchwatt.store.database import Database, from_json, insert, one, to_json, to_plain
+
+
+@dataclass(frozen=True)
+class Source:
+    repository: str
+    config_id: str
+    pre: str
+    post: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two variants. They come from a repository, or are ready images and then have only their kernels."""
+
+    id: str
+    name: str
+    subject: str | None = None
+    repository: str | None = None
+    config_id: str | None = None
+    pre_commit: str | None = None
+    post_commit: str | None = None
+    files: list[str] = field(default_factory=list)
+    place: list[int] = field(default_factory=list)
+    pre_options: str = ""
+    post_options: str = ""
+    pre_kernel: str | None = None
+    post_kernel: str | None = None
+
+    @property
+    def source(self) -> Source | None:
+        if self.repository and self.config_id and self.pre_commit and self.post_commit:
+            return Source(self.repository, self.config_id, self.pre_commit, self.post_commit)
+        return None
+
+    def options(self, side: Side) -> str:
+        return self.pre_options if side == "pre" else self.post_options
+
+
+def add(db: Database, comparison: Comparison) -> None:
+    """Names are unique, or a samples file would pool two comparisons. A taken name gets the id appended."""
+    row = asdict(comparison)
+    if not insert(db, "comparisons", row):
+        insert(db, "comparisons", row | {"name": f"{comparison.name} ({comparison.id[:8]})"})
+
+
+def get(db: Database, comparison_id: str) -> Comparison:
+    return from_json(Comparison, one(db, "select * from comparisons where id = %s", comparison_id))
+
+
+def named(db: Database, name: str) -> Comparison | None:
+    row = db.execute("select * from comparisons where name = %s", [name]).fetchone()
+    return from_json(Comparison, row) if row else None
+
+
+def set_kernels(db: Database, comparison_id: str, pre: str, post: str) -> None:
+    db.execute("update comparisons set pre_kernel = %s, post_kernel = %s where id = %s", [pre, post, comparison_id])
+
+
+def add_config(db: Database, config: KernelConfig) -> str:
+    plain = to_plain(config)
+    config_id = hash_of(plain)
+    insert(db, "configs", {"id": config_id, "name": config.name, "config": Jsonb(plain)})
+    return config_id
+
+
+def get_config(db: Database, config_id: str) -> KernelConfig:
+    return from_json(KernelConfig, one(db, "select config from configs where id = %s", config_id)["config"])
+
+
+def add_plan(db: Database, plan: Plan) -> str:
+    insert(db, "plans", {"id": plan.id, "plan": to_json(plan)})
+    return plan.id
+
+
+def get_plan(db: Database, plan_id: str) -> Plan:
+    return from_json(Plan, one(db, "select plan from plans where id = %s", plan_id)["plan"])

@@ -1,0 +1,115 @@
+"""The ledger of jobs: who holds which, until when, and how each ended."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from patchwatt.errors import InfraError
+from patchwatt.kinds import Kind
+from patchwatt.outcomes import Outcome
+from patchwatt.store.database import Database
+from patchwatt.text import storable
+
+MAX_ATTEMPTS = 3
+
+CLAIMABLE = "(state = 'queued' or state = 'running' and lease_until < now())"
+_LET_GO = "token = null, lease_until = null, activity = null, steps_done = null, steps = null"
+
+
+class LeaseLost(InfraError):
+    """The job has gone to another worker, so this one's results are refused."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: Kind
+    token: UUID
+    queued_at: datetime
+    fix_id: str
+    comparison_id: str
+    plan_id: str
+    """An ingest job has only the fix, and the others only the comparison and the plan. The rest is empty."""
+
+
+def enqueue(db: Database, kind: Kind, comparison_id: str, plan_id: str) -> None:
+    db.execute(
+        "insert into jobs (kind, comparison_id, plan_id) values (%s, %s, %s) on conflict do nothing",
+        [kind.value, comparison_id, plan_id],
+    )
+
+
+def claim(db: Database, job_id: int, worker: str, lease_seconds: float) -> Job | None:
+    """Take a job that is queued or whose worker has died. None if it is not to be had."""
+    db.execute(
+        f"""update jobs set state = 'failed', {_LET_GO}, finished_at = now(),
+                reason = format('Its worker died %%s times, last %%s.', attempts, worker)
+            where id = %s and state = 'running' and lease_until < now() and attempts >= %s""",
+        [job_id, MAX_ATTEMPTS],
+    )
+    row = db.execute(
+        f"""update jobs set state = 'running', token = gen_random_uuid(), worker = %s, attempts = attempts + 1,
+                lease_until = now() + make_interval(secs => %s), started_at = now()
+            where id = %s and {CLAIMABLE}
+            returning kind, token, queued_at, fix_id, comparison_id, plan_id""",
+        [worker, lease_seconds, job_id],
+    ).fetchone()
+    if row is None:
+        return None
+    inputs = (row[column] or "" for column in ("fix_id", "comparison_id", "plan_id"))
+    return Job(job_id, Kind(row["kind"]), row["token"], row["queued_at"], *inputs)
+
+
+def renew(db: Database, job: Job, lease_seconds: float, activity: str | None, done: int, total: int | None) -> bool:
+    changed = db.execute(
+        """update jobs set lease_until = now() + make_interval(secs => %s), activity = %s, steps_done = %s, steps = %s
+           where id = %s and token = %s""",
+        [lease_seconds, activity, done, total, job.id, job.token],
+    )
+    return changed.rowcount > 0
+
+
+@contextmanager
+def as_holder(db: Database, job: Job) -> Iterator[None]:
+    """A transaction that only the job's present holder can commit."""
+    with db.transaction():
+        if not db.execute("select from jobs where id = %s and token = %s for update", [job.id, job.token]).rowcount:
+            raise LeaseLost(f"Job {job.id} has gone to another worker.")
+        yield
+
+
+def finish(db: Database, job: Job, outcome: Outcome | None, reason: str | None, log: str | None) -> None:
+    db.execute(
+        f"""update jobs set state = 'done', {_LET_GO}, outcome = %s, reason = %s, log = %s, finished_at = now()
+            where id = %s and token = %s""",
+        [outcome and outcome.value, reason and storable(reason), log, job.id, job.token],
+    )
+
+
+def fail(db: Database, job: Job, reason: str, *, may_retry: bool) -> None:
+    db.execute(
+        f"""update jobs set state = case when %s and attempts < %s then 'queued' else 'failed' end, {_LET_GO},
+                reason = %s, finished_at = now()
+            where id = %s and token = %s""",
+        [may_retry, MAX_ATTEMPTS, storable(reason), job.id, job.token],
+    )
+
+
+def release(db: Database, job: Job) -> None:
+    """Give back an interrupted job. That does not count as an attempt."""
+    db.execute(
+        f"update jobs set state = 'queued', {_LET_GO}, attempts = attempts - 1 where id = %s and token = %s",
+        [job.id, job.token],
+    )
+
+
+def requeue(db: Database, job_ids: Collection[int]) -> int:
+    """Start again jobs that failed or ended their comparison."""
+    return db.execute(
+        """update jobs set state = 'queued', attempts = 0, outcome = null, reason = null, log = null,
+               queued_at = now(), finished_at = null
+           where id = any(%s) and (state = 'failed' or outcome is not null)""",
+        [list(job_ids)],
+    ).rowcount
