@@ -1,0 +1,1 @@
+"""The jobs of the pipeline. The command line, the DAGs and the tests all run them from here."""

@@ -1,0 +1,34 @@
+"""The analyze job: from a comparison's samples to its verdicts."""
+
+from typing import Any
+
+import pandas as pd
+
+from patchwatt.analysis.verdicts import verdicts
+from patchwatt.outcomes import Outcome
+from patchwatt.stages.context import Context
+from patchwatt.stages.result import Result
+from patchwatt.store import results, samples
+from patchwatt.store.jobs import Job
+
+
+def run(context: Context, job: Job) -> Result:
+    rows = verdicts_of(stored_samples(context, [job.comparison_id]), context.settings.margin_pct)
+    found = [f"{row['metric']} of {row['benchmark']} is {row['verdict']}" for row in rows]
+    reason = f"The {'; '.join(found)}."
+    return Result(Outcome.MEASURED, reason, save=lambda: results.replace_verdicts(context.db, job.comparison_id, rows))
+
+
+def stored_samples(context: Context, comparison_ids: list[str] | None) -> pd.DataFrame:
+    frame = pd.DataFrame(samples.valid(context.db, comparison_ids), columns=list(samples.FILE_COLUMNS))
+    return frame.astype({"seconds": "float64", "joules": "float64", "block": "Int64", "work": "Int64"})
+
+
+def verdicts_of(frame: pd.DataFrame, margin_pct: float) -> list[dict[str, Any]]:
+    return rows_of(verdicts(frame, margin_pct)) if len(frame) else []
+
+
+def rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """Plain values, with None for what is absent."""
+    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [{str(column): value for column, value in record.items()} for record in records]

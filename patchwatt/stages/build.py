@@ -1,0 +1,15 @@
+"""The build job: the kernels before and after a change."""
+
+from patchwatt.kinds import Kind
+from patchwatt.plan import Prefilter
+from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import kernels_of
+from patchwatt.stages.result import Result
+from patchwatt.store import comparisons
+from patchwatt.store.jobs import Job
+
+
+def run(context: Context, job: Job) -> Result:
+    kernels_of(context, comparisons.get(context.db, job.comparison_id))
+    plan = comparisons.get_plan(context.db, job.plan_id)
+    return Result(Kind.MEASURE if plan.prefilter is Prefilter.NONE and plan.pairs else Kind.COUNT)

@@ -1,0 +1,48 @@
+"""What every stage works with."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.kernel.repository import Repository
+from patchwatt.progress import Progress, silent
+from patchwatt.settings import Settings
+from patchwatt.stack import postgres
+from patchwatt.store.database import Database, connect
+from patchwatt.store.migrations import migrate
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    database_url: str
+    db: Database
+    artifacts: Artifacts
+    progress: Progress
+    _memory: dict[Hashable, Any] = field(default_factory=dict)
+
+    def remembered(self, key: Hashable, find: Callable[[], T]) -> T:
+        """What thousands of jobs in a row would each look up again."""
+        if key not in self._memory:
+            self._memory[key] = find()
+        found: T = self._memory[key]
+        return found
+
+    def repository(self, source: str, *, fetched: bool = False) -> Repository:
+        """The mirror of a source. It is `fetched` at most once, however many commits turn out to be missing."""
+        mirror = self.remembered(("mirror", source), lambda: Repository.open(self.settings.home, source, self.progress))
+        if fetched:
+            self.remembered(("fetch", source), lambda: mirror.fetch(self.progress))
+        return mirror
+
+
+@contextmanager
+def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Context]:
+    url = postgres.database_url(settings)
+    with connect(url) as db:
+        migrate(db)
+        yield Context(settings, url, db, Artifacts(settings.home / "artifacts"), progress)

@@ -1,0 +1,43 @@
+"""How much machine time the backlog still needs. An estimate, from this database's own history where it has one."""
+
+from collections.abc import Mapping
+
+from patchwatt.kinds import Kind
+from patchwatt.store import backlog, kernels
+from patchwatt.store.database import Database
+
+# Seconds for a job, and the share of jobs that pass their fix on, with the small config on two emulating cores.
+FIRST_GUESS = {
+    Kind.INGEST: (0.05, 0.98),
+    Kind.SCREEN: (0.05, 0.06),
+    Kind.BUILD: (35.0, 0.95),
+    Kind.COUNT: (40.0, 0.5),
+    Kind.MEASURE: (70.0, 1.0),
+    Kind.ANALYZE: (1.0, 0.0),
+}
+COLD_BUILD_SECONDS = 360.0
+GUESS_WEIGHT = 2
+"""The first guess counts as this many finished jobs."""
+
+
+def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int = 0) -> float:
+    """The time of these jobs and of the jobs that they can be expected to lead to."""
+    history = backlog.history(db)
+    total, arriving = cold_builds * COLD_BUILD_SECONDS, 0.0
+    for kind, (seconds, passing) in FIRST_GUESS.items():
+        if past := history.get(kind):
+            seconds = past["seconds"] if past["done"] > GUESS_WEIGHT else seconds
+            passing = (past["passed_on"] + passing * GUESS_WEIGHT) / (past["done"] + GUESS_WEIGHT)
+        arriving += unfinished.get(kind, 0)
+        total += arriving * seconds
+        arriving *= passing
+    return total
+
+
+def time_left(db: Database, unfinished: Mapping[Kind, int]) -> float:
+    """With what remains of the first build, which dwarfs the others."""
+    seconds = seconds_for(db, unfinished)
+    if unfinished and not kernels.any_built(db):
+        building = (job["steps_done"] / job["steps"] for job in backlog.running(db) if job["steps"])
+        seconds += COLD_BUILD_SECONDS * max(0, 1 - max(building, default=0))
+    return seconds

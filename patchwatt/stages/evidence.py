@@ -1,0 +1,160 @@
+"""Gathers what the store knows about a CVE, a comparison or the whole pipeline, as plain data."""
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.feeds.record import CVE_PATTERN, Record
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.stack import control
+from patchwatt.stages import estimate
+from patchwatt.stages.context import Context
+from patchwatt.stages.submit import known_records
+from patchwatt.store import backlog, comparisons, cves, kernels, outcomes, requests, results, samples
+from patchwatt.store.database import Row
+
+Facts = dict[str, Any]
+
+
+def look_up(context: Context, name: str) -> Facts:
+    if CVE_PATTERN.fullmatch(name.strip()):
+        (record,) = known_records(context.db, [name]).values()
+        return about_cve(context, record)
+    if comparison := comparisons.named(context.db, name):
+        return about_comparison(context, comparison.id)
+    raise UsageError(f"{name!r} is neither a CVE id nor the name of a comparison. `patchwatt analyze` lists those.")
+
+
+def about_cve(context: Context, record: Record) -> Facts:
+    fixes = outcomes.of_all_fixes(context.db, record.cve)
+    current = outcomes.of_cve(context.db, record.cve)
+    comparison_id = current and current["comparison_id"]
+    facts = about_comparison(context, comparison_id, current["plan_id"]) if current and comparison_id else _nothing()
+    facts |= {"name": record.cve, "title": record.title or facts["title"]}
+    if current:
+        facts |= _standing(context, current) | {"repeat": _run_command(context, current)}
+    elif record.state == "rejected":
+        facts |= {"outcome": "rejected", "reason": "It has left the queue and the totals. Its samples stay."}
+    else:
+        facts["reason"] = f"`patchwatt run {record.cve}` takes it through the pipeline."
+    sharing = outcomes.cves_sharing(context.db, comparison_id) if comparison_id else []
+    facts["cve"] = {
+        "state": record.state,
+        "commits": current["commits"] if current else list(record.own_fix or record.fixes),
+        "fixed_in": record.fixed_in,
+        "description": record.description,
+        "same_fix": [cve for cve in sharing if cve != record.cve],
+        "sources": {
+            feed: [fact for fact, source in record.sources.items() if source == feed]
+            for feed in dict.fromkeys(record.sources.values())
+        },
+        "disagreements": [f"{other.feed} gives {other.fact} as {other.value}" for other in record.disagreements],
+        "other_fixes": [
+            {key: fix[key] for key in ("commits", "repository", "branch", "outcome", "comparison")}
+            for fix in fixes
+            if not current or fix["fix_id"] != current["fix_id"]
+        ],
+    }
+    return facts
+
+
+def about_comparison(context: Context, comparison_id: str, plan_id: str | None = None) -> Facts:
+    db = context.db
+    comparison = comparisons.get(db, comparison_id)
+    standing = outcomes.of_comparison(db, comparison_id, plan_id)
+    assert standing, "a comparison is stored together with its first job"
+    plan = comparisons.get_plan(db, standing["plan_id"])
+    config = comparison.config_id and comparisons.get_config(db, comparison.config_id).name
+    kernel = kernels.use(db, comparison.post_kernel) if comparison.post_kernel else None
+    hits = results.hits(db, comparison_id, plan.id)
+    if not hits and not plan.pairs:
+        absent = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}
+        hits = [{"name": name, **absent} for name in plan.benchmarks]
+    build = {"config": config, "toolchain": kernel and kernels.toolchain_of(db, kernel.id)}
+    return _standing(context, standing) | {
+        "name": comparison.name,
+        "title": comparison.subject,
+        "comparison": asdict(comparison) | build | {"warnings": list(kernel.warnings or ()) if kernel else []},
+        "benchmarks": hits,
+        "verdicts": [
+            row for row in results.verdicts(db, comparison_id) if plan.pairs and row["benchmark"] in plan.benchmarks
+        ],
+        "settings": samples.settings_of(db, comparison_id) if plan.pairs else [],
+        "repeat": _compare_command(comparison, config, plan),
+    }
+
+
+def outcomes_of(context: Context, request_id: int) -> list[Facts]:
+    return [
+        {
+            "cve": row["cve_id"],
+            "outcome": row["outcome"],
+            "reason": row["reason"],
+            "comparison": row["comparison_id"],
+            "verdicts": results.verdicts(context.db, row["comparison_id"]) if row["outcome"] == "measured" else [],
+        }
+        for row in outcomes.of_request(context.db, request_id)
+    ]
+
+
+def overview(context: Context) -> Facts:
+    db, stack = context.db, control.state(context.settings)
+    queue = backlog.unfinished(db, backlog.EVERYTHING)
+    return {
+        "stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services},
+        "feeds": cves.feeds(db),
+        "known": cves.count(db),
+        "funnel": outcomes.funnel(db),
+        "backfills": requests.backfills(db),
+        "audits": results.audits(db),
+        "queue": queue,
+        "running": backlog.running(db),
+        "estimated_seconds_left": round(estimate.time_left(db, queue)),
+    }
+
+
+def _nothing() -> Facts:
+    empty: Facts = dict.fromkeys(("title", "outcome", "reason", "stage", "log", "comparison", "repeat"))
+    return empty | {"benchmarks": [], "verdicts": [], "settings": []}
+
+
+def _standing(context: Context, row: Row) -> Facts:
+    try:
+        log = row["log"] and str(context.artifacts.path(row["log"]))
+    except InfraError:
+        log = None
+    return {"outcome": row["outcome"], "reason": row["reason"], "stage": row["stage"], "log": log}
+
+
+def _run_command(context: Context, fix: Row) -> str:
+    *_, target = requests.get_fix(context.db, fix["fix_id"])
+    config = comparisons.get_config(context.db, target.config_id).name
+    words = ["patchwatt", "run", fix["cve_id"], "--tree", target.repository, "--branch", target.branch]
+    return shlex.join([*words, "--config", config, *_plan_options(comparisons.get_plan(context.db, target.plan_id))])
+
+
+def _compare_command(comparison: comparisons.Comparison, config: str | None, plan: Plan) -> str | None:
+    options = {
+        "--tree": comparison.repository,
+        "--pre": comparison.pre_commit,
+        "--post": comparison.post_commit,
+        "--pre-options": comparison.pre_options,
+        "--post-options": comparison.post_options,
+        "--config": config,
+    }
+    words = [word for flag, value in options.items() if value for word in (flag, value)]
+    command = "compare" if plan.pairs else "prefilter"
+    return comparison.repository and shlex.join(["patchwatt", command, *words, *_plan_options(plan)])
+
+
+def _plan_options(plan: Plan) -> list[str]:
+    flags = {Prefilter.EXHAUSTIVE: ["--exhaustive"], Prefilter.NONE: ["--no-prefilter"]}.get(plan.prefilter, [])
+    benchmarks = [word for name in plan.benchmarks for word in ("--benchmark", name)]
+    return [
+        *flags,
+        "--threshold",
+        str(plan.threshold),
+        *(["--pairs", str(plan.pairs)] if plan.pairs else []),
+        *benchmarks,
+    ]

@@ -1,0 +1,29 @@
+"""The ingest job: from a CVE's commits to its comparison."""
+
+from patchwatt.kernel.cpu_vulnerabilities import why_sweep
+from patchwatt.kernel.fixes import isolate_fix
+from patchwatt.outcomes import Outcome
+from patchwatt.stages.context import Context
+from patchwatt.stages.pairing import of_commits
+from patchwatt.stages.result import Result
+from patchwatt.stages.submit import start
+from patchwatt.store import comparisons, requests
+from patchwatt.store.jobs import Job
+
+
+def run(context: Context, job: Job) -> Result:
+    cve, commits, target = requests.get_fix(context.db, job.fix_id)
+    repository = context.repository(target.repository)
+    if repository.find_commits(commits).keys() < set(commits):
+        context.repository(target.repository, fetched=True)
+    pair = isolate_fix(repository, commits)
+    comparison = of_commits(repository, target.config_id, pair.pre, pair.post, cve, pair.subject)
+    plan = comparisons.get_plan(context.db, target.plan_id)
+    if plan.is_screened and (reason := why_sweep(cve, comparison.files)):
+        return Result(Outcome.NEEDS_SWEEP, reason)
+
+    def save() -> None:
+        start(context.db, comparison, plan)
+        requests.set_comparison(context.db, job.fix_id, comparison.id)
+
+    return Result(None, save=save)

@@ -1,0 +1,48 @@
+"""Gives a stage the kernels that it needs, building each only once."""
+
+from patchwatt.errors import UsageError
+from patchwatt.kernel.build import build_kernel
+from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.recipe import Recipe, recipes_for
+from patchwatt.kernel.repository import Repository
+from patchwatt.locks import machine_lock
+from patchwatt.sides import SIDES, Side, blaming
+from patchwatt.stages.context import Context
+from patchwatt.stages.disk_budget import keep_to_budget
+from patchwatt.store import comparisons, kernels
+from patchwatt.store.comparisons import Comparison
+from patchwatt.store.database import advisory_lock
+
+
+def kernel_for(context: Context, repository: Repository, commit: str, recipe: Recipe) -> Kernel:
+    with advisory_lock(context.db, recipe.id):
+        if kernel := _stored(context, recipe.id):
+            return kernel
+        with machine_lock(context.settings.lock_dir, alone=False, progress=context.progress):
+            kernel = build_kernel(context.settings, context.artifacts, repository, commit, recipe, context.progress)
+        kernels.save(context.db, kernel, recipe.toolchain.name)
+    keep_to_budget(context)
+    return kernel
+
+
+def kernels_of(context: Context, comparison: Comparison) -> dict[Side, Kernel]:
+    """Also builds again what was cleaned up or damaged since the build job."""
+    pre, post = (_stored(context, kernel_id) for kernel_id in (comparison.pre_kernel, comparison.post_kernel))
+    if pre and post:
+        return {"pre": pre, "post": post}
+    if not comparison.source:
+        raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
+    source = comparison.source
+    repository, config = context.repository(source.repository), comparisons.get_config(context.db, source.config_id)
+    recipes = recipes_for(context.settings, repository, source.pre, source.post, config)
+    built = {}
+    for side, commit, recipe in zip(SIDES, (source.pre, source.post), recipes, strict=True):
+        with blaming(side):
+            built[side] = kernel_for(context, repository, commit, recipe)
+    comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id)
+    return built
+
+
+def _stored(context: Context, kernel_id: str | None) -> Kernel | None:
+    kernel = kernels.use(context.db, kernel_id) if kernel_id else None
+    return kernel if kernel and all(map(context.artifacts.is_intact, kernels.artifacts_of(kernel))) else None

@@ -1,0 +1,46 @@
+"""The measure job: pairs of boots on a machine that does nothing else meanwhile."""
+
+from patchwatt.guest.benchmarks import select
+from patchwatt.guest.hypervisor import best_hypervisor
+from patchwatt.guest.image import guest_image
+from patchwatt.kinds import Kind
+from patchwatt.locks import machine_lock
+from patchwatt.measure.meter import open_meter
+from patchwatt.measure.runner import Runner, Tally, Variant
+from patchwatt.measure.sample import Sample
+from patchwatt.outcomes import Outcome
+from patchwatt.plan import Prefilter
+from patchwatt.sides import SIDES, blaming
+from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import kernels_of
+from patchwatt.stages.result import Result
+from patchwatt.store import comparisons, jobs, kernels, results, samples
+
+
+def run(context: Context, job: jobs.Job) -> Result:
+    db, settings = context.db, context.settings
+    comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
+    kept = [row["name"] for row in results.hits(db, comparison.id, plan.id) if row["selected"]]
+    benchmarks = select(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
+    built = kernels_of(context, comparison)
+    variants = {
+        side: Variant(built[side].id, context.artifacts.path(built[side].image), comparison.options(side))
+        for side in SIDES
+    }
+
+    def keep(sample: Sample) -> None:
+        with jobs.as_holder(db, job):
+            samples.add(db, comparison.id, sample)
+
+    with machine_lock(settings.lock_dir, alone=True, progress=context.progress), open_meter(settings.sysfs) as meter:
+        image = guest_image(settings)
+        with blaming("pre"):
+            hypervisor = best_hypervisor(settings, image, variants["pre"].image)
+        runner = Runner(settings, hypervisor, image, meter, kernels.toolchain_of(db, built["pre"].id))
+        setting_ids = [samples.add_setting(db, runner.setting_of(each), hypervisor.why_emulated) for each in benchmarks]
+        tally = Tally(samples.taken(db, comparison.id, setting_ids, since=job.queued_at))
+        runner.measure(variants, benchmarks, range(1, plan.pairs + 1), comparison.id, tally, keep, context.progress)
+
+    if any(tally.has_a_pair(benchmark.name) for benchmark in benchmarks):
+        return Result(Kind.ANALYZE)
+    return Result(Outcome.BENCHMARKS_FAILED, "\n".join(f"{name}: {why}" for name, why in tally.problems.items()))

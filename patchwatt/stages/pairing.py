@@ -1,0 +1,102 @@
+"""Makes a comparison out of two commits, or out of the two sides as a user names them."""
+
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from patchwatt.errors import UsageError
+from patchwatt.hashing import hash_of
+from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import change_between
+from patchwatt.kernel.config import load_config
+from patchwatt.kernel.fixes import apply_patch
+from patchwatt.kernel.repository import Repository
+from patchwatt.stages.context import Context
+from patchwatt.store import comparisons, kernels
+from patchwatt.store.comparisons import Comparison
+from patchwatt.text import storable
+
+
+@dataclass(frozen=True)
+class Sides:
+    pre: str | None = None
+    post: str | None = None
+    patch: Path | None = None
+    pre_image: Path | None = None
+    post_image: Path | None = None
+    pre_options: str = ""
+    post_options: str = ""
+    name: str | None = None
+
+
+def of_commits(repository: Repository, config_id: str, pre: str, post: str, name: str, subject: str) -> Comparison:
+    """Named by its trees, so the same change is one comparison whichever commits or CVEs lead to it."""
+    return Comparison(
+        id=hash_of(repository.tree_of(pre), repository.tree_of(post), config_id),
+        name=name,
+        subject=storable(subject),
+        repository=repository.source,
+        config_id=config_id,
+        pre_commit=pre,
+        post_commit=post,
+        files=[storable(file.path) for file in change_between(repository, pre, post)],
+        place=_place_in_history(repository, pre),
+    )
+
+
+def of_sides(context: Context, sides: Sides) -> Comparison:
+    comparison = _of_images(context, sides) if sides.pre_image or sides.post_image else _of_refs(context, sides)
+    pre, post = " ".join(sides.pre_options.split()), " ".join(sides.post_options.split())
+    if pre or post:
+        comparison = replace(comparison, id=hash_of(comparison.id, pre, post), pre_options=pre, post_options=post)
+    if pre != post and not comparison.files:
+        comparison = replace(comparison, name=post or f"without {pre}")
+    return replace(comparison, name=(sides.name or "").strip() or comparison.name)
+
+
+def open_repository(context: Context) -> Repository:
+    if context.settings.repository is None:
+        raise UsageError(f"Name the kernel clone with --tree, or as `repository` in {context.settings.file}.")
+    return context.repository(context.settings.repository)
+
+
+def _place_in_history(repository: Repository, commit: str) -> list[int]:
+    """Kernels that are built in this order differ little from one to the next."""
+    release = [int(number) for number in re.findall(r"\d{1,9}", repository.release_of(commit))]
+    return [*release, int(repository.git("log", "--no-walk", "--format=%ct", commit, "--"))]
+
+
+def _of_refs(context: Context, sides: Sides) -> Comparison:
+    if not sides.pre or bool(sides.post) == bool(sides.patch):
+        raise UsageError("Name the sides with --pre REF and one of --post REF and --patch FILE.")
+    config_id = comparisons.add_config(context.db, load_config(context.settings.config))
+    repository = open_repository(context)
+    pre = _commit_of(repository, sides.pre)
+    if sides.patch:
+        post, name = apply_patch(repository, pre, sides.patch), sides.patch.name
+    else:
+        post = _commit_of(repository, sides.post or "")
+        name = f"{pre[:12]}..{post[:12]}" if pre != post else f"{pre[:12]} against itself"
+    return of_commits(repository, config_id, pre, post, name, repository.subject_of(post) if pre != post else "")
+
+
+def _commit_of(repository: Repository, ref: str) -> str:
+    # The command that repeats a result may name a commit that only the mirror has, such as an applied patch.
+    mirrored = repository.find_commits([ref]) if re.fullmatch("[0-9a-f]{40}", ref) else {}
+    return mirrored.get(ref) or repository.resolve(ref)
+
+
+def _of_images(context: Context, sides: Sides) -> Comparison:
+    if not (sides.pre_image and sides.post_image) or sides.pre or sides.post or sides.patch:
+        raise UsageError("Give both --pre-image and --post-image, and no --pre, --post or --patch beside them.")
+    pre, post = _ready_kernel(context, sides.pre_image), _ready_kernel(context, sides.post_image)
+    name = f"{sides.pre_image.name}..{sides.post_image.name}"
+    return Comparison(id=hash_of(pre, post), name=name, pre_kernel=pre, post_kernel=post)
+
+
+def _ready_kernel(context: Context, image: Path) -> str:
+    if not image.is_file():
+        raise UsageError(f"There is no kernel image at {image}.")
+    digest = context.artifacts.add_file(image)
+    kernels.save(context.db, Kernel(id=digest, image=digest), toolchain=None)
+    return digest

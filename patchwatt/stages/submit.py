@@ -1,0 +1,99 @@
+"""Puts work into the ledger, and back into it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from patchwatt.errors import UsageError
+from patchwatt.feeds.fix import fix_on
+from patchwatt.feeds.record import Record, cve_id
+from patchwatt.guest.benchmarks import select
+from patchwatt.kernel.config import load_config
+from patchwatt.kinds import Kind
+from patchwatt.outcomes import Outcome
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.settings import Settings
+from patchwatt.stages.context import Context
+from patchwatt.stages.pairing import Sides, of_sides, open_repository
+from patchwatt.store import comparisons, cves, jobs, outcomes, requests
+from patchwatt.store.database import Database, advisory_lock
+
+FAILURES = (
+    *(Outcome.INFRASTRUCTURE_FAILED, Outcome.COMMIT_NOT_FOUND, Outcome.NO_PARENT_COMMIT, Outcome.DID_NOT_COMPILE),
+    *(Outcome.DID_NOT_BOOT, Outcome.CRASHED, Outcome.BENCHMARKS_FAILED),
+)
+
+
+def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
+    names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks)}))
+    return Plan(names, prefilter, settings.threshold, settings.pairs)
+
+
+def target_from(context: Context, *, branch: str | None = None) -> requests.Target:
+    settings = context.settings
+    plan_id = comparisons.add_plan(context.db, plan_from(settings, settings.prefilter))
+    config_id = comparisons.add_config(context.db, load_config(settings.config))
+    return requests.Target(open_repository(context).source, branch or settings.branch, config_id, plan_id)
+
+
+def start(db: Database, comparison: comparisons.Comparison, plan: Plan) -> None:
+    """Store a comparison and queue its first job, unless that was done before."""
+    first = Kind.MEASURE if comparison.repository is None else Kind.SCREEN if plan.is_screened else Kind.BUILD
+    comparisons.add(db, comparison)
+    jobs.enqueue(db, first, comparison.id, comparisons.add_plan(db, plan))
+
+
+def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, str]:
+    """Returns the ids of the comparison and of the plan that it gets."""
+    comparison = of_sides(context, sides)
+    if plan.pairs and (not comparison.files or comparison.pre_options != comparison.post_options):
+        plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
+    start(context.db, comparison, plan)
+    standing = outcomes.of_comparison(context.db, comparison.id, plan.id)
+    if standing and standing["outcome"] in FAILURES:
+        jobs.requeue(context.db, [standing["job_id"]])
+    return comparison.id, plan.id
+
+
+def request_cves(context: Context, names: Sequence[str]) -> requests.Request:
+    db = context.db
+    known_records(db, names)
+    target = target_from(context)
+    with advisory_lock(db, "feeds"), db.transaction():
+        records = known_records(db, names)
+        if rejected := [cve for cve, record in records.items() if record.state == "rejected"]:
+            raise UsageError(f"Rejected CVEs are not measured: {', '.join(rejected)}.")
+        request = requests.activate(db, "run", " ".join(sorted(records)), target)
+        requests.want(db, request, {cve: fix_on(record, target.branch) for cve, record in records.items()})
+    retry_request(context, request)
+    return request
+
+
+def known_records(db: Database, names: Sequence[str]) -> dict[str, Record]:
+    ids = list(dict.fromkeys(map(cve_id, names)))
+    records = cves.get(db, ids)
+    if unknown := [cve for cve in ids if cve not in records]:
+        raise UsageError(f"No ingested feed has {', '.join(unknown)}. Run `patchwatt ingest` first.")
+    return records
+
+
+def retry_request(context: Context, request: requests.Request) -> None:
+    """Asking again gives another try to what failed through no fault of the kernel."""
+    rows = outcomes.of_request(context.db, request.id)
+    jobs.requeue(context.db, [row["job_id"] for row in rows if row["outcome"] == Outcome.INFRASTRUCTURE_FAILED])
+    look_for_missing_commits(context, request.target.repository)
+
+
+def requeue_failures(context: Context, names: Sequence[str]) -> list[str]:
+    """Any failure of the named CVEs, or else every failure of the infrastructure. Returns the CVEs."""
+    named = list(known_records(context.db, names))
+    failed = outcomes.jobs_ended_as(context.db, FAILURES if named else [Outcome.INFRASTRUCTURE_FAILED], named)
+    jobs.requeue(context.db, failed.values())
+    return list(failed)
+
+
+def look_for_missing_commits(context: Context, source: str) -> None:
+    """Requeue the fixes whose commits the repository has since received."""
+    if missing := outcomes.missing_commits(context.db, source):
+        wanted = {commit for row in missing for commit in row["commits"]}
+        found = context.repository(source, fetched=True).find_commits(sorted(wanted))
+        jobs.requeue(context.db, [row["job_id"] for row in missing if found.keys() >= set(row["commits"])])

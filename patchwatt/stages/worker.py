@@ -1,0 +1,95 @@
+"""Runs jobs: a few for an Airflow task, or all of a request's in this process."""
+
+import logging
+import os
+import socket
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib import import_module
+
+from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
+from patchwatt.kinds import Kind
+from patchwatt.outcomes import Outcome
+from patchwatt.stages.context import Context
+from patchwatt.stages.lease import leased
+from patchwatt.stages.result import Result
+from patchwatt.store import backlog, jobs
+from patchwatt.store.backlog import EVERYTHING, Scope, Waiting
+
+log = logging.getLogger(__name__)
+
+PAUSE_SECONDS = 1
+LOOK_AHEAD = 200
+
+
+def run_job(context: Context, job_id: int) -> None:
+    """Run one job, unless another worker has it. A finding is a result; any other error is recorded and raised."""
+    job = jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", context.settings.lease_seconds)
+    if job is None:
+        return
+    try:
+        with leased(context, job) as progress:
+            result = _result_of(replace(context, progress=progress), job)
+            _finish(context, job, result)
+    except Exception as error:
+        reason = str(error) if isinstance(error, PatchwattError) else f"{type(error).__name__}: {error}"
+        jobs.fail(context.db, job, reason, may_retry=not isinstance(error, UsageError))
+        raise
+    except BaseException:
+        jobs.release(context.db, job)
+        raise
+
+
+def run_batch(context: Context, kind: Kind, priority: int, job_ids: Sequence[int]) -> None:
+    """Run those of the jobs that are still wanted. One failure does not keep the others from running."""
+    if any(job.priority > priority for job in backlog.waiting(context.db, EVERYTHING, [kind], 1)):
+        log.info("More urgent %s jobs are waiting, so this batch stays queued for the next run.", kind)
+        return
+    errors: list[Exception] = []
+    for job_id in job_ids:
+        if backlog.is_wanted(context.db, EVERYTHING, job_id):
+            try:
+                run_job(context, job_id)
+            except Exception as error:
+                log.exception("Job %d failed.", job_id)
+                errors.append(error)
+    if errors:
+        raise next((error for error in errors if not isinstance(error, UsageError)), errors[0])
+
+
+def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = lambda job: None) -> None:
+    """Run the scope's jobs here until each has ended. Failures end up in the ledger."""
+    while backlog.unfinished(context.db, scope):
+        batch = backlog.waiting(context.db, scope, list(Kind), LOOK_AHEAD)
+        if not batch:
+            context.progress("waiting for a job that another worker holds")
+            time.sleep(PAUSE_SECONDS)
+        for job in batch:
+            if backlog.is_wanted(context.db, scope, job.job_id):
+                on_job(job)
+                try:
+                    run_job(context, job.job_id)
+                except (InfraError, UsageError, OSError) as error:
+                    log.warning("%s: %s failed: %s", job.name, job.kind, error)
+                    time.sleep(PAUSE_SECONDS)
+
+
+def _result_of(context: Context, job: jobs.Job) -> Result:
+    # Imported on demand: a task that resolves commits should not pay for pandas and scipy.
+    run: Callable[[Context, jobs.Job], Result] = import_module(f"patchwatt.stages.{job.kind}").run
+    try:
+        return run(context, job)
+    except KernelError as finding:
+        return Result(finding.outcome, finding.reason, log=finding.log)
+
+
+def _finish(context: Context, job: jobs.Job, result: Result) -> None:
+    full_log = context.artifacts.add_bytes(result.log.encode(errors="replace")) if result.log else None
+    outcome = result.next if isinstance(result.next, Outcome) else None
+    with jobs.as_holder(context.db, job):
+        jobs.finish(context.db, job, outcome, result.reason, full_log)
+        result.save()
+        if isinstance(result.next, Kind):
+            jobs.enqueue(context.db, result.next, job.comparison_id, job.plan_id)
+    log.info("%s job %d leads to: %s. %s", job.kind, job.id, result.next or "its comparison", result.reason or "")
