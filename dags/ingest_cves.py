@@ -1,0 +1,25 @@
+"""Reads the CVE feeds on a schedule, and resolves the fixes of new, changed and requested CVEs."""
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, get_current_context, task
+
+from operators.context import task_context
+from operators.defaults import DAG_DEFAULTS, on, woken_by
+from operators.jobs import run_jobs
+from patchwatt.kinds import Kind
+from patchwatt.settings import load_settings
+from patchwatt.stages.follow import catch_up
+
+
+@task(retries=0, **on("control"))  # downloads retry by themselves, and waiting here would hold up the jobs
+def read_feeds() -> None:
+    if get_current_context()["dag_run"].run_type != "asset_triggered":
+        with task_context() as context:
+            catch_up(context)
+
+
+schedule = woken_by(Kind.INGEST, cron=load_settings().schedule)
+with DAG("ingest_cves", description=__doc__, schedule=schedule, **DAG_DEFAULTS):
+    resolve = run_jobs("resolve", [Kind.INGEST], queue="control", wakes=[Kind.SCREEN, Kind.BUILD])
+    # Jobs run even when a feed is down; the second leaf still fails the run.
+    read_feeds() >> [resolve, EmptyOperator(task_id="feeds_were_read")]

@@ -1,0 +1,1 @@
+"""The Airflow glue that the DAGs share."""

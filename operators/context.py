@@ -1,0 +1,35 @@
+"""Opens the library for a task, and turns its errors into Airflow's."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from airflow.sdk.exceptions import AirflowFailException
+
+from patchwatt.errors import UsageError
+from patchwatt.settings import load_settings
+from patchwatt.stages.context import Context, open_context
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressLog:
+    def __init__(self) -> None:
+        self._due = 0.0
+
+    def __call__(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + SECONDS_BETWEEN_LINES
+            log.info("%s%s", activity, f" ({done} of {total})" if total else "")
+
+
+@contextmanager
+def task_context() -> Iterator[Context]:
+    try:
+        with open_context(load_settings(), ProgressLog()) as context:
+            yield context
+    except UsageError as error:
+        raise AirflowFailException(str(error)) from error  # another try would not help

@@ -1,0 +1,63 @@
+"""The conventions that every DAG keeps."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from patchwatt.bundle import BUNDLE
+from patchwatt.kinds import Kind
+from patchwatt.stack.queues import QUEUES
+
+# In a process of its own, because importing Airflow takes over logging and writes to its home.
+DESCRIBE = """
+import json, pathlib, sys
+from airflow.dag_processing.dagbag import BundleDagBag
+root = pathlib.Path(sys.argv[1])
+bag = BundleDagBag(dag_folder=root, bundle_path=root, bundle_name="patchwatt")
+def described(dag):
+    condition = getattr(dag.timetable, "asset_condition", None)
+    return {
+        "woken_by": [asset.uri for asset in getattr(condition, "objects", [])],
+        "cron": getattr(getattr(dag.timetable, "timetable", None), "expression", None),
+        "max_active_runs": dag.max_active_runs,
+        "tasks": {
+            task.task_id: {"queue": task.queue, "pool": task.pool, "wakes": [asset.uri for asset in task.outlets]}
+            for task in dag.tasks if task.task_type != "EmptyOperator"
+        },
+    }
+assert not bag.import_errors, bag.import_errors
+pathlib.Path(sys.argv[2]).write_text(json.dumps({name: described(dag) for name, dag in bag.dags.items()}))
+"""
+
+
+@pytest.fixture(scope="module")
+def dags(tmp_path_factory):
+    home = tmp_path_factory.mktemp("dags")
+    (home / "patchwatt.toml").write_text('schedule = "17 6 * * 1"')
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "PATCHWATT"))}
+    environment |= {"AIRFLOW_HOME": str(home / "airflow"), "PATCHWATT_HOME": str(home)}
+    subprocess.run([sys.executable, "-c", DESCRIBE, BUNDLE, home / "dags.json"], env=environment, cwd=home, check=True)
+    assert sorted(path.name for path in home.iterdir()) == ["airflow", "dags.json", "patchwatt.toml"]
+    return json.loads((home / "dags.json").read_text())
+
+
+def test_conventions(dags):
+    assert sorted(dags) == ["analyze", "backfill", "benchmark", "build", "ingest_cves", "prefilter"]
+    assert dags["ingest_cves"]["cron"] == "17 6 * * 1"
+    assert sorted(uri for dag in dags.values() for uri in dag["woken_by"]) == sorted(kind.asset for kind in Kind)
+    for dag in dags.values():
+        assert dag["max_active_runs"] == 1
+        for name, task in dag["tasks"].items():
+            assert task["queue"] == task["pool"] and task["pool"] in QUEUES
+            assert (task["pool"] == "measure") == name.startswith("measure"), "measurements never share a slot"
+
+    for dag, task, successors in [
+        ("ingest_cves", "resolve", [Kind.INGEST, Kind.SCREEN, Kind.BUILD]),
+        ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.MEASURE]),
+        ("build", "build", [Kind.BUILD, Kind.COUNT, Kind.MEASURE]),
+        ("benchmark", "measure", [Kind.MEASURE, Kind.ANALYZE]),
+    ]:
+        assert dags[dag]["tasks"][task]["wakes"] == [kind.asset for kind in successors]
