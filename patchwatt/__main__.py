@@ -1,0 +1,3 @@
+from patchwatt.cli.main import main
+
+main()

@@ -1,0 +1,95 @@
+"""`compare` and `prefilter`, which run their jobs in this process."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from patchwatt.cli.options import Benchmarks, Config, Exhaustive, Format, FormatOption, Pairs, Threshold, Tree
+
+if TYPE_CHECKING:
+    from patchwatt.plan import Plan
+    from patchwatt.settings import Settings
+    from patchwatt.stages.pairing import Sides
+
+Pre = Annotated[str | None, typer.Option(metavar="REF", help="The commit before the change.")]
+Post = Annotated[str | None, typer.Option(metavar="REF", help="The commit after it.")]
+Patch = Annotated[Path | None, typer.Option(metavar="FILE", help="A patch or series to apply to --pre instead.")]
+
+
+def compare(
+    tree: Tree = None,
+    pre: Pre = None,
+    post: Post = None,
+    patch: Patch = None,
+    pre_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --pre.")] = None,
+    post_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --post.")] = None,
+    pre_options: Annotated[str, typer.Option(help="Boot options of the first side, such as pti=off.")] = "",
+    post_options: Annotated[str, typer.Option(help="Boot options of the second side.")] = "",
+    name: Annotated[str | None, typer.Option(help="What to call the comparison in results.")] = None,
+    config: Config = None,
+    benchmarks: Benchmarks = None,
+    pairs: Pairs = None,
+    threshold: Threshold = None,
+    exhaustive: Exhaustive = False,
+    no_prefilter: Annotated[bool, typer.Option("--no-prefilter", help="Measure every benchmark.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Take one comparison from start to verdict. Needs no stack."""
+    from patchwatt.cli.outcomes import fail_if_infrastructure_did
+    from patchwatt.cli.views import print_evidence
+    from patchwatt.plan import Prefilter
+    from patchwatt.settings import load_settings
+    from patchwatt.stages.pairing import Sides
+    from patchwatt.stages.submit import plan_from
+
+    settings = load_settings(repository=tree, config=config, benchmarks=benchmarks, pairs=pairs, threshold=threshold)
+    sides = Sides(pre, post, patch, pre_image, post_image, pre_options, post_options, name)
+    method = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
+    facts = _see_to_the_end(settings, sides, plan_from(settings, method))
+    print_evidence(facts, form)
+    fail_if_infrastructure_did([facts])
+
+
+def prefilter(
+    tree: Tree = None,
+    pre: Pre = None,
+    post: Post = None,
+    patch: Patch = None,
+    config: Config = None,
+    benchmarks: Benchmarks = None,
+    threshold: Threshold = None,
+    exhaustive: Exhaustive = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show which benchmarks execute a change, and how often."""
+    from dataclasses import replace
+
+    from patchwatt.cli.outcomes import fail_if_infrastructure_did
+    from patchwatt.cli.output import write_csv
+    from patchwatt.cli.views import HIT_COLUMNS, print_evidence
+    from patchwatt.plan import Prefilter
+    from patchwatt.settings import load_settings
+    from patchwatt.stages.pairing import Sides
+    from patchwatt.stages.submit import plan_from
+
+    settings = load_settings(repository=tree, config=config, benchmarks=benchmarks, threshold=threshold)
+    plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
+    facts = _see_to_the_end(settings, Sides(pre, post, patch), plan)
+    if form is Format.CSV:
+        write_csv([row | {"outcome": facts["outcome"]} for row in facts["benchmarks"]], ["outcome", *HIT_COLUMNS])
+    else:
+        print_evidence(facts, form)
+    fail_if_infrastructure_did([facts])
+
+
+def _see_to_the_end(settings: "Settings", sides: "Sides", plan: "Plan") -> dict[str, Any]:
+    from patchwatt.cli.session import session, work_here
+    from patchwatt.stages.evidence import about_comparison
+    from patchwatt.stages.submit import submit_comparison
+    from patchwatt.store.backlog import Scope
+
+    with session(settings) as (context, display):
+        comparison_id, plan_id = submit_comparison(context, sides, plan)
+        work_here(context, display, Scope(comparison_id=comparison_id, plan_id=plan_id))
+        return about_comparison(context, comparison_id, plan_id)

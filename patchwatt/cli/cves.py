@@ -1,0 +1,46 @@
+"""`cves`."""
+
+from typing import Annotated
+
+import typer
+
+from patchwatt.cli.options import Format, FormatOption
+from patchwatt.errors import UsageError
+from patchwatt.outcomes import Outcome
+
+
+def cves(
+    versions: Annotated[
+        str | None, typer.Option("--range", metavar="FROM..TO", help="Fixed in these versions.")
+    ] = None,
+    outcome: Annotated[str | None, typer.Option(help='Such as measured or "not exercised".')] = None,
+    subsystem: Annotated[str | None, typer.Option(metavar="PATH", help="With a file under this, as net/core.")] = None,
+    text: Annotated[str | None, typer.Option(help="With this in the id, title or description.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List and filter the known CVEs."""
+    from patchwatt.cli.output import print_rows
+    from patchwatt.feeds.fix import is_in_range
+    from patchwatt.feeds.record import Record
+    from patchwatt.settings import load_settings
+    from patchwatt.stages.context import open_context
+    from patchwatt.store.database import from_json
+    from patchwatt.store.outcomes import listing
+    from patchwatt.versions import VersionRange
+
+    span = VersionRange.parse(versions) if versions else None
+    wanted = _outcome_named(outcome) if outcome else None
+    with open_context(load_settings()) as context:
+        rows = listing(context.db, wanted, subsystem, text)
+    records = [row.pop("record") for row in rows]
+    if span:
+        inside = (is_in_range(from_json(Record, record), span, context.settings.branch) for record in records)
+        rows = [row for row, is_inside in zip(rows, inside, strict=True) if is_inside]
+    print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title"], form, empty="No known CVE matches.")
+
+
+def _outcome_named(text: str) -> str:
+    name = " ".join(text.lower().replace("-", " ").replace("_", " ").split())
+    if name not in list(Outcome):
+        raise UsageError(f"{text!r} is not an outcome. They are: {', '.join(Outcome)}.")
+    return name

@@ -1,0 +1,71 @@
+"""The `patchwatt` command: its table of sub-commands, and how errors become exit codes."""
+
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated, NoReturn
+
+import typer
+
+from patchwatt import __version__
+from patchwatt.cli import backfill, compare, cves, demo, ingest, meter, results, run, show, stack, status
+from patchwatt.errors import InfraError, PatchwattError
+
+INTERRUPTED = 130
+
+COMMANDS: list[Callable[..., None]] = [
+    *(demo.demo, stack.up, stack.down, status.status),
+    *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
+    *(compare.compare, compare.prefilter, meter.meter),
+    *(results.analyze, results.export),
+]
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in COMMANDS:
+    # Options after the measured command's name are its own.
+    app.command(context_settings={"allow_interspersed_args": command is not meter.meter})(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"patchwatt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """What a Linux security fix or CPU mitigation costs in time and energy."""
+
+
+def main() -> None:
+    # Being told to stop is like Ctrl-C: children end and jobs are given back.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="patchwatt")
+    except SystemExit as end:
+        if end.code == INTERRUPTED:
+            print("Stopped. The same command goes on from here.", file=sys.stderr)
+        raise
+    except PatchwattError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        _fail(str(error), InfraError.exit_code)
+    except Exception as error:
+        # Exit code 1 means that a gate tripped, so nothing else may end with it.
+        import psycopg
+
+        if isinstance(error, psycopg.OperationalError):
+            _fail(f"PostgreSQL failed: {error}", InfraError.exit_code)
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(InfraError.exit_code)
+
+
+def _fail(message: str, code: int) -> NoReturn:
+    from patchwatt.cli.output import printable
+
+    print(f"patchwatt: {printable(message)}", file=sys.stderr)
+    sys.exit(code)

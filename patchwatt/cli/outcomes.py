@@ -1,0 +1,39 @@
+"""Waiting for a request, and printing how its CVEs ended."""
+
+from patchwatt.cli.options import Format
+from patchwatt.cli.output import Rows, print_rows, say
+from patchwatt.cli.progress import Display
+from patchwatt.cli.session import see_through
+from patchwatt.cli.views import print_verdicts
+from patchwatt.errors import InfraError
+from patchwatt.outcomes import Outcome
+from patchwatt.stages.context import Context
+from patchwatt.stages.evidence import outcomes_of
+from patchwatt.store import requests
+from patchwatt.store.backlog import Scope
+from patchwatt.store.database import connect
+
+
+def wait_for(context: Context, display: Display, request: requests.Request, *, wait: bool) -> Rows:
+    """Ctrl-C pauses the request, so that the stack starts no more of its jobs."""
+    try:
+        see_through(context, display, Scope(request_id=request.id), wait=wait)
+    except KeyboardInterrupt:
+        with connect(context.database_url) as db:
+            requests.set_state(db, request.id, "paused")
+        raise
+    return outcomes_of(context, request.id)
+
+
+def print_outcomes(rows: Rows, form: Format) -> None:
+    print_rows(rows, ["cve", "outcome", "reason"], form)
+    verdicts = {row["comparison"]: row["verdicts"] for row in rows}
+    if form is Format.TABLE and any(verdicts.values()):
+        say()
+        print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
+    fail_if_infrastructure_did(rows)
+
+
+def fail_if_infrastructure_did(rows: Rows) -> None:
+    if failed := [row for row in rows if row["outcome"] == Outcome.INFRASTRUCTURE_FAILED]:
+        raise InfraError(f"{len(failed)} could not be finished. Mend the cause and run the same command again.")

@@ -1,0 +1,51 @@
+"""Progress on standard error: one line that rewrites itself on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from patchwatt.cli.output import duration, printable, tell
+
+SECONDS_BETWEEN_LOG_LINES = 15
+SECONDS_TO_KNOW_THE_PACE = 3
+
+
+class Display:
+    """A `Progress`. `heading` says where the whole command stands, and each call where the present step does."""
+
+    def __init__(self, spinner: Spinner | None) -> None:
+        self.heading = ""
+        self._spinner = spinner
+        self._step: tuple[str, float, int] = ("", 0.0, 0)
+        self._next_line = time.monotonic() + 1
+
+    def __call__(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        now = time.monotonic()
+        if activity != self._step[0] or done < self._step[2]:
+            self._step = (activity, now, done)
+        _, since, done_before = self._step
+        if total:
+            activity += f", {done} of {total}"
+            if done_before < done < total and now - since > SECONDS_TO_KNOW_THE_PACE:
+                activity += f", {duration((total - done) * (now - since) / (done - done_before))} to go"
+        line = printable(f"{self.heading} {activity}".strip())
+        if self._spinner:
+            self._spinner.update(text=Text(line))
+        elif now >= self._next_line:
+            self._next_line = now + SECONDS_BETWEEN_LOG_LINES
+            tell(line)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Display]:
+    spinner = Spinner("dots") if sys.stderr.isatty() else None
+    # Redrawn seldom, since this process may be measuring.
+    live = Live(spinner, console=Console(stderr=True), transient=True, refresh_per_second=2, redirect_stdout=False)
+    with live if spinner else nullcontext():
+        yield Display(spinner)

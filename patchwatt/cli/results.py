@@ -1,0 +1,102 @@
+"""`analyze` and `export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from patchwatt.cli.options import Format, FormatOption
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from patchwatt.settings import Settings
+
+Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
+
+
+class Content(StrEnum):
+    SAMPLES = "samples"
+    VERDICTS = "verdicts"
+
+
+class FileFormat(StrEnum):
+    CSV = "csv"
+    JSON = "json"
+    PARQUET = "parquet"
+
+
+def analyze(
+    file: Annotated[Path | None, typer.Argument(help="A samples file. Default: the database.")] = None,
+    margin: Margin = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Compute verdicts from samples."""
+    from patchwatt.analysis.samples_file import read_samples
+    from patchwatt.cli.views import print_verdicts
+    from patchwatt.settings import load_settings
+    from patchwatt.stages.analyze import verdicts_of
+
+    settings = load_settings(margin_pct=margin)
+    print_verdicts(verdicts_of(read_samples(file) if file else _stored(settings), settings.margin_pct), form)
+
+
+def export(
+    content: Annotated[Content, typer.Argument(help="What to export.")] = Content.SAMPLES,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    form: Annotated[
+        FileFormat | None, typer.Option("--format", case_sensitive=False, help="Default: by the file's ending, or csv.")
+    ] = None,
+    margin: Margin = None,
+) -> None:
+    """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
+    import pandas as pd
+
+    from patchwatt.cli.views import VERDICT_FILE_COLUMNS
+    from patchwatt.errors import UsageError
+    from patchwatt.files import atomically
+    from patchwatt.settings import load_settings
+    from patchwatt.stages.analyze import verdicts_of
+
+    ending = output.suffix.lower().lstrip(".") if output else ""
+    form = form or (FileFormat(ending) if ending in list(FileFormat) else FileFormat.CSV)
+    if form is FileFormat.PARQUET and not output:
+        raise UsageError("Parquet is not text. Name a file with --output.")
+    if output and output.exists() and not output.is_file():
+        raise UsageError(f"{output} is not a file. Leave out --output to write to standard output.")
+    settings = load_settings(margin_pct=margin)
+    frame = _stored(settings)
+    if content is Content.VERDICTS:
+        frame = pd.DataFrame(verdicts_of(frame, settings.margin_pct), columns=list(VERDICT_FILE_COLUMNS), dtype=object)
+    if output is None:
+        _write(frame, form, None)
+        return
+    with atomically(output) as partial:
+        _write(frame, form, partial)
+
+
+def _stored(settings: "Settings") -> "pd.DataFrame":
+    from patchwatt.stages.analyze import stored_samples
+    from patchwatt.stages.context import open_context
+
+    with open_context(settings) as context:
+        return stored_samples(context, None)
+
+
+def _write(frame: "pd.DataFrame", form: FileFormat, path: Path | None) -> None:
+    from contextlib import nullcontext
+
+    from patchwatt.cli.output import write_csv, write_json
+    from patchwatt.stages.analyze import rows_of
+
+    if form is FileFormat.PARQUET:
+        frame.to_parquet(path, index=False)
+        return
+    with path.open("w", encoding="utf-8", newline="") if path else nullcontext() as file:
+        if form is FileFormat.JSON:
+            write_json(rows_of(frame), file)
+        else:
+            write_csv(rows_of(frame), list(frame.columns), file)

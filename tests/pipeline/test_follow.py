@@ -1,0 +1,153 @@
+"""Following feeds: what wakes the pipeline, and what must not."""
+
+import json
+
+import pytest
+
+from patchwatt.kinds import Kind
+from patchwatt.settings import load_settings
+from patchwatt.stages.context import open_context
+from patchwatt.stages.worker import drain
+from patchwatt.store import backlog
+from tests.support import tiny
+from tests.support.vulns import Vulns
+
+
+@pytest.fixture
+def feed(cli, linux, tmp_path, monkeypatch):
+    vulns = Vulns(tmp_path / "vulns")
+    monkeypatch.setenv("PATCHWATT_FEEDS", str(vulns.path))
+    monkeypatch.setenv("PATCHWATT_REPOSITORY", str(linux.path))
+    monkeypatch.setenv("PATCHWATT_BENCHMARKS", "sock")
+    return vulns
+
+
+def work():
+    with open_context(load_settings()) as context:
+        drain(context, backlog.EVERYTHING)
+
+
+def queued(db):
+    return [job.name for job in backlog.waiting(db, backlog.EVERYTHING, list(Kind), 100)]
+
+
+def row_versions(db):
+    tables = ("feeds", "feed_records", "cves", "fixes", "requests", "requested_fixes", "jobs")
+    return {table: db.execute(f"select ctid::text, xmin::text from {table} order by 1").fetchall() for table in tables}
+
+
+def test_the_first_ingest_starts_at_the_named_release_and_the_second_changes_no_row(cli, db, feed, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_SINCE", "6.9")
+    for number, version in enumerate(["6.8", "6.9", "6.10"], 1):
+        feed.publish(f"CVE-2024-000{number}", {version: str(number) * 40})
+    cli("ingest")
+    assert queued(db) == ["CVE-2024-0002", "CVE-2024-0003"]
+    before = row_versions(db)
+    cli("ingest")
+    assert row_versions(db) == before
+
+
+def test_without_a_starting_release_only_news_is_followed(cli, db, feed):
+    feed.publish("CVE-2024-0001", {"6.2": "1" * 40})
+    feed.publish("CVE-2024-0002", {"6.2": "2" * 40})
+    cli("ingest")
+    assert queued(db) == []
+
+    feed.publish("CVE-2024-0001", {"6.2": "1" * 40}, description="Reworded.")
+    feed.publish("CVE-2024-0002", {"6.2": "a" * 40})
+    feed.publish("CVE-2024-0003", {"6.3": "3" * 40})
+    (report,) = cli.json("ingest")
+    assert (report["new"], report["changed"], report["followed"]) == (1, 2, 2)
+    assert sorted(queued(db)) == ["CVE-2024-0002", "CVE-2024-0003"]
+
+
+def test_a_changed_fix_is_taken_again_and_a_rejected_cve_leaves_but_its_samples_stay(cli, db, feed, linux, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_SINCE", "6.2")
+    feed.publish("CVE-2024-0001", {"6.2": linux.commit(tiny.HOT_FIX)})
+    cli("ingest")
+    work()
+    feed.publish("CVE-2024-0001", {"6.2": linux.commit(tiny.UNBUILT_FIX)})
+    feed.publish("CVE-2024-0002", {"6.2": "2" * 40})
+    cli("ingest")
+    feed.reject("CVE-2024-0002")
+    cli("ingest")
+    assert queued(db) == ["CVE-2024-0001"]
+    work()
+
+    shown = cli.json("show", "CVE-2024-0001")
+    assert shown["outcome"] == "not in this build"
+    assert [fix["outcome"] for fix in shown["cve"]["other_fixes"]] == ["measured"]
+    assert cli.funnel() == {"not in this build": 1}
+    feed.reject("CVE-2024-0001")
+    cli("ingest")
+    assert cli.funnel() == {}
+    assert cli.json("show", "CVE-2024-0001")["outcome"] == "rejected"
+    assert len(cli.json("export")) == 10
+
+
+def test_a_backport_or_a_commit_that_arrives_later_wakes_its_cve(cli, feed, linux, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_BRANCH", "6.1.y")
+    feed.publish("CVE-2024-0001", {"6.8": "1" * 40}, introduced_in="5.10")
+    feed.publish("CVE-2024-0002", {"6.8": "2" * 40}, introduced_in="6.5")
+    cli("ingest")
+    assert list(cli.outcomes().values()) == ["not yet backported", "not affected"]
+
+    linux.git("clone", "--quiet", linux.path, tmp_path / "stable")
+    backport = tiny.TinyLinux(tmp_path / "stable").commit(tiny.UNBUILT_FIX)
+    feed.publish("CVE-2024-0001", {"6.8": "1" * 40, "6.1.80": backport}, introduced_in="5.10")
+    cli("ingest")
+    work()
+    assert cli.outcomes()["CVE-2024-0001"] == "commit not found"
+
+    linux.git("pull", "--quiet", "--ff-only", tmp_path / "stable")
+    cli("ingest")
+    work()
+    assert cli.outcomes()["CVE-2024-0001"] == "not in this build"
+
+
+@pytest.mark.parametrize("left", [0, 10], ids=["empty", "cut short"])
+def test_a_feed_that_shrinks_changes_nothing_and_fails_visibly(cli, db, feed, left):
+    for number in range(1000, 1020):
+        feed.publish(f"CVE-2024-{number}", {"6.2": str(number) * 10})
+    cli("ingest")
+    before = row_versions(db)
+    feed.publish("CVE-2024-1000", {"6.2": "f" * 40})
+    for file in feed.path.rglob("CVE-*"):
+        if int(file.stem[-4:]) >= 1000 + left:
+            file.unlink()
+
+    assert str(feed.path) in cli("ingest", expect=3 if left else 2).err
+    assert row_versions(db) | {"feeds": None} == before | {"feeds": None}
+    assert "FAILED" in cli("status").out
+    if left:
+        cli("ingest", "--accept-shrunk")
+        assert (len(cli.outcomes()), queued(db)) == (20, ["CVE-2024-1000"])
+        assert "FAILED" not in cli("status").out
+
+
+def test_one_bad_feed_or_record_does_not_lose_the_rest(cli, feed, tmp_path):
+    feed.publish("CVE-2024-0001", {"6.2": "1" * 40})
+    feed.publish("CVE-2024-0002", {"6.2": "2" * 40})
+    next(feed.path.rglob("CVE-2024-0002.json")).write_text("{ torn")
+    reply = cli("ingest", tmp_path / "absent.csv", feed.path, "--format", "json", expect=2)
+    assert "absent.csv" in reply.err and "CVE-2024-0002" in reply.err
+    assert [report["source"] for report in json.loads(reply.out)] == [str(feed.path)]
+    assert "CVE-2024-0001" in cli.outcomes()
+
+
+def test_cves_filters(cli, feed):
+    feed.publish("CVE-2024-0001", {"4.9": "1" * 40}, file="net/core/sock.c", description="A leak of 100%.")
+    feed.publish("CVE-2024-0002", {"4.10": "2" * 40}, file="net/core_ext/a.c")
+    feed.publish("CVE-2024-10000", {"5.0": "3" * 40}, file="fs/pipe.c")
+    cli("ingest")
+    cli("run", "CVE-2024-10000")
+
+    def listed(*words):
+        return [int(row["cve"][9:]) for row in cli.json("cves", *words)]
+
+    assert listed() == [1, 2, 10000]
+    assert listed("--range", "4.10..") == [2, 10000]
+    assert listed("--subsystem", "net") == [1, 2]
+    assert listed("--subsystem", "net/core/") == [1]
+    assert listed("--text", "LEAK") == listed("--text", "%") == [1]
+    assert listed("--outcome", "Commit-Not-Found") == [10000]
