@@ -1,0 +1,160 @@
+import io
+import json
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+from patchwatt.analysis.samples_file import COLUMNS, read_samples
+from patchwatt.analysis.verdicts import verdicts
+from patchwatt.errors import UsageError
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+HEADER = "comparison,benchmark,side,seconds"
+CLEAN = f"""{HEADER},joules,boot,block,setting,work
+NA,café,pre,10.5,1200.25,a,1,kvm,50000
+NA,café,post,11.125,,b,1,kvm,50000
+"""
+TABLE = pd.read_csv(io.StringIO(CLEAN), keep_default_na=False, na_values=[""])
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="samples.csv"):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_samples(path)
+
+    return read
+
+
+def workbook(table):
+    file = io.BytesIO()
+    table.to_excel(file, index=False, startrow=2)
+    return file.getvalue()
+
+
+def column_of(values, column="seconds"):
+    if column == "seconds":
+        return "comparison;benchmark;side;seconds\n" + "".join(f"a;b;pre;{value}\n" for value in values)
+    return f"comparison;benchmark;side;seconds;{column}\n" + "".join(f"a;b;pre;1.5;{value}\n" for value in values)
+
+
+def test_a_clean_file(read):
+    samples = read(CLEAN)
+    assert list(samples) == COLUMNS
+    assert [list(row.values()) for row in samples.to_dict("records")] == [
+        ["NA", "café", "pre", 10.5, 1200.25, "a", "1", "kvm", 50000],
+        ["NA", "café", "post", 11.125, None, "b", "1", "kvm", 50000],
+    ]
+
+
+FORMS = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("10.5", '"10,5"').replace("11.125", '"11,125"'),
+    "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "title, gaps and a comment": "Runs\n\n" + CLEAN.replace("\n", "\n\n,,,\n") + "# the end\n",
+    "spaces": CLEAN.replace(",", "\N{NO-BREAK SPACE}, "),
+    "repeated header": CLEAN + CLEAN.splitlines()[0],
+    "trailing separators": CLEAN.replace("50000", "50000,,"),
+    "other words": CLEAN.replace("pre", "Before").replace("post", "AFTER").replace("seconds", "Time (s)"),
+    "units and N/A": CLEAN.replace("10.5", "10.5 s").replace("1200.25", "1200.25J").replace(",,", ",N/A,"),
+    "extra column": TABLE.assign(remark="two\nlines").to_csv(),
+    "xlsx": workbook(TABLE),
+    "JSON": TABLE.to_json(orient="records"),
+    "JSON lines": TABLE.to_json(orient="records", lines=True),
+    "Parquet": TABLE.to_parquet(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_forms_read_the_same(read, form):
+    assert_frame_equal(read(FORMS[form]), read(CLEAN))
+
+
+def test_the_least_file_reaches_a_verdict(read):
+    samples = read(f"{HEADER}\n1.10,007,pre,10\n1.10,007,post,10.4\n")
+    assert samples[["joules", "boot", "block", "setting", "work"]].isna().all(axis=None)
+    (row,) = verdicts(samples, 1).to_dict("records")
+    assert (row["comparison"], row["benchmark"], row["overhead_pct"]) == ("1.10", "007", pytest.approx(4))
+
+
+@pytest.mark.parametrize(
+    "save",
+    [lambda table: table.to_csv(), lambda table: table.to_json(orient="records"), lambda table: table.to_parquet()],
+)
+def test_invalid_runs_are_left_out_unchecked(read, save):
+    assert list(read(save(TABLE.assign(valid=[False, True], work=[0, 5])))["side"]) == ["post"]
+
+
+def test_the_formula_guard_is_undone_in_tables_only(read):
+    table = TABLE.assign(comparison=["'-O2", "'tis"], setting="'=x")
+    assert read(table.to_csv())[["comparison", "setting"]].to_numpy().tolist() == [["-O2", "=x"], ["'tis", "=x"]]
+    assert read(table.to_json(orient="records"))["comparison"][0] == "'-O2"
+
+
+@pytest.mark.parametrize(
+    ("column", "written", "meant"),
+    [
+        ("seconds", ["1,234", "0,5"], [1.234, 0.5]),
+        ("seconds", ["10,123", "10,456"], [10.123, 10.456]),
+        ("seconds", ["1.234", "1.234,5"], [1234, 1234.5]),
+        ("seconds", ["1,234", "1,234.5"], [1234, 1234.5]),
+        ("seconds", ["1 234,5", "1'234.5", "+2", "1,5E-3", ".5"], [1234.5, 1234.5, 2, 0.0015, 0.5]),
+        ("joules", ["1.234", "2"], [1.234, 2]),
+        ("work", ["50,000", "999"], [50000, 999]),
+    ],
+)
+def test_numbers_are_read_by_their_neighbours(read, column, written, meant):
+    assert list(read(column_of(written, column))[column]) == meant
+
+
+@pytest.mark.parametrize("written", [["987", "1,234"], ["987", "1.234"], ["10.5", "10,123"], ["10,5", "10.123"]])
+def test_an_ambiguous_number_is_not_guessed(read, written):
+    with pytest.raises(UsageError, match=f"line 3: seconds is '{written[1]}'. That is ambiguous"):
+        read(column_of(written))
+
+
+@pytest.mark.parametrize("value", ["-1", "0", "inf", "1e999", "fast", "1.2.3", "1 2", "5 ms"])
+@pytest.mark.parametrize("column", ["seconds", "joules", "work"])
+def test_a_bad_number_names_its_line(read, column, value):
+    with pytest.raises(UsageError, match=f"line 5: {column} is '{value}'"):
+        read("Title\n\n" + column_of(["1", value], column))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (f"{HEADER}\n\na,b,during,1\n", "line 3: side is 'during'"),
+        (f"{HEADER}\na,b,pre,nan\n", "line 2: seconds is 'nan'"),
+        (f"{HEADER}\na,b,pre\n", "line 2: seconds is empty"),
+        (f"{HEADER}\n,b,pre,1\n", "line 2: comparison is empty"),
+        (f"{HEADER},valid\na,b,pre,1,maybe\n", "line 2: valid is 'maybe'"),
+        (f"{HEADER}\na,b,pre,10,5\n", "line 2: there are more cells"),
+        (f'{HEADER}\n"a\nb",b,pre,1\na,b,pre,0\n', "line 4: seconds is '0'"),
+        (f'{HEADER}\n"a,b,pre,1\n', "line 2: a quote"),
+        (f"{HEADER}\n", "no valid sample"),
+        ("comparison,benchmark,side\na,b,pre\n", "no column named seconds"),
+        ("[]", "no valid sample"),
+        ('[{"comparison": ', "not valid JSON"),
+        ('[{"side": "pre"}, 1]', "item 2"),
+        (json.dumps([{"comparison": "a", "benchmark": "b", "side": "pre", "seconds": [1]}]), "object 1: seconds"),
+        (b"PAR1 and nothing else", "not a readable Parquet"),
+    ],
+)
+def test_a_bad_file_says_what_is_wrong(read, content, message):
+    with pytest.raises(UsageError, match=message):
+        read(content)
+
+
+@pytest.mark.parametrize(("save", "row"), [(workbook, "row 5"), (lambda table: table.to_parquet(), "row 2")])
+def test_binary_formats_name_the_row_too(read, save, row):
+    with pytest.raises(UsageError, match=f"{row}: seconds is '-2.5'"):
+        read(save(TABLE.assign(seconds=[1, -2.5])))
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(UsageError, match="Cannot read"):
+        read_samples(tmp_path / "absent.csv")
