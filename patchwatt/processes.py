@@ -1,4 +1,4 @@
-"""Child processes that never outlive us. Airflow's timeouts and a killed worker both leave ordinary children running."""
+"""Child processes that never outlive us. Airflow's timeouts and a killed worker both leave ordinary ones running."""
 
 import os
 import shutil

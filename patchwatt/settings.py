@@ -37,10 +37,10 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     home: Path = Field(default_factory=_default_home)
-    database_url: str | None = Field(None, repr=False)
+    database_url: str | None = Field(default=None, repr=False)
     sysfs: Path = Path("/sys")
     lock_dir: Path = Field(default_factory=_default_lock_dir)
-    lease_seconds: float = Field(40, gt=0)
+    lease_seconds: float = Field(default=40, gt=0)
 
     feeds: tuple[str, ...] = ()
     schedule: str = "@daily"
@@ -50,22 +50,22 @@ class Settings(BaseModel):
 
     config: str = "small"
     build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
-    disk_budget_gb: float = Field(30, gt=0)
+    disk_budget_gb: float = Field(default=30, gt=0)
     toolchain: str | None = None
     build_container: str | None = None
 
     qemu: str = "qemu-system-x86_64"
     mode: Literal["auto", "kvm", "emulated"] = "auto"
-    guest_memory_mb: int = Field(512, ge=256)
-    boot_timeout: float = Field(60, gt=0)
-    run_timeout: float = Field(300, gt=0)
+    guest_memory_mb: int = Field(default=512, ge=256)
+    boot_timeout: float = Field(default=60, gt=0)
+    run_timeout: float = Field(default=300, gt=0)
 
     benchmarks: tuple[str, ...] = ()
     prefilter: Prefilter = Prefilter.TIERS
-    threshold: int = Field(100, ge=1)
-    audit_pct: float = Field(2, ge=0, le=100)
-    pairs: int = Field(6, ge=5)
-    margin_pct: float = Field(1, gt=0)
+    threshold: int = Field(default=100, ge=1)
+    audit_pct: float = Field(default=2, ge=0, le=100)
+    pairs: int = Field(default=6, ge=5)
+    margin_pct: float = Field(default=1, gt=0)
 
     @property
     def file(self) -> Path:

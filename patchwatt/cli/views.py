@@ -76,9 +76,8 @@ def print_status(facts: Facts) -> None:
             print_table(facts[table], columns)
     say()
     if checked := facts["audits"]["checked"]:
-        say(
-            f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {', '.join(facts['audits']['kept']) or 'none'}"
-        )
+        kept = ", ".join(facts["audits"]["kept"]) or "none"
+        say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
     if facts["queue"]:
         queue = ", ".join(f"{count} {kind}" for kind, count in facts["queue"].items())
         say(f"Queue: {queue}; an estimated {duration(facts['estimated_seconds_left'])} of machine time left")

@@ -69,7 +69,7 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
     kernel = kernels.use(db, comparison.post_kernel) if comparison.post_kernel else None
     hits = results.hits(db, comparison_id, plan.id)
     if not hits and not plan.pairs:
-        absent = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}
+        absent: Facts = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}
         hits = [{"name": name, **absent} for name in plan.benchmarks]
     build = {"config": config, "toolchain": kernel and kernels.toolchain_of(db, kernel.id)}
     return _standing(context, standing) | {
