@@ -6,9 +6,10 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from patchwatt.demo import kernel_org
 from patchwatt.demo.release_files import File, extracting, files_of
@@ -118,8 +119,9 @@ def _import_base(git_dir: Path, files: Iterable[File], progress: Progress) -> No
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 2**18}
     subject = f"Linux {OLD}\n"
     with child([*command, "--quiet", "--depth=0"], env=environment(), **pipes) as git:
-        assert git.stdin
-        with suppress(BrokenPipeError):
+        assert git.stdin and git.stderr
+        # A broken pipe means that git has failed, and says why below.
+        with suppress(BrokenPipeError), _closed_quietly(git.stdin):
             header = f"commit {BRANCH}\ncommitter {NAME} <{EMAIL}> {DATE}\ndata {len(subject)}\n{subject}"
             git.stdin.write(header.encode())
             for done, file in enumerate(files):
@@ -128,9 +130,19 @@ def _import_base(git_dir: Path, files: Iterable[File], progress: Progress) -> No
                 path = re.sub(rb'["\\\n]', lambda special: b"\\%03o" % special[0][0], os.fsencode(file.path))
                 git.stdin.write(b'M %o inline "%s"\ndata %d\n' % (file.mode, path, len(file.content)))
                 git.stdin.write(file.content)
-        complaint = git.communicate()[1]
-        if git.returncode:
+        complaint = git.stderr.read()
+        if git.wait():
             raise InfraError(f"git fast-import failed: {complaint.decode(errors='replace').strip()[:2000]}")
+
+
+@contextmanager
+def _closed_quietly(pipe: IO[bytes]) -> Iterator[None]:
+    """Flushing into a closed pipe must not hide the error, or the Ctrl-C, that ended the block."""
+    try:
+        yield
+    finally:
+        with suppress(BrokenPipeError):
+            pipe.close()
 
 
 def _check_release(release: Path, folder: Path, expected: str, needed: list[str]) -> None:
