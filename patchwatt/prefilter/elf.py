@@ -111,7 +111,7 @@ class Vmlinux:
         symbols = []
         seen: Counter[tuple[str, str]] = Counter()
         for (start, size, name, file, section), following in zip(distinct, [*distinct[1:], (LOW_32,)], strict=True):
-            end = start + size if size or not section.is_code else min(following[0], section.end)
+            end = start + size if size or not section.is_code else _end_of_label(section, start, following[0])
             stem = re.sub(r"\d+", "", name) if _COUNTED_NAME.match(name) else _SERIAL_NUMBER.sub("", name)
             symbols.append(Symbol(start, end, stem, (stem, file, seen[stem, file]), section.is_code))
             seen[stem, file] += 1
@@ -166,6 +166,12 @@ class Vmlinux:
                 if section.start <= start <= section.end:
                     entries.append((start, size, name, file if is_local else "", section))
         return entries
+
+
+def _end_of_label(section: Section, start: int, next_start: int) -> int:
+    """Megabytes of padding can follow a label. A little is kept, as an instruction may end in such bytes."""
+    code = section.content[start - section.start : next_start - section.start]
+    return start + min(len(code), len(code.rstrip(b"\xcc\x90\0")) + 8)
 
 
 def vmlinux_of(artifacts: Artifacts, kernel: Kernel) -> Vmlinux:
