@@ -31,6 +31,10 @@ class NoHeaderError(UsageError):
     """No row names all the required columns."""
 
 
+class NumberCell(str):
+    """A cell that a workbook holds as a number, so zeros that were typed at its ends are lost."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a bulk reader needs to know of a text table."""
@@ -137,12 +141,18 @@ def read_sheets(data: bytes, name: str) -> list[list[Line]]:
                     if (cells := cells + len(values) + 1) > MAX_WORKBOOK_CELLS:
                         raise too_large
                     if any(value is not None for value in values):
-                        sheets[-1].append((line, ["" if value is None else trimmed(str(value)) for value in values]))
+                        sheets[-1].append((line, [_cell(value) for value in values]))
     except UsageError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
         raise UsageError(f"{name} is not a readable xlsx workbook ({error}). Save it again, or as CSV.") from None
     return sheets
+
+
+def _cell(value: object) -> str:
+    if type(value) in (int, float):
+        return NumberCell(value)
+    return "" if value is None else trimmed(str(value))
 
 
 def _plain(heading: str) -> str:

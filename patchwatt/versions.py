@@ -89,7 +89,8 @@ class VersionRange:
         ends = re.split(r"\.{2,3}", trimmed(text))
         if len(ends) != 2:
             raise UsageError(
-                f"{text[:60]!r} is not a range of kernel versions. Write FROM..TO, like 4.0..6.2, 6.1.170..6.1.176 or 6.6.."
+                f"{text[:60]!r} is not a range of kernel versions. "
+                "Write FROM..TO, like 4.0..6.2, 6.1.170..6.1.176 or 6.6.."
             )
         first, last = (Version.parse(end) if end.strip() else None for end in ends)
         if first and last and first > last:

@@ -8,7 +8,8 @@ from patchwatt.errors import UsageError
 from patchwatt.text import trimmed
 
 State = Literal["published", "rejected"]
-Format = Literal["team", "kernel-vulns", "cve5", "linuxkernelcves", "osv", "nvd"]
+Format = Literal["team", "kernel-vulns", "cve5", "linuxkernelcves", "cve5-other", "osv", "nvd"]
+"""In order of precedence. "cve5" is the kernel CNA's own record, "cve5-other" that of any other CNA."""
 
 CVE_PATTERN = re.compile(r"CVE[-_ \u2010-\u2015\u2212]?([0-9]{4})[-_ \u2010-\u2015\u2212]([0-9]{4,19})(?![0-9])", re.I)
 
@@ -63,6 +64,8 @@ class Record:
     """Commits that a team lists without a branch. They are used on whichever branch is followed."""
     linked_commits: tuple[str, ...] = ()
     """Commits that the feed links without showing their branch. They are never measured."""
+    is_state_stated: bool = True
+    """False where "published" only means that the feed does not say."""
     format: Format = "team"
     feed: str = ""
     sources: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,201 @@
+"""The files inside compressed files and archives, read in memory and within limits. Nothing is written to disk."""
+
+import bz2
+import gzip
+import io
+import lzma
+import posixpath
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any, Self
+
+from patchwatt.errors import UsageError
+
+MAX_FILE_BYTES = 256 << 20
+MAX_UNPACKED_BYTES = 4 << 30
+MAX_MEMBERS = 1_000_000
+MAX_LAYERS = 6
+MAX_RATIO = 500
+RATIO_APPLIES_FROM = 64 << 20
+
+_CHUNK = 1 << 20
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"BZh9": bz2.open,
+}
+_ZIP = (b"PK\3\4", b"PK\5\6")
+_PACKED = (*_DECOMPRESSORS, *_ZIP)
+_DAMAGE = (
+    EOFError,
+    OSError,
+    ValueError,
+    RuntimeError,
+    lzma.LZMAError,
+    zlib.error,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+_ESCAPES = re.compile(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)")
+_COMPRESSED_SUFFIX = re.compile(r"\.(gz|xz|bz2)$", re.I)
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    name: str
+    """Its path, through any archives, without the suffix of a compression."""
+    data: bytes
+
+
+class Unpacker:
+    """The limits hold for all the files of one source together."""
+
+    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
+        self.is_wanted = is_wanted
+        self.packed = self.unpacked = self.members = 0
+
+    def unpack(self, name: str, file: IO[bytes], size: int) -> Iterator[Member]:
+        self.packed += size
+        try:
+            yield from self._open(name, file, 0)
+        except _DAMAGE as error:
+            raise UsageError(f"{name} is cut short or damaged ({error}). Get a whole copy.") from None
+
+    def spend(self, name: str, size: int) -> None:
+        self.unpacked += size
+        if self.unpacked > MAX_UNPACKED_BYTES:
+            raise _past_limit(name, f"{MAX_UNPACKED_BYTES >> 30} GiB unpacked")
+        if self.unpacked > max(RATIO_APPLIES_FROM, self.packed * MAX_RATIO):
+            raise _past_limit(name, f"{MAX_RATIO} times its packed size")
+
+    def _open(self, name: str, file: IO[bytes], layer: int) -> Iterator[Member]:
+        if layer > MAX_LAYERS:
+            raise _past_limit(name, f"{MAX_LAYERS} layers of archives and compression")
+        head = file.read(512)
+        file.seek(0)
+        if decompress := next((opener for mark, opener in _DECOMPRESSORS.items() if head.startswith(mark)), None):
+            with decompress(file) as inner:
+                if _is_tar(inner.read(512)):
+                    inner.seek(0)
+                    yield from self._tar(name, _Metered(self, name, inner), layer + 2)
+                else:
+                    inner.seek(0)
+                    data = _read_all(name, _Metered(self, name, inner))
+                    yield from self._inner(_COMPRESSED_SUFFIX.sub("", name), data, layer + 1)
+        elif _is_tar(head):
+            yield from self._tar(name, _Metered(self, name, file), layer + 1)
+        elif head.startswith(_ZIP):
+            yield from self._zip(name, file, layer + 1)
+        else:
+            yield Member(name, _read_all(name, file))
+
+    def _inner(self, name: str, data: bytes, layer: int) -> Iterator[Member]:
+        if layer > MAX_LAYERS or data.startswith(_PACKED) or _is_tar(data):
+            yield from self._open(name, io.BytesIO(data), layer)
+        else:
+            yield Member(name, data)
+
+    def _tar(self, name: str, stream: "_Metered", layer: int) -> Iterator[Member]:
+        with tarfile.TarFile(fileobj=stream, tarinfo=_StrictHeader) as archive:  # type: ignore[arg-type]
+            while entry := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # or memory grows with every member
+                path = self._admit(name, entry.name, entry.size)
+                if entry.issym() or entry.islnk():
+                    folder = posixpath.dirname(path) if entry.issym() else ""
+                    self._admit(name, posixpath.normpath(posixpath.join(folder, entry.linkname)), 0)
+                elif entry.isreg() and not entry.issparse() and self.is_wanted(path):
+                    data = stream.read(entry.size)
+                    if len(data) < entry.size:
+                        raise EOFError(f"it ends within {path}")
+                    yield from self._inner(f"{name}/{path}", data, layer)
+        while stream.read(_CHUNK):  # The checksum of the compression comes last.
+            pass
+
+    def _zip(self, name: str, file: IO[bytes], layer: int) -> Iterator[Member]:
+        with zipfile.ZipFile(file) as archive:
+            entries = [(self._admit(name, entry.filename, entry.file_size), entry) for entry in archive.infolist()]
+            # zipfile reads no further than the stated size, so a header that lies fails its checksum.
+            self.spend(name, sum(entry.file_size for _, entry in entries))
+            if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for _, entry in entries):
+                raise UsageError(f"{name} uses an unusual zip compression. Pack it again with the default, deflate.")
+            if "xl/workbook.xml" in archive.namelist():
+                file.seek(0)
+                yield Member(name, _read_all(name, file))
+                return
+            for path, entry in entries:
+                if not entry.is_dir() and self.is_wanted(path):
+                    with archive.open(entry) as inner:
+                        yield from self._inner(f"{name}/{path}", _read_all(name, inner), layer)
+
+    def _admit(self, name: str, path: str, size: int) -> str:
+        path = path.replace("\\", "/")
+        if _ESCAPES.search(path):
+            raise UsageError(f"{name} holds the path {path[:200]!r}, which escapes the archive. It is refused.")
+        self.members += 1
+        if self.members > MAX_MEMBERS:
+            raise _past_limit(name, f"{MAX_MEMBERS:,} members")
+        if size < 0:
+            raise ValueError(f"{path!r} has a negative size")
+        check_file_size(name, size)
+        return path.removeprefix("./")
+
+
+def check_file_size(name: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise _past_limit(name, f"{MAX_FILE_BYTES >> 20} MiB for one file")
+
+
+class _Metered:
+    """A stream that only goes forward, and counts every byte against the limits."""
+
+    def __init__(self, unpacker: Unpacker, name: str, file: IO[bytes]) -> None:
+        self.unpacker, self.name, self.file, self.position = unpacker, name, file, 0
+
+    def read(self, size: int) -> bytes:
+        if size < 0:
+            raise ValueError("a header gives a negative size")
+        check_file_size(self.name, size)
+        self.unpacker.spend(self.name, size)  # before the work is done
+        data = self.file.read(size)
+        self.unpacker.unpacked -= size - len(data)
+        self.position += len(data)
+        return data
+
+    def tell(self) -> int:
+        return self.position
+
+    def seek(self, position: int) -> None:
+        while self.position < position and self.read(min(position - self.position, _CHUNK)):
+            pass
+
+
+class _StrictHeader(tarfile.TarInfo):
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        # tarfile takes a missing or damaged header for the end of the archive.
+        try:
+            return super().frombuf(buf, encoding, errors)
+        except tarfile.HeaderError as error:
+            if buf == bytes(512):
+                raise
+            raise EOFError(error) from None
+
+
+def _is_tar(head: bytes) -> bool:
+    return head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]
+
+
+def _read_all(name: str, file: IO[bytes] | _Metered) -> bytes:
+    data = io.BytesIO()
+    while chunk := file.read(_CHUNK):
+        data.write(chunk)
+        check_file_size(name, data.tell())
+    return data.getvalue()
+
+
+def _past_limit(name: str, limit: str) -> UsageError:
+    return UsageError(f"{name} is past the limit of {limit}. Give only its kernel records, or split it.")

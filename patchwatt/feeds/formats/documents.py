@@ -1,0 +1,77 @@
+"""JSON as feeds and people write it, and values taken from it with their types checked."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+from patchwatt.errors import UsageError
+from patchwatt.text import decode, storable
+from patchwatt.versions import Version
+
+Report = Callable[[str], None]
+Document = dict[str, Any]
+
+MALFORMED = (UsageError, LookupError, TypeError, AttributeError, ValueError)
+"""What reading a record raises when a part is missing or of the wrong type."""
+
+_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
+
+
+def looks_like_json(data: bytes) -> bool:
+    return bool(_START.match(data[:4096].translate(None, b"\0\xef\xbb\xbf\xfe\xff").decode("latin-1")))
+
+
+def documents_in(data: bytes, name: str, report: Report) -> list[Any]:
+    """One document, or several in a row, as in JSON Lines or saved pages."""
+    text = decode(data, name).strip()
+    decoder, documents, at = json.JSONDecoder(strict=False), [], 0
+    is_one_a_line = False
+    while True:
+        line_end = text.find("\n", at)
+        try:
+            document, at = decoder.raw_decode(text, at)
+            is_one_a_line = at <= line_end
+            documents.append(document)
+        except (ValueError, RecursionError) as error:
+            if not is_one_a_line or line_end < 0:
+                raise UsageError(f"{name} is cut short or is not valid JSON ({error}). Get a whole copy.") from None
+            report(f"{name}: the line that starts with {text[at : at + 80].splitlines()[0]!r} is not valid JSON.")
+            at = line_end
+        while text[at : at + 1].isspace():
+            at += 1
+        if at == len(text):
+            return documents
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, KeyError):
+        return f"it lacks {error}."
+    return str(error) if isinstance(error, UsageError) else f"a value has the wrong form ({error})."
+
+
+def text_of(document: Document, key: str) -> str:
+    value = document.get(key)
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{key} is not text")
+    return storable(value or "").strip()
+
+
+def list_of(document: Document, key: str) -> list[Any]:
+    value = document.get(key)
+    if value is not None and not isinstance(value, list):
+        raise TypeError(f"{key} is not a list")
+    return value or []
+
+
+def version_of(document: Document, key: str) -> Version | None:
+    return Version.try_parse(text_of(document, key).replace("~", "-"))
+
+
+def spelled(version: Version | None) -> str | None:
+    return str(version) if version else None
+
+
+def english(descriptions: list[Document]) -> str:
+    preferred = [each for each in descriptions if text_of(each, "lang").startswith("en")] or descriptions
+    return text_of(preferred[0], "value") if preferred else ""

@@ -1,0 +1,132 @@
+"""linuxkernelcves: `kernel_cves`, with backports from `stream_fixes` or `stream_data` and first tags from `cmts`."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from patchwatt.errors import UsageError
+from patchwatt.feeds.commits import commit_id
+from patchwatt.feeds.formats.cna import backports_of
+from patchwatt.feeds.formats.documents import MALFORMED, Document, Report, explain, spelled, text_of, version_of
+from patchwatt.feeds.record import CVE_PATTERN, Period, Record, cve_id
+from patchwatt.versions import Version
+
+_RECORD_KEYS = {
+    "fixes",
+    "breaks",
+    "ref_urls",
+    "affected_versions",
+    "cmt_msg",
+    "nvd_text",
+    "rejected",
+    "vendor_specific",
+}
+_STREAM = re.compile(r"\d\.\d+")
+
+
+class LinuxKernelCves:
+    def __init__(self) -> None:
+        self._documents: dict[str, list[tuple[str, Document]]] = {"cves": [], "fixes": [], "data": [], "cmts": []}
+        self._tags: Document = {}
+        self._backports: dict[str, dict[str, tuple[Version, str]]] = {}
+        self._outstanding: set[str] = set()
+
+    @property
+    def is_snapshot(self) -> bool:
+        return any(self._documents.values())
+
+    def add(self, name: str, document: Any) -> bool:
+        """Whether the document is one of this feed's files."""
+        kind = _kind_of(document) if isinstance(document, dict) else None
+        if kind:
+            self._documents[kind].append((name, document))
+        return kind is not None
+
+    def builders(self, report: Report) -> Iterator[tuple[str, Callable[[], Record]]]:
+        for documents in self._documents.values():
+            documents.sort(key=lambda each: each[0])
+        for _, tags in self._documents["cmts"]:
+            self._tags |= tags
+        # stream_fixes comes last, and so wins: it is kept up longer.
+        for kind, add in (("data", self._add_stream), ("fixes", self._add_fixes)):
+            for name, document in self._documents[kind]:
+                for key, entry in document.items():
+                    try:
+                        add(key, entry, lambda problem: report(f"{name}: {problem}"))  # noqa: B023
+                    except MALFORMED as error:
+                        report(f"{name}: {key[:60]} is malformed and left out: {explain(error)}")
+        described = set()
+        for name, document in self._documents["cves"]:
+            for key, entry in document.items():
+                described.add(key.strip().upper())
+                yield f"{name}: {key[:60]}", partial(self._build, key, entry)
+        for cve in (self._backports.keys() | self._outstanding) - described:
+            yield cve, partial(self._build, cve, {})
+
+    def _add_fixes(self, cve: str, streams: Document, report: Report) -> None:
+        for entry in streams.values():
+            self._add_backport(cve, version_of(entry, "fixed_version"), entry, report)
+
+    def _add_stream(self, stream: str, releases: Document, report: Report) -> None:
+        for release, entries in releases.items():
+            for cve, entry in entries.items():
+                if release == "outstanding":
+                    self._outstanding.add(cve_id(cve))
+                else:
+                    self._add_backport(cve, Version.try_parse(release), entry, report)
+
+    def _add_backport(self, cve: str, version: Version | None, entry: Document, report: Report) -> None:
+        commit = commit_id(text_of(entry, "cmt_id"))
+        if not version or not commit:
+            report(f"a backport of {cve[:60]} ({version or 'no version'}) is unreadable and left out.")
+        elif version.branch:  # A stream also lists what its first release inherited from mainline.
+            self._backports.setdefault(cve_id(cve), {})[version.branch] = version, commit
+
+    def _build(self, key: str, entry: Document) -> Record:
+        cve = cve_id(key)
+        is_rejected, is_vendor = _flag(entry, "rejected"), _flag(entry, "vendor_specific")
+        fix = None if is_vendor else commit_id(text_of(entry, "fixes"))
+        first, _, last = text_of(entry, "affected_versions").partition(" to ")
+        introduced = Version.try_parse(first) or version_of(self._tags, text_of(entry, "breaks"))
+        fixed = None if is_vendor else Version.try_parse(last) or version_of(self._tags, fix or "")
+        backports = {} if is_vendor else self._backports.get(cve, {})
+        return Record(
+            cve=cve,
+            state="rejected" if is_rejected else "published",
+            is_state_stated=is_rejected,
+            fixes=(fix,) if fix else (),
+            fixed_in=spelled(fixed),
+            title=text_of(entry, "cmt_msg") or text_of(entry, "alt_msg"),
+            description=text_of(entry, "nvd_text"),
+            backports=backports_of(backports.values()),
+            periods=(Period(spelled(introduced), spelled(fixed)),) if introduced or fixed else (),
+            tracks_backports=bool(self._documents["fixes"] or self._documents["data"]),
+            vendor_specific=is_vendor,
+            format="linuxkernelcves",
+        )
+
+
+def _flag(entry: Document, key: str) -> bool:
+    value = str(entry.get(key) or False).lower()
+    if value not in ("true", "false", "1"):
+        raise UsageError(f"{key} is neither true nor false.")
+    return value != "false"
+
+
+def _kind_of(document: Document) -> str | None:
+    """By the first entries that are whole, so that a malformed one does not hide the format."""
+    for key, entry in islice(document.items(), 20):
+        if isinstance(entry, str) and len(key) == 40 and commit_id(key) and Version.try_parse(entry):
+            return "cmts"
+        if not isinstance(entry, dict) or not entry:
+            continue
+        if CVE_PATTERN.fullmatch(key.strip()):
+            if not _RECORD_KEYS.isdisjoint(entry):
+                return "cves"
+            if all(_STREAM.fullmatch(stream) for stream in entry):
+                return "fixes"
+        elif _STREAM.fullmatch(key) and any(release.startswith((key, "outstanding")) for release in entry):
+            return "data"
+    return None

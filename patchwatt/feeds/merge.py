@@ -1,0 +1,122 @@
+"""One record from what several feeds say of a CVE. Each fact comes from the first feed that states it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, get_args
+
+from patchwatt.feeds.commits import distinct
+from patchwatt.feeds.record import Backport, Disagreement, Format, Period, Record
+from patchwatt.versions import Version
+
+PRECEDENCE: tuple[Format, ...] = get_args(Format)
+
+
+def merge(records: Iterable[Record]) -> Record:
+    """Feeds of one format rank by name, so the result does not depend on the order of reading."""
+    return merge_ranked(sorted(records, key=lambda record: (PRECEDENCE.index(record.format), record.feed)))
+
+
+def merge_ranked(ranked: list[Record]) -> Record:
+    ranked = _with_longest_ids(ranked)
+    facts = _Facts(ranked)
+    state = facts.choose("state", lambda record: record.state if record.is_state_stated else None, str.__eq__)
+    # "Mainline never had the bug" is a statement about the mainline fix too.
+    fixes = facts.choose("fixes", lambda record: record.fixes or (() if record.stable_only else None), _same_commits)
+    stable_only = fixes == ()
+    fixed_in = None if stable_only else facts.choose("fixed_in", lambda record: record.fixed_in, _same_version)
+    fixer = next((record for record in ranked if record.fixes or record.backports or record.vendor_specific), ranked[0])
+    return Record(
+        cve=ranked[0].cve,
+        state=state or "published",
+        is_state_stated=state is not None,
+        fixes=fixes or (),
+        fixed_in=fixed_in,
+        title=facts.choose("title", lambda record: record.title or None) or "",
+        description=facts.choose("description", lambda record: record.description or None) or "",
+        files=facts.choose("files", lambda record: record.files or None) or (),
+        backports=tuple(_backports(facts)),
+        periods=() if stable_only else _periods(facts, fixed_in),
+        affected_branches=tuple(sorted({branch for record in ranked for branch in record.affected_branches})),
+        tracks_backports=any(record.tracks_backports for record in ranked),
+        stable_only=stable_only,
+        vendor_specific=fixer.vendor_specific,
+        own_fix=facts.choose("own_fix", lambda record: record.own_fix or None) or (),
+        linked_commits=distinct(commit for record in ranked for commit in record.linked_commits),
+        format=ranked[0].format,
+        feed=ranked[0].feed,
+        sources=facts.sources,
+        disagreements=tuple(facts.disagreements),
+    )
+
+
+class _Facts:
+    def __init__(self, ranked: list[Record]) -> None:
+        self.ranked = ranked
+        self.sources: dict[str, str] = {}
+        self.disagreements = [disagreement for record in ranked for disagreement in record.disagreements]
+
+    def choose(
+        self, fact: str, stated: Callable[[Record], Any], agree: Callable[[Any, Any], bool] | None = None
+    ) -> Any:
+        """`stated` gives None for a feed that does not say. Without `agree`, a difference is not worth showing."""
+        chosen = None
+        for record in self.ranked:
+            if (value := stated(record)) is None:
+                continue
+            if chosen is None:
+                chosen, self.sources[fact] = value, record.feed
+            elif agree and not agree(chosen, value):
+                shown = value if isinstance(value, str) else ", ".join(value) or "none"
+                self.disagreements.append(Disagreement(fact, record.feed, shown))
+        return chosen
+
+
+def _backports(facts: _Facts) -> Iterator[Backport]:
+    stated: dict[str, list[Backport]] = {}
+    for record in facts.ranked:
+        for backport in record.backports:
+            fact, earlier = f"backport {backport.branch}", stated.setdefault(backport.branch, [])
+            facts.sources.setdefault(fact, record.feed)
+            if earlier and not _same_commits(earlier[0].commits, backport.commits):
+                facts.disagreements.append(Disagreement(fact, record.feed, ", ".join(backport.commits)))
+            earlier.append(backport)
+    for first, *others in stated.values():
+        fixed_in = first.fixed_in or next((other.fixed_in for other in others if other.fixed_in), None)
+        yield first if fixed_in == first.fixed_in else replace(first, fixed_in=fixed_in)
+
+
+def _periods(facts: _Facts, fixed_in: str | None) -> tuple[Period, ...]:
+    periods: tuple[Period, ...] = facts.choose("periods", lambda record: record.periods or None) or ()
+    if periods and fixed_in and periods[-1].fixed_in != fixed_in:
+        return (*periods[:-1], Period(periods[-1].introduced_in, fixed_in))
+    return periods
+
+
+def _with_longest_ids(records: list[Record]) -> list[Record]:
+    known = [
+        commit
+        for record in records
+        for commits in (record.fixes, record.own_fix, record.linked_commits, *(b.commits for b in record.backports))
+        for commit in commits
+    ]
+    if all(len(commit) == 40 for commit in known):
+        return records
+    return [
+        replace(
+            record,
+            fixes=distinct(record.fixes, known),
+            own_fix=distinct(record.own_fix, known),
+            backports=tuple(replace(each, commits=distinct(each.commits, known)) for each in record.backports),
+        )
+        for record in records
+    ]
+
+
+def _same_commits(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    return set(one) == set(other)
+
+
+def _same_version(one: str, other: str) -> bool:
+    """6.8 and 6.8-rc4 agree: one feed names the release, the other the first tag."""
+    first, second = Version.parse(one), Version.parse(other)
+    return first == second or (first.release == second.release and None in (first.rc, second.rc))
