@@ -65,8 +65,12 @@ def boot(
 
 
 def _command_line(hypervisor: Hypervisor, options: str) -> str:
+    return joined_options([*_BASE_OPTIONS, *clock.clock_options(hypervisor.mode, options)], options)
+
+
+def joined_options(ours: Sequence[str], options: str) -> str:
     # The caller's options go last, where they override ours.
-    line = " ".join([*_BASE_OPTIONS, *clock.clock_options(hypervisor.mode, options), *options.split()])
+    line = " ".join([*ours, *options.split()])
     if not line.isprintable():
         raise UsageError(f"The kernel options {options!r} hold a control character. Remove it.")
     if (excess := len(line.encode()) - MAX_COMMAND_LINE_BYTES) > 0:

@@ -26,7 +26,8 @@ _AGENT_FLAGS = (
 )
 # Named in full, because the host's defaults include features that older kernels refuse to mount.
 _FORMAT_OPTIONS = ("-t", "ext4", "-b", "4096", "-I", "256", "-N", "1024", "-O", "none,extent,filetype,sparse_super")
-_MOUNT_POINTS = ("dev", "proc", "sys", "tmp")
+MOUNT_POINTS = ("dev", "proc", "sys", "tmp")
+_STRESS_NG = "usr/bin/stress-ng"
 _SPARE_BYTES = 8 << 20
 
 
@@ -41,11 +42,10 @@ class GuestImage:
 def guest_image(settings: Settings) -> GuestImage:
     if platform.machine() != "x86_64":
         raise InfraError(f"The guest is made of this machine's programs, so it needs x86_64, not {platform.machine()}.")
-    stress_ng = Path(find_program("stress-ng"))
-    files = {"usr/bin/stress-ng": stress_ng, **_libraries_of(stress_ng)}
+    files = host_files()
     contents = {name: hash_of_file(source) for name, source in files.items()}
     compiler = output_of(["gcc", "--version"]).splitlines()[0]
-    identity = hash_of(contents, hash_of_file(AGENT_SOURCE), compiler, _AGENT_FLAGS, _FORMAT_OPTIONS, _MOUNT_POINTS)
+    identity = hash_of(contents, hash_of_file(AGENT_SOURCE), compiler, _AGENT_FLAGS, _FORMAT_OPTIONS, MOUNT_POINTS)
     path = settings.home / "guest" / f"{identity}.ext4"
     with file_lock(path.with_name("image.lock")):
         if not path.exists():
@@ -53,7 +53,13 @@ def guest_image(settings: Settings) -> GuestImage:
                 _make_image(path, files, identity)
             except OSError as error:
                 raise InfraError(f"Cannot make the guest image in {path.parent}: {error}") from error
-    return GuestImage(path, identity, {"stress-ng": _version_of(stress_ng)})
+    return GuestImage(path, identity, {"stress-ng": _version_of(files[_STRESS_NG])})
+
+
+def host_files() -> dict[str, Path]:
+    """What the guest takes from this machine, by its path in the guest."""
+    stress_ng = Path(find_program("stress-ng"))
+    return {_STRESS_NG: stress_ng, **_libraries_of(stress_ng)}
 
 
 def compile_agent(target: Path) -> None:
@@ -83,7 +89,7 @@ def _version_of(program: Path) -> str:
 def _make_image(target: Path, files: dict[str, Path], identity: str) -> None:
     with atomically(target) as image, tempfile.TemporaryDirectory(dir=image.parent) as scratch:
         root = Path(scratch)
-        for folder in (*_MOUNT_POINTS, "sbin"):
+        for folder in (*MOUNT_POINTS, "sbin"):
             (root / folder).mkdir()
         compile_agent(root / "sbin/init")
         for name, source in files.items():

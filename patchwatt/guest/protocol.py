@@ -7,6 +7,9 @@ A line is a word and its percent-encoded fields, separated by single spaces.
     agent: start                          host: go      the agent executes START_MARK, the command, END_MARK
     agent: end                            host: go
     agent: result STATUS OUTPUT REPORT
+
+An agent that finds SCRIPT_FILE reads the host's lines there and ignores the stream's. It says the same, but only once
+the script has ended. A script can also hold `rehearse ARGV...`, which runs with no marks and no reply.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,6 +25,9 @@ END_MARK = 0x0A5A0040
 
 REPORT_FILE = "/proc/self/fd/3"
 """What a command writes here comes back apart from its standard output and error."""
+
+SCRIPT_FILE = "script"
+"""In the guest's root."""
 
 MAX_REQUEST_BYTES = 65535
 
@@ -63,7 +69,7 @@ def await_ready(stream: Stream) -> Ready:
 
 def run_command(stream: Stream, argv: Sequence[str], on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
     """The hooks run while the agent waits, outside its marks."""
-    stream.send(_request(argv))
+    stream.send(_request("run", argv))
     for edge, hook in (("start", on_start), ("end", on_end)):
         _expect(stream, edge, 0)
         hook()
@@ -74,8 +80,12 @@ def run_command(stream: Stream, argv: Sequence[str], on_start: Hook = do_nothing
     return Result(int(status), output, report)
 
 
-def _request(argv: Sequence[str]) -> bytes:
-    line = " ".join(["run", *(quote(argument) for argument in argv)]) + "\n"
+def script(rehearsal: Sequence[str], commands: Sequence[Sequence[str]]) -> bytes:
+    return _request("rehearse", rehearsal) + b"".join(_request("run", argv) + b"go\ngo\n" for argv in commands)
+
+
+def _request(word: str, argv: Sequence[str]) -> bytes:
+    line = " ".join([word, *(quote(argument) for argument in argv)]) + "\n"
     if not argv or "%00" in line or len(line) > MAX_REQUEST_BYTES:
         raise UsageError(f"A guest command needs a program, no NUL character and at most {MAX_REQUEST_BYTES} bytes.")
     return line.encode()

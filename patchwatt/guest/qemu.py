@@ -65,6 +65,10 @@ class Qemu:
         self._limit = seconds
         self._agent.settimeout(seconds)
 
+    def stop(self) -> None:
+        """From any thread. Whoever waits for a line gets an InfraError."""
+        self._process.kill()
+
     def send(self, data: bytes) -> None:
         # If the guest is gone, the next receive_line says why.
         with suppress(ConnectionError, TimeoutError):
@@ -126,11 +130,13 @@ class Qemu:
 
 @contextmanager
 def start_qemu(
-    hypervisor: Hypervisor, memory_mb: int, disk: Path, kernel_image: Path, command_line: str, extra: Sequence[str]
+    hypervisor: Hypervisor,
+    memory_mb: int,
+    disk: Path | None,
+    kernel_image: Path,
+    command_line: str,
+    extra: Sequence[str],
 ) -> Iterator[Qemu]:
-    # JSON, because QEMU's other syntax gives commas and colons in a path a meaning.
-    disk_file = {"driver": "file", "filename": str(disk.absolute()), "locking": "off"}
-    root = {"driver": "raw", "node-name": "root", "read-only": True, "file": disk_file}
     ours, theirs = socket.socketpair()
     command = [
         hypervisor.program,
@@ -139,7 +145,7 @@ def start_qemu(
         *("-smp", "1", "-m", str(memory_mb)),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
         *("-chardev", f"socket,id=agent,fd={theirs.fileno()}", "-serial", "chardev:agent"),
-        *("-blockdev", json.dumps(root), "-device", "virtio-blk-pci,drive=root"),
+        *(_disk_arguments(disk) if disk else ()),
         *("-kernel", str(kernel_image.absolute()), "-append", command_line),
         *extra,
     ]
@@ -151,3 +157,10 @@ def start_qemu(
     ):
         theirs.close()
         yield Qemu(process, ours, selector)
+
+
+def _disk_arguments(disk: Path) -> tuple[str, ...]:
+    # JSON, because QEMU's other syntax gives commas and colons in a path a meaning.
+    disk_file = {"driver": "file", "filename": str(disk.absolute()), "locking": "off"}
+    root = {"driver": "raw", "node-name": "root", "read-only": True, "file": disk_file}
+    return "-blockdev", json.dumps(root), "-device", "virtio-blk-pci,drive=root"

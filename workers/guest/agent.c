@@ -3,6 +3,9 @@
  *
  * As the kernel's init it prepares the machine and speaks on the second serial port. With --stdio it changes nothing
  * and speaks on standard input and output, so any byte stream can carry it.
+ *
+ * If its root holds a script, it takes the host's lines from there and keeps its own back until the script has ended,
+ * so that nothing it runs depends on the host's timing.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -23,6 +26,8 @@
 #include <unistd.h>
 
 #define HOST_PORT "/dev/ttyS1"
+#define SCRIPT "/script"
+#define SETTLING_SECONDS 2
 #define CLOCK_SOURCE "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 #define MAX_REQUEST 65536
 #define MAX_RETURNED 65536 /* of a command's output, and of its report */
@@ -260,19 +265,51 @@ static void run(char **argv)
 	end_line();
 }
 
+/* Fills the kernel's caches, with no marks and no reply. */
+static void rehearse(char **argv)
+{
+	int output = scratch_file(), status;
+
+	end_leftovers(execute(argv, output, output, &status));
+	close(output);
+}
+
 static void serve_request(void)
 {
 	static char request[MAX_REQUEST], *argv[MAX_REQUEST];
-	char *rest = request;
+	char *rest = request, *word;
 	int count = 0;
 
 	receive_line(request, sizeof(request));
-	if (strcmp(strsep(&rest, " "), "run") || !rest)
+	word = strsep(&rest, " ");
+	if ((strcmp(word, "run") && strcmp(word, "rehearse")) || !rest)
 		refuse("expected run");
 	while (rest)
 		argv[count++] = decode(strsep(&rest, " "));
 	argv[count] = NULL;
-	run(argv);
+	if (strcmp(word, "run"))
+		rehearse(argv);
+	else
+		run(argv);
+}
+
+static void play_script(void)
+{
+	char *replies;
+	size_t length;
+
+	from_host = fdopen(private_fd(open(SCRIPT, O_RDONLY), SCRIPT), "r");
+	to_host = open_memstream(&replies, &length);
+	sleep(SETTLING_SECONDS); /* the kernel leaves some of its start for later, such as refining the TSC's rate */
+	send_ready();
+	while (ungetc(fgetc(from_host), from_host) != EOF)
+		serve_request();
+
+	to_host = fdopen(open_host_port(), "w");
+	if (fwrite(replies, 1, length, to_host) != length || fflush(to_host))
+		die("cannot write to the host");
+	for (;;)
+		pause();
 }
 
 int main(int argc, char **argv)
@@ -282,6 +319,8 @@ int main(int argc, char **argv)
 		to_host = stdout;
 	} else if (getpid() == 1) {
 		prepare_machine();
+		if (!access(SCRIPT, F_OK))
+			play_script();
 		from_host = fdopen(open_host_port(), "r");
 		to_host = fdopen(fileno(from_host), "w");
 	} else {

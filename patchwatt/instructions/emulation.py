@@ -1,0 +1,118 @@
+"""One boot whose every instruction follows from the kernel, its options, the start state and the benchmark.
+
+Guest time is the number of instructions executed. The guest has no disk, and neither hears from the host nor speaks to
+it until its work is done.
+"""
+
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.errors import InfraError
+from patchwatt.guest import console, protocol
+from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.guest.boot import joined_options
+from patchwatt.guest.hypervisor import emulator
+from patchwatt.guest.qemu import GuestLost, Qemu, start_qemu
+from patchwatt.instructions.ramdisk import programs_archive, write_ramdisk
+from patchwatt.instructions.states import StartState
+from patchwatt.kernel.built import Kernel
+from patchwatt.prefilter.counts import Counts
+from patchwatt.prefilter.coverage import NO_WORK
+from patchwatt.prefilter.elf import vmlinux_of
+from patchwatt.prefilter.plugin import counting_plugin, plugin_arguments
+from patchwatt.prefilter.session import BenchmarkFailedError, Window
+from patchwatt.settings import Settings
+
+SHIFT = 2
+"""An instruction takes 2**SHIFT ns. Less makes the boot's busy waits long; more makes timer ticks frequent."""
+WORK_DIVISOR = 2
+"""A count needs less work than a timing."""
+
+_KERNEL_OPTIONS = (
+    *("console=ttyS0", "quiet", "rdinit=/sbin/init", "oops=panic", "panic=-1", "nokaslr"),
+    *("tsc=reliable", "tsc_early_khz=1000000"),  # Here the TSC counts the guest's nanoseconds.
+    "no_timer_check",
+)
+
+
+class Emulation:
+    """Several threads may count at once."""
+
+    def __init__(self, settings: Settings, artifacts: Artifacts, kernel: Kernel, options: str) -> None:
+        self._command_line = joined_options(_KERNEL_OPTIONS, options)
+        self._kernel_start = vmlinux_of(artifacts, kernel).code_start
+        self._image = artifacts.path(kernel.image)
+        self._hypervisor = emulator(settings)
+        self._plugin = counting_plugin(settings.home, self._hypervisor)
+        self._programs = programs_archive(settings)
+        self._timeout = settings.boot_timeout + settings.run_timeout
+        self._lock = threading.Lock()
+        self._started: list[Qemu] = []
+        self._is_stopped = False
+
+    def count(self, state: StartState, benchmark: Benchmark) -> Window:
+        """A run of the benchmark, less a run that only starts it."""
+        amounts = (NO_WORK, NO_WORK + max(1, benchmark.work // WORK_DIVISOR))
+        commands = [benchmark.command(work) for work in amounts]
+        with tempfile.TemporaryDirectory(prefix="patchwatt-instructions-") as folder:
+            ramdisk, first, last = (Path(folder, name) for name in ("ramdisk", "first", "last"))
+            write_ramdisk(ramdisk, self._programs, protocol.script(commands[0], commands))
+            # The plugin writes each window under this name and then renames it. The link saves the first from the last.
+            last.with_suffix(".partial").symlink_to(first)
+            with self._booted(state, ramdisk, last) as qemu:
+                idle, busy = (_work_done(qemu, benchmark, work) for work in amounts)
+            if busy <= idle:
+                raise BenchmarkFailedError(f"its {busy} units of work cannot be told from starting it")
+            return Window(busy - idle, _read_counts(last).minus(_read_counts(first)))
+
+    def stop(self) -> None:
+        """End every count, also those that are about to start."""
+        with self._lock:
+            self._is_stopped = True
+            for qemu in self._started:
+                qemu.stop()
+
+    @contextmanager
+    def _booted(self, state: StartState, ramdisk: Path, dump: Path) -> Iterator[Qemu]:
+        arguments = (
+            *("-icount", f"shift={SHIFT},sleep=off", "-rtc", f"base={state.date},clock=vm", "-seed", str(state.seed)),
+            *("-initrd", str(ramdisk), *plugin_arguments(self._plugin, self._kernel_start, dump)),
+        )
+        with start_qemu(self._hypervisor, state.memory_mb, None, self._image, self._command_line, arguments) as qemu:
+            with self._lock:
+                self._started.append(qemu)
+                if self._is_stopped:
+                    qemu.stop()
+            qemu.allow(self._timeout)
+            try:
+                protocol.await_ready(qemu)
+                yield qemu
+            except (GuestLost, protocol.ProtocolError) as error:
+                raise BenchmarkFailedError(_explained(error, qemu.console)) from None
+
+
+def _work_done(qemu: Qemu, benchmark: Benchmark, work: int) -> int:
+    run = benchmark.verify(protocol.run_command(qemu, benchmark.command(work)), work)
+    if run.problem or run.work is None:
+        raise BenchmarkFailedError(run.problem or "it did not say how much work it did")
+    return run.work
+
+
+def _explained(error: Exception, printed: str) -> str:
+    if "Unable to mount root fs" in printed:
+        return "The kernel did not start from an initramfs. Counting instructions needs CONFIG_BLK_DEV_INITRD."
+    what = error if isinstance(error, GuestLost) else f"garbled the serial line: {error}"
+    return console.explain(f"The kernel {what}.", printed)
+
+
+def _read_counts(dump: Path) -> Counts:
+    if dump.is_symlink() or not dump.is_file():
+        raise InfraError(f"The counting plugin did not write {dump}. Is its disk full?")
+    addresses, executions = np.fromfile(dump, np.int64).reshape(-1, 2).T
+    return Counts.summed(addresses, executions)

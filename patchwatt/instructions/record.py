@@ -1,0 +1,57 @@
+"""Counting one kernel's instructions for several start states and benchmarks, side by side."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.instructions.emulation import Emulation
+from patchwatt.instructions.states import StartState
+from patchwatt.instructions.tally import Tally
+from patchwatt.kernel.built import Kernel
+from patchwatt.prefilter.elf import vmlinux_of
+from patchwatt.prefilter.session import BenchmarkFailedError
+from patchwatt.progress import Progress, silent
+from patchwatt.settings import Settings
+
+_ACTIVITY = "counting instructions"
+
+
+@dataclass(frozen=True)
+class Recorded:
+    artifact: str | None
+    """A Tally."""
+    problem: str | None
+
+
+def record_instructions(
+    settings: Settings,
+    artifacts: Artifacts,
+    kernel: Kernel,
+    options: str,
+    wanted: Sequence[tuple[StartState, Benchmark]],
+    progress: Progress = silent,
+) -> dict[tuple[str, str], Recorded]:
+    """By the names of state and benchmark. Each has a boot of its own, so none depends on what else is wanted."""
+    if not wanted:
+        return {}
+    progress(_ACTIVITY, 0, len(wanted))
+    emulation, vmlinux = Emulation(settings, artifacts, kernel, options), vmlinux_of(artifacts, kernel)
+    recorded = {}
+    pool = ThreadPoolExecutor(settings.build_jobs)
+    try:
+        keys = {pool.submit(emulation.count, state, each): (state.name, each.name) for state, each in wanted}
+        for done, future in enumerate(as_completed(keys), 1):
+            try:
+                window = future.result()
+            except BenchmarkFailedError as failure:
+                recorded[keys[future]] = Recorded(None, str(failure))
+            else:
+                tally = Tally.of(vmlinux, window.work, window.counts)
+                recorded[keys[future]] = Recorded(artifacts.add_bytes(tally.to_bytes()), None)
+            progress(_ACTIVITY, done, len(wanted))
+    finally:
+        emulation.stop()
+        pool.shutdown(cancel_futures=True)
+    return {key: recorded[key] for key in keys.values()}
