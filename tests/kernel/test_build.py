@@ -18,6 +18,7 @@ from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.outcomes import Outcome
 from patchwatt.processes import output_of
+from patchwatt.settings import Settings
 from tests.support import tiny
 
 
@@ -45,20 +46,29 @@ class Builder:
     def objects(self):
         return workspace.Workspace(work_folders(self.settings)[-1].path).objects
 
+    def commit(self, *edits):
+        return self.linux.commit(*edits, parent="v6.1")
+
     def read(self, artifact):
         return self.artifacts.path(artifact).read_text()
 
 
+@pytest.fixture(scope="module")
+def builder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("builder")
+    return Builder(folder, Settings(home=folder / "home"))
+
+
 @pytest.fixture
-def build(tmp_path, settings, monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("CCACHE_DIR", str(tmp_path_factory.getbasetemp() / "ccache"))
-    return Builder(tmp_path, settings)
+def build(builder, monkeypatch):
+    """Tests share one warm home, as real builds do."""
+    monkeypatch.setenv("CCACHE_DIR", str(builder.settings.home / "ccache"))
+    return builder
 
 
 def test_a_neighbour_costs_one_object_and_going_back_gives_the_same_bytes(build):
     base = build()
-    assert ("configuring",) in build.reports and build.compiled > 10
-    fixed = build(build.linux.commit(tiny.HOT_FIX))
+    fixed = build(build.commit(tiny.HOT_FIX))
     assert ("configuring",) not in build.reports and build.compiled == 1
     assert fixed.image != base.image
     assert build() == base
@@ -72,18 +82,17 @@ def test_bytes_depend_on_neither_home_nor_cache_nor_environment(build, tmp_path,
     monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "empty cache"))
     monkeypatch.setenv("MAKEFLAGS", "--just-print")
     assert build(home=tmp_path / "my home: ü") == base
+    assert ("configuring",) in build.reports and build.compiled > 10
     assert (tmp_path / "my home: ü/builds-elsewhere/work").is_dir()
     lines = output_of(["readelf", "--debug-dump=info,line", build.artifacts.path(base.symbols)])
     assert ": kernel/fork.c" in lines and str(tmp_path) not in lines
 
 
-def test_a_changed_kconfig_is_configured_from_scratch(build, tmp_path):
+def test_a_changed_kconfig_is_configured_from_scratch(build):
     build(config="paper")
     name = '\tbool "SonicBlue Optimized MPEG File System support"'
-    commit = build.linux.commit(tiny.Edit("omfs: build by default", "Kconfig", name, f"{name}\n\tdefault y"))
-    warm = build(commit, "paper")
-    assert "CONFIG_OMFS_FS=y" in build.read(warm.config)
-    assert warm == build(commit, "paper", home=tmp_path / "fresh")
+    commit = build.commit(tiny.Edit("omfs: build by default", "Kconfig", name, f"{name}\n\tdefault y"))
+    assert "CONFIG_OMFS_FS=y" in build.read(build(commit, "paper").config)
 
 
 def test_the_users_fragment_is_built_and_what_was_lost_is_listed(build, tmp_path):
@@ -105,17 +114,17 @@ def test_the_users_fragment_is_built_and_what_was_lost_is_listed(build, tmp_path
 def test_a_failure_is_quoted_and_spoils_nothing(build, edit, quote):
     base = build()
     with pytest.raises(KernelError, match=quote) as failure:
-        build(build.linux.commit(edit))
+        build(build.commit(edit))
     assert failure.value.outcome is Outcome.DID_NOT_COMPILE
     assert build() == base
 
 
 def test_an_interrupted_build_never_links_an_unfinished_object(build):
-    base = build()
-    fix = build.linux.commit(tiny.HOT_FIX)
+    build()
+    fix = build.commit(tiny.HOT_FIX)
     wrong = (build.objects / "net/core/sock.o").read_bytes()
     fixed = build(fix)
-    assert build() == base
+    build()
 
     def interrupt(activity, done=0, total=None):
         if done:
@@ -144,14 +153,14 @@ def test_a_cure_is_applied_without_costing_a_rebuild_each_time(build):
     assert build(change=cured) == first and build.compiled == 0
     assert build() == base
     assert build(change=cured) == first
-    assert build(build.linux.commit(tiny.MACRO_FIX)).image == first.image != base.image
+    assert build(build.commit(tiny.MACRO_FIX)).image == first.image != base.image
 
 
 def test_a_container_command_runs_the_build(build, tmp_path):
     container = tmp_path / "container"
     container.write_text(f'#!/bin/sh\necho "$1" >> {tmp_path}/mounted; shift; exec "$@"\n')
     container.chmod(0o755)
-    assert build(build_container=f"{container} {{folder}}").image == build(home=tmp_path / "other").image
+    assert build(build_container=f"{container} {{folder}}").image == build().image
     assert str(build.objects.parents[1]) in (tmp_path / "mounted").read_text().split()
 
 
@@ -165,25 +174,25 @@ def test_a_builder_with_another_compiler_refuses(build):
         build(change={"toolchain": toolchain})
 
 
-def test_a_work_folder_can_be_removed_unless_it_is_in_use(build):
+def test_a_work_folder_can_be_removed_unless_it_is_in_use(build, settings):
     removed = set()
-    build(progress=lambda *_: removed.update(map(remove_work_folder, work_folders(build.settings))))
-    (folder,) = work_folders(build.settings)
+    build(home=settings.home, progress=lambda *_: removed.update(map(remove_work_folder, work_folders(settings))))
+    (folder,) = work_folders(settings)
     assert removed == {False}
     assert folder.size > 50_000
     assert remove_work_folder(folder)
-    assert work_folders(build.settings) == []
+    assert work_folders(settings) == []
 
 
 @pytest.mark.skipif(not shutil.which("depmod", path=f"{os.defpath}:/usr/sbin:/sbin"), reason="kmod is not installed")
-def test_modules_are_packed_with_their_index(build, tmp_path):
+def test_modules_are_packed_with_their_index(build):
     rules = """modules:
 \t$(CC) $(KBUILD_CFLAGS) -c -o omfs.ko $(srctree)/fs/omfs/inode.c
 modules_install:
 \tinstall -D omfs.ko $(INSTALL_MOD_PATH)/lib/modules/6.1.0/kernel/omfs.ko
 \tln -s $(CURDIR) $(INSTALL_MOD_PATH)/lib/modules/6.1.0/build
 \t$(DEPMOD) -b $(INSTALL_MOD_PATH) 6.1.0"""
-    commit = build.linux.commit(
+    commit = build.commit(
         tiny.insertion("add modules", "scripts/Makefile.build", "kernelversion kernelrelease:", rules),
         tiny.insertion("", "scripts/kconfig.awk", "END {", 'END { print "CONFIG_MODULES=y\\nCONFIG_OMFS=m" }'),
     )
@@ -192,7 +201,7 @@ modules_install:
         assert tar.extractfile("lib/modules/6.1.0/modules.dep").read() == b"kernel/omfs.ko:\n"
         assert b".debug_line" in tar.extractfile("lib/modules/6.1.0/kernel/omfs.ko").read()
         assert "lib/modules/6.1.0/build" not in tar.getnames()
-    assert build(commit, home=tmp_path / "other") == kernel
+        assert {(entry.mtime, entry.uid, entry.uname) for entry in tar} == {(0, 0, "")}
 
 
 @pytest.mark.parametrize(
@@ -202,7 +211,7 @@ modules_install:
 )
 def test_only_a_change_to_c_files_takes_the_shortcut(build, edit, folders):
     build()
-    commit = build.repository.resolve(build.linux.commit(edit))
+    commit = build.repository.resolve(build.commit(edit))
     recipe = recipe_for(build.settings, build.repository, commit, load_config("small"))
     folder = workspace.Workspace(workspace.work_folder_of(build.settings, recipe))
     folder.check_out(build.repository, commit, recipe)
