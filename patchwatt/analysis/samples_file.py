@@ -1,5 +1,6 @@
 """Reads a samples file: the one that `export` writes, or one that a person made."""
 
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,9 @@ COLUMNS = ["comparison", "benchmark", "side", "seconds", "joules", "boot", "bloc
 
 _UNITS = {"seconds": "s|secs?|seconds?", "joules": "J|joules?", "work": "ops"}
 _SIDES = {"pre": "pre", "before": "pre", "post": "post", "after": "post"}
+_REMARK = r"(?i)#|```|(?:grand )?totals?:?$|(?:sum|mean|average):?$"
+_UNIT_CELL = r"[(\[]?[^0-9]{1,8}[)\]]?"
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
 _TRUE = ["", "true", "t", "yes", "y", "1", "1.0"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0"]
 _ABSENT = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "\N{EN DASH}", "\N{EM DASH}"]
@@ -31,7 +35,7 @@ def read_samples(path: Path) -> pd.DataFrame:
     reader.drop_other_rows()
     columns = {
         "comparison": reader.names("comparison"),
-        "benchmark": reader.names("benchmark"),
+        "benchmark": _one_spelling(reader.names("benchmark")),
         "side": reader.sides(),
         "boot": reader.labels("boot"),
         "block": reader.labels("block"),
@@ -39,6 +43,16 @@ def read_samples(path: Path) -> pd.DataFrame:
         **reader.numbers(),
     }
     return pd.DataFrame(columns)[COLUMNS].reset_index(drop=True)
+
+
+def _one_spelling(names: pd.Series) -> pd.Series:
+    """`SOCK` among rows of `sock` is the same benchmark. The commonest spelling wins."""
+    keys = {
+        name: unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        for name in names.value_counts().keys().tolist()
+    }
+    commonest = {key: name for name, key in reversed(keys.items())}
+    return names.replace({name: commonest[key] for name, key in keys.items() if commonest[key] != name})
 
 
 class _Reader:
@@ -49,15 +63,11 @@ class _Reader:
         self._cells = sheet.cells.reset_index(drop=True)
 
     def drop_other_rows(self) -> None:
-        """Empty rows, comments and invalid runs."""
+        """Empty rows, remarks and invalid runs."""
         is_filled = self._cells.ne("") & self._cells.notna()
-        is_comment = pd.Series(False, index=self._cells.index)
+        self._cells = self._cells[is_filled.any(axis="columns")]
         if self._sheet.is_table:
-            has_no_side = ~self._text("side").str.lower().isin(_SIDES)
-            for column in self._cells:
-                is_comment |= has_no_side & self._cells[column].str.startswith("#")
-            is_comment &= is_filled.sum(axis="columns") < len(_REQUIRED)
-        self._cells = self._cells[is_filled.any(axis="columns") & ~is_comment]
+            self._cells = self._cells.drop(index=self._remarks())
         valid = self._text("valid").str.lower()
         self._refuse(~valid.isin(_TRUE + _FALSE), "valid", "Write true or false.")
         self._cells = self._cells[valid.isin(_TRUE)]
@@ -74,7 +84,8 @@ class _Reader:
 
     def labels(self, column: str) -> pd.Series:
         labels = self.names(column)
-        return labels.mask(labels.str.lower().isin(_ABSENT))
+        is_whole = labels.str.fullmatch(r"[0-9]+\.0", na=False)  # A spreadsheet may write block 1 as 1.0.
+        return labels.mask(is_whole, labels.str.removesuffix(".0")).mask(labels.str.lower().isin(_ABSENT))
 
     def sides(self) -> pd.Series:
         words = self._text("side").str.lower()
@@ -82,7 +93,8 @@ class _Reader:
         return words.map(_SIDES).astype("string")
 
     def numbers(self) -> dict[str, pd.Series]:
-        typed = {name: self._cells[name] for name in _UNITS if pd.api.types.is_float_dtype(self._cells.get(name))}
+        floats = self._cells.select_dtypes("number")
+        typed = {name: floats[name] for name in _UNITS if name in floats}
         texts = {name: self._number_text(name) for name in _UNITS if name not in typed}
         written = {name: NumberColumn(cells, is_count=name == "work") for name, cells in texts.items()}
         marks = {mark for column in written.values() for mark in column.decimal_marks}
@@ -104,8 +116,20 @@ class _Reader:
             self._refuse(is_bad, name, "It must be a finite number above 0; leave it empty if it was not measured.")
         return {name: values.astype("Float64") for name, values in typed.items()}
 
+    def _remarks(self) -> pd.Index:
+        """Comments, code fences, totals and a row of units. None of them has a side."""
+        has_side = self._text("side").str.lower().isin(_SIDES)
+        rows = self._cells[~has_side]
+        is_remark = (self._text("side")[~has_side] == "") & self._text("seconds")[~has_side].str.fullmatch(_UNIT_CELL)
+        is_sparse = rows.reindex(columns=list(_REQUIRED), fill_value="").eq("").any(axis="columns")
+        for column in rows:
+            is_remark |= is_sparse & rows[column].str.match(_REMARK)
+        return rows.index[is_remark]
+
     def _number_text(self, column: str) -> pd.Series:
         cells = self._text(column).str.removeprefix("'")
+        if cells.str.contains("[^ -~]").any():
+            cells = cells.str.translate(_FULL_WIDTH)
         if cells.str.contains("[a-zA-Z]$").any():
             cells = cells.str.replace(rf"(?i)([0-9]) ?(?:{_UNITS[column]})$", r"\1", regex=True)
         return cells.mask(cells.str.lower().isin(_ABSENT), "")
@@ -118,7 +142,7 @@ class _Reader:
     def _refuse(self, is_bad: pd.Series, column: str, cure: str) -> None:
         if not is_bad.any():
             return
-        position = int(is_bad.idxmax())
+        position = is_bad.index[is_bad][0]
         value = self._text(column)[position]
         others = int(is_bad.sum()) - 1
         raise UsageError(

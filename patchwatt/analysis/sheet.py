@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from patchwatt.errors import UsageError
 from patchwatt.text import decode, storable, trimmed
 
 _JSON_START = re.compile(r'\s*(\[\s*[{\]]|\{\s*")')
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _SPACES = re.compile(r"\s*")
 
 
@@ -79,7 +81,8 @@ def _read_row_by_row(path: Path, required: tables.Columns, optional: tables.Colu
                 f"{path}, line {row.line}: there are more cells than headings. "
                 "Put quotes around a value that holds the separator, such as a decimal comma."
             )
-    return pd.DataFrame([row.cells for row in rows], index=[row.line for row in rows], dtype=str).fillna("")
+    table = pd.DataFrame([row.cells for row in rows], dtype=str)
+    return pd.DataFrame({column: _text(table[column]) for column in table}).set_axis([row.line for row in rows])
 
 
 def _read_json(path: Path) -> pd.DataFrame:
@@ -136,5 +139,9 @@ def _text(values: pd.Series) -> pd.Series:
         values = pd.Series([storable(str(value)) for value in texts], index=values.index, dtype=str)
     values = values.fillna("").str.strip()
     if (is_unusual := values.str.contains("[^ -~]")).any():
-        values[is_unusual] = values[is_unusual].map(trimmed)
+        values[is_unusual] = values[is_unusual].map(_cleaned)
     return values
+
+
+def _cleaned(text: str) -> str:
+    return trimmed(unicodedata.normalize("NFC", _COLOUR_CODE.sub("", text)))
