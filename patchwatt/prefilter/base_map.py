@@ -1,5 +1,6 @@
 """Tier 2: changes to functions that no benchmark runs on the base release."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -17,10 +18,13 @@ from patchwatt.prefilter.edited_functions import DoubtError, edits_of
 from patchwatt.prefilter.heat_map import HeatMap, load_map, store_map
 from patchwatt.prefilter.in_build import is_outside_build
 from patchwatt.prefilter.outline import Item, outline
+from patchwatt.prefilter.used_files import used_files_of
 
 SAFETY_MARGIN = 5
 """A changed line may get this many times the hits of its function's hottest line on the base."""
 _FUNCTIONS_NAMED = 3
+_USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
+"""The excepted folders hold programs that the build runs on the kernel."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,10 @@ def screen(
 ) -> Screening:
     heat_map = load_map(artifacts, base_map)
     built = [f for f in change if not is_outside_build(repository, artifacts, heat_map.base, base_commit, f.path)]
+    used = used_files_of(artifacts, heat_map.base)
+    built = [file for file in built if file.path in used or not _USER_PROGRAM.match(file.path)]
+    if change and not built:
+        return Screening((), "no changed file is part of the kernel")
     try:
         for file in built:
             _require_mapped(heat_map, file)

@@ -110,8 +110,9 @@ class Vmlinux:
                 covered = entry[0] + max(entry[1], 1)
         symbols = []
         seen: Counter[tuple[str, str]] = Counter()
-        for (start, size, name, file, section), following in zip(distinct, [*distinct[1:], (LOW_32,)], strict=True):
-            end = start + size if size or not section.is_code else _end_of_label(section, start, following[0])
+        next_starts = [*(entry[0] for entry in distinct[1:]), LOW_32]
+        for (start, size, name, file, section), next_start in zip(distinct, next_starts, strict=True):
+            end = start + size if size or not section.is_code else _end_of_label(section, start, next_start)
             stem = re.sub(r"\d+", "", name) if _COUNTED_NAME.match(name) else _SERIAL_NUMBER.sub("", name)
             symbols.append(Symbol(start, end, stem, (stem, file, seen[stem, file]), section.is_code))
             seen[stem, file] += 1

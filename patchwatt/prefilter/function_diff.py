@@ -57,8 +57,8 @@ class FunctionDiff:
         if len(self._old) == len(self._new):
             old = new = self._differing_places()
         else:
-            unplaced = [[_OWN_ADDRESS.sub("@", text) for text in texts] for texts in (self._old, self._new)]
-            edits = [edit for edit in SequenceMatcher(None, *unplaced).get_opcodes() if edit[0] != "equal"]
+            before, after = ([_OWN_ADDRESS.sub("@", text) for text in texts] for texts in (self._old, self._new))
+            edits = [edit for edit in SequenceMatcher(None, before, after).get_opcodes() if edit[0] != "equal"]
             old = [index for _, start, end, _, _ in edits for index in range(start, end)]
             new = [index for _, _, _, start, end in edits for index in range(start, end)]
         removed = (Spot(pre=(self._pre.addresses[index],)) for index in old)

@@ -28,7 +28,8 @@ def possible_references(vmlinux: Vmlinux, spans: Iterable[Span]) -> list[int]:
     for section in vmlinux.sections.values():
         words = words_at_every_byte(section.content)
         if section.is_code:
-            relative = words + np.arange(section.start + 4, section.start + 4 + len(words), dtype=np.uint32)
+            relative = np.arange(section.start + 4, section.start + 4 + len(words), dtype=np.uint32)
+            relative += words
             found = np.append(_within(words, starts, ends), _within(relative, starts - _LONGEST_IMMEDIATE, ends))
         else:
             found = _within(words[:: vmlinux.pointer_size], starts, ends) * vmlinux.pointer_size

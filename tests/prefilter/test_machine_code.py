@@ -107,6 +107,16 @@ def test_only_the_changed_function_differs(difference, old, new, function):
     assert not found.doubts
 
 
+def test_renamed_registers_beside_a_real_change_are_not_counted(link):
+    def kernel(register, value):
+        body = f'asm volatile("mov $1, %{register}; add %{register}, (%rdi)");'
+        return link(f"void hot(void) {{ {body} }}\nint cold(void) {{ return {value}; }}\n")
+
+    (artifacts, pre), (_, post) = kernel("eax", 500), kernel("ecx", 600)
+    found = compare_code(artifacts, pre, post, [FileChange("main.c", "modified", (Hunk(2, 1, 2, 1),))])
+    assert ([each.name for each in found.functions], counted(found.functions)) == (["cold", "hot"], ["cold"])
+
+
 def test_a_constant_that_changes_like_its_line_number_is_a_change(difference):
     assert SOURCE.split("\n").index("    sink = 29;") == 29 - 1
     assert counted(difference("    sink = 29;", "\n    sink = 30;").functions) == ["complain"]

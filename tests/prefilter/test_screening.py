@@ -109,3 +109,10 @@ def test_a_function_that_changed_since_the_base_is_passed_on(lab):
 def test_a_benchmark_that_failed_on_the_base_stays_possible(lab):
     coverage = lab.coverage(lab.base) | {"sock": Coverage(None, "no network")}
     assert screened(lab, tiny.COLD_FIX, coverage=coverage).benchmarks == ("sock",)
+
+
+@pytest.mark.parametrize(("path", "possible"), [("tools/testing/selftests/a.c", ()), ("tools/objtool/check.c", EVERY)])
+def test_of_the_tools_only_those_that_the_build_runs_are_passed_on(lab, path, possible):
+    heat = build_map(lab.artifacts, lab.repository, lab.kernel(lab.base), lab.base, lab.coverage(lab.base))
+    change = [FileChange(path, "modified", ())]
+    assert screen(lab.repository, lab.artifacts, heat, lab.base, lab.base, change, 100, lab.base).benchmarks == possible
