@@ -8,7 +8,7 @@ from patchwatt.hashing import hash_of
 
 class Prefilter(StrEnum):
     TIERS = "tiers"
-    """All three tiers, for CVEs in bulk."""
+    """All three tiers, for followed and backfilled CVEs."""
     EXACT = "exact"
     """Without the base release's map, which saves nothing on a single change."""
     EXHAUSTIVE = "exhaustive"

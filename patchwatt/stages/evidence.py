@@ -1,11 +1,12 @@
 """Gathers what the store knows about a CVE, a comparison or the whole pipeline, as plain data."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record
+from patchwatt.kernel.origin import without_password
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.stack import control
 from patchwatt.stages import estimate
@@ -51,7 +52,7 @@ def about_cve(context: Context, record: Record) -> Facts:
         },
         "disagreements": [f"{other.feed} gives {other.fact} as {other.value}" for other in record.disagreements],
         "other_fixes": [
-            {key: fix[key] for key in ("commits", "repository", "branch", "outcome", "comparison")}
+            {key: fix[key] for key in ("commits", "branch", "outcome", "comparison")}
             for fix in fixes
             if not current or fix["fix_id"] != current["fix_id"]
         ],
@@ -62,6 +63,7 @@ def about_cve(context: Context, record: Record) -> Facts:
 def about_comparison(context: Context, comparison_id: str, plan_id: str | None = None) -> Facts:
     db = context.db
     comparison = comparisons.get(db, comparison_id)
+    comparison = replace(comparison, repository=comparison.repository and without_password(comparison.repository))
     standing = outcomes.of_comparison(db, comparison_id, plan_id)
     assert standing, "a comparison is stored together with its first job"
     plan = comparisons.get_plan(db, standing["plan_id"])
@@ -130,7 +132,15 @@ def _standing(context: Context, row: Row) -> Facts:
 def _run_command(context: Context, fix: Row) -> str:
     *_, target = requests.get_fix(context.db, fix["fix_id"])
     config = comparisons.get_config(context.db, target.config_id).name
-    words = ["patchwatt", "run", fix["cve_id"], "--tree", target.repository, "--branch", target.branch]
+    words = [
+        "patchwatt",
+        "run",
+        fix["cve_id"],
+        "--tree",
+        without_password(target.repository),
+        "--branch",
+        target.branch,
+    ]
     return shlex.join([*words, "--config", config, *_plan_options(comparisons.get_plan(context.db, target.plan_id))])
 
 

@@ -28,9 +28,9 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     return Plan(names, prefilter, settings.threshold, settings.pairs)
 
 
-def target_from(context: Context, *, branch: str | None = None) -> requests.Target:
+def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:
     settings = context.settings
-    plan_id = comparisons.add_plan(context.db, plan_from(settings, settings.prefilter))
+    plan_id = comparisons.add_plan(context.db, plan_from(settings, prefilter or settings.prefilter))
     config_id = comparisons.add_config(context.db, load_config(settings.config))
     return requests.Target(open_repository(context).source, branch or settings.branch, config_id, plan_id)
 
@@ -57,7 +57,8 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
 def request_cves(context: Context, names: Sequence[str]) -> requests.Request:
     db = context.db
     known_records(db, names)
-    target = target_from(context)
+    # Whoever names a CVE gets the exact answer, and learns if its kernel does not compile or boot.
+    target = target_from(context, prefilter=Prefilter.EXACT if context.settings.prefilter is Prefilter.TIERS else None)
     with advisory_lock(db, "feeds"), db.transaction():
         records = known_records(db, names)
         if rejected := [cve for cve, record in records.items() if record.state == "rejected"]:

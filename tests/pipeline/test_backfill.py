@@ -92,3 +92,16 @@ def test_a_dry_run_warns_where_no_feed_covers_the_range_and_queues_nothing(cli, 
 def test_the_papers_range_selects_the_papers_count(cli):
     cli("ingest", PAPERS_FEED)
     assert cli.json("backfill", "4.0..6.2", "--dry-run")["cves"] == 1616
+
+
+@pytest.mark.parametrize(("audit_pct", "tier", "kernels", "checked"), [(0, "Tier 2", 1, 0), (100, "Tier 3", 2, 1)])
+def test_tier_2_drops_a_cold_fix_unbuilt_unless_it_is_audited(
+    cli, db, feed, linux, monkeypatch, audit_pct, tier, kernels, checked
+):
+    monkeypatch.setenv("PATCHWATT_AUDIT_PCT", str(audit_pct))
+    feed.publish("CVE-2025-0001", {"6.13": linux.commit(tiny.COLD_FIX)})
+    cli("ingest")
+    assert cli.json("backfill", "6.13..", "--benchmark", "fork") == [{"outcome": "not exercised", "cves": 1}]
+    assert cli.json("show", "CVE-2025-0001")["reason"].startswith(tier)
+    assert db.execute("select from kernels").rowcount == kernels
+    assert cli.json("status")["audits"] == {"checked": checked, "kept": []}

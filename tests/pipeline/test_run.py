@@ -31,8 +31,7 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATCHWATT_AUDIT_PCT", "100")
+def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux, tmp_path):
     fixes = {cve: linux.commit(edit, parent=linux.base) for cve, edit in EDITS.items()}
     fixes |= {
         "CVE-2024-0007": "1234567890ab",
@@ -55,7 +54,6 @@ def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux
     assert "Unable to mount root fs" in ended["CVE-2024-0005"]["reason"]
     assert sum(cli.funnel().values()) == len(fixes)
     assert files_of(linux.path) == users_clone
-    assert cli.json("status")["audits"] == {"checked": 1, "kept": []}
 
     shown = cli.json("show", "cve-2024-0009")
     assert [row["name"] for row in shown["benchmarks"] if row["selected"]] == ["sock"]
