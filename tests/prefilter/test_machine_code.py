@@ -16,7 +16,8 @@ SOURCE = r"""
 #define FEATURE 7
 #define ALTERNATIVE(new) asm volatile("1: nop; nop; nop\n" \
     ".pushsection .altinstr_replacement, \"ax\"\n2: " new "\n3:\n.popsection\n" \
-    ".pushsection .altinstructions, \"a\"\n.long 1b - ., 2b - .\n.word " TEXT_OF(FEATURE) "\n.byte 3, 3b - 2b\n.popsection")
+    ".pushsection .altinstructions, \"a\"\n.long 1b - ., 2b - .\n.word " TEXT_OF(FEATURE) \
+    "\n.byte 3, 3b - 2b\n.popsection")
 struct task { long state; long flags; };
 const char linux_banner[] = "Linux version 6.1.0 (#1 Monday)";
 int tries = 3;
@@ -36,7 +37,7 @@ noinline long subtract(long a, long b) { return a - b; }
 noinline void complain(void)
 {
     say("main.c:" TEXT_OF(__LINE__), __LINE__);
-    sink = 29;
+    sink = 30;
 }
 struct { void (*run)(int); } operations = { first };
 noinline void choose(int x)
@@ -93,7 +94,7 @@ def test_what_is_not_a_change(difference, old, new):
         ("long state;", "long state; long canary;", "flags_of"),
         ('"trying again"', '"trying anew!"', "retry"),
         ('"trying again"', '"trying again, at much greater length"', "retry"),
-        ("    sink = 29;\n", "", "complain"),
+        ("    sink = 30;\n", "", "complain"),
         ("FEATURE 7", "FEATURE 8", "fence"),
         ('"lfence"', '"mfence"', "fence"),
         ("a - b", "b - a", "subtract"),
@@ -118,8 +119,8 @@ def test_renamed_registers_beside_a_real_change_are_not_counted(link):
 
 
 def test_a_constant_that_changes_like_its_line_number_is_a_change(difference):
-    assert SOURCE.split("\n").index("    sink = 29;") == 29 - 1
-    assert counted(difference("    sink = 29;", "\n    sink = 30;").functions) == ["complain"]
+    assert SOURCE.split("\n").index("    sink = 30;") == 30 - 1
+    assert counted(difference("    sink = 30;", "\n    sink = 31;").functions) == ["complain"]
 
 
 @pytest.mark.parametrize(
