@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.kernel.built import Kernel
@@ -50,6 +52,8 @@ def load_counts(artifacts: Artifacts, coverage: Mapping[str, Coverage]) -> dict[
     }
 
 
+# On a busy host a stressor can fail by chance, and the answer is stored for good.
+@retry(retry=retry_if_exception_type(BenchmarkFailedError), stop=stop_after_attempt(2), reraise=True)
 def _net_counts(guest: CountingGuest, benchmark: Benchmark) -> Counts:
     guest.count(benchmark, NO_WORK)  # The first use reads programs from disk and fills caches.
     idle = guest.count(benchmark, NO_WORK)
