@@ -51,7 +51,7 @@ _THRIFT: Options = {
     # DAG files are parsed at every start, and change only with an upgrade.
     "dag_processor.min_file_process_interval": 24 * _HOUR,
     "dag_processor.refresh_interval": _HOUR,
-    "dag_processor.bundle_refresh_check_interval": _HOUR,
+    # Not bundle_refresh_check_interval: it counts from the machine's boot, and nothing is parsed before it is over.
     "dag_processor.print_stats_interval": 0,
     "dag_processor.stale_bundle_cleanup_interval": 0,
     "core.min_serialized_dag_update_interval": 0,
