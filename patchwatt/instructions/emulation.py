@@ -38,6 +38,7 @@ _KERNEL_OPTIONS = (
     *("console=ttyS0", "quiet", "rdinit=/sbin/init", "oops=panic", "panic=-1", "nokaslr"),
     *("tsc=reliable", "tsc_early_khz=1000000"),  # Here the TSC counts the guest's nanoseconds.
     "no_timer_check",
+    "norandmaps",  # A random layout changes how many page tables a process needs, by a few per cent of a fork.
 )
 
 
