@@ -9,7 +9,7 @@ FIXES = (
     "CVE-2026-43303",  # one inlined line, on every freed page
     "CVE-2026-46300",  # runs under one benchmark
     "CVE-2026-53352",  # runs once a process
-    "CVE-2026-46173",  # in the build, but no benchmark runs it
+    "CVE-2026-52946",  # in the build, but no benchmark runs it
     "CVE-2026-53130",  # not in the build
 )
 

@@ -15,7 +15,7 @@ def test_the_demo(patchwatt):
         "CVE-2026-43303": "measured",
         "CVE-2026-46300": "measured",
         "CVE-2026-53352": "measured",
-        "CVE-2026-46173": "not exercised",
+        "CVE-2026-52946": "not exercised",
         "CVE-2026-53130": "not in this build",
     }
     assert [row["name"] for row in patchwatt.json("show", "CVE-2026-46300")["benchmarks"] if row["selected"]] == [
