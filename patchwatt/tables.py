@@ -135,7 +135,7 @@ def read_sheets(data: bytes, name: str) -> list[list[Line]]:
             for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
                 if sheet.sheet_state != "visible":
                     continue
-                sheet.reset_dimensions()  # type: ignore[attr-defined]  # some programs write a wrong size
+                sheet.reset_dimensions()  # some programs write a wrong size
                 sheets.append([])
                 for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
                     if (cells := cells + len(values) + 1) > MAX_WORKBOOK_CELLS:

@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import unicodedata
 from typing import BinaryIO
 
 from patchwatt.errors import UsageError
@@ -15,7 +16,7 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 
 
 def encoding_of(file: BinaryIO) -> str:
@@ -41,7 +42,7 @@ def encoding_of(file: BinaryIO) -> str:
 def decode(data: bytes, name: object) -> str:
     """The text of the file called `name`, without its byte order mark. Line ends stay as they are."""
     text = data.decode(encoding_of(io.BytesIO(data)), errors="replace").rstrip("\0\x1a")
-    if "\0" in text[:1024]:
+    if text.count("\0", 0, 1024) > len(text[:1024]) / 8:
         raise UsageError(f"{name} is not a text file. Save it as UTF-8 text.")
     return text.lstrip("\ufeff")
 
@@ -54,3 +55,8 @@ def storable(text: str) -> str:
 def trimmed(text: str) -> str:
     """Without the spaces and invisible characters that copying from a web page brings along."""
     return (text if text.isascii() else _INVISIBLE.sub("", text).replace("\u00a0", " ")).strip()
+
+
+def keyword(text: str) -> str:
+    """A name, version or id as it is compared: plain lower-case letters, with no padding or closing full stop."""
+    return unicodedata.normalize("NFKC", trimmed(text)).lower().strip("\0").removesuffix(".")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, total_ordering
 
 from patchwatt.errors import UsageError
-from patchwatt.text import trimmed
+from patchwatt.text import keyword, trimmed
 
 MAINLINE = "mainline"
 
@@ -31,7 +31,7 @@ class Version:
     @staticmethod
     @lru_cache(maxsize=1 << 14)
     def try_parse(text: str) -> "Version | None":
-        match = _VERSION.fullmatch(trimmed(text).lower())
+        match = _VERSION.fullmatch(keyword(text))
         if not match:
             return None
         numbers = tuple(int(number) for number in match[1].split("."))
@@ -63,7 +63,7 @@ class Version:
 
 def branch_name(text: str) -> str:
     """Either "mainline" or a name like "6.1.y", from any usual spelling."""
-    name = trimmed(text).lower().rpartition("/")[2]
+    name = keyword(text).rpartition("/")[2]
     if name in (MAINLINE, "master", "main", "upstream", "linus", "torvalds"):
         return MAINLINE
     version = Version.try_parse(name.removeprefix("stable-").removesuffix(".y").removesuffix(".x"))

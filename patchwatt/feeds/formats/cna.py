@@ -1,4 +1,4 @@
-"""The kernel CNA's `affected` lists. No field marks a commit's branch, but commits are in the order of their releases."""
+"""The kernel CNA's `affected` lists. No field marks a commit's branch, but commits are in the order of release."""
 
 from collections.abc import Iterable
 from dataclasses import replace

@@ -15,7 +15,9 @@ Document = dict[str, Any]
 MALFORMED = (UsageError, LookupError, TypeError, AttributeError, ValueError)
 """What reading a record raises when a part is missing or of the wrong type."""
 
-_START = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
+# Comments and a code fence, around a document that was copied from somewhere.
+_LEAD = re.compile(r"(?:\s*+(?://|#|```)[^\n]*+)*+\s*+")
+_START = re.compile(_LEAD.pattern + r'(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
 
 
 def looks_like_json(data: bytes) -> bool:
@@ -24,8 +26,8 @@ def looks_like_json(data: bytes) -> bool:
 
 def documents_in(data: bytes, name: str, report: Report) -> list[Any]:
     """One document, or several in a row, as in JSON Lines or saved pages."""
-    text = decode(data, name).strip()
-    decoder, documents, at = json.JSONDecoder(strict=False), [], 0
+    text = decode(data, name).strip().removesuffix("```").rstrip()
+    decoder, documents, at = json.JSONDecoder(strict=False), [], lead.end() if (lead := _LEAD.match(text)) else 0
     is_one_a_line = False
     while True:
         line_end = text.find("\n", at)
@@ -35,7 +37,9 @@ def documents_in(data: bytes, name: str, report: Report) -> list[Any]:
             documents.append(document)
         except (ValueError, RecursionError) as error:
             if not is_one_a_line or line_end < 0:
-                raise UsageError(f"{name} is cut short or is not valid JSON ({error}). Get a whole copy.") from None
+                raise UsageError(
+                    f"{name} is cut short or is not valid JSON ({error}). Mend it there, or get a whole copy."
+                ) from None
             report(f"{name}: the line that starts with {text[at : at + 80].splitlines()[0]!r} is not valid JSON.")
             at = line_end
         while text[at : at + 1].isspace():

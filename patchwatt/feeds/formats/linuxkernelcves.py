@@ -88,9 +88,9 @@ class LinuxKernelCves:
         cve = cve_id(key)
         is_rejected, is_vendor = _flag(entry, "rejected"), _flag(entry, "vendor_specific")
         fix = None if is_vendor else commit_id(text_of(entry, "fixes"))
-        first, _, last = text_of(entry, "affected_versions").partition(" to ")
-        introduced = Version.try_parse(first) or version_of(self._tags, text_of(entry, "breaks"))
-        fixed = None if is_vendor else Version.try_parse(last) or version_of(self._tags, fix or "")
+        first, last = _affected_versions(entry)
+        introduced = first or version_of(self._tags, text_of(entry, "breaks"))
+        fixed = None if is_vendor else last or version_of(self._tags, fix or "")
         backports = {} if is_vendor else self._backports.get(cve, {})
         return Record(
             cve=cve,
@@ -106,6 +106,16 @@ class LinuxKernelCves:
             vendor_specific=is_vendor,
             format="linuxkernelcves",
         )
+
+
+def _affected_versions(entry: Document) -> tuple[Version | None, Version | None]:
+    """The first bad tag and the first fixed one."""
+    match text_of(entry, "affected_versions").lower().split():
+        case [] | ["unk"]:
+            return None, None
+        case [first, "to", last]:
+            return Version.try_parse(first), Version.try_parse(last)
+    raise UsageError("affected_versions is not like 'v4.1 to v4.7'.")
 
 
 def _flag(entry: Document, key: str) -> bool:

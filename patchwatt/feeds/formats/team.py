@@ -8,7 +8,7 @@ from patchwatt.errors import UsageError
 from patchwatt.feeds.commits import commit_id, commit_in_link, distinct
 from patchwatt.feeds.formats.documents import Report, spelled
 from patchwatt.feeds.record import CVE_PATTERN, Backport, Record, State
-from patchwatt.text import decode, storable
+from patchwatt.text import decode, keyword, storable
 from patchwatt.versions import MAINLINE, Version, branch_name
 
 REQUIRED = {
@@ -120,7 +120,7 @@ def _record(cve: str, entries: list[_Entry]) -> Record:
         elif commits:
             backports.append(Backport(branch, commits, spelled(max((v for v in versions if v.branch), default=None))))
     is_unplaced = len(groups) == 1 and not any(entry.branch for entry in entries)
-    states = {entry.cells.get("state", "").lower() for entry in entries}
+    states = {keyword(entry.cells.get("state", "")) for entry in entries}
     state: State = "rejected" if states & {"rejected", "reject", "withdrawn"} else "published"
     return Record(
         cve=cve,
@@ -152,7 +152,7 @@ def _unambiguous(cell: str) -> str:
 
 
 def _cves_in(cell: str) -> list[str]:
-    return list(dict.fromkeys(f"CVE-{year}-{number}" for year, number in CVE_PATTERN.findall(cell)))
+    return list(dict.fromkeys(f"CVE-{year}-{number}" for year, number in CVE_PATTERN.findall(keyword(cell))))
 
 
 def _words(cell: str) -> list[str]:
@@ -163,7 +163,7 @@ def _words(cell: str) -> list[str]:
 
 
 def _commit(word: str) -> str | None:
-    return commit_in_link(word) if "/" in word else commit_id(word)
+    return commit_in_link(word) if "/" in word else commit_id(keyword(word))
 
 
 def _first(entries: list[_Entry], column: str) -> str:

@@ -1,0 +1,200 @@
+import gzip
+import io
+import json
+import lzma
+import struct
+import subprocess
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.feeds import archives, download
+from patchwatt.feeds.read import read_feed
+from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical, kind_of
+
+A, B = "a" * 40, "b" * 40
+TABLE = f"cve,commit\nCVE-2024-3000,{A}\n".encode()
+VULNS = {
+    "cve/published/2024/CVE-2024-1000.json": json.dumps({"containers": {"cna": {"title": "one"}}}).encode(),
+    "cve/rejected/2024/CVE-2024-2000.dyad": f"0:0:6.7:{B}\n".encode(),
+    "cve/published/2024/CVE-2024-1000.dyad": f"# note\n5.0:{A}:6.1.5:{B}\n5.0:{A}:6.8:{A}\n".encode(),
+    "cve/published/2024/CVE-2024-1000.sha1": f"{B}\n{A}".encode(),
+    "cve/review/notes.csv": TABLE,
+    "README": b"CVE-2024-4000 cafebabe",
+}
+EXPECTED = [("CVE-2024-1000", "published", (A,), "one"), ("CVE-2024-2000", "rejected", (B,), "")]
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def tar(files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, data in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def zipped(files):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return packed.getvalue()
+
+
+def write(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+
+
+def summary(feed):
+    return [(record.cve, record.state, record.fixes, record.title) for record in feed.records]
+
+
+def read(tmp_path, data):
+    write(tmp_path, {"feed": data})
+    return read_feed(str(tmp_path / "feed"), tmp_path / "cache")
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        tar,
+        zipped,
+        lambda files: lzma.compress(tar(dict(reversed(files.items())))),
+        lambda files: zipped({"inner.tgz": gzip.compress(tar(files))}),
+    ],
+)
+def test_archives(tmp_path, pack):
+    feed = read(tmp_path, pack(VULNS))
+    assert (summary(feed), feed.problems, feed.complete) == (EXPECTED, [], True)
+    assert read_feed(feed.source, tmp_path, feed.fingerprint) is None
+
+
+def test_a_mixed_folder_is_read_again_only_when_it_changes(tmp_path):
+    write(tmp_path, VULNS)
+    feed = read_feed(str(tmp_path), tmp_path)
+    assert read_feed(str(tmp_path), tmp_path, feed.fingerprint) is None
+    write(tmp_path, {"ours.csv": TABLE, "cve/published/2024/CVE-2024-5000.json": b'{"containers'})
+    feed = read_feed(str(tmp_path), tmp_path, feed.fingerprint)
+    assert summary(feed) == [*EXPECTED, ("CVE-2024-3000", "published", (A,), "")]
+    assert "CVE-2024-5000" in feed.problems[0]
+
+
+def zip_that_understates():
+    data = bytearray(zipped({"a.csv": TABLE * 1000}))
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, len(TABLE))
+    return bytes(data)
+
+
+def nested(depth):
+    return zipped({"a.zip": nested(depth - 1)}) if depth else TABLE
+
+
+def huge_header():
+    entry = tarfile.TarInfo("a.json")
+    entry.size = 1 << 32
+    return entry.tobuf()
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tar(VULNS)[:2048], "cut short"),
+        (lambda: gzip.compress(tar(VULNS))[:-4], "cut short"),
+        (lambda: zipped(VULNS)[:-30], "cut short"),
+        (zip_that_understates, "damaged"),
+        (lambda: tar({"../a.csv": TABLE}), "escapes"),
+        (lambda: zipped({"/a.csv": TABLE}), "escapes"),
+        (lambda: nested(7), "6 layers"),
+        (huge_header, "256 MiB"),
+        (lambda: gzip.compress(bytes(1 << 20)) * 100, "500 times"),
+        (lambda: tar({str(number): b"" for number in range(21)}), "20 members"),
+    ],
+)
+def test_archives_that_are_refused(tmp_path, monkeypatch, make, message):
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 20)
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, make())
+
+
+def test_a_git_url_gives_what_is_committed(tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+        subprocess.run(["git", *identity, *arguments], cwd=origin, check=True, capture_output=True)
+
+    origin, cache = tmp_path / "origin", tmp_path / "cache"
+    write(origin, VULNS)
+    git("init")
+    git("add", ".")
+    git("commit", "-m", "one")
+    feed = read_feed(origin.as_uri(), cache)
+    assert summary(feed) == summary(read_feed(str(origin / ".git"), cache)) == EXPECTED
+    write(origin, {"ours.csv": TABLE})
+    assert read_feed(origin.as_uri(), cache, feed.fingerprint) is None
+    assert len(read_feed(str(origin), cache).records) == 3
+    git("add", ".")
+    git("commit", "--amend", "-m", "rewritten")
+    assert len(read_feed(origin.as_uri(), cache, feed.fingerprint).records) == 3
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append(self.headers)
+            status, body, lacking = server.replies.pop(0) if len(server.replies) > 1 else server.replies[0]
+            self.send_response(status)
+            self.send_header("ETag", '"one"')
+            self.send_header("Content-Length", str(len(body) + lacking))
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.url = [], f"http://user:hunter2@127.0.0.1:{server.server_port}/feed"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_download_is_retried_and_then_skipped(server, tmp_path):
+    server.replies = [(503, b"", 0), (200, TABLE, 9), (200, TABLE, 0), (304, b"", 0)]
+    feed = read_feed(server.url, tmp_path)
+    assert len(feed.records) == 1
+    assert "hunter2" not in repr(feed)
+    assert read_feed(server.url, tmp_path, feed.fingerprint) is None
+    assert server.requests[-1]["If-None-Match"] == '"one"'
+
+
+@pytest.mark.parametrize(("reply", "requests"), [((200, TABLE, 9), 3), ((404, b"", 0), 1), ((200, b'{"CVE', 0), 1)])
+def test_a_failed_download_is_an_infrastructure_error(server, tmp_path, reply, requests):
+    server.replies = [reply]
+    with pytest.raises(InfraError) as caught:
+        read_feed(server.url, tmp_path)
+    assert len(server.requests) == requests
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_failed_fetch_keeps_the_password_to_itself(server, tmp_path):
+    server.replies = [(401, b"", 0)]
+    with pytest.raises(InfraError, match="Cannot fetch") as caught:
+        read_feed(f"{server.url}.git", tmp_path)
+    assert "hunter2" not in str(caught.value)
+    assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_names_of_sources():
+    assert canonical("https://u:p@Example.org/a.json?token=x&v=1") == "https://example.org/a.json?token=***&v=1"
+    assert {kind_of(source) for source in (*DEFAULT_FEEDS, "git@example.org:a/b")} == {"git"}
