@@ -27,7 +27,9 @@ def as_expected(record):
     return state, ",".join(record.fixes) or "-", ",".join(versions)
 
 
-@pytest.mark.parametrize("format", ["linuxkernelcves", "kernel-vulns", "cve5", "osv", "nvd"])
+@pytest.mark.parametrize(
+    "format", ["linuxkernelcves", pytest.param("kernel-vulns", marks=pytest.mark.slow), "cve5", "osv", "nvd"]
+)
 def test_every_expected_row(format):
     with (FEEDS / "expected.tsv").open() as file:
         rows = [row for row in csv.DictReader(file, delimiter="\t") if row["format"] == format]

@@ -113,7 +113,7 @@ def _affected_versions(entry: Document) -> tuple[Version | None, Version | None]
     match text_of(entry, "affected_versions").lower().split():
         case [] | ["unk"]:
             return None, None
-        case [first, "to", last]:
+        case [first, "to", last] if all(tag == "unk" or Version.try_parse(tag) for tag in (first, last)):
             return Version.try_parse(first), Version.try_parse(last)
     raise UsageError("affected_versions is not like 'v4.1 to v4.7'.")
 
