@@ -1,0 +1,122 @@
+"""The paper's prefilter: a gdb breakpoint on each changed line, and a count of its hits under each benchmark."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from patchwatt.artifacts import Artifacts
+from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import FileChange
+from patchwatt.prefilter.elf import vmlinux_of
+from patchwatt.prefilter.gdb_guest import DebuggedGuest, TooHotError, debugged_guest
+from patchwatt.prefilter.gdb_process import Breakpoint, find_breakpoints
+from patchwatt.prefilter.hits import Hits, LineHits
+from patchwatt.prefilter.session import BenchmarkFailedError
+from patchwatt.prefilter.used_files import used_files_of
+from patchwatt.progress import Progress, silent
+from patchwatt.settings import Settings
+from patchwatt.sides import Side, blaming
+
+
+@dataclass
+class _Findings:
+    """Of one benchmark, on the sides so far."""
+
+    lines: list[LineHits] = field(default_factory=list)
+    is_cut_short: bool = False
+    doubt: str | None = None
+    failure: str | None = None
+
+    @property
+    def is_decided(self) -> bool:
+        return bool(self.is_cut_short or self.doubt or self.failure)
+
+
+def count_with_gdb(
+    settings: Settings,
+    artifacts: Artifacts,
+    kernels: Mapping[Side, Kernel],
+    options: Mapping[Side, str],
+    change: Sequence[FileChange],
+    benchmarks: Sequence[Benchmark],
+    threshold: int,
+    progress: Progress = silent,
+) -> list[Hits]:
+    """Added lines count on the post kernel and deleted ones on the pre kernel. The caller holds the machine lock."""
+    findings = {benchmark.name: _Findings() for benchmark in benchmarks}
+    has_breakpoints = False
+    for side in ("post", "pre"):
+        if not (undecided := [each for each in benchmarks if not findings[each.name].is_decided]):
+            break
+        progress(f"setting breakpoints in the {side} kernel")
+        breakpoints, in_modules = _breakpoints_of(artifacts, kernels[side], side, change)
+        if in_modules:
+            for benchmark in undecided:
+                findings[benchmark.name].doubt = f"{in_modules[0]} may be in a module, where gdb sets no breakpoints"
+        elif breakpoints:
+            has_breakpoints = True
+            image = artifacts.path(kernels[side].image)
+            with blaming(side), debugged_guest(settings, image, options[side], breakpoints) as guest:
+                for done, benchmark in enumerate(undecided):
+                    progress(f"counting {benchmark.name}'s hits with gdb on the {side} kernel", done, len(undecided))
+                    _count(guest, side, benchmark, threshold, findings[benchmark.name])
+    return [_judge(name, found, change, threshold, has_breakpoints) for name, found in findings.items()]
+
+
+def _breakpoints_of(
+    artifacts: Artifacts, kernel: Kernel, side: Side, change: Sequence[FileChange]
+) -> tuple[list[Breakpoint], list[str]]:
+    """Also the changed files whose code may be in a module."""
+    changed = {file.path: file.pre_lines if side == "pre" else file.post_lines for file in change}
+    if not (lines := {path: numbers for path, numbers in changed.items() if numbers}):
+        return [], []
+    breakpoints, absent = find_breakpoints(vmlinux_of(artifacts, kernel).path, lines)
+    return breakpoints, [path for path in absent if kernel.modules and path in used_files_of(artifacts, kernel)]
+
+
+def _count(guest: DebuggedGuest, side: Side, benchmark: Benchmark, threshold: int, found: _Findings) -> None:
+    try:
+        tally = guest.net_hits(benchmark, threshold)
+    except BenchmarkFailedError as failure:
+        found.failure = f"failed on the {side} kernel: {failure}"
+    except TooHotError as doubt:
+        found.doubt = str(doubt)
+    else:
+        counted = zip(guest.breakpoints, tally.hits, strict=True)
+        found.lines += [LineHits(each.path, each.line, side, hits) for each, hits in counted if hits]
+        found.is_cut_short = tally.is_cut_short
+
+
+def _judge(name: str, found: _Findings, change: Sequence[FileChange], threshold: int, has_breakpoints: bool) -> Hits:
+    if found.failure:
+        return Hits(name, None, None, False, found.failure)
+    if found.doubt:
+        return Hits(name, None, None, True, f"kept in doubt: {found.doubt}")
+    total = _total(found.lines, change)
+    if found.is_cut_short:
+        reason = f"at least {total:,} hits on changed lines (a lower bound: gdb stopped counting there)"
+    elif total >= threshold:
+        reason = f"{total:,} hits on changed lines"
+    elif has_breakpoints:
+        reason = f"{total:,} hits on changed lines, under {threshold:,}"
+    else:
+        reason = "no changed line has code of its own, so gdb had no breakpoint to set"
+    return Hits(name, total, None, total >= threshold, reason, tuple(found.lines))
+
+
+def _total(lines: Sequence[LineHits], change: Sequence[FileChange]) -> int:
+    """A replaced line is on both sides, and counts once."""
+
+    def hits_in(path: str, side: Side, start: int, count: int) -> int:
+        return sum(
+            each.hits for each in lines if (each.path, each.side) == (path, side) and 0 <= each.line - start < count
+        )
+
+    return sum(
+        max(
+            hits_in(file.path, "pre", hunk.pre_start, hunk.pre_count),
+            hits_in(file.path, "post", hunk.post_start, hunk.post_count),
+        )
+        for file in change
+        for hunk in file.hunks
+    )

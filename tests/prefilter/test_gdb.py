@@ -1,0 +1,123 @@
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from patchwatt.errors import InfraError, KernelError
+from patchwatt.guest.benchmarks import select
+from patchwatt.kernel.change import FileChange, Hunk
+from patchwatt.outcomes import Outcome
+from patchwatt.prefilter import gdb_guest
+from patchwatt.prefilter.gdb_method import count_with_gdb
+from patchwatt.prefilter.gdb_process import find_breakpoints
+from patchwatt.prefilter.hits import LineHits
+from patchwatt.progress import silent
+from tests.support import tiny
+
+FORK, CPU, SOCK, PIPE = (replace(each, work=11) for each in select(["fork", "cpu", "sock", "pipe"]))
+REPLACED = tiny.Edit("fork: count twice", "kernel/fork.c", "init_task.children++;", "init_task.children += 2;")
+
+
+def count(lab, change, benchmarks, *, kernel=None, threshold=100, progress=silent):
+    """With one kernel on both sides."""
+    kernels = dict.fromkeys(("pre", "post"), kernel or lab.kernel(lab.base))
+    options = dict.fromkeys(kernels, "")
+    return count_with_gdb(lab.settings, lab.artifacts, kernels, options, change, benchmarks, threshold, progress)
+
+
+def line_of(path, text):
+    lines = (tiny.SOURCE / path).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, 1) if text in line)
+
+
+def touching(path, text, *, deleted=0, added=1):
+    line = line_of(path, text)
+    return FileChange(path, "modified", (Hunk(line, deleted, line, added),))
+
+
+SENDING = touching("net/core/sock.c", "sock_bytes +=")
+
+
+def helpers():
+    return [each for each in psutil.Process().children() if each.name().startswith(("gdb", "qemu"))]
+
+
+def test_a_replaced_line_counts_once_for_each_unit_of_work_and_not_at_boot(lab):
+    post = lab.commit(REPLACED)
+    kernels, options = {"pre": lab.kernel(lab.base), "post": lab.kernel(post)}, {"pre": "", "post": ""}
+    fork, cpu = count_with_gdb(
+        lab.settings, lab.artifacts, kernels, options, lab.change(lab.base, post), [FORK, CPU], 12
+    )
+    line = line_of(REPLACED.path, REPLACED.old)
+    assert set(fork.lines) == {LineHits(REPLACED.path, line, side, 11) for side in kernels}
+    assert (fork.line_hits, fork.code_hits, fork.selected) == (11, None, False)
+    assert (cpu.line_hits, cpu.selected) == (0, False)
+    assert not helpers()
+
+
+def test_counting_stops_at_the_threshold_and_says_so(lab):
+    (sock,) = count(lab, [touching("net/core/sock.c", "sock_bytes +=", deleted=1, added=0)], [SOCK], threshold=20)
+    assert sock.selected and 20 <= sock.line_hits < 30
+    assert "lower bound" in sock.reason
+    assert [line.side for line in sock.lines] == ["pre"]
+
+
+def test_a_line_too_hot_to_count_is_kept_without_a_figure(lab, monkeypatch):
+    monkeypatch.setattr(gdb_guest, "MOST_STARTUP_HITS", 5)
+    sock, cpu = count(lab, [SENDING], [SOCK, CPU])
+    assert (sock.selected, sock.line_hits, cpu.selected, cpu.line_hits) == (True, None, False, 0)
+
+
+def test_a_comment_gets_no_breakpoint_and_nothing_boots(lab):
+    unbootable = replace(lab.kernel(lab.base), image=lab.artifacts.add_bytes(b"no kernel"))
+    (fork,) = count(lab, [touching("kernel/fork.c", "Runs once", deleted=1)], [FORK], kernel=unbootable)
+    assert not fork.selected and "no breakpoint" in fork.reason
+
+
+def test_a_file_name_is_only_a_whole_name(lab, tmp_path):
+    line, trace = line_of("net/core/sock.c", "sock_bytes +="), tmp_path / "trace"
+    odd = ["core/sock.c", f"x.c\nshell touch {trace}", "-function main", "a 'b\" if 1.c", "é%s.c"]
+    vmlinux = lab.artifacts.path(lab.kernel(lab.base).symbols)
+    found, _ = find_breakpoints(vmlinux, {path: [line, 99_999] for path in [*odd, "net/core/sock.c"]})
+    assert [(each.path, each.line) for each in found] == [("net/core/sock.c", line)]
+    assert not trace.exists()
+
+
+def test_code_that_may_be_in_a_module_is_kept(lab):
+    used = lab.artifacts.add_bytes(b'{"fs/omfs/inode.c": ["fs/omfs/inode.o"]}')
+    modular = replace(lab.kernel(lab.base), used_files=used, modules=used)
+    (fork,) = count(lab, [touching("fs/omfs/inode.c", "8192")], [FORK], kernel=modular)
+    assert fork.selected and "module" in fork.reason
+
+
+def test_a_failed_benchmark_does_not_stop_the_next(lab):
+    unknown, cpu = count(lab, [SENDING], [replace(CPU, name="unknown", stressor="unknown"), CPU])
+    assert (unknown.line_hits, unknown.selected, cpu.line_hits) == (None, False, 0)
+    assert unknown.reason.startswith("failed on the post kernel")
+
+
+def test_a_panic_is_the_kernels_fault(lab):
+    with pytest.raises(KernelError, match="After the change") as finding:
+        count(lab, [SENDING], [CPU, PIPE], kernel=lab.kernel(lab.commit(tiny.PANICS_IN_PIPE)))
+    assert finding.value.outcome is Outcome.CRASHED
+    assert not helpers()
+
+
+def interrupt(running):
+    raise KeyboardInterrupt
+
+
+def kill_gdb(running):
+    next(each for each in running if each.name() == "gdb").kill()
+
+
+@pytest.mark.parametrize(("mishap", "error"), [(interrupt, KeyboardInterrupt), (kill_gdb, InfraError)])
+def test_nothing_survives_a_mishap(lab, mishap, error):
+    def progress(activity, done=0, total=None):
+        if done == 1:
+            assert len(helpers()) == 2
+            mishap(helpers())
+
+    with pytest.raises(error):
+        count(lab, [SENDING], [CPU, FORK], progress=progress)
+    assert not helpers()
