@@ -1,0 +1,80 @@
+"""The screening benchmark's way through patchwatt's own ledger and jobs."""
+
+import logging
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from benchmarks.screening_changes import Change, Changes
+from benchmarks.screening_record import Entry, Record
+from patchwatt.errors import InfraError
+from patchwatt.kernel.config import load_config
+from patchwatt.kinds import Kind
+from patchwatt.plan import Prefilter
+from patchwatt.stages import bases, pairing, submit, worker
+from patchwatt.stages.context import Context
+from patchwatt.store import comparisons
+from patchwatt.store.comparisons import Comparison
+
+log = logging.getLogger("screening")
+
+
+class Tiers:
+    def __init__(self, context: Context, record: Record, changes: Changes) -> None:
+        self.context, self.record, self.changes = context, record, changes
+        self.plan = replace(submit.plan_from(context.settings, Prefilter.TIERS), pairs=0)
+        self.config = load_config(context.settings.config)
+        self._config_id = comparisons.add_config(context.db, self.config)
+        with record.timing("once", "mirror"):
+            self.repository = context.repository(str(changes.repository))
+
+    def comparison_of(self, change: Change) -> Comparison:
+        return pairing.of_commits(self.repository, self._config_id, change.pre, change.post, change.name, change.name)
+
+    def timing_database(self, *keys: str) -> AbstractContextManager[None]:
+        return self.record.timing_database(self.context.db.info.backend_pid, *keys)
+
+    def prepare_base(self) -> None:
+        """What the first screen job would do, timed in its two parts."""
+        source = self.comparison_of(self.changes.drawn[0]).source
+        assert source
+        log.info("building the base kernel")
+        with self.record.timing("once", "base build"):
+            base = bases.base_for(self.context, source)
+        log.info("mapping the base kernel")
+        with self.record.timing("once", "base map"):
+            bases.map_of(self.context, base, self.plan.benchmarks)
+
+    def run(self, changes: Sequence[Change], kinds: Collection[Kind]) -> None:
+        """Takes each change through those kinds of job that it is due for."""
+        for change in changes:
+            entry = self.record.entry("changes", change.name)
+            if "id" not in entry:
+                with self.record.timing("changes", change.name, "seconds", "submit"):
+                    comparison = self.comparison_of(change)
+                    submit.start(self.context.db, comparison, self.plan)
+                entry["id"] = comparison.id
+            while "outcome" not in entry and (job := self._last_job(entry)) and Kind(job["kind"]) in kinds:
+                with self.record.timing("changes", change.name, "seconds", job["kind"]):
+                    self._run_job(change, job)
+
+    def _run_job(self, change: Change, job: Entry) -> None:
+        # Only this process works on the ledger, so a job that is running belongs to a start that was killed.
+        if job["state"] == "running":
+            self.context.db.execute("update jobs set lease_until = now() where id = %s", [job["id"]])
+        if job["kind"] != Kind.SCREEN:
+            log.info("%s: %s", change.name, job["kind"])
+        try:
+            worker.run_job(self.context, job["id"])
+        except InfraError as error:
+            log.warning("%s: %s", change.name, error)
+
+    def _last_job(self, entry: Entry) -> Entry | None:
+        """Notes what the jobs have found. None once the change has its outcome."""
+        query = "select id, kind, state, outcome, reason from jobs where comparison_id = %s and plan_id = %s order by 1"
+        jobs = self.context.db.execute(query, [entry["id"], self.plan.id]).fetchall()
+        entry["reasons"] = {job["kind"]: job["reason"] for job in jobs if job["reason"]}
+        if jobs[-1]["state"] in ("queued", "running"):
+            return jobs[-1]
+        entry["outcome"] = jobs[-1]["outcome"] or "infrastructure failed"
+        return None
