@@ -62,6 +62,7 @@ def test_counting_stops_at_the_threshold_and_says_so(lab):
     assert [line.side for line in sock.lines] == ["pre"]
 
 
+@pytest.mark.slow
 def test_a_line_too_hot_to_count_is_kept_without_a_figure(lab, monkeypatch):
     monkeypatch.setattr(gdb_guest, "MOST_STARTUP_HITS", 5)
     sock, cpu = count(lab, [SENDING], [SOCK, CPU])
@@ -90,12 +91,14 @@ def test_code_that_may_be_in_a_module_is_kept(lab):
     assert fork.selected and "module" in fork.reason
 
 
+@pytest.mark.slow
 def test_a_failed_benchmark_does_not_stop_the_next(lab):
     unknown, cpu = count(lab, [SENDING], [replace(CPU, name="unknown", stressor="unknown"), CPU])
     assert (unknown.line_hits, unknown.selected, cpu.line_hits) == (None, False, 0)
     assert unknown.reason.startswith("failed on the post kernel")
 
 
+@pytest.mark.slow
 def test_a_panic_is_the_kernels_fault(lab):
     with pytest.raises(KernelError, match="After the change") as finding:
         count(lab, [SENDING], [CPU, PIPE], kernel=lab.kernel(lab.commit(tiny.PANICS_IN_PIPE)))
