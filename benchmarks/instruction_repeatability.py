@@ -70,7 +70,7 @@ def main() -> int:
             for benchmark, (before, _) in results.items():
                 wanted = [(state, benchmark) for state in START_STATES]
                 after = record_instructions(settings, artifacts, post, "", wanted)
-                print(instruction_cost(artifacts, pre, post, difference, benchmark, before, after))
+                print(instruction_cost(artifacts, difference, benchmark, before, after))
     return 0 if all(is_exact for _, is_exact in results.values()) else 1
 
 

@@ -1,6 +1,6 @@
 """How far a comparison is taken, and with which benchmarks."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, fields
 from enum import StrEnum
 
 from patchwatt.hashing import hash_of
@@ -17,6 +17,12 @@ class Prefilter(StrEnum):
     """Measure every benchmark."""
 
 
+class Method(StrEnum):
+    PLUGIN = "plugin"
+    GDB = "gdb"
+    """Breakpoints on the changed lines, as in the paper."""
+
+
 @dataclass(frozen=True)
 class Plan:
     benchmarks: tuple[str, ...]
@@ -24,6 +30,8 @@ class Plan:
     threshold: int
     pairs: int
     """Pairs of boots. With none, the comparison ends after the prefilter."""
+    method: Method = Method.PLUGIN
+    count_instructions: bool = False
 
     @property
     def is_screened(self) -> bool:
@@ -31,4 +39,7 @@ class Plan:
 
     @property
     def id(self) -> str:
-        return hash_of(astuple(self))
+        """Defaults are left out, so that a field added later does not rename the plans that are stored."""
+        return hash_of(
+            {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+        )

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from patchwatt.errors import UsageError
-from patchwatt.plan import Prefilter
+from patchwatt.plan import Method, Prefilter
 from patchwatt.text import decode, trimmed
 from patchwatt.versions import MAINLINE, Version, branch_name
 
@@ -62,6 +62,8 @@ class Settings(BaseModel):
 
     benchmarks: tuple[str, ...] = ()
     prefilter: Prefilter = Prefilter.TIERS
+    method: Method = Method.PLUGIN
+    count_instructions: bool = True
     threshold: int = Field(default=100, ge=1)
     audit_pct: float = Field(default=2, ge=0, le=100)
     pairs: int = Field(default=6, ge=5)
@@ -76,7 +78,7 @@ class Settings(BaseModel):
     def _list_from_text(cls, value: object) -> object:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
-    @field_validator("mode", "prefilter", mode="before")
+    @field_validator("mode", "prefilter", "method", mode="before")
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -137,7 +139,7 @@ def _known_key(spelled: str, value: object, file: Path) -> str:
     if key not in known:
         hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(key, known, n=1))
         raise UsageError(f"{file}: there is no setting {spelled!r}.{hint}")
-    if isinstance(value, bool):
+    if isinstance(value, bool) and Settings.model_fields[key].annotation is not bool:
         raise UsageError(f"{key} in {file}: it is not a switch, so it cannot be true or false.")
     return key
 

@@ -11,6 +11,7 @@ create table hits (
     selected boolean not null,
     reason text not null,
     lines jsonb not null,
+    instructions jsonb,                        -- what the change adds to a unit of work, emulated
     primary key (comparison_id, plan_id, benchmark)
 );
 

@@ -11,6 +11,7 @@ from patchwatt.cli.options import (
     Exhaustive,
     Format,
     FormatOption,
+    Method,
     NoWait,
     Pairs,
     Threshold,
@@ -33,6 +34,7 @@ def backfill(
     benchmarks: Benchmarks = None,
     pairs: Pairs = None,
     threshold: Threshold = None,
+    method: Method = None,
     exhaustive: Exhaustive = False,
     no_wait: NoWait = False,
     form: FormatOption = Format.TABLE,
@@ -58,6 +60,7 @@ def backfill(
         benchmarks=benchmarks,
         pairs=pairs,
         threshold=threshold,
+        method=method,
         prefilter="exhaustive" if exhaustive else None,
     )
     with session(settings) as (context, display):

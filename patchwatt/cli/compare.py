@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from patchwatt.cli.options import Benchmarks, Config, Exhaustive, Format, FormatOption, Pairs, Threshold, Tree
+from patchwatt.cli.options import Benchmarks, Config, Exhaustive, Format, FormatOption, Method, Pairs, Threshold, Tree
 
 if TYPE_CHECKING:
     from patchwatt.plan import Plan
@@ -31,6 +31,7 @@ def compare(
     benchmarks: Benchmarks = None,
     pairs: Pairs = None,
     threshold: Threshold = None,
+    method: Method = None,
     exhaustive: Exhaustive = False,
     no_prefilter: Annotated[bool, typer.Option("--no-prefilter", help="Measure every benchmark.")] = False,
     form: FormatOption = Format.TABLE,
@@ -43,10 +44,12 @@ def compare(
     from patchwatt.stages.pairing import Sides
     from patchwatt.stages.submit import plan_from
 
-    settings = load_settings(repository=tree, config=config, benchmarks=benchmarks, pairs=pairs, threshold=threshold)
+    settings = load_settings(
+        repository=tree, config=config, benchmarks=benchmarks, pairs=pairs, threshold=threshold, method=method
+    )
     sides = Sides(pre, post, patch, pre_image, post_image, pre_options, post_options, name)
-    method = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
-    facts = _see_to_the_end(settings, sides, plan_from(settings, method))
+    tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
+    facts = _see_to_the_end(settings, sides, plan_from(settings, tiers))
     print_evidence(facts, form)
     fail_if_infrastructure_did([facts])
 
@@ -59,6 +62,7 @@ def prefilter(
     config: Config = None,
     benchmarks: Benchmarks = None,
     threshold: Threshold = None,
+    method: Method = None,
     exhaustive: Exhaustive = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
@@ -73,7 +77,7 @@ def prefilter(
     from patchwatt.stages.pairing import Sides
     from patchwatt.stages.submit import plan_from
 
-    settings = load_settings(repository=tree, config=config, benchmarks=benchmarks, threshold=threshold)
+    settings = load_settings(repository=tree, config=config, benchmarks=benchmarks, threshold=threshold, method=method)
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
     facts = _see_to_the_end(settings, Sides(pre, post, patch), plan)
     if form is Format.CSV:

@@ -23,5 +23,6 @@ Benchmarks = Annotated[
 ]
 Pairs = Annotated[int | None, typer.Option(help="Pairs of boots to measure, at least 5.")]
 Threshold = Annotated[int | None, typer.Option(help="Hits in a run from which a benchmark counts as exercising a fix.")]
+Method = Annotated[str | None, typer.Option(help="How to count: plugin, or gdb breakpoints as in the paper.")]
 Exhaustive = Annotated[bool, typer.Option("--exhaustive", help="Build and boot every pair, as the paper does.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave the work to the stack and return at once.")]

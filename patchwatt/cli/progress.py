@@ -32,7 +32,7 @@ class Display:
         _, since, done_before = self._step
         if total:
             activity += f", {done} of {total}"
-            if done_before < done < total and now - since > SECONDS_TO_KNOW_THE_PACE:
+            if done_before + total / 50 < done < total and now - since > SECONDS_TO_KNOW_THE_PACE:
                 activity += f", {duration((total - done) * (now - since) / (done - done_before))} to go"
         line = printable(f"{self.heading} {activity}".strip())
         if self._spinner:

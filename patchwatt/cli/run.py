@@ -11,6 +11,7 @@ from patchwatt.cli.options import (
     Exhaustive,
     Format,
     FormatOption,
+    Method,
     NoWait,
     Pairs,
     Threshold,
@@ -26,6 +27,7 @@ def run(
     benchmarks: Benchmarks = None,
     pairs: Pairs = None,
     threshold: Threshold = None,
+    method: Method = None,
     exhaustive: Exhaustive = False,
     no_wait: NoWait = False,
     form: FormatOption = Format.TABLE,
@@ -43,6 +45,7 @@ def run(
         benchmarks=benchmarks,
         pairs=pairs,
         threshold=threshold,
+        method=method,
         prefilter="exhaustive" if exhaustive else None,
     )
     with session(settings) as (context, display):

@@ -45,6 +45,7 @@ def print_evidence(facts: Facts, form: Format) -> None:
     if facts["benchmarks"]:
         say("\nExecutions in one run: of the changed lines (hits) and of the changed machine code, counted emulated")
         print_table(facts["benchmarks"], HIT_COLUMNS)
+    _print_instructions([row["instructions"] for row in facts["benchmarks"] if row["instructions"]])
     if facts["verdicts"]:
         say()
         print_verdicts(facts["verdicts"], form)
@@ -87,6 +88,29 @@ def print_status(facts: Facts) -> None:
         steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
         activity = f"{job['activity'] or job['kind']}{steps}"
         say(f"Running for {duration(job['seconds'])} on {job['worker']}: {job['name']}, {activity}")
+
+
+def _print_instructions(costs: Rows) -> None:
+    if lines := [_instructions_line(cost) for cost in costs if not cost["problem"]]:
+        say(f"\nKernel instructions added per unit of work, emulated from {costs[0]['states']} start states (not time)")
+        print_table(lines, list(lines[0]), right=["changed functions", "whole kernel", "spread", "out of"])
+    for cost in costs:
+        if cost["problem"]:
+            say(f"Instructions of {cost['benchmark']}: not counted: {cost['problem']}")
+
+
+def _instructions_line(cost: Facts) -> dict[str, str | None]:
+    changed, whole = cost["changed"], cost["whole"]
+    return {
+        "benchmark": cost["benchmark"],
+        "per": cost["unit"],
+        "changed functions": changed and "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(changed),
+        "most in": ", ".join(f"{each['name']} {each['added']['mean']:+.1f}" for each in cost["functions"][:2]),
+        "whole kernel": f"{whole['difference']:+,.0f}",
+        "spread": f"{whole['spread']:,.0f}",
+        "out of": f"{whole['pre']:,.0f}",
+        "whole kernel is": whole["verdict"],
+    }
 
 
 def _place(setting: str | None) -> str | None:

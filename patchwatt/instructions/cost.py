@@ -10,7 +10,6 @@ from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.instructions.record import Recorded
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
-from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.difference import CodeDifference
 
 Verdict = Literal["more", "fewer", "inconclusive"]
@@ -61,8 +60,6 @@ class InstructionCost:
 
 def instruction_cost(
     artifacts: Artifacts,
-    pre: Kernel,
-    post: Kernel,
     difference: CodeDifference,
     benchmark: Benchmark,
     pre_recorded: Records,

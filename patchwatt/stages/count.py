@@ -1,15 +1,24 @@
 """The count job, the prefilter's exact tier: which benchmarks execute the code that differs."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 from patchwatt.guest.benchmarks import select
-from patchwatt.kernel.change import change_between
+from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kinds import Kind
+from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
-from patchwatt.plan import Plan, Prefilter
+from patchwatt.plan import Method, Plan, Prefilter
+from patchwatt.prefilter.difference import CodeDifference
+from patchwatt.prefilter.gdb_method import count_with_gdb
 from patchwatt.prefilter.hits import Hits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
-from patchwatt.sides import SIDES, blaming
+from patchwatt.prefilter.plugin import PluginUnavailableError
+from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of
+from patchwatt.stages.instructions import costs_of
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
 from patchwatt.store import comparisons, results
@@ -19,33 +28,74 @@ from patchwatt.store.jobs import Job
 SAME_CODE = "Tier 3: both kernels have the same machine code and data, moved addresses and line numbers aside."
 
 
+@dataclass(frozen=True)
+class _Pair:
+    kernels: Mapping[Side, Kernel]
+    options: Mapping[Side, str]
+    change: Sequence[FileChange]
+    difference: CodeDifference
+
+
 def run(context: Context, job: Job) -> Result:
-    db, artifacts = context.db, context.artifacts
+    db = context.db
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
+    pair = _pair_of(context, comparison)
+    if pair.difference.is_same and plan.prefilter is not Prefilter.EXHAUSTIVE:
+        return Result(Outcome.SAME_MACHINE_CODE, SAME_CODE)
+    why_gdb = "It was counted with gdb breakpoints, which see only changed lines." if plan.method is Method.GDB else ""
+    try:
+        hits = _with_gdb(context, pair, plan) if why_gdb else _with_plugin(context, pair, plan)
+    except PluginUnavailableError as error:
+        why_gdb = f"It was counted with gdb breakpoints, which see only changed lines, because {error}"
+        hits = _with_gdb(context, pair, plan)
+    kept = [each.benchmark for each in hits if each.selected]
+    wants_costs = kept and plan.count_instructions and not why_gdb
+    costs = costs_of(context, pair.kernels, pair.options, pair.difference, select(kept)) if wants_costs else []
+
+    def save() -> None:
+        by_benchmark = {cost.benchmark: to_plain(cost) for cost in costs}
+        rows = (to_plain(each) | {"instructions": by_benchmark.get(each.benchmark)} for each in hits)
+        results.replace_hits(db, comparison.id, job.plan_id, rows)
+
+    following, reason = _decide(hits, pair.difference, plan)
+    return Result(following, f"{reason} {why_gdb}".strip(), save)
+
+
+def _pair_of(context: Context, comparison: comparisons.Comparison) -> _Pair:
     source, built = comparison.source, kernels_of(context, comparison)
     assert source, "ready images go straight to measuring"
     change = change_between(context.repository(source.repository), source.pre, source.post)
     context.progress("comparing machine code")
-    difference = compare_code(artifacts, built["pre"], built["post"], change)
-    if difference.is_same and plan.prefilter is not Prefilter.EXHAUSTIVE:
-        return Result(Outcome.SAME_MACHINE_CODE, SAME_CODE)
+    difference = compare_code(context.artifacts, built["pre"], built["post"], change)
+    return _Pair(built, {side: comparison.options(side) for side in SIDES}, change, difference)
+
+
+def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
     coverage = {}
     for side in SIDES:
         with blaming(side):
-            coverage[side] = coverage_of(context, built[side], comparison.options(side), select(plan.benchmarks))
+            coverage[side] = coverage_of(context, pair.kernels[side], pair.options[side], select(plan.benchmarks))
     context.progress("counting hits")
-    hits = count_hits(
-        artifacts, built["pre"], built["post"], change, difference, coverage["pre"], coverage["post"], plan.threshold
+    pre, post = pair.kernels["pre"], pair.kernels["post"]
+    return count_hits(
+        context.artifacts, pre, post, pair.change, pair.difference, coverage["pre"], coverage["post"], plan.threshold
     )
-    following, reason = (Outcome.SAME_MACHINE_CODE, SAME_CODE) if difference.is_same else _decide(hits, plan)
-    return Result(following, reason, lambda: results.replace_hits(db, comparison.id, plan.id, map(to_plain, hits)))
 
 
-def _decide(hits: list[Hits], plan: Plan) -> tuple[Kind | Outcome, str]:
+def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
+    settings, benchmarks, progress = context.settings, select(plan.benchmarks), context.progress
+    with machine_lock(settings.lock_dir, alone=False, progress=progress):
+        return count_with_gdb(
+            settings, context.artifacts, pair.kernels, pair.options, pair.change, benchmarks, plan.threshold, progress
+        )
+
+
+def _decide(hits: list[Hits], difference: CodeDifference, plan: Plan) -> tuple[Kind | Outcome, str]:
     if kept := [each.benchmark for each in hits if each.selected]:
         return Kind.MEASURE if plan.pairs else Outcome.EXERCISED, f"Tier 3: kept for {', '.join(kept)}."
-    failed = [f"{each.benchmark}: {each.reason}" for each in hits if each.line_hits is None and each.code_hits is None]
-    if len(failed) == len(hits):
+    if difference.is_same:
+        return Outcome.SAME_MACHINE_CODE, SAME_CODE
+    # The benchmark that failed may be the very one that executes the change.
+    if failed := [f"{each.benchmark} {each.reason}" for each in hits if each.line_hits is None]:
         return Outcome.BENCHMARKS_FAILED, "\n".join(failed)
-    reason = f"Tier 3: no benchmark executes the changed lines or machine code {plan.threshold} times in a run."
-    return Outcome.NOT_EXERCISED, "\n".join([reason, *failed])
+    return Outcome.NOT_EXERCISED, f"Tier 3: no benchmark executes the change {plan.threshold} times in a run."

@@ -10,12 +10,15 @@ from patchwatt.store.database import Database
 FIRST_GUESS = {
     Kind.INGEST: (0.05, 0.98),
     Kind.SCREEN: (0.05, 0.06),
-    Kind.BUILD: (35.0, 0.95),
-    Kind.COUNT: (40.0, 0.5),
+    Kind.BUILD: (20.0, 0.95),
+    Kind.COUNT: (90.0, 0.5),
     Kind.MEASURE: (70.0, 1.0),
     Kind.ANALYZE: (1.0, 0.0),
 }
 COLD_BUILD_SECONDS = 360.0
+HAND_PICKED = 20
+"""So few jobs were probably asked for because they are likely to be kept, so the usual shares do not apply."""
+HAND_PICKED_SHARE = 0.85
 GUESS_WEIGHT = 2
 """The first guess counts as this many finished jobs."""
 
@@ -30,7 +33,7 @@ def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int =
             passing = (past["passed_on"] + passing * GUESS_WEIGHT) / (past["done"] + GUESS_WEIGHT)
         arriving += unfinished.get(kind, 0)
         total += arriving * seconds
-        arriving *= passing
+        arriving *= max(passing, HAND_PICKED_SHARE) if sum(unfinished.values()) <= HAND_PICKED else passing
     return total
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record
 from patchwatt.kernel.origin import without_password
-from patchwatt.plan import Plan, Prefilter
+from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.stack import control
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
@@ -69,10 +69,10 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
     plan = comparisons.get_plan(db, standing["plan_id"])
     config = comparison.config_id and comparisons.get_config(db, comparison.config_id).name
     kernel = kernels.use(db, comparison.post_kernel) if comparison.post_kernel else None
-    hits = results.hits(db, comparison_id, plan.id)
+    hits = results.hits(db, comparison_id, standing["plan_id"])
     if not hits and not plan.pairs:
         absent: Facts = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}
-        hits = [{"name": name, **absent} for name in plan.benchmarks]
+        hits = [{"name": name, **absent, "instructions": None} for name in plan.benchmarks]
     build = {"config": config, "toolchain": kernel and kernels.toolchain_of(db, kernel.id)}
     return _standing(context, standing) | {
         "name": comparison.name,
@@ -160,6 +160,7 @@ def _compare_command(comparison: comparisons.Comparison, config: str | None, pla
 
 def _plan_options(plan: Plan) -> list[str]:
     flags = {Prefilter.EXHAUSTIVE: ["--exhaustive"], Prefilter.NONE: ["--no-prefilter"]}.get(plan.prefilter, [])
+    flags += ["--method", "gdb"] if plan.method is Method.GDB else []
     benchmarks = [word for name in plan.benchmarks for word in ("--benchmark", name)]
     return [
         *flags,

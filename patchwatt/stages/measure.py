@@ -20,7 +20,7 @@ from patchwatt.store import comparisons, jobs, kernels, results, samples
 def run(context: Context, job: jobs.Job) -> Result:
     db, settings = context.db, context.settings
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
-    kept = [row["name"] for row in results.hits(db, comparison.id, plan.id) if row["selected"]]
+    kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
     benchmarks = select(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
     built = kernels_of(context, comparison)
     variants = {

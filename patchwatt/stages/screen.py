@@ -7,6 +7,7 @@ from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
 from patchwatt.prefilter.base_map import screen
 from patchwatt.prefilter.in_build import dismiss
+from patchwatt.prefilter.plugin import PluginUnavailableError
 from patchwatt.stages.bases import base_for, map_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
@@ -29,8 +30,8 @@ def run(context: Context, job: Job) -> Result:
         if plan.prefilter is not Prefilter.TIERS:
             return Result(Kind.BUILD)
         base_map = map_of(context, base, plan.benchmarks)
-    except KernelError as finding:
-        return Result(Kind.BUILD, f"The base kernel cannot screen it: {finding.reason}")
+    except (KernelError, PluginUnavailableError) as error:
+        return Result(Kind.BUILD, f"The base kernel cannot screen it: {error}")
     screening = screen(
         repository, context.artifacts, base_map, base.commit, source.pre, change, plan.threshold, source.post
     )
@@ -39,6 +40,6 @@ def run(context: Context, job: Job) -> Result:
     # Tier 2 is a heuristic, so the exact tier checks a share of its drops, picked by the comparison's hash.
     if int(comparison.id, 16) % 10_000 < context.settings.audit_pct * 100:
         return Result(
-            Kind.BUILD, f"Audit: {screening.reason}", lambda: results.add_audit(context.db, comparison.id, plan.id)
+            Kind.BUILD, f"Audit: {screening.reason}", lambda: results.add_audit(context.db, comparison.id, job.plan_id)
         )
     return Result(Outcome.NOT_EXERCISED, f"Tier 2: {screening.reason}")

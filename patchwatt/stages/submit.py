@@ -25,7 +25,7 @@ FAILURES = (
 
 def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks)}))
-    return Plan(names, prefilter, settings.threshold, settings.pairs)
+    return Plan(names, prefilter, settings.threshold, settings.pairs, settings.method, settings.count_instructions)
 
 
 def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:
@@ -35,11 +35,13 @@ def target_from(context: Context, *, branch: str | None = None, prefilter: Prefi
     return requests.Target(open_repository(context).source, branch or settings.branch, config_id, plan_id)
 
 
-def start(db: Database, comparison: comparisons.Comparison, plan: Plan) -> None:
-    """Store a comparison and queue its first job, unless that was done before."""
+def start(db: Database, comparison: comparisons.Comparison, plan: Plan) -> str:
+    """Store a comparison and queue its first job, unless that was done before. Returns the plan's id."""
     first = Kind.MEASURE if comparison.repository is None else Kind.SCREEN if plan.is_screened else Kind.BUILD
     comparisons.add(db, comparison)
-    jobs.enqueue(db, first, comparison.id, comparisons.add_plan(db, plan))
+    plan_id = comparisons.add_plan(db, plan)
+    jobs.enqueue(db, first, comparison.id, plan_id)
+    return plan_id
 
 
 def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, str]:
@@ -47,11 +49,11 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
     comparison = of_sides(context, sides)
     if plan.pairs and (not comparison.files or comparison.pre_options != comparison.post_options):
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
-    start(context.db, comparison, plan)
-    standing = outcomes.of_comparison(context.db, comparison.id, plan.id)
+    plan_id = start(context.db, comparison, plan)
+    standing = outcomes.of_comparison(context.db, comparison.id, plan_id)
     if standing and standing["outcome"] in FAILURES:
         jobs.requeue(context.db, [standing["job_id"]])
-    return comparison.id, plan.id
+    return comparison.id, plan_id
 
 
 def request_cves(context: Context, names: Sequence[str]) -> requests.Request:

@@ -15,12 +15,13 @@ VERDICT_COLUMNS = (
 def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[Mapping[str, object]]) -> None:
     db.execute("delete from hits where comparison_id = %s and plan_id = %s", [comparison_id, plan_id])
     for row in hits:
-        insert(db, "hits", {**row, "lines": Jsonb(row["lines"]), "comparison_id": comparison_id, "plan_id": plan_id})
+        details = {column: Jsonb(row[column]) for column in ("lines", "instructions") if row[column] is not None}
+        insert(db, "hits", {**row, **details, "comparison_id": comparison_id, "plan_id": plan_id})
 
 
 def hits(db: Database, comparison_id: str, plan_id: str) -> list[Row]:
     return db.execute(
-        """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines from hits
+        """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines, instructions from hits
            where comparison_id = %s and plan_id = %s order by benchmark""",
         [comparison_id, plan_id],
     ).fetchall()

@@ -21,6 +21,8 @@ def test_the_demo(patchwatt):
     assert [row["name"] for row in patchwatt.json("show", "CVE-2026-46300")["benchmarks"] if row["selected"]] == [
         "sock"
     ]
+    (fork,) = (row for row in patchwatt.json("show", "CVE-2026-43303")["benchmarks"] if row["name"] == "fork")
+    assert fork["instructions"]["changed"]["low"] > 0
     # Any verdict on a real fix or on the control may come out by chance, so only the tenfold effect is asserted.
     runtimes = {row["comparison"]: row for row in patchwatt.json("analyze") if row["metric"] == "runtime"}
     assert runtimes["pti=on"]["verdict"] == "higher" or not runtimes["pti=on"]["setting"].startswith("emulated")

@@ -9,11 +9,9 @@ from patchwatt.instructions.cost import Added, InstructionCost, instruction_cost
 from patchwatt.instructions.record import Recorded
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
-from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
 
 (FORK,) = select(["fork"])
-KERNEL = Kernel("id", "image")
 WORK = 10
 
 
@@ -34,7 +32,7 @@ def cost_of(tmp_path):
             for side in (pre, post)
         )
         difference = CodeDifference(tuple(ChangedSymbol(name, ()) for name in changed))
-        return instruction_cost(artifacts, KERNEL, KERNEL, difference, FORK, *sides)
+        return instruction_cost(artifacts, difference, FORK, *sides)
 
     return cost
 

@@ -24,7 +24,7 @@ def record(lab, kernel, wanted, **more):
 def test_three_more_instructions_are_counted_exactly_and_repeat(lab):
     pre, post = lab.kernel(), lab.kernel(THREE_MORE)
     before, after = (record(lab, kernel, [(state, SOCK) for state in START_STATES]) for kernel in (pre, post))
-    cost = instruction_cost(lab.artifacts, pre, post, compare_code(lab.artifacts, pre, post, ()), SOCK, before, after)
+    cost = instruction_cost(lab.artifacts, compare_code(lab.artifacts, pre, post, ()), SOCK, before, after)
     # The stand-in sends 100 messages a connection.
     assert (cost.changed.low, cost.changed.high, cost.whole.difference) == (300, 300, 300)
     assert [function.name for function in cost.functions] == ["sock_sendmsg"]
