@@ -49,3 +49,9 @@ def send_queued_tasks_again(url: str) -> None:
             "UPDATE task_instance SET state = 'scheduled', queued_dttm = NULL, external_executor_id = NULL"
             " WHERE state = 'queued'"
         )
+
+
+def give_up_old_schedulers(url: str) -> None:
+    """A new scheduler leaves the tasks of one that crashed alone, for minutes, unless it is known to be dead."""
+    with psycopg.connect(url) as connection:
+        connection.execute("UPDATE job SET state = 'failed' WHERE job_type = 'SchedulerJob' AND state = 'running'")

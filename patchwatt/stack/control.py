@@ -105,6 +105,8 @@ def _start(settings: Settings, daemons: dict[str, Daemon], services: dict[str, S
         environment = {**inherited_environment(settings, server.name), **server.environment}
         airflow_database.migrate(url, environment, StackFolder(settings.home).log("migrate"), progress)
     airflow_database.give_up_running_tasks(url, [queue for name, queue in WORKERS.items() if name in services])
+    if SCHEDULER in services:
+        airflow_database.give_up_old_schedulers(url)
     if REDIS in services:
         airflow_database.send_queued_tasks_again(url)
     for name in _DAEMONS:
