@@ -116,7 +116,7 @@ def _read(file: Path) -> dict[str, Any]:
         if len(data) > MAX_FILE_BYTES:
             raise UsageError(f"{file} is larger than 1 MiB, so it is not a settings file.")
         # Floats stay text, or `since = 6.10` would mean 6.1.
-        table = tomllib.loads(re.sub(r"\r\n?", "\n", decode(data, file)), parse_float=str)
+        table = tomllib.loads(_as_typed(decode(data, file)), parse_float=str)
     except FileNotFoundError:
         return {}
     except OSError as error:
@@ -130,6 +130,12 @@ def _read(file: Path) -> dict[str, Any]:
             raise UsageError(f"{file} sets {key} twice.")
         values[key] = _cleaned(value, file.parent if key in _PATH_KEYS else None)
     return {key: value for key, value in values.items() if value != ""}
+
+
+def _as_typed(text: str) -> str:
+    """Without what editors and web pages add: other line ends, no-break spaces and the fence around a code block."""
+    lines = re.split(r"\r\n?|\n", text.replace("\u00a0", " "))
+    return "\n".join("" if line.startswith("```") else line for line in lines)
 
 
 def _known_key(spelled: str, value: object, file: Path) -> str:

@@ -22,6 +22,7 @@ def load(content, **options):
         CLEAN.encode("utf-8-sig"),
         CLEAN.replace("\n", "\r\n").encode("utf-16"),
         CLEAN.replace("\n", "\r"),
+        "```toml\n" + CLEAN.replace(" = ", "\u00a0=\u00a0") + "```",
         CLEAN.replace('"6.10"', "6.10"),
         'Branch = "linux-6.1.y"\n\nSINCE = " v6.10 "\npairs = "8"\nbenchmarks = "fork, sock"\nrepository = ""',
     ],
