@@ -1,6 +1,8 @@
 """Opens the library for a task, and turns its errors into Airflow's."""
 
 import logging
+import signal
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,6 +30,8 @@ class ProgressLog:
 
 @contextmanager
 def task_context() -> Iterator[Context]:
+    # Airflow's own handler lets the task run on until it is killed, with its children running and its job leased.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         with open_context(load_settings(), ProgressLog()) as context:
             yield context

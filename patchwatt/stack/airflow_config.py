@@ -57,7 +57,8 @@ _THRIFT: Options = {
     "core.min_serialized_dag_update_interval": 0,
     "celery.sync_parallelism": 1,
     "celery.worker_enable_remote_control": False,
-    "workers.min_heartbeat_interval": 10,
+    # A worker often notices that its task has exited only at the next heartbeat, and idles until then.
+    "workers.min_heartbeat_interval": 2,
 }
 
 
