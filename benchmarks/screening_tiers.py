@@ -24,7 +24,7 @@ class Tiers:
         self.context, self.record, self.changes = context, record, changes
         self.plan = replace(submit.plan_from(context.settings, Prefilter.TIERS), pairs=0)
         self.config = load_config(context.settings.config)
-        self._config_id = comparisons.add_config(context.db, self.config)
+        self._config_id = comparisons.add_config(context.db, self.config, None)
         with record.timing("once", "mirror"):
             self.repository = context.repository(str(changes.repository))
 

@@ -1,7 +1,7 @@
 """Reads the CVE feeds on a schedule, and resolves the fixes of new, changed and requested CVEs."""
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, get_current_context, task
+from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, get_current_context, task
 
 from operators.context import task_context
 from operators.defaults import DAG_DEFAULTS, on, woken_by
@@ -18,7 +18,8 @@ def read_feeds() -> None:
             catch_up(context)
 
 
-schedule = woken_by(Kind.INGEST, cron=load_settings().schedule)
+timetable = CronTriggerTimetable(load_settings().schedule, timezone="UTC")
+schedule = AssetOrTimeSchedule(timetable=timetable, assets=woken_by(Kind.INGEST))
 with DAG("ingest_cves", description=__doc__, schedule=schedule, **DAG_DEFAULTS):
     resolve = run_jobs("resolve", [Kind.INGEST], queue="control", wakes=[Kind.SCREEN, Kind.BUILD])
     # Jobs run even when a feed is down; the second leaf still fails the run.

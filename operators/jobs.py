@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import get_current_context, task
+from airflow.sdk import task
 
 from operators.context import task_context
 from operators.defaults import ASSETS, on
@@ -23,11 +23,10 @@ def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, wakes: Sequence
     # The DAG also wakes itself, until a run finds nothing to do.
     outlets = [ASSETS[kind] for kind in dict.fromkeys([kinds[0], *wakes])]
 
-    @task(task_id=task_id, map_index_template="{{ batch_name }}", outlets=outlets, **on(queue))
+    @task(task_id=task_id, map_index_template="{{ task.op_kwargs.batch.name }}", outlets=outlets, **on(queue))
     def work(batch: Batch) -> None:
-        get_current_context()["batch_name"] = batch["name"]  # type: ignore[typeddict-unknown-key]
         with task_context() as context:
-            run_batch(context, Kind(batch["kind"]), batch["priority"], batch["job_ids"])
+            run_batch(context, kinds, batch["priority"], batch["job_ids"])
 
     batches = find_work()
     work.expand(batch=batches)

@@ -158,7 +158,7 @@ def _cleaned(value: object, relative_to: Path | None) -> object:
         return value
     text = trimmed(value)
     if relative_to and text and text.lower() not in ("small", "paper") and not re.match(r"[^/]+:", text):
-        return str(relative_to / Path(text).expanduser())
+        return str(relative_to / os.path.expanduser(text))  # noqa: PTH111 - Path's raises on an unknown user
     return text
 
 

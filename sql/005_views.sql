@@ -9,6 +9,7 @@ comment on view standing_jobs is 'The job at which each fix, or each comparison 
 
 create view fix_outcomes as
 select f.id as fix_id, f.cve_id, f.commits, f.comparison_id, f.created_at, t.plan_id, t.repository, t.branch,
+       t.config_id,
        coalesce(f.outcome, ingest.outcome, later.outcome) as outcome,
        coalesce(f.reason, ingest.reason, later.reason) as reason,
        coalesce(ingest.stage, later.stage) as stage,
@@ -33,8 +34,11 @@ create view cve_outcomes as
 select distinct on (cve_id) cve_id, fix_id, commits, comparison_id, plan_id, repository, branch, outcome, reason, stage,
        job_id, log
 from request_outcomes
-order by cve_id, requested_at desc;
-comment on view cve_outcomes is 'One row per CVE that was asked for: its outcome under the latest request.';
+order by cve_id, request_state = 'cancelled',
+         max(requested_at) over (partition by cve_id, request_state = 'cancelled', branch, config_id) desc,
+         outcome = 'measured' desc, stage in ('build', 'count', 'measure') desc nulls last, requested_at desc;
+comment on view cve_outcomes is
+    'One row per CVE that was asked for: on the branch and config asked for last, the outcome with most evidence.';
 
 create view funnel as
 select o.name as outcome, count(*) as cves, o.position
@@ -57,7 +61,7 @@ cross join lateral (
     join requested_fixes rf on rf.fix_id = served.fix_id
     join requests r on r.id = rf.request_id and r.state = 'active'
     join cves c on c.id = rf.cve_id and c.state = 'published'
-    offset 0  -- look up per job: statistics lag behind a fresh backfill, and other plans are then quadratic
+    offset 0  -- look up per job, so that finished work costs nothing
 ) w
 where j.state in ('queued', 'running');
 comment on view wanted_jobs is 'Unfinished jobs, once for each active request and CVE that waits for them.';

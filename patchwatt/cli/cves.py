@@ -26,12 +26,13 @@ def cves(
     from patchwatt.stages.context import open_context
     from patchwatt.store.database import from_json
     from patchwatt.store.outcomes import listing
+    from patchwatt.text import storable
     from patchwatt.versions import VersionRange
 
     span = VersionRange.parse(versions) if versions else None
     wanted = _outcome_named(outcome) if outcome else None
     with open_context(load_settings()) as context:
-        rows = listing(context.db, wanted, subsystem, text)
+        rows = listing(context.db, wanted, subsystem and storable(subsystem), text and storable(text))
     records = [row.pop("record") for row in rows]
     if span:
         inside = (is_in_range(from_json(Record, record), span, context.settings.branch) for record in records)

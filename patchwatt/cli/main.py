@@ -1,6 +1,5 @@
 """The `patchwatt` command: its table of sub-commands, and how errors become exit codes."""
 
-import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated, NoReturn
@@ -9,6 +8,7 @@ import typer
 
 from patchwatt import __version__
 from patchwatt.cli import backfill, compare, cves, demo, ingest, meter, results, run, show, stack, status
+from patchwatt.cli.signals import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
 
 INTERRUPTED = 130
@@ -40,10 +40,7 @@ def _about(
 
 
 def main() -> None:
-    # Being told to stop is like Ctrl-C: children end and jobs are given back.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, signal.default_int_handler)
+    stop_on_signals()
     try:
         app(prog_name="patchwatt")
     except SystemExit as end:

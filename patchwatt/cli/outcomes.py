@@ -4,6 +4,7 @@ from patchwatt.cli.options import Format
 from patchwatt.cli.output import Rows, print_rows, say
 from patchwatt.cli.progress import Display
 from patchwatt.cli.session import see_through
+from patchwatt.cli.signals import Terminated
 from patchwatt.cli.views import print_verdicts
 from patchwatt.errors import InfraError
 from patchwatt.outcomes import Outcome
@@ -18,6 +19,8 @@ def wait_for(context: Context, display: Display, request: requests.Request, *, w
     """Ctrl-C pauses the request, so that the stack starts no more of its jobs."""
     try:
         see_through(context, display, Scope(request_id=request.id), wait=wait)
+    except Terminated:
+        raise
     except KeyboardInterrupt:
         with connect(context.database_url) as db:
             requests.set_state(db, request.id, "paused")

@@ -11,8 +11,6 @@ from patchwatt.cli.options import Format, FormatOption
 if TYPE_CHECKING:
     import pandas as pd
 
-    from patchwatt.settings import Settings
-
 Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
 
 
@@ -36,10 +34,15 @@ def analyze(
     from patchwatt.analysis.samples_file import read_samples
     from patchwatt.cli.views import print_verdicts
     from patchwatt.settings import load_settings
-    from patchwatt.stages.analyze import verdicts_of
+    from patchwatt.stages.analyze import stored_verdicts, verdicts_of
+    from patchwatt.stages.context import open_context
 
     settings = load_settings(margin_pct=margin)
-    print_verdicts(verdicts_of(read_samples(file) if file else _stored(settings), settings.margin_pct), form)
+    if file:
+        print_verdicts(verdicts_of(read_samples(file), settings.margin_pct), form)
+        return
+    with open_context(settings) as context:
+        print_verdicts(stored_verdicts(context), form)
 
 
 def export(
@@ -59,7 +62,8 @@ def export(
     from patchwatt.errors import UsageError
     from patchwatt.files import atomically
     from patchwatt.settings import load_settings
-    from patchwatt.stages.analyze import verdicts_of
+    from patchwatt.stages.analyze import stored_samples, stored_verdicts
+    from patchwatt.stages.context import open_context
 
     ending = output.suffix.lower().lstrip(".") if output else ""
     form = form or (FileFormat(ending) if ending in list(FileFormat) else FileFormat.CSV)
@@ -67,23 +71,16 @@ def export(
         raise UsageError("Parquet is not text. Name a file with --output.")
     if output and output.exists() and not output.is_file():
         raise UsageError(f"{output} is not a file. Leave out --output to write to standard output.")
-    settings = load_settings(margin_pct=margin)
-    frame = _stored(settings)
-    if content is Content.VERDICTS:
-        frame = pd.DataFrame(verdicts_of(frame, settings.margin_pct), columns=list(VERDICT_FILE_COLUMNS), dtype=object)
+    with open_context(load_settings(margin_pct=margin)) as context:
+        if content is Content.VERDICTS:
+            frame = pd.DataFrame(stored_verdicts(context), columns=list(VERDICT_FILE_COLUMNS), dtype=object)
+        else:
+            frame = stored_samples(context, None)
     if output is None:
         _write(frame, form, None)
         return
     with atomically(output) as partial:
         _write(frame, form, partial)
-
-
-def _stored(settings: "Settings") -> "pd.DataFrame":
-    from patchwatt.stages.analyze import stored_samples
-    from patchwatt.stages.context import open_context
-
-    with open_context(settings) as context:
-        return stored_samples(context, None)
 
 
 def _write(frame: "pd.DataFrame", form: FileFormat, path: Path | None) -> None:

@@ -76,6 +76,8 @@ def print_status(facts: Facts) -> None:
             say()
             print_table(facts[table], columns)
     say()
+    for cves in facts["paused_runs"]:
+        say(f"Paused until you repeat it: patchwatt run {cves}")
     if checked := facts["audits"]["checked"]:
         kept = ", ".join(facts["audits"]["kept"]) or "none"
         say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")

@@ -8,7 +8,7 @@ from patchwatt.analysis.verdicts import verdicts
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
-from patchwatt.store import results, samples
+from patchwatt.store import outcomes, results, samples
 from patchwatt.store.jobs import Job
 
 
@@ -22,6 +22,16 @@ def run(context: Context, job: Job) -> Result:
 def stored_samples(context: Context, comparison_ids: list[str] | None) -> pd.DataFrame:
     frame = pd.DataFrame(samples.valid(context.db, comparison_ids), columns=list(samples.FILE_COLUMNS))
     return frame.astype({"seconds": "float64", "joules": "float64", "block": "Int64", "work": "Int64"})
+
+
+def stored_verdicts(context: Context) -> list[dict[str, Any]]:
+    """Computed afresh from all samples."""
+    rows = verdicts_of(stored_samples(context, None), context.settings.margin_pct)
+    obsolete = outcomes.obsolete_comparisons(context.db)
+    for row in rows:
+        if row["comparison"] in obsolete:
+            row["note"] = f"Its CVE has since been rejected or given another fix. {row['note'] or ''}".strip()
+    return rows
 
 
 def verdicts_of(frame: pd.DataFrame, margin_pct: float) -> list[dict[str, Any]]:

@@ -17,7 +17,6 @@ JOBS_PER_TASK = {Kind.INGEST: 250, Kind.SCREEN: 250, Kind.ANALYZE: 50}
 
 class Batch(TypedDict):
     name: str
-    kind: str
     priority: int
     job_ids: list[int]
 
@@ -34,5 +33,5 @@ def next_batches(db: Database, kinds: Collection[Kind]) -> list[Batch]:
                 name = f"{first.name} and {len(rest)} more" if rest else first.name
                 job_ids = [job.job_id for job in members]
                 label = f"{name}: {kind}" if len(kinds) > 1 else name
-                batches.append(Batch(name=label, kind=kind.value, priority=priority, job_ids=job_ids))
+                batches.append(Batch(name=label, priority=priority, job_ids=job_ids))
     return sorted(batches, key=lambda batch: -batch["priority"])

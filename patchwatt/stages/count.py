@@ -7,7 +7,6 @@ from patchwatt.guest.benchmarks import select
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kinds import Kind
-from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.prefilter.difference import CodeDifference
@@ -84,10 +83,9 @@ def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
 
 def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
     settings, benchmarks, progress = context.settings, select(plan.benchmarks), context.progress
-    with machine_lock(settings.lock_dir, alone=False, progress=progress):
-        return count_with_gdb(
-            settings, context.artifacts, pair.kernels, pair.options, pair.change, benchmarks, plan.threshold, progress
-        )
+    return count_with_gdb(
+        settings, context.artifacts, pair.kernels, pair.options, pair.change, benchmarks, plan.threshold, progress
+    )
 
 
 def _decide(hits: list[Hits], difference: CodeDifference, plan: Plan) -> tuple[Kind | Outcome, str]:
@@ -98,4 +96,5 @@ def _decide(hits: list[Hits], difference: CodeDifference, plan: Plan) -> tuple[K
     # The benchmark that failed may be the very one that executes the change.
     if failed := [f"{each.benchmark} {each.reason}" for each in hits if each.line_hits is None]:
         return Outcome.BENCHMARKS_FAILED, "\n".join(failed)
-    return Outcome.NOT_EXERCISED, f"Tier 3: no benchmark executes the change {plan.threshold} times in a run."
+    tried = ", ".join(plan.benchmarks)
+    return Outcome.NOT_EXERCISED, f"Tier 3: the change runs fewer than {plan.threshold} times in {tried}."

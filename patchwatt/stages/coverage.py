@@ -6,7 +6,6 @@ from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.image import guest_image
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
-from patchwatt.locks import machine_lock
 from patchwatt.prefilter.coverage import Coverage, record_coverage
 from patchwatt.stages.context import Context
 from patchwatt.store import kernels
@@ -18,8 +17,7 @@ def coverage_of(context: Context, kernel: Kernel, options: str, benchmarks: Sequ
     keys = {each.name: hash_of("coverage", kernel.id, options, each.version, image.id) for each in benchmarks}
     coverage = {name: Coverage(artifact, None) for name, key in keys.items() if (artifact := derived(context, key))}
     if missing := [benchmark for benchmark in benchmarks if benchmark.name not in coverage]:
-        with machine_lock(settings.lock_dir, alone=False, progress=context.progress):
-            counted = record_coverage(settings, context.artifacts, kernel, options, missing, context.progress)
+        counted = record_coverage(settings, context.artifacts, kernel, options, missing, context.progress)
         for name, each in counted.items():
             if each.artifact:
                 kernels.save_derived(context.db, keys[name], kernel.id, each.artifact)

@@ -109,6 +109,7 @@ def overview(context: Context) -> Facts:
         "known": cves.count(db),
         "funnel": outcomes.funnel(db),
         "backfills": requests.backfills(db),
+        "paused_runs": [each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
         "audits": results.audits(db),
         "queue": queue,
         "running": backlog.running(db),

@@ -11,7 +11,6 @@ from patchwatt.instructions.cost import InstructionCost, instruction_cost
 from patchwatt.instructions.record import Recorded, record_instructions
 from patchwatt.instructions.states import START_STATES
 from patchwatt.kernel.built import Kernel
-from patchwatt.locks import machine_lock
 from patchwatt.prefilter.difference import CodeDifference
 from patchwatt.sides import SIDES, Side
 from patchwatt.stages.context import Context
@@ -39,8 +38,7 @@ def _recorded(
     keys = {(state.name, each.name): hash_of("instructions", guest, state.name, each.version) for state, each in runs}
     recorded = {run: Recorded(artifact, None) for run, key in keys.items() if (artifact := derived(context, key))}
     if missing := [(state, each) for state, each in runs if (state.name, each.name) not in recorded]:
-        with machine_lock(settings.lock_dir, alone=False, progress=context.progress):
-            counted = record_instructions(settings, context.artifacts, kernel, options, missing, context.progress)
+        counted = record_instructions(settings, context.artifacts, kernel, options, missing, context.progress)
         for run, result in counted.items():
             if result.artifact:
                 kernels.save_derived(context.db, keys[run], kernel.id, result.artifact)

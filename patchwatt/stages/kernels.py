@@ -5,7 +5,6 @@ from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import Recipe, recipes_for
 from patchwatt.kernel.repository import Repository
-from patchwatt.locks import machine_lock
 from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.disk_budget import keep_to_budget
@@ -18,8 +17,7 @@ def kernel_for(context: Context, repository: Repository, commit: str, recipe: Re
     with advisory_lock(context.db, recipe.id):
         if kernel := _stored(context, recipe.id):
             return kernel
-        with machine_lock(context.settings.lock_dir, alone=False, progress=context.progress):
-            kernel = build_kernel(context.settings, context.artifacts, repository, commit, recipe, context.progress)
+        kernel = build_kernel(context.settings, context.artifacts, repository, commit, recipe, context.progress)
         kernels.save(context.db, kernel, recipe.toolchain.name)
     keep_to_budget(context)
     return kernel

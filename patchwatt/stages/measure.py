@@ -4,7 +4,6 @@ from patchwatt.guest.benchmarks import select
 from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import guest_image
 from patchwatt.kinds import Kind
-from patchwatt.locks import machine_lock
 from patchwatt.measure.meter import open_meter
 from patchwatt.measure.runner import Runner, Tally, Variant
 from patchwatt.measure.sample import Sample
@@ -32,7 +31,7 @@ def run(context: Context, job: jobs.Job) -> Result:
         with jobs.as_holder(db, job):
             samples.add(db, comparison.id, sample)
 
-    with machine_lock(settings.lock_dir, alone=True, progress=context.progress), open_meter(settings.sysfs) as meter:
+    with open_meter(settings.sysfs) as meter:
         image = guest_image(settings)
         with blaming("pre"):
             hypervisor = best_hypervisor(settings, image, variants["pre"].image)

@@ -11,6 +11,7 @@ from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
 from patchwatt.kernel.fixes import apply_patch
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.toolchains import own_toolchain
 from patchwatt.stages.context import Context
 from patchwatt.store import comparisons, kernels
 from patchwatt.store.comparisons import Comparison
@@ -46,12 +47,18 @@ def of_commits(repository: Repository, config_id: str, pre: str, post: str, name
 
 def of_sides(context: Context, sides: Sides) -> Comparison:
     comparison = _of_images(context, sides) if sides.pre_image or sides.post_image else _of_refs(context, sides)
-    pre, post = " ".join(sides.pre_options.split()), " ".join(sides.post_options.split())
+    pre, post = (storable(" ".join(options.split())) for options in (sides.pre_options, sides.post_options))
     if pre or post:
         comparison = replace(comparison, id=hash_of(comparison.id, pre, post), pre_options=pre, post_options=post)
     if pre != post and not comparison.files:
         comparison = replace(comparison, name=post or f"without {pre}")
-    return replace(comparison, name=(sides.name or "").strip() or comparison.name)
+    return replace(comparison, name=storable((sides.name or "").strip() or comparison.name))
+
+
+def config_from(context: Context) -> str:
+    settings = context.settings
+    toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
+    return comparisons.add_config(context.db, load_config(settings.config), toolchain)
 
 
 def open_repository(context: Context) -> Repository:
@@ -69,7 +76,7 @@ def _place_in_history(repository: Repository, commit: str) -> list[int]:
 def _of_refs(context: Context, sides: Sides) -> Comparison:
     if not sides.pre or bool(sides.post) == bool(sides.patch):
         raise UsageError("Name the sides with --pre REF and one of --post REF and --patch FILE.")
-    config_id = comparisons.add_config(context.db, load_config(context.settings.config))
+    config_id = config_from(context)
     repository = open_repository(context)
     pre = _commit_of(repository, sides.pre)
     if sides.patch:

@@ -7,13 +7,12 @@ from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
 from patchwatt.guest.benchmarks import select
-from patchwatt.kernel.config import load_config
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.stages.pairing import Sides, of_sides, open_repository
+from patchwatt.stages.pairing import Sides, config_from, of_sides, open_repository
 from patchwatt.store import comparisons, cves, jobs, outcomes, requests
 from patchwatt.store.database import Database, advisory_lock
 
@@ -31,14 +30,14 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
 def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:
     settings = context.settings
     plan_id = comparisons.add_plan(context.db, plan_from(settings, prefilter or settings.prefilter))
-    config_id = comparisons.add_config(context.db, load_config(settings.config))
+    config_id = config_from(context)
     return requests.Target(open_repository(context).source, branch or settings.branch, config_id, plan_id)
 
 
-def start(db: Database, comparison: comparisons.Comparison, plan: Plan) -> str:
+def start(db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False) -> str:
     """Store a comparison and queue its first job, unless that was done before. Returns the plan's id."""
     first = Kind.MEASURE if comparison.repository is None else Kind.SCREEN if plan.is_screened else Kind.BUILD
-    comparisons.add(db, comparison)
+    comparisons.add(db, comparison, rename=rename)
     plan_id = comparisons.add_plan(db, plan)
     jobs.enqueue(db, first, comparison.id, plan_id)
     return plan_id
@@ -49,10 +48,11 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
     comparison = of_sides(context, sides)
     if plan.pairs and (not comparison.files or comparison.pre_options != comparison.post_options):
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
-    plan_id = start(context.db, comparison, plan)
-    standing = outcomes.of_comparison(context.db, comparison.id, plan_id)
-    if standing and standing["outcome"] in FAILURES:
-        jobs.requeue(context.db, [standing["job_id"]])
+    with context.db.transaction():
+        plan_id = start(context.db, comparison, plan, rename=bool(sides.name))
+    if standing := outcomes.of_comparison(context.db, comparison.id, plan_id):
+        again = jobs.requeue if standing["outcome"] in FAILURES else jobs.measure_again
+        again(context.db, [standing["job_id"]])
     return comparison.id, plan_id
 
 
@@ -68,6 +68,7 @@ def request_cves(context: Context, names: Sequence[str]) -> requests.Request:
         request = requests.activate(db, "run", " ".join(sorted(records)), target)
         requests.want(db, request, {cve: fix_on(record, target.branch) for cve, record in records.items()})
     retry_request(context, request)
+    jobs.measure_again(db, [row["job_id"] for row in outcomes.of_request(db, request.id) if row["job_id"]])
     return request
 
 

@@ -4,12 +4,13 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from importlib import import_module
 
 from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
 from patchwatt.kinds import Kind
+from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.lease import leased
@@ -21,33 +22,31 @@ log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 1
 LOOK_AHEAD = 200
+SECONDS_BETWEEN_LOOKS = 5
 
 
 def run_job(context: Context, job_id: int) -> None:
     """Run one job, unless another worker has it. A finding is a result; any other error is recorded and raised."""
-    job = jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", context.settings.lease_seconds)
-    if job is None:
-        return
-    try:
-        with leased(context, job) as progress:
-            result = _result_of(replace(context, progress=progress), job)
-            _finish(context, job, result)
-    except Exception as error:
-        reason = str(error) if isinstance(error, PatchwattError) else f"{type(error).__name__}: {error}"
-        jobs.fail(context.db, job, reason, may_retry=not isinstance(error, UsageError))
-        raise
-    except BaseException:
-        jobs.release(context.db, job)
-        raise
+    settings, is_measurement = context.settings, jobs.kind_of(context.db, job_id) is Kind.MEASURE
+    # Even a short job would show in a measurement's time and energy.
+    with machine_lock(settings.lock_dir, alone=is_measurement, progress=context.progress):
+        if job := jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", settings.lease_seconds):
+            _run_claimed(context, job)
 
 
-def run_batch(context: Context, kind: Kind, priority: int, job_ids: Sequence[int]) -> None:
-    """Run those of the jobs that are still wanted. One failure does not keep the others from running."""
-    if any(job.priority > priority for job in backlog.waiting(context.db, EVERYTHING, [kind], 1)):
-        log.info("More urgent %s jobs are waiting, so this batch stays queued for the next run.", kind)
-        return
+def run_batch(context: Context, kinds: Collection[Kind], priority: int, job_ids: Sequence[int]) -> None:
+    """Run those of the jobs that are still wanted, until a more urgent job of these kinds waits for the worker.
+
+    One failure does not keep the others from running.
+    """
     errors: list[Exception] = []
+    next_look = 0.0
     for job_id in job_ids:
+        if time.monotonic() >= next_look:
+            next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
+            if any(job.priority > priority for job in backlog.waiting(context.db, EVERYTHING, kinds, 1)):
+                log.info("More urgent jobs are waiting, so the rest of this batch stays queued for the next run.")
+                break
         if backlog.is_wanted(context.db, EVERYTHING, job_id):
             try:
                 run_job(context, job_id)
@@ -73,6 +72,19 @@ def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = la
                 except (InfraError, UsageError, OSError) as error:
                     log.warning("%s: %s failed: %s", job.name, job.kind, error)
                     time.sleep(PAUSE_SECONDS)
+
+
+def _run_claimed(context: Context, job: jobs.Job) -> None:
+    try:
+        with leased(context, job) as progress:
+            _finish(context, job, _result_of(replace(context, progress=progress), job))
+    except Exception as error:
+        reason = str(error) if isinstance(error, PatchwattError) else f"{type(error).__name__}: {error}"
+        jobs.fail(context.db, job, reason, may_retry=not isinstance(error, UsageError))
+        raise
+    except BaseException:
+        jobs.release(context.db, job)
+        raise
 
 
 def _result_of(context: Context, job: jobs.Job) -> Result:

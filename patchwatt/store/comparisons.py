@@ -9,6 +9,7 @@ from patchwatt.kernel.config import KernelConfig
 from patchwatt.plan import Plan
 from patchwatt.sides import Side
 from patchwatt.store.database import Database, from_json, insert, one, to_json, to_plain
+from patchwatt.text import storable
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,24 @@ class Comparison:
         return self.pre_options if side == "pre" else self.post_options
 
 
-def add(db: Database, comparison: Comparison) -> None:
-    """Names are unique, or a samples file would pool two comparisons. A taken name gets the id appended."""
+def add(db: Database, comparison: Comparison, *, rename: bool = False) -> None:
+    """A known comparison keeps its name unless told to `rename`, and moves to the clone that named it last.
+
+    Names are unique, or a samples file would pool two comparisons. The one that loses a name gets its id appended.
+    """
     row = asdict(comparison)
-    if not insert(db, "comparisons", row):
-        insert(db, "comparisons", row | {"name": f"{comparison.name} ({comparison.id[:8]})"})
+    with db.transaction():
+        db.execute("select pg_advisory_xact_lock(hashtextextended('names of comparisons', 0))")
+        known = db.execute(
+            """update comparisons set (repository, pre_commit, post_commit)
+                   = (%(repository)s, %(pre_commit)s, %(post_commit)s) where id = %(id)s returning name""",
+            row,
+        ).fetchone()
+        if known and not rename and known["name"] != f"{comparison.name} ({comparison.id[:8]})":
+            return
+        db.execute("update comparisons set name = name || ' (' || left(id, 8) || ')' where name = %(name)s", row)
+        if not insert(db, "comparisons", row):
+            db.execute("update comparisons set name = %(name)s where id = %(id)s", row)
 
 
 def get(db: Database, comparison_id: str) -> Comparison:
@@ -59,7 +73,7 @@ def get(db: Database, comparison_id: str) -> Comparison:
 
 
 def named(db: Database, name: str) -> Comparison | None:
-    row = db.execute("select * from comparisons where name = %s", [name]).fetchone()
+    row = db.execute("select * from comparisons where name = %s", [storable(name)]).fetchone()
     return from_json(Comparison, row) if row else None
 
 
@@ -67,9 +81,10 @@ def set_kernels(db: Database, comparison_id: str, pre: str, post: str) -> None:
     db.execute("update comparisons set pre_kernel = %s, post_kernel = %s where id = %s", [pre, post, comparison_id])
 
 
-def add_config(db: Database, config: KernelConfig) -> str:
+def add_config(db: Database, config: KernelConfig, own_toolchain: str | None) -> str:
+    """A toolchain that the user names is part of the id, so that naming another makes other comparisons."""
     plain = to_plain(config)
-    config_id = hash_of(plain)
+    config_id = hash_of(plain, own_toolchain)
     insert(db, "configs", {"id": config_id, "name": config.name, "config": Jsonb(plain)})
     return config_id
 

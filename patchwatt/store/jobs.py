@@ -16,6 +16,8 @@ MAX_ATTEMPTS = 3
 
 CLAIMABLE = "(state = 'queued' or state = 'running' and lease_until < now())"
 _LET_GO = "token = null, lease_until = null, activity = null, steps_done = null, steps = null"
+_AFRESH = """state = 'queued', attempts = 0, outcome = null, reason = null, log = null, queued_at = now(),
+             finished_at = null"""
 
 
 class LeaseLost(InfraError):
@@ -39,6 +41,11 @@ def enqueue(db: Database, kind: Kind, comparison_id: str, plan_id: str) -> None:
         "insert into jobs (kind, comparison_id, plan_id) values (%s, %s, %s) on conflict do nothing",
         [kind.value, comparison_id, plan_id],
     )
+
+
+def kind_of(db: Database, job_id: int) -> Kind | None:
+    row = db.execute("select kind from jobs where id = %s", [job_id]).fetchone()
+    return Kind(row["kind"]) if row else None
 
 
 def claim(db: Database, job_id: int, worker: str, lease_seconds: float) -> Job | None:
@@ -108,8 +115,20 @@ def release(db: Database, job: Job) -> None:
 def requeue(db: Database, job_ids: Collection[int]) -> int:
     """Start again jobs that failed or ended their comparison."""
     return db.execute(
-        """update jobs set state = 'queued', attempts = 0, outcome = null, reason = null, log = null,
-               queued_at = now(), finished_at = null
-           where id = any(%s) and (state = 'failed' or outcome is not null)""",
+        f"update jobs set {_AFRESH} where id = any(%s) and (state = 'failed' or outcome is not null)",
         [list(job_ids)],
     ).rowcount
+
+
+def measure_again(db: Database, analyze_job_ids: Collection[int]) -> None:
+    """Reopen measured comparisons. Their measure job takes only the runs that its present setting lacks."""
+    with db.transaction():
+        ended = db.execute(
+            "delete from jobs where id = any(%s) and outcome = 'measured' returning comparison_id, plan_id",
+            [list(analyze_job_ids)],
+        ).fetchall()
+        db.cursor().executemany(
+            f"""update jobs set {_AFRESH}
+                where kind = 'measure' and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",
+            ended,
+        )

@@ -81,3 +81,15 @@ def listing(db: Database, outcome: str | None, subsystem: str | None, text: str 
            order by substr(cve, 5, 4), length(cve), cve""",
         {"outcome": outcome, "path": subsystem and subsystem.strip("/"), "text": text},
     ).fetchall()
+
+
+def obsolete_comparisons(db: Database) -> set[str]:
+    """The names of those whose CVEs have all been rejected, or given another fix."""
+    rows = db.execute(
+        """select name from comparisons where id in (
+               select comparison_id from fixes
+               except select f.comparison_id from fixes f
+                   join cves c on c.id = f.cve_id and c.state = 'published'
+                   join requested_fixes rf on rf.fix_id = f.id)"""
+    )
+    return {row["name"] for row in rows}

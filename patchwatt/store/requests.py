@@ -12,6 +12,7 @@ RequestKind = Literal["run", "follow", "backfill"]
 State = Literal["active", "paused", "cancelled"]
 
 PRIORITY: dict[RequestKind, int] = {"run": 30, "follow": 20, "backfill": 10}
+MANY = 200
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,11 @@ def want(db: Database, request: Request, fixes: Mapping[str, Fix]) -> list[str]:
                where requested_fixes.fix_id <> excluded.fix_id returning cve_id""",
             [request.id, list(ids), list(ids.values())],
         )
-        return [row["cve_id"] for row in cursor]
+        moved = [row["cve_id"] for row in cursor]
+        if len(moved) > MANY:
+            # Until autovacuum notices, queries would be planned for empty tables, and take quadratic time.
+            cursor.execute("analyze jobs, fixes, requested_fixes, cves (id, state)")
+        return moved
 
 
 def get_fix(db: Database, fix_id: str) -> tuple[str, list[str], Target]:

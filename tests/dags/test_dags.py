@@ -25,7 +25,7 @@ def described(dag):
         "max_active_runs": dag.max_active_runs,
         "tasks": {
             task.task_id: {"queue": task.queue, "pool": task.pool, "wakes": [asset.uri for asset in task.outlets]}
-            for task in dag.tasks if task.task_type != "EmptyOperator"
+            for task in dag.tasks if task.task_type != "EmptyOperator" or task.outlets
         },
     }
 assert not bag.import_errors, bag.import_errors
@@ -45,7 +45,7 @@ def dags(tmp_path_factory):
 
 
 def test_conventions(dags):
-    assert sorted(dags) == ["analyze", "backfill", "benchmark", "build", "ingest_cves", "prefilter"]
+    assert sorted(dags) == ["analyze", "backfill", "benchmark", "build", "ingest_cves", "prefilter", "wake_up"]
     assert dags["ingest_cves"]["cron"] == "17 6 * * 1"
     assert sorted(uri for dag in dags.values() for uri in dag["woken_by"]) == sorted(kind.asset for kind in Kind)
     for dag in dags.values():
@@ -55,6 +55,7 @@ def test_conventions(dags):
             assert (task["pool"] == "measure") == name.startswith("measure"), "measurements never share a slot"
 
     for dag, task, successors in [
+        ("wake_up", "wake", list(Kind)),
         ("ingest_cves", "resolve", [Kind.INGEST, Kind.SCREEN, Kind.BUILD]),
         ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.MEASURE]),
         ("build", "build", [Kind.BUILD, Kind.COUNT, Kind.MEASURE]),

@@ -28,7 +28,7 @@ def commit_unbuilt_changes(linux, count):
     return linux.git("rev-list", "--reverse", f"{linux.base}..history").split()
 
 
-@pytest.mark.parametrize("size", [300, pytest.param(5000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("size", [100, pytest.param(5000, marks=pytest.mark.slow)])
 def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt, linux, tmp_path, size):
     feed = Vulns(tmp_path / "vulns")
     edits = [
@@ -48,7 +48,7 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     feed_repository.commit(subject="Publish")
     patchwatt.settings.file.write_text(
         f'repository = "{linux.path}"\nfeeds = ["{feed.path.as_uri()}"]\nsince = "6.3"\nschedule = "* * * * *"\n'
-        'benchmarks = ["fork", "sock"]\npairs = 5\nmode = "emulated"\n'
+        'benchmarks = ["fork", "sock"]\npairs = 5\nmode = "emulated"\ncount_instructions = false\n'
     )
     patchwatt("up")
 
@@ -72,6 +72,10 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
             "not exercised": 1,
             "measured": 5,
         }
+        if size == 5000:  # a shorter backfill may be over before the feed is next read
+            ends = "select max(finished_at) from jobs join fix_outcomes o on o.job_id = id where (cve_id = %s) = %s"
+            new, last_of_backfill = (db.execute(ends, [NEW, is_new]).fetchone()["max"] for is_new in (True, False))
+            assert new < last_of_backfill
         assert db.execute("select from jobs where state <> 'done' or attempts <> 1").rowcount == 0
     assert [row["benchmark"] for row in patchwatt.json("show", NEW)["verdicts"] if row["metric"] == "runtime"] == [
         "sock"

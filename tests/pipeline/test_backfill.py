@@ -30,7 +30,7 @@ def names(db):
 
 def take(batch):
     with open_context(load_settings()) as context:
-        run_batch(context, Kind(batch["kind"]), batch["priority"], batch["job_ids"])
+        run_batch(context, [Kind.INGEST], batch["priority"], batch["job_ids"])
 
 
 def test_overlapping_ranges_repeat_nothing(cli, db, feed):
@@ -105,3 +105,12 @@ def test_tier_2_drops_a_cold_fix_unbuilt_unless_it_is_audited(
     assert cli.json("show", "CVE-2025-0001")["reason"].startswith(tier)
     assert db.execute("select from kernels").rowcount == kernels
     assert cli.json("status")["audits"] == {"checked": checked, "kept": []}
+
+
+def test_a_cancelled_backfill_does_not_hide_a_corrected_fix(cli, feed, linux):
+    cli("run", "CVE-2024-0008")
+    cli("backfill", "4.8..4.8")
+    cli("backfill", "4.8..4.8", "--cancel")
+    feed.publish("CVE-2024-0008", {"4.8": linux.commit(tiny.HOT_FIX)})
+    cli("ingest")
+    assert cli.funnel() == {"pending": 1}

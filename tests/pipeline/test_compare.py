@@ -12,13 +12,14 @@ import psutil
 import pytest
 
 from tests.support import tiny
+from tests.support.powercap import SimulatedPowercap
 
 
 def stored(db):
     return db.execute("select id, block, side, boot from samples order by taken_at").fetchall()
 
 
-def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, linux, tmp_path):
+def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, linux, tmp_path, monkeypatch):
     words = ("--tree", linux.path, "--pre", "v6.1", "--post", "master", "--benchmark", "cpu")
     words += ("--pre-options", "pti=off", "--post-options", "pti=on")
     first = cli.json("compare", *words)
@@ -40,6 +41,15 @@ def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, 
     (row,) = csv.DictReader(io.StringIO(cli("export", "verdicts").out))
     assert float(row["overhead_pct"]) == pytest.approx(verdict["overhead_pct"])
 
+    with SimulatedPowercap(tmp_path / "sys").drawing(20):
+        monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
+        verdicts = cli.json("compare", *words, "--name", "mine")["verdicts"]
+    assert sorted((row["metric"], "simulated" in row["setting"], row["comparison"]) for row in verdicts) == [
+        ("energy", True, "mine"),
+        ("runtime", False, "mine"),
+        ("runtime", True, "mine"),
+    ], "a machine that gains a meter measures anew, and keeps the earlier setting apart"
+
 
 def test_prefilter_takes_a_patch_and_measures_nothing(cli, db, linux, tmp_path):
     fix, unbuilt = linux.commit(tiny.HOT_FIX), linux.commit(tiny.UNBUILT_FIX)
@@ -55,9 +65,10 @@ def test_prefilter_takes_a_patch_and_measures_nothing(cli, db, linux, tmp_path):
     assert {(row["hits"], row["selected"]) for row in dropped["benchmarks"]} == {(None, False)}
 
 
-def test_a_damaged_kernel_is_built_again(cli, linux, settings):
-    words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(tiny.HOT_FIX))
-    cli("prefilter", *words, "--benchmark", "cpu")
+def test_a_damaged_kernel_is_built_again_also_from_a_clone_that_has_moved(cli, linux, settings, tmp_path):
+    words = ("--pre", "v6.1", "--post", linux.commit(tiny.HOT_FIX))
+    cli("prefilter", *words, "--tree", linux.path, "--benchmark", "cpu")
+    words += ("--tree", linux.path.rename(tmp_path / "moved"))
     for artifact in (settings.home / "artifacts").glob("*/*"):
         artifact.write_bytes(b"damaged")
     assert cli.json("prefilter", *words, "--benchmark", "sock")["outcome"] == "exercised"

@@ -47,7 +47,7 @@ def test_the_first_ingest_starts_at_the_named_release_and_the_second_changes_no_
     assert row_versions(db) == before
 
 
-def test_without_a_starting_release_only_news_is_followed(cli, db, feed):
+def test_without_a_starting_release_only_news_is_followed(cli, db, feed, monkeypatch):
     feed.publish("CVE-2024-0001", {"6.2": "1" * 40})
     feed.publish("CVE-2024-0002", {"6.2": "2" * 40})
     cli("ingest")
@@ -59,6 +59,17 @@ def test_without_a_starting_release_only_news_is_followed(cli, db, feed):
     (report,) = cli.json("ingest")
     assert (report["new"], report["changed"], report["followed"]) == (1, 2, 2)
     assert sorted(queued(db)) == ["CVE-2024-0002", "CVE-2024-0003"]
+
+    monkeypatch.setenv("PATCHWATT_PAIRS", "8")
+    cli("ingest")
+    assert sorted(queued(db)) == ["CVE-2024-0002", "CVE-2024-0003"]
+
+
+def test_a_missing_repository_does_not_keep_the_feeds_from_being_read(cli, feed, linux, tmp_path):
+    feed.publish("CVE-2024-0001", {"6.2": "1" * 40})
+    linux.path.rename(tmp_path / "moved")
+    assert "does not exist" in cli("ingest", expect=2).err
+    assert list(cli.outcomes()) == ["CVE-2024-0001"]
 
 
 def test_a_changed_fix_is_taken_again_and_a_rejected_cve_leaves_but_its_samples_stay(cli, db, feed, linux, monkeypatch):
@@ -83,6 +94,7 @@ def test_a_changed_fix_is_taken_again_and_a_rejected_cve_leaves_but_its_samples_
     assert cli.funnel() == {}
     assert cli.json("show", "CVE-2024-0001")["outcome"] == "rejected"
     assert len(cli.json("export")) == 10
+    assert "rejected" in cli.json("export", "verdicts")[0]["note"]
 
 
 def test_a_backport_or_a_commit_that_arrives_later_wakes_its_cve(cli, feed, linux, tmp_path, monkeypatch):

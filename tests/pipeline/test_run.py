@@ -66,9 +66,13 @@ def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux
     assert "emulated" in text and "not measured: " in text
     assert "Full log:" in cli("show", "CVE-2024-0004").out
 
-    ledger = db.execute("select * from jobs order by id").fetchall()
+    earlier_stages = "select * from jobs where kind not in ('measure', 'analyze') order by id"
+    ledger = db.execute(earlier_stages).fetchall()
     cli("run", *fixes, "--tree", linux.path)
-    assert db.execute("select * from jobs order by id").fetchall() == ledger
+    assert (db.execute(earlier_stages).fetchall(), count(db, "samples")) == (ledger, 10)
+
+    (narrower,) = cli.json("run", "CVE-2024-0001", "--tree", linux.path, "--benchmark", "cpu")
+    assert (narrower["outcome"], cli.outcomes()["CVE-2024-0001"]) == ("not exercised", "measured")
 
 
 def test_a_fix_of_two_commits_is_not_charged_for_a_slowdown_between_them(cli, linux, tmp_path):
@@ -96,7 +100,7 @@ def test_a_broken_machine_is_no_finding_and_retry_finishes_the_work(cli, linux, 
     assert cli.outcomes()["CVE-2024-0002"] == "not exercised"
 
 
-def test_mistakes_are_named_before_any_work(cli, db, linux, tmp_path):
+def test_mistakes_are_named_before_any_work(cli, db, linux, tmp_path, monkeypatch):
     cli("ingest", write_fixes(tmp_path / "fixes.csv", {"CVE-2024-0001": linux.commit(tiny.HOT_FIX)}))
     known = ("run", "CVE-2024-0001", "--tree", linux.path)
     for words, message in [
@@ -107,10 +111,12 @@ def test_mistakes_are_named_before_any_work(cli, db, linux, tmp_path):
         ((*known, "--benchmark", "frok"), "Did you mean fork"),
         ((*known, "--pairs", "3"), "pairs"),
         ((*known, "--config", "tiny"), "no config"),
-        (("show", "nothing"), "neither a CVE id"),
+        (("show", "nothing\udcff"), "neither a CVE id"),
         (("cves", "--outcome", "free"), "not an outcome"),
     ]:
         assert message in cli(*words, expect=2).err
+    monkeypatch.setenv("PATCHWATT_TOOLCHAIN", str(tmp_path / "no-gcc"))
+    assert "no-gcc" in cli(*known, expect=2).err
     assert count(db, "jobs") == 0
 
 

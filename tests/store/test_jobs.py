@@ -1,11 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psycopg
 import pytest
 
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
-from patchwatt.store import jobs
+from patchwatt.store import comparisons, jobs
 from patchwatt.store.database import connect
 
 
@@ -75,3 +76,11 @@ def test_a_result_and_its_successor_are_stored_together_or_not_at_all(db, job_id
         jobs.enqueue(db, Kind.ANALYZE, job.comparison_id, job.plan_id)
         db.execute("select 1 / 0")
     assert db.execute("select kind, state from jobs").fetchall() == [{"kind": "measure", "state": "running"}]
+
+
+def test_a_name_goes_to_the_newest_comparison(db, job_id):
+    first = comparisons.named(db, "control")
+    comparisons.add(db, replace(first, id="b" * 64))
+    assert (comparisons.named(db, "control").id, comparisons.get(db, first.id).name) == ("b" * 64, "control (aaaaaaaa)")
+    comparisons.add(db, first)
+    assert comparisons.named(db, "control") == first
