@@ -9,7 +9,7 @@ from patchwatt.errors import InfraError, KernelError, UsageError
 from patchwatt.guest import clock, console, protocol
 from patchwatt.guest.benchmarks import Benchmark, Run
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.protocol import Hook, ProtocolError, Ready, do_nothing
+from patchwatt.guest.protocol import Hook, ProtocolError, Ready, Result, do_nothing
 from patchwatt.guest.qemu import GuestLost, Hypervisor, Qemu, start_qemu
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
@@ -31,9 +31,12 @@ class Guest:
 
     def run(self, benchmark: Benchmark, work: int, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Run:
         """The hooks run on the host at the window's edges, while the guest waits."""
-        with _failing_as(Outcome.CRASHED, f"in {benchmark.name}", self.qemu):
-            result = protocol.run_command(self.qemu, benchmark.command(work), on_start, on_end)
-        return benchmark.verify(result, work)
+        return benchmark.verify(self.execute(benchmark.command(work), f"in {benchmark.name}", on_start, on_end), work)
+
+    def execute(self, argv: Sequence[str], when: str, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
+        """`when` completes "The kernel panicked ..."."""
+        with _failing_as(Outcome.CRASHED, when, self.qemu):
+            return protocol.run_command(self.qemu, argv, on_start, on_end)
 
 
 @contextmanager

@@ -29,6 +29,9 @@ _FORMAT_OPTIONS = ("-t", "ext4", "-b", "4096", "-I", "256", "-N", "1024", "-O", 
 MOUNT_POINTS = ("dev", "proc", "sys", "tmp")
 _STRESS_NG = "usr/bin/stress-ng"
 _SPARE_BYTES = 8 << 20
+_FILES_THAT_FIT = 512
+"""In the spare bytes and the usual inodes. A distribution has thousands of modules."""
+_BYTES_PER_FILE = 8192
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ def guest_image(settings: Settings) -> GuestImage:
     with file_lock(path.with_name("image.lock")):
         if not path.exists():
             try:
-                _make_image(path, files, identity)
+                make_image(path, files, identity)
             except OSError as error:
                 raise InfraError(f"Cannot make the guest image in {path.parent}: {error}") from error
     return GuestImage(path, identity, {"stress-ng": _version_of(files[_STRESS_NG])})
@@ -59,14 +62,14 @@ def guest_image(settings: Settings) -> GuestImage:
 def host_files() -> dict[str, Path]:
     """What the guest takes from this machine, by its path in the guest."""
     stress_ng = Path(find_program("stress-ng"))
-    return {_STRESS_NG: stress_ng, **_libraries_of(stress_ng)}
+    return {_STRESS_NG: stress_ng, **libraries_of(stress_ng)}
 
 
 def compile_agent(target: Path) -> None:
     output_of(["gcc", *_AGENT_FLAGS, "-o", target, AGENT_SOURCE])
 
 
-def _libraries_of(program: Path) -> dict[str, Path]:
+def libraries_of(program: Path) -> dict[str, Path]:
     """By path in the guest. The loader keeps its own; the rest go where the agent's LD_LIBRARY_PATH points."""
     try:
         listing = output_of(["ldd", program], env={"LC_ALL": "C", "PATH": "/usr/bin:/bin"})
@@ -86,7 +89,7 @@ def _version_of(program: Path) -> str:
     return version[1] if version else banner.strip()
 
 
-def _make_image(target: Path, files: dict[str, Path], identity: str) -> None:
+def make_image(target: Path, files: dict[str, Path], identity: str) -> None:
     with atomically(target) as image, tempfile.TemporaryDirectory(dir=image.parent) as scratch:
         root = Path(scratch)
         for folder in (*MOUNT_POINTS, "sbin"):
@@ -97,7 +100,10 @@ def _make_image(target: Path, files: dict[str, Path], identity: str) -> None:
             shutil.copyfile(source, root / name)
         for entry in root.rglob("*"):
             entry.chmod(0o755)
+        sizes = [entry.stat().st_size for entry in root.rglob("*")]
+        extra_files = max(0, len(sizes) - _FILES_THAT_FIT)
         with image.open("wb") as disk:
-            disk.truncate(sum(entry.stat().st_size for entry in root.rglob("*")) * 11 // 10 + _SPARE_BYTES)
+            disk.truncate(sum(sizes) * 11 // 10 + _SPARE_BYTES + extra_files * _BYTES_PER_FILE)
         volume = str(uuid.UUID(identity[:32]))
-        output_of(["mke2fs", "-q", "-F", *_FORMAT_OPTIONS, "-U", volume, "-d", root, image])
+        inodes = ("-N", str(2 * len(sizes))) if extra_files else ()
+        output_of(["mke2fs", "-q", "-F", *_FORMAT_OPTIONS, *inodes, "-U", volume, "-d", root, image])

@@ -1,8 +1,9 @@
 """Executions for each instruction address."""
 
+import json
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,8 @@ class Counts:
     """Sorted: every instruction that ran."""
     executions: Integers
     """After a subtraction, noise can leave these below zero; it cancels out in sums."""
+    modules: dict[str, dict[str, int]] = field(default_factory=dict)
+    """The modules that were loaded, each with the addresses of its code sections if the guest told them."""
 
     @classmethod
     def summed(cls, addresses: Integers, executions: Integers) -> Self:
@@ -30,17 +33,19 @@ class Counts:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        steps, executions = np.frombuffer(zlib.decompress(content), "<i8").reshape(2, -1)
-        return cls(np.cumsum(steps), executions)
+        unpacker = zlib.decompressobj()
+        steps, executions = np.frombuffer(unpacker.decompress(content), "<i8").reshape(2, -1)
+        return cls(np.cumsum(steps), executions, json.loads(unpacker.unused_data or b"{}"))
 
     def to_bytes(self) -> bytes:
-        return zlib.compress(np.stack([np.diff(self.addresses, prepend=0), self.executions]).astype("<i8").tobytes())
+        table = np.stack([np.diff(self.addresses, prepend=0), self.executions]).astype("<i8")
+        return zlib.compress(table.tobytes()) + (json.dumps(self.modules).encode() if self.modules else b"")
 
     def minus(self, other: Self) -> Self:
         return self.summed(np.append(self.addresses, other.addresses), np.append(self.executions, -other.executions))
 
     def scaled(self, factor: float) -> Self:
-        return type(self)(self.addresses, np.rint(self.executions * factor).astype(np.int64))
+        return replace(self, executions=np.rint(self.executions * factor).astype(np.int64))
 
     def each(self, addresses: Integers) -> Integers:
         if not len(self.addresses):

@@ -1,12 +1,13 @@
 """What each benchmark's declared work executes in one kernel."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.guest.modules import loaded_modules
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.counts import Counts
 from patchwatt.prefilter.session import BenchmarkFailedError, CountingGuest, counting_guest
@@ -37,9 +38,13 @@ def record_coverage(
         for done, benchmark in enumerate(benchmarks):
             progress(f"counting what {benchmark.name} executes", done, len(benchmarks))
             try:
-                coverage[benchmark.name] = Coverage(artifacts.add_bytes(_net_counts(guest, benchmark).to_bytes()), None)
+                counts = _net_counts(guest, benchmark)
             except BenchmarkFailedError as failure:
                 coverage[benchmark.name] = Coverage(None, str(failure))
+                continue
+            if kernel.modules:
+                counts = replace(counts, modules=loaded_modules(guest.guest))
+            coverage[benchmark.name] = Coverage(artifacts.add_bytes(counts.to_bytes()), None)
     return coverage
 
 
@@ -55,7 +60,7 @@ def load_counts(artifacts: Artifacts, coverage: Mapping[str, Coverage]) -> dict[
 # On a busy host a stressor can fail by chance, and the answer is stored for good.
 @retry(retry=retry_if_exception_type(BenchmarkFailedError), stop=stop_after_attempt(2), reraise=True)
 def _net_counts(guest: CountingGuest, benchmark: Benchmark) -> Counts:
-    guest.count(benchmark, NO_WORK)  # The first use reads programs from disk and fills caches.
+    guest.count(benchmark, NO_WORK)  # The first use reads programs from disk, loads modules and fills caches.
     idle = guest.count(benchmark, NO_WORK)
     busy = guest.count(benchmark, benchmark.work)
     if busy.work <= idle.work:  # The declared work is too little to be told from starting up.

@@ -1,6 +1,6 @@
 """What differs between two kernels' machine code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,9 @@ class CodeDifference:
     data: tuple[ChangedSymbol, ...] = ()
     doubts: tuple[str, ...] = ()
     """Differences whose use cannot be counted."""
+    modules: dict[str, "CodeDifference"] = field(default_factory=dict)
+    """The modules that differ, by name. The other fields are about vmlinux."""
 
     @property
     def is_same(self) -> bool:
-        return not (self.functions or self.data or self.doubts)
+        return not (self.functions or self.data or self.doubts or self.modules)

@@ -16,6 +16,7 @@ from patchwatt.prefilter.coverage import Coverage, load_counts
 from patchwatt.prefilter.cpu_dependence import code_behind_cpu_tests
 from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
 from patchwatt.prefilter.line_table import LineTables
+from patchwatt.prefilter.modules import counts_in, modules_of
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ _FORMAT = TypeAdapter(HeatMap)
 def store_map(artifacts: Artifacts, base: Kernel, coverage: Mapping[str, Coverage]) -> str:
     counts = load_counts(artifacts, coverage)
     failed = [name for name in coverage if name not in counts]
-    heat_map = HeatMap(base, list(counts), failed, _files(vmlinux_of(artifacts, base), list(counts.values())))
+    heat_map = HeatMap(base, list(counts), failed, _files(artifacts, base, list(counts.values())))
     return artifacts.add_bytes(zlib.compress(_FORMAT.dump_json(heat_map)))
 
 
@@ -48,7 +49,27 @@ def load_map(artifacts: Artifacts, digest: str) -> HeatMap:
     return _FORMAT.validate_json(zlib.decompress(artifacts.path(digest).read_bytes()))
 
 
-def _files(vmlinux: Vmlinux, counts: list[Counts]) -> dict[str, FileHeat]:
+def _files(artifacts: Artifacts, base: Kernel, counts: list[Counts]) -> dict[str, FileHeat]:
+    files, modules = _files_in(vmlinux_of(artifacts, base), counts), modules_of(artifacts, base)
+    uncounted: set[str] = set()
+    for name in modules.names:
+        module = modules.linked(name)
+        inside = _files_in(module, [counts_in(module, each.modules.get(name, {}), each) for each in counts])
+        files |= {path: _added(files[path], heat) if path in files else heat for path, heat in inside.items()}
+        if any(each.modules.get(name) == {} for each in counts):  # Loaded, at an unknown address.
+            uncounted.update(inside)
+    return {path: heat for path, heat in files.items() if path not in uncounted}
+
+
+def _added(one: FileHeat, other: FileHeat) -> FileHeat:
+    """A C file can be compiled into several programs."""
+    shared = {line: np.add(one.hits[line], other.hits[line]).tolist() for line in one.hits.keys() & other.hits.keys()}
+    return FileHeat(sorted({*one.lines_with_code, *other.lines_with_code}), one.hits | other.hits | shared)
+
+
+def _files_in(vmlinux: Vmlinux, counts: list[Counts]) -> dict[str, FileHeat]:
+    if not vmlinux.raw_section(".debug_line"):
+        return {}
     heat, tables = _heat_by_address(vmlinux, counts), LineTables(vmlinux)
     addresses: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))
     for unit in tables.units:
@@ -66,6 +87,8 @@ def _files(vmlinux: Vmlinux, counts: list[Counts]) -> dict[str, FileHeat]:
 def _heat_by_address(vmlinux: Vmlinux, counts: list[Counts]) -> dict[int, Integers]:
     """Code behind a CPU test is as hot as the test. A count below zero is noise, which could as well be above."""
     ran = sorted(executed_by_any(counts))
+    if not ran:
+        return {}
     table = np.abs([each.each(np.array(ran, np.int64)) for each in counts]).T
     heat = dict(zip(ran, table, strict=True))
     behind = code_behind_cpu_tests(vmlinux, heat.__contains__)

@@ -1,6 +1,7 @@
 """Tier 3, second half: how often each benchmark executes a change."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -13,8 +14,9 @@ from patchwatt.prefilter.counts import Counts, executed_by_any
 from patchwatt.prefilter.coverage import Coverage, load_counts
 from patchwatt.prefilter.cpu_dependence import CPU_SPECIFIC_PATH, code_behind_cpu_tests
 from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
-from patchwatt.prefilter.elf import vmlinux_of
+from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
 from patchwatt.prefilter.line_table import line_tables_of
+from patchwatt.prefilter.modules import counts_in, modules_of
 from patchwatt.prefilter.used_files import used_files_of
 
 SideName = Literal["pre", "post"]
@@ -50,8 +52,9 @@ def count_hits(
     post_coverage: Mapping[str, Coverage],
     threshold: int,
 ) -> list[Hits]:
-    old = _Side("pre", artifacts, pre, pre_coverage, change, difference)
-    new = _Side("post", artifacts, post, post_coverage, change, difference)
+    old_counts, new_counts = load_counts(artifacts, pre_coverage), load_counts(artifacts, post_coverage)
+    old = _programs("pre", artifacts, pre, old_counts, change, difference)
+    new = _programs("post", artifacts, post, new_counts, change, difference)
     used = used_files_of(artifacts, pre).keys() | used_files_of(artifacts, post).keys()
     doubts = [
         f"{file.path} holds code for particular CPUs, which the emulated one may not run"
@@ -60,31 +63,60 @@ def count_hits(
     ]
     hits = []
     for name in post_coverage:
-        if name in old.counts and name in new.counts:
-            hits.append(_judge(name, old, new, difference, [*doubts, *difference.doubts], threshold))
+        if name in old_counts and name in new_counts:
+            about_modules = _doubts_about_modules(difference, old_counts[name], new_counts[name])
+            hits.append(_judge(name, old, new, [*doubts, *difference.doubts, *about_modules], threshold))
         else:
-            side, failed = ("post", post_coverage[name]) if name in old.counts else ("pre", pre_coverage[name])
+            side, failed = ("post", post_coverage[name]) if name in old_counts else ("pre", pre_coverage[name])
             hits.append(Hits(name, None, None, False, f"failed on the {side} kernel: {failed.problem}"))
     return hits
 
 
-class _Side:
+def _doubts_about_modules(difference: CodeDifference, pre: Counts, post: Counts) -> Iterator[str]:
+    """A module that the benchmark leaves unloaded on both sides raises none, whatever changed in it."""
+    for name in sorted(pre.modules.keys() ^ post.modules.keys()):
+        yield f"only one kernel loads the module {name}"
+    for name in sorted(difference.modules.keys() & pre.modules.keys() & post.modules.keys()):
+        if not (pre.modules[name] and post.modules[name]):
+            yield f"the module {name} differs, and the guest does not tell where it is loaded (CONFIG_KALLSYMS)"
+        yield from (f"in the module {name}, {doubt}" for doubt in difference.modules[name].doubts)
+
+
+def _programs(
+    side: SideName,
+    artifacts: Artifacts,
+    kernel: Kernel,
+    counts: Mapping[str, Counts],
+    change: Sequence[FileChange],
+    difference: CodeDifference,
+) -> dict[str, "_Program"]:
+    """vmlinux, and each module that some benchmark loads."""
+    programs = {"vmlinux": _Program(side, vmlinux_of(artifacts, kernel), counts, change, difference)}
+    modules = modules_of(artifacts, kernel)
+    for name in sorted({name for each in counts.values() for name in each.modules}):
+        module = modules.linked(name)
+        inside = {benchmark: counts_in(module, each.modules.get(name, {}), each) for benchmark, each in counts.items()}
+        programs[name] = _Program(side, module, inside, change, difference.modules.get(name, CodeDifference()))
+    return programs
+
+
+class _Program:
+    """vmlinux or a module, on one side."""
+
     def __init__(
         self,
-        name: SideName,
-        artifacts: Artifacts,
-        kernel: Kernel,
-        coverage: Mapping[str, Coverage],
+        side: SideName,
+        vmlinux: Vmlinux,
+        counts: Mapping[str, Counts],
         change: Sequence[FileChange],
         difference: CodeDifference,
     ) -> None:
-        self._name, self._change, self._difference = name, change, difference
-        self._vmlinux = vmlinux_of(artifacts, kernel)
-        self.counts = load_counts(artifacts, coverage)
+        self._side, self._vmlinux, self._change = side, vmlinux, change
+        self.counts, self.changed = counts, (*difference.functions, *difference.data)
         self._ran = executed_by_any(self.counts.values()).__contains__
         tables = line_tables_of(self._vmlinux)
         self._breakpoints = {
-            file.path: breakpoints(tables, file.path, file.pre_lines if name == "pre" else file.post_lines, self._ran)
+            file.path: breakpoints(tables, file.path, file.pre_lines if side == "pre" else file.post_lines, self._ran)
             for file in change
         }
 
@@ -92,7 +124,7 @@ class _Side:
         totals = []
         for file in self._change:
             for hunk in file.hunks:
-                is_pre = self._name == "pre"
+                is_pre = self._side == "pre"
                 start, count = (hunk.pre_start, hunk.pre_count) if is_pre else (hunk.post_start, hunk.post_count)
                 stops = (self._breakpoints[file.path].get(line, ()) for line in range(start, start + count))
                 totals.append(self.counts[benchmark].total({address for each in stops for address in each}))
@@ -102,7 +134,7 @@ class _Side:
         for path, lines in self._breakpoints.items():
             for line, addresses in lines.items():
                 if hits := self.counts[benchmark].total(addresses):
-                    yield LineHits(path, line, self._name, hits)
+                    yield LineHits(path, line, self._side, hits)
 
     def cpu_test_hits(self, benchmark: str) -> int:
         """How often the busiest CPU test that keeps changed code from running is made."""
@@ -110,19 +142,21 @@ class _Side:
 
     @cached_property
     def _cpu_tests(self) -> set[int]:
-        spots = (spot for symbol in (*self._difference.functions, *self._difference.data) for spot in symbol.spots)
-        changed = {address for spot in spots for address in (spot.pre if self._name == "pre" else spot.post)}
+        spots = (spot for symbol in self.changed for spot in symbol.spots)
+        changed = {address for spot in spots for address in (spot.pre if self._side == "pre" else spot.post)}
         changed.update(*(addresses for lines in self._breakpoints.values() for addresses in lines.values()))
         behind = code_behind_cpu_tests(self._vmlinux, self._ran)
         return {test for address in changed for test in behind.get(address, ())}
 
 
-def _judge(name: str, old: _Side, new: _Side, difference: CodeDifference, doubts: list[str], threshold: int) -> Hits:
-    # A replaced line is on both sides, and counts once.
-    line_hits = sum(map(max, old.hits_by_hunk(name), new.hits_by_hunk(name)))
+def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts: list[str], threshold: int) -> Hits:
+    programs = (*old.values(), *new.values())
+    by_hunk = [map(sum, zip(*(each.hits_by_hunk(name) for each in side.values()), strict=True)) for side in (old, new)]
+    line_hits = sum(map(max, *by_hunk))  # A replaced line is on both sides, and counts once.
     by_symbol = [
-        (_busiest_spot(symbol, old.counts[name], new.counts[name]), symbol.name)
-        for symbol in (*difference.functions, *difference.data)
+        (_busiest_spot(symbol, old[program].counts[name], new[program].counts[name]), symbol.name)
+        for program in old.keys() & new.keys()
+        for symbol in new[program].changed
     ]
     code_hits = sum(hits for hits, _ in by_symbol)
     selected = True
@@ -132,12 +166,15 @@ def _judge(name: str, old: _Side, new: _Side, difference: CodeDifference, doubts
         reason = f"{code_hits:,} hits on changed machine code, most of them through {max(by_symbol)[1]}"
     elif doubts:
         reason = f"kept in doubt: {doubts[0]}"
-    elif (tests := max(old.cpu_test_hits(name), new.cpu_test_hits(name))) >= threshold:
+    elif (tests := max(each.cpu_test_hits(name) for each in programs)) >= threshold:
         reason = f"changed code runs only on other CPUs than the emulated one, behind a test made {tests:,} times"
     else:
         selected = False
         reason = f"{line_hits:,} hits on changed lines and {code_hits:,} on changed machine code, under {threshold:,}"
-    return Hits(name, line_hits, code_hits, selected, reason, (*old.lines(name), *new.lines(name)))
+    lines: Counter[tuple[str, int, SideName]] = Counter()
+    for line in (line for each in programs for line in each.lines(name)):
+        lines[line.path, line.line, line.side] += line.hits
+    return Hits(name, line_hits, code_hits, selected, reason, tuple(LineHits(*at, hits) for at, hits in lines.items()))
 
 
 def _busiest_spot(symbol: ChangedSymbol, pre: Counts, post: Counts) -> int:

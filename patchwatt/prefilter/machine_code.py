@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from patchwatt.prefilter.disassembly import NUMBER, Span, disassemble
 from patchwatt.prefilter.elf import Section, Vmlinux, vmlinux_of
 from patchwatt.prefilter.function_diff import FunctionDiff, HunksByPath
 from patchwatt.prefilter.function_text import FunctionText
+from patchwatt.prefilter.modules import Modules, modules_of
 from patchwatt.prefilter.suspects import Key, find_suspects, strings_of
 from patchwatt.prefilter.used_files import used_files_of
 
@@ -29,11 +31,28 @@ _BOOKKEEPING_SECTIONS = re.compile(r"__bug_table|\.notes|\.orc_|\.BTF|__dyndbg|\
 def compare_code(artifacts: Artifacts, pre: Kernel, post: Kernel, change: Sequence[FileChange]) -> CodeDifference:
     if (pre.image, pre.modules) == (post.image, post.modules):
         return CodeDifference()
-    old, new = vmlinux_of(artifacts, pre), vmlinux_of(artifacts, post)
+    hunks = {file.path: file.hunks for file in change}
+    boot_stub = list(_changes_to_boot_stub(artifacts, pre, post, change))
+    difference = _compare(vmlinux_of(artifacts, pre), vmlinux_of(artifacts, post), hunks, boot_stub)
+    modules = _compare_modules(modules_of(artifacts, pre), modules_of(artifacts, post), hunks)
+    return replace(difference, modules={name: each for name, each in modules if not each.is_same})
+
+
+def _compare_modules(pre: Modules, post: Modules, hunks: HunksByPath) -> Iterator[tuple[str, CodeDifference]]:
+    for name in sorted(pre.names | post.names):
+        if name not in pre.names or name not in post.names:
+            yield name, CodeDifference(doubts=("only one kernel has it",))
+        elif pre.content(name) != post.content(name):
+            loads_alike = pre.reasons_to_load(name) == post.reasons_to_load(name)
+            doubts = [] if loads_alike else ["its aliases or dependencies differ"]
+            yield name, _compare(pre.linked(name), post.linked(name), hunks, doubts)
+
+
+def _compare(old: Vmlinux, new: Vmlinux, hunks: HunksByPath, known_doubts: list[str]) -> CodeDifference:
     suspects = find_suspects(old, new) | _with_changed_alternatives(old, new)
-    functions = _changed_functions(old, new, suspects, {file.path: file.hunks for file in change})
+    functions = _changed_functions(old, new, suspects, hunks)
     data, doubts = compare_data(old, new, suspects, code_differs=bool(functions))
-    doubts += _changes_outside_vmlinux(artifacts, pre, post, change)
+    doubts += known_doubts
     if not (doubts or any(symbol.spots for symbol in (*functions, *data))):
         doubts += (f"the data {symbol.name} was added or removed, and no code changed with it" for symbol in data)
         doubts += _unnamed_differences(old, new)
@@ -80,7 +99,7 @@ def _with_changed_alternatives(pre: Vmlinux, post: Vmlinux) -> set[Key]:
     return {key for key, _, _, _ in set(spelled(pre)) ^ set(spelled(post))}
 
 
-def _changes_outside_vmlinux(
+def _changes_to_boot_stub(
     artifacts: Artifacts, pre: Kernel, post: Kernel, change: Sequence[FileChange]
 ) -> Iterator[str]:
     used = {**used_files_of(artifacts, pre), **used_files_of(artifacts, post)}
@@ -88,8 +107,6 @@ def _changes_outside_vmlinux(
         users = used.get(file.path, ())
         if _BOOT_STUB.match(file.path) or (users and all(map(_BOOT_STUB.match, users))):
             yield f"{file.path} is part of the boot stub, which runs before anything is counted"
-    if pre.modules != post.modules:
-        yield "the modules differ, and code in modules is not counted"
 
 
 def _unnamed_differences(pre: Vmlinux, post: Vmlinux) -> Iterator[str]:

@@ -14,6 +14,7 @@ from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.boot import Guest, boot
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
+from patchwatt.guest.modules import image_with_modules
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.counts import Counts
 from patchwatt.prefilter.elf import vmlinux_of
@@ -58,5 +59,8 @@ def counting_guest(
         dump = Path(folder, "window")
         arguments = (*plugin_arguments(plugin, kernel_start, dump), *qemu_args)
         image = artifacts.path(kernel.image)
-        with boot(settings, hypervisor, guest_image(settings), image, f"nokaslr {options}".strip(), arguments) as guest:
+        with (
+            image_with_modules(guest_image(settings), artifacts, kernel) as root,
+            boot(settings, hypervisor, root, image, f"nokaslr {options}".strip(), arguments) as guest,
+        ):
             yield CountingGuest(guest, dump)
