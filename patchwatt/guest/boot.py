@@ -21,6 +21,7 @@ _BASE_OPTIONS = (
     *("console=ttyS0", "earlycon=uart8250,io,0x3f8"),
     *("root=/dev/vda", "rootfstype=ext4", "ro", "init=/sbin/init"),
     *("oops=panic", "panic=-1"),
+    "no_timer_check",  # On a busy host, the test of the timer fails by chance, and the kernel panics.
 )
 
 
