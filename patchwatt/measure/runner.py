@@ -27,6 +27,8 @@ class Variant:
     kernel_id: str
     image: Path
     options: str
+    root: GuestImage
+    """The guest's disk, with this kernel's modules."""
 
 
 class Tally:
@@ -102,7 +104,7 @@ class Runner:
         self, variant: Variant, side: Side, block: int, benchmarks: Sequence[Benchmark]
     ) -> Generator[Sample, None, None]:
         boot_id = uuid4()
-        with boot(self.settings, self.hypervisor, self.image, variant.image, variant.options) as guest:
+        with boot(self.settings, self.hypervisor, variant.root, variant.image, variant.options) as guest:
             for benchmark in benchmarks:
                 # Page cache, slabs and the emulator's translations fill on first use.
                 guest.run(benchmark, max(1, benchmark.work // WARM_UP_SHARE))

@@ -25,6 +25,9 @@ def costs_of(
     difference: CodeDifference,
     benchmarks: Sequence[Benchmark],
 ) -> list[InstructionCost]:
+    if difference.modules:
+        problem = "the change is in a module, and the counting guest loads none"
+        return [InstructionCost(each.name, each.unit, problem=problem) for each in benchmarks]
     pre, post = (_recorded(context, built[side], options[side], benchmarks) for side in SIDES)
     return [instruction_cost(context.artifacts, difference, each, pre, post) for each in benchmarks]
 

@@ -1,15 +1,18 @@
 """The measure job: pairs of boots on a machine that does nothing else meanwhile."""
 
+from contextlib import ExitStack
+
 from patchwatt.guest.benchmarks import select
 from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import guest_image
+from patchwatt.guest.modules import image_with_modules
 from patchwatt.kinds import Kind
 from patchwatt.measure.meter import open_meter
 from patchwatt.measure.runner import Runner, Tally, Variant
 from patchwatt.measure.sample import Sample
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
-from patchwatt.sides import SIDES, blaming
+from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
@@ -22,17 +25,19 @@ def run(context: Context, job: jobs.Job) -> Result:
     kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
     benchmarks = select(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
     built = kernels_of(context, comparison)
-    variants = {
-        side: Variant(built[side].id, context.artifacts.path(built[side].image), comparison.options(side))
-        for side in SIDES
-    }
+    image = guest_image(settings)
+
+    def variant(side: Side, held: ExitStack) -> Variant:
+        kernel = built[side]
+        root = held.enter_context(image_with_modules(image, context.artifacts, kernel))
+        return Variant(kernel.id, context.artifacts.path(kernel.image), comparison.options(side), root)
 
     def keep(sample: Sample) -> None:
         with jobs.as_holder(db, job):
             samples.add(db, comparison.id, sample)
 
-    with open_meter(settings.sysfs) as meter:
-        image = guest_image(settings)
+    with open_meter(settings.sysfs) as meter, ExitStack() as held:
+        variants = {side: variant(side, held) for side in SIDES}
         with blaming("pre"):
             hypervisor = best_hypervisor(settings, image, variants["pre"].image)
         runner = Runner(settings, hypervisor, image, meter, kernels.toolchain_of(db, built["pre"].id))
