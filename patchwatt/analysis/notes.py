@@ -44,11 +44,7 @@ def _on_evidence(result: Any, margin_pct: float) -> Iterator[str]:
     elif result.sem_pct == 0:
         yield "Nothing varies, so the interval has no width: check that the values are not rounded."
     elif result.verdict == "inconclusive":
-        width = result.ci_high - result.ci_low
-        yield (
-            f"The {CONFIDENCE * 100:g} % interval is {width:.3g} points wide: "
-            f"it includes 0 and does not fit inside the ±{margin_pct:g} % margin."
-        )
+        yield f"The {CONFIDENCE * 100:g} % interval includes 0 and does not fit inside the ±{margin_pct:g} % margin."
         yield f"That is from {'only ' * (units < _FEW_UNITS)}{amount}; more would narrow it."
 
 

@@ -106,13 +106,19 @@ def _instructions_line(cost: Facts) -> dict[str, str | None]:
     return {
         "benchmark": cost["benchmark"],
         "per": cost["unit"],
-        "changed functions": changed and "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(changed),
+        "changed functions": changed and _over_states(changed),
         "most in": ", ".join(f"{each['name']} {each['added']['mean']:+.1f}" for each in cost["functions"][:2]),
         "whole kernel": f"{whole['difference']:+,.0f}",
         "spread": f"{whole['spread']:,.0f}",
         "out of": f"{whole['pre']:,.0f}",
         "whole kernel is": whole["verdict"],
     }
+
+
+def _over_states(added: Facts) -> str:
+    # Then the benchmark calls these functions more often in some states than in others, whatever the fix does.
+    is_unsteady = added["high"] - added["low"] > max(1, abs(added["mean"]))
+    return "unsteady " * is_unsteady + "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(added)
 
 
 def _place(setting: str | None) -> str | None:
@@ -149,7 +155,7 @@ def _provenance(facts: Facts) -> list[tuple[str, object]]:
             ("Fixed in", cve["fixed_in"]),
             ("Same fix", " ".join(cve["same_fix"])),
         ]
-        lines += [("From", f"{feed}: {', '.join(told)}") for feed, told in cve["sources"].items()]
+        lines += [("From", f"{feed}: {', '.join(told).replace('_', ' ')}") for feed, told in cve["sources"].items()]
         lines += [("Disagreement", text) for text in cve["disagreements"]]
         lines += [
             (

@@ -14,8 +14,10 @@ from patchwatt.store.jobs import Job
 
 def run(context: Context, job: Job) -> Result:
     rows = verdicts_of(stored_samples(context, [job.comparison_id]), context.settings.margin_pct)
-    found = [f"{row['metric']} of {row['benchmark']} is {row['verdict']}" for row in rows]
-    reason = f"The {'; '.join(found)}."
+    found: dict[str, list[str]] = {}
+    for row in rows:
+        found.setdefault(f"{row['metric'].capitalize()} is {row['verdict']}", []).append(row["benchmark"])
+    reason = " ".join(f"{finding} on {', '.join(dict.fromkeys(names))}." for finding, names in found.items())
     return Result(Outcome.MEASURED, reason, save=lambda: results.replace_verdicts(context.db, job.comparison_id, rows))
 
 
