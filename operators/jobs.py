@@ -22,8 +22,16 @@ def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, wakes: Sequence
 
     # The DAG also wakes itself, until a run finds nothing to do.
     outlets = [ASSETS[kind] for kind in dict.fromkeys([kinds[0], *wakes])]
+    # One control slot stays free, or a backfill would hold up the planning and analysis of everything else.
+    slots = 1 if queue == "control" else None
 
-    @task(task_id=task_id, map_index_template="{{ task.op_kwargs.batch.name }}", outlets=outlets, **on(queue))
+    @task(
+        task_id=task_id,
+        max_active_tis_per_dag=slots,
+        map_index_template="{{ task.op_kwargs.batch.name }}",
+        outlets=outlets,
+        **on(queue),
+    )
     def work(batch: Batch) -> None:
         with task_context() as context:
             run_batch(context, kinds, batch["priority"], batch["job_ids"])
