@@ -118,7 +118,7 @@ def _instructions_line(cost: Facts) -> dict[str, str | None]:
 def _over_states(added: Facts) -> str:
     # Then the benchmark calls these functions more often in some states than in others, whatever the fix does.
     is_unsteady = added["high"] - added["low"] > max(1, abs(added["mean"]))
-    return "unsteady " * is_unsteady + "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(added)
+    return ("unsteady " if is_unsteady else "") + "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(added)
 
 
 def _place(setting: str | None) -> str | None:

@@ -82,6 +82,9 @@ def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
 
 
 def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
+    if modules := ", ".join(pair.difference.modules):
+        doubt = f"kept in doubt: gdb sets no breakpoints in the modules {modules}"
+        return [Hits(name, None, None, True, doubt) for name in plan.benchmarks]
     settings, benchmarks, progress = context.settings, select(plan.benchmarks), context.progress
     return count_with_gdb(
         settings, context.artifacts, pair.kernels, pair.options, pair.change, benchmarks, plan.threshold, progress

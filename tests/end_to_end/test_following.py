@@ -1,6 +1,7 @@
 """The real stack on the stand-in kernel: a backfill from the UI's form, and a new CVE that nobody asks for."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     edits = [
         tiny.SLOW_FORK,
         tiny.COLD_FILE_FIX,
-        tiny.DOES_NOT_COMPILE,
+        replace(tiny.HOT_FIX, new="\tno_such_lock++;"),
         tiny.MACRO_FIX,
         tiny.INLINE_FIX,
         tiny.LAYOUT_FIX,
