@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from patchwatt import __version__
-from patchwatt.cli import backfill, compare, cves, demo, ingest, meter, results, run, show, stack, status
+from patchwatt.cli import backfill, benchmarks, compare, cves, demo, ingest, meter, results, run, show, stack, status
 from patchwatt.cli.signals import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
 
@@ -16,7 +16,7 @@ INTERRUPTED = 130
 COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, stack.up, stack.down, status.status),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
-    *(compare.compare, compare.prefilter, meter.meter),
+    *(compare.compare, compare.prefilter, meter.meter, benchmarks.benchmarks),
     *(results.analyze, results.export),
 ]
 

@@ -69,3 +69,15 @@ def test_a_dry_run_and_a_samples_file_need_no_database_and_their_text_stays_text
     table = cli("analyze", tmp_path / "samples.csv").out
     assert "=cmd()[red][2J" in table and "unknown" in table
     assert not (settings.home / "stack").exists()
+
+
+def test_benchmarks_lists_the_declarations():
+    assert {row["name"] for row in cli.json("benchmarks")} >= {
+        "fork",
+        "pthread",
+        "pipe",
+        "sock",
+        "udp",
+        "context",
+        "cpu",
+    }
