@@ -42,9 +42,9 @@ def backfill(
     """Take every CVE fixed in a range of kernel versions through all stages."""
     from collections import Counter
 
-    from patchwatt.cli.outcomes import fail_if_infrastructure_did, wait_for
     from patchwatt.cli.output import print_rows, tell
     from patchwatt.cli.session import session
+    from patchwatt.cli.waiting import fail_if_infrastructure_did, wait_for
     from patchwatt.errors import UsageError
     from patchwatt.outcomes import Outcome
     from patchwatt.settings import load_settings

@@ -37,8 +37,8 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
-    from patchwatt.cli.outcomes import fail_if_infrastructure_did
-    from patchwatt.cli.views import print_evidence
+    from patchwatt.cli.evidence_view import print_evidence
+    from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
     from patchwatt.stages.pairing import Sides
@@ -69,9 +69,9 @@ def prefilter(
     """Show which benchmarks execute a change, and how often."""
     from dataclasses import replace
 
-    from patchwatt.cli.outcomes import fail_if_infrastructure_did
+    from patchwatt.cli.evidence_view import HIT_COLUMNS, print_evidence
     from patchwatt.cli.output import write_csv
-    from patchwatt.cli.views import HIT_COLUMNS, print_evidence
+    from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
     from patchwatt.stages.pairing import Sides

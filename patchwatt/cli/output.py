@@ -13,7 +13,8 @@ from rich.table import Table
 
 from patchwatt.cli.options import Format
 
-Rows = Sequence[Mapping[str, Any]]
+Facts = Mapping[str, Any]
+Rows = Sequence[Facts]
 
 ABSENT = "-"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -32,7 +32,7 @@ def analyze(
 ) -> None:
     """Compute verdicts from samples."""
     from patchwatt.analysis.samples_file import read_samples
-    from patchwatt.cli.views import print_verdicts
+    from patchwatt.cli.verdict_view import print_verdicts
     from patchwatt.settings import load_settings
     from patchwatt.stages.analyze import stored_verdicts, verdicts_of
     from patchwatt.stages.context import open_context
@@ -58,7 +58,7 @@ def export(
     """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
     import pandas as pd
 
-    from patchwatt.cli.views import VERDICT_FILE_COLUMNS
+    from patchwatt.cli.verdict_view import VERDICT_FILE_COLUMNS
     from patchwatt.errors import UsageError
     from patchwatt.files import atomically
     from patchwatt.settings import load_settings

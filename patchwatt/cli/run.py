@@ -33,8 +33,8 @@ def run(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Take CVEs through all stages: on the stack if it is up, else in this process."""
-    from patchwatt.cli.outcomes import print_outcomes, wait_for
     from patchwatt.cli.session import session
+    from patchwatt.cli.waiting import print_outcomes, wait_for
     from patchwatt.settings import load_settings
     from patchwatt.stages.submit import request_cves
 

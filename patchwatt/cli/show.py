@@ -12,7 +12,7 @@ def show(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show one CVE's outcome and the evidence for it."""
-    from patchwatt.cli.views import print_evidence
+    from patchwatt.cli.evidence_view import print_evidence
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
     from patchwatt.stages.evidence import look_up

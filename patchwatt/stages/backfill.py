@@ -9,7 +9,7 @@ from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.kinds import Kind
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
-from patchwatt.stages.following import take_up
+from patchwatt.stages.request_rules import take_up
 from patchwatt.stages.submit import retry_request, target_from
 from patchwatt.store import cves, outcomes, requests
 from patchwatt.store.database import advisory_lock

@@ -10,7 +10,7 @@ from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.stages.following import pass_on
+from patchwatt.stages.request_rules import pass_on
 from patchwatt.store import cves
 from patchwatt.store.database import advisory_lock
 

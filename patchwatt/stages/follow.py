@@ -8,7 +8,7 @@ from patchwatt.feeds.fix import fix_on
 from patchwatt.locks import machine_lock
 from patchwatt.stages.context import Context
 from patchwatt.stages.feeds import Report, ingest_feeds, raise_failures, sources_of
-from patchwatt.stages.following import take_up
+from patchwatt.stages.request_rules import take_up
 from patchwatt.stages.submit import look_for_missing_commits, target_from
 from patchwatt.store import cves, requests
 from patchwatt.store.database import advisory_lock

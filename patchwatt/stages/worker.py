@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from importlib import import_module
 
-from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
+from patchwatt.errors import KernelError, PatchwattError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
@@ -69,8 +69,9 @@ def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = la
                 on_job(job)
                 try:
                     run_job(context, job.job_id)
-                except (InfraError, UsageError, OSError) as error:
-                    log.warning("%s: %s failed: %s", job.name, job.kind, error)
+                except Exception as error:
+                    is_expected = isinstance(error, PatchwattError | OSError)
+                    log.warning("%s: %s failed: %s", job.name, job.kind, error, exc_info=not is_expected)
                     time.sleep(PAUSE_SECONDS)
 
 

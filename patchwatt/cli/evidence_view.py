@@ -1,35 +1,12 @@
-"""How verdicts, evidence and the status read on a terminal. Limits stand next to the numbers."""
+"""How one CVE or comparison reads on a terminal: the outcome, then what it rests on."""
 
-from collections.abc import Mapping
 from textwrap import indent
-from typing import Any
 
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import Rows, duration, print_rows, print_table, say, write_json
-from patchwatt.store.results import VERDICT_COLUMNS
+from patchwatt.cli.output import Facts, Rows, print_table, say, write_json
+from patchwatt.cli.verdict_view import print_verdicts
 
-Facts = Mapping[str, Any]
-
-VERDICT_FILE_COLUMNS = ("comparison", *VERDICT_COLUMNS)
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
-
-
-def print_verdicts(verdicts: Rows, form: Format) -> None:
-    if form is not Format.TABLE or not verdicts:
-        print_rows(
-            verdicts, VERDICT_FILE_COLUMNS, form, empty="No samples yet. `patchwatt run` or `compare` takes some."
-        )
-        return
-    for setting in dict.fromkeys(_place(row["setting"]) for row in verdicts):
-        group = [row for row in verdicts if _place(row["setting"]) == setting]
-        notes = list(dict.fromkeys(row["note"] for row in group if row["note"]))
-        lines = [_verdict_line(row, notes) for row in group]
-        say(f"Verdicts, {setting}" if setting else "Verdicts")
-        print_table(lines, list(lines[0]), right=["overhead", "99% interval", "SEM", "n", "MW p"])
-        for number, note in enumerate(notes, 1):
-            say(f"[{number}] {note}")
-        if not any(row["metric"] == "energy" for row in group):
-            say("Energy: not measured.")
 
 
 def print_evidence(facts: Facts, form: Format) -> None:
@@ -53,43 +30,6 @@ def print_evidence(facts: Facts, form: Format) -> None:
     for label, value in _provenance(facts):
         if value:
             say(f"{label + ':':<14}{value}")
-
-
-def print_status(facts: Facts) -> None:
-    stack = facts["stack"]
-    stopped = [name for name, is_running in stack["services"].items() if not is_running]
-    if stack["up"]:
-        say(f"Stack: up at {stack['url']} (`patchwatt up` prints the login)")
-    elif 0 < len(stopped) < len(stack["services"]) - 1:
-        say(f"Stack: {', '.join(stopped)} stopped. `patchwatt up` starts them again.")
-    else:
-        say("Stack: down")
-    for feed in facts["feeds"]:
-        state = f"FAILED: {feed['error']}" if feed["error"] else f"{feed['records']} records"
-        say(f"Feed {feed['source']}: {state}")
-    say(f"CVEs: {facts['known']} known, {sum(row['cves'] for row in facts['funnel'])} asked for")
-    for table, columns in (
-        ("funnel", ["outcome", "cves"]),
-        ("backfills", ["versions", "branch", "state", "cves", "pending"]),
-    ):
-        if facts[table]:
-            say()
-            print_table(facts[table], columns)
-    say()
-    for cves in facts["paused_runs"]:
-        say(f"Paused until you repeat it: patchwatt run {cves}")
-    if checked := facts["audits"]["checked"]:
-        kept = ", ".join(facts["audits"]["kept"]) or "none"
-        say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
-    if facts["queue"]:
-        queue = ", ".join(f"{count} {kind}" for kind, count in facts["queue"].items())
-        say(f"Queue: {queue}; an estimated {duration(facts['estimated_seconds_left'])} of machine time left")
-    else:
-        say("Queue: empty")
-    for job in facts["running"]:
-        steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
-        activity = f"{job['activity'] or job['kind']}{steps}"
-        say(f"Running for {duration(job['seconds'])} on {job['worker']}: {job['name']}, {activity}")
 
 
 def _print_instructions(costs: Rows) -> None:
@@ -119,29 +59,6 @@ def _over_states(added: Facts) -> str:
     # Then the benchmark calls these functions more often in some states than in others, whatever the fix does.
     is_unsteady = added["high"] - added["low"] > max(1, abs(added["mean"]))
     return ("unsteady " if is_unsteady else "") + "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(added)
-
-
-def _place(setting: str | None) -> str | None:
-    """A label without its hash, which differs by benchmark."""
-    return setting and setting.rsplit(" (", 1)[0]
-
-
-def _verdict_line(row: Facts, notes: list[str]) -> dict[str, str | None]:
-    def number(key: str, pattern: str) -> str | None:
-        return None if row[key] is None else pattern.format(row[key])
-
-    has_interval = row["ci_low"] is not None
-    return {
-        "comparison": row["comparison"],
-        "benchmark": row["benchmark"],
-        "metric": row["metric"],
-        "overhead": number("overhead_pct", "{:+.2f}%"),
-        "99% interval": f"{row['ci_low']:+.2f}..{row['ci_high']:+.2f}" if has_interval else "unknown",
-        "SEM": number("sem_pct", "{:.2f}") or "unknown",
-        "n": f"{row['n_pre']}+{row['n_post']}",
-        "MW p": number("p_mannwhitney", "{:.3g}"),
-        "verdict": row["verdict"] + (f" [{notes.index(row['note']) + 1}]" if row["note"] else ""),
-    }
 
 
 def _provenance(facts: Facts) -> list[tuple[str, object]]:

@@ -5,7 +5,7 @@ from patchwatt.cli.output import Rows, print_rows, say
 from patchwatt.cli.progress import Display
 from patchwatt.cli.session import see_through
 from patchwatt.cli.signals import Terminated
-from patchwatt.cli.views import print_verdicts
+from patchwatt.cli.verdict_view import print_verdicts
 from patchwatt.errors import InfraError
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
