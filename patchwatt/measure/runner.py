@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
@@ -20,6 +20,7 @@ from patchwatt.sides import Side, blaming
 
 TRIES_PER_RUN = 2
 WARM_UP_SHARE = 10
+KVM_WORK_FACTOR = 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Variant:
     options: str
     root: GuestImage
     """The guest's disk, with this kernel's modules."""
+
+
+def sized_for(mode: str, benchmark: Benchmark) -> Benchmark:
+    """The declared work takes about a second under emulation, and would be over in milliseconds under KVM."""
+    return benchmark if mode == "emulated" else replace(benchmark, work=benchmark.work * KVM_WORK_FACTOR)
 
 
 class Tally:

@@ -8,7 +8,7 @@ from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules
 from patchwatt.kinds import Kind
 from patchwatt.measure.meter import open_meter
-from patchwatt.measure.runner import Runner, Tally, Variant
+from patchwatt.measure.runner import Runner, Tally, Variant, sized_for
 from patchwatt.measure.sample import Sample
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
@@ -40,6 +40,7 @@ def run(context: Context, job: jobs.Job) -> Result:
         variants = {side: variant(side, held) for side in SIDES}
         with blaming("pre"):
             hypervisor = best_hypervisor(settings, image, variants["pre"].image)
+        benchmarks = [sized_for(hypervisor.mode, benchmark) for benchmark in benchmarks]
         runner = Runner(settings, hypervisor, image, meter, kernels.toolchain_of(db, built["pre"].id))
         setting_ids = [samples.add_setting(db, runner.setting_of(each), hypervisor.why_emulated) for each in benchmarks]
         tally = Tally(samples.taken(db, comparison.id, setting_ids, since=job.queued_at))

@@ -1,7 +1,10 @@
+import re
+
 import pytest
 
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.guest import hypervisor
+from patchwatt.settings import Settings
 
 WORKS = "say('ready tsc 6.1 x')"
 KVM_IS_BROKEN = f"""
@@ -45,7 +48,8 @@ def test_broken_kvm_is_remembered_until_qemu_changes(choose, fake_qemu):
 def test_kvm_that_hangs_gets_little_longer_than_emulation_took(choose, fake_qemu, monkeypatch):
     monkeypatch.setattr(hypervisor, "PROBE_MARGIN_SECONDS", 0.1)
     fake_qemu.does(f"if accelerator == 'tcg': {WORKS}")
-    assert "gave no answer" in choose().why_emulated
+    waited = re.search(r"gave no answer within ([\d.]+) s", choose().why_emulated)
+    assert float(waited[1]) < Settings().boot_timeout
 
 
 def test_a_bad_kernel_says_nothing_about_kvm(choose, fake_qemu):

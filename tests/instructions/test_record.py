@@ -46,20 +46,22 @@ def test_an_interrupt_ends_every_emulator(lab):
     kernel = lab.kernel(HANGS_IN_PIPE)
     patient = lab.settings.model_copy(update={"run_timeout": 10**6})
 
+    image = lab.artifacts.path(kernel.image)
+
     def interrupt(activity, done=0, total=None):
         if done:
-            while not emulators_of(kernel):
+            while not emulators_of(image):
                 time.sleep(0.01)
             raise KeyboardInterrupt
 
     wanted = [(FIRST, FORK), *((state, PIPE) for state in START_STATES)]
     with pytest.raises(KeyboardInterrupt):
         record_instructions(patient, lab.artifacts, kernel, "", wanted, interrupt)
-    assert not emulators_of(kernel)
+    assert not emulators_of(image)
 
 
-def emulators_of(kernel):
-    return [file for file in Path("/proc").glob("[0-9]*/cmdline") if kernel.image.encode() in content_of(file)]
+def emulators_of(image):
+    return [file for file in Path("/proc").glob("[0-9]*/cmdline") if bytes(image) in content_of(file)]
 
 
 def content_of(file):

@@ -11,6 +11,8 @@ import time
 import psutil
 import pytest
 
+from patchwatt.guest.benchmarks import select
+from patchwatt.measure.powercap import Zone
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap
 
@@ -41,9 +43,10 @@ def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, 
     (row,) = csv.DictReader(io.StringIO(cli("export", "verdicts").out))
     assert float(row["overhead_pct"]) == pytest.approx(verdict["overhead_pct"])
 
-    with SimulatedPowercap(tmp_path / "sys").drawing(20):
-        monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
-        verdicts = cli.json("compare", *words, "--name", "mine")["verdicts"]
+    powercap, read = SimulatedPowercap(tmp_path / "sys"), Zone.read_uj
+    monkeypatch.setattr(Zone, "read_uj", lambda zone: powercap.use(1) or read(zone))  # it moves, however short the run
+    monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
+    verdicts = cli.json("compare", *words, "--name", "mine")["verdicts"]
     assert sorted((row["metric"], "simulated" in row["setting"], row["comparison"]) for row in verdicts) == [
         ("energy", True, "mine"),
         ("runtime", False, "mine"),
@@ -134,3 +137,16 @@ def test_gdb_counts_on_request_or_when_the_plugin_does_not_load(cli, linux, tmp_
     assert (found["outcome"], found["benchmarks"][0]["code_hits"]) == ("exercised", None)
     assert "gdb" in found["reason"]
     assert ("no plugins" in found["reason"]) != has_plugins
+
+
+def test_a_run_under_kvm_does_more_work(cli, db, tmp_path, monkeypatch):
+    """QEMU is told to use KVM, and a wrapper emulates instead."""
+    image, qemu = tiny.kernel_with(tmp_path), tmp_path / "qemu"
+    qemu.write_text('#!/bin/bash\nwords=("${@/#kvm/tcg}")\nexec qemu-system-x86_64 "${words[@]/#host/qemu64}"\n')
+    qemu.chmod(0o755)
+    monkeypatch.setattr("patchwatt.guest.hypervisor.KVM_DEVICE", qemu)
+    monkeypatch.setenv("PATCHWATT_QEMU", str(qemu))
+    monkeypatch.setenv("PATCHWATT_MODE", "kvm")
+    (verdict,) = cli.json("compare", "--pre-image", image, "--post-image", image, "--benchmark", "cpu")["verdicts"]
+    assert verdict["setting"].startswith("kvm on")
+    assert {row["work"] for row in db.execute("select work from samples")} == {20 * select(["cpu"])[0].work}

@@ -69,7 +69,7 @@ def test_a_missing_repository_does_not_keep_the_feeds_from_being_read(cli, feed,
     feed.publish("CVE-2024-0001", {"6.2": "1" * 40})
     linux.path.rename(tmp_path / "moved")
     assert "does not exist" in cli("ingest", expect=2).err
-    assert list(cli.waiting()) == ["CVE-2024-0001"]
+    assert list(cli.outcomes()) == ["CVE-2024-0001"]
 
 
 def test_a_changed_fix_is_taken_again_and_a_rejected_cve_leaves_but_its_samples_stay(cli, db, feed, linux, monkeypatch):
@@ -102,19 +102,19 @@ def test_a_backport_or_a_commit_that_arrives_later_wakes_its_cve(cli, feed, linu
     feed.publish("CVE-2024-0001", {"6.8": "1" * 40}, introduced_in="5.10")
     feed.publish("CVE-2024-0002", {"6.8": "2" * 40}, introduced_in="6.5")
     cli("ingest")
-    assert list(cli.waiting().values()) == ["not yet backported", "not affected"]
+    assert list(cli.outcomes().values()) == ["not yet backported", "not affected"]
 
     linux.git("clone", "--quiet", linux.path, tmp_path / "stable")
     backport = tiny.TinyLinux(tmp_path / "stable").commit(tiny.UNBUILT_FIX)
     feed.publish("CVE-2024-0001", {"6.8": "1" * 40, "6.1.80": backport}, introduced_in="5.10")
     cli("ingest")
     work()
-    assert cli.waiting()["CVE-2024-0001"] == "commit not found"
+    assert cli.outcomes()["CVE-2024-0001"] == "commit not found"
 
     linux.git("pull", "--quiet", "--ff-only", tmp_path / "stable")
     cli("ingest")
     work()
-    assert cli.waiting()["CVE-2024-0001"] == "not in this build"
+    assert cli.outcomes()["CVE-2024-0001"] == "not in this build"
 
 
 @pytest.mark.parametrize("left", [0, 10], ids=["empty", "cut short"])
@@ -133,7 +133,7 @@ def test_a_feed_that_shrinks_changes_nothing_and_fails_visibly(cli, db, feed, le
     assert "FAILED" in cli("status").out
     if left:
         cli("ingest", "--accept-shrunk")
-        assert (len(cli.waiting()), queued(db)) == (20, ["CVE-2024-1000"])
+        assert (len(cli.outcomes()), queued(db)) == (20, ["CVE-2024-1000"])
         assert "FAILED" not in cli("status").out
 
 
@@ -144,7 +144,7 @@ def test_one_bad_feed_or_record_does_not_lose_the_rest(cli, feed, tmp_path):
     reply = cli("ingest", tmp_path / "absent.csv", feed.path, "--format", "json", expect=2)
     assert "absent.csv" in reply.err and "CVE-2024-0002" in reply.err
     assert [report["source"] for report in json.loads(reply.out)] == [str(feed.path)]
-    assert "CVE-2024-0001" in cli.waiting()
+    assert "CVE-2024-0001" in cli.outcomes()
 
 
 def test_cves_filters(cli, feed):

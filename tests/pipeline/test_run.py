@@ -72,7 +72,7 @@ def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux
     assert (db.execute(earlier_stages).fetchall(), count(db, "samples")) == (ledger, 10)
 
     (narrower,) = cli.json("run", "CVE-2024-0001", "--tree", linux.path, "--benchmark", "cpu")
-    assert (narrower["outcome"], cli.waiting()["CVE-2024-0001"]) == ("not exercised", "measured")
+    assert (narrower["outcome"], cli.outcomes()["CVE-2024-0001"]) == ("not exercised", "measured")
 
 
 def test_a_fix_of_two_commits_is_not_charged_for_a_slowdown_between_them(cli, linux, tmp_path):
@@ -97,7 +97,7 @@ def test_a_broken_machine_is_no_finding_and_retry_finishes_the_work(cli, linux, 
     assert "no-qemu" in rows[1]["reason"]
 
     cli("retry")
-    assert cli.waiting()["CVE-2024-0002"] == "not exercised"
+    assert cli.outcomes()["CVE-2024-0002"] == "not exercised"
 
 
 def test_mistakes_are_named_before_any_work(cli, db, linux, tmp_path, monkeypatch):
