@@ -1,5 +1,7 @@
 """The `patchwatt` command: its table of sub-commands, and how errors become exit codes."""
 
+import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated, NoReturn
@@ -42,7 +44,7 @@ def _about(
 def main() -> None:
     stop_on_signals()
     try:
-        app(prog_name="patchwatt")
+        _run()
     except SystemExit as end:
         if end.code == INTERRUPTED:
             print("Stopped. The same command goes on from here.", file=sys.stderr)
@@ -59,6 +61,19 @@ def main() -> None:
             _fail(f"PostgreSQL failed: {error}", InfraError.exit_code)
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(InfraError.exit_code)
+
+
+def _run() -> None:
+    try:
+        try:
+            app(prog_name="patchwatt")
+        finally:
+            sys.stdout.flush()
+    except (BrokenPipeError, SystemExit) as end:
+        # The reader has seen enough, as `head` does. Typer would exit with 1, which means that a gate tripped.
+        if isinstance(end, BrokenPipeError) or isinstance(end.__context__, BrokenPipeError):
+            os._exit(128 + signal.SIGPIPE)
+        raise
 
 
 def _fail(message: str, code: int) -> NoReturn:
