@@ -7,13 +7,13 @@ from typing import Literal
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.instructions.record import Recorded
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
+from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.difference import CodeDifference
 
 Verdict = Literal["more", "fewer", "inconclusive"]
-Records = Mapping[tuple[str, str], Recorded]
+Records = Mapping[tuple[str, str], Coverage]
 Pairs = Sequence[tuple[Tally, Tally]]
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import Benchmark
@@ -10,19 +9,13 @@ from patchwatt.instructions.emulation import Emulation
 from patchwatt.instructions.states import StartState
 from patchwatt.instructions.tally import Tally
 from patchwatt.kernel.built import Kernel
+from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.session import BenchmarkFailedError
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
 _ACTIVITY = "counting instructions"
-
-
-@dataclass(frozen=True)
-class Recorded:
-    artifact: str | None
-    """A Tally."""
-    problem: str | None
 
 
 def record_instructions(
@@ -32,8 +25,8 @@ def record_instructions(
     options: str,
     wanted: Sequence[tuple[StartState, Benchmark]],
     progress: Progress = silent,
-) -> dict[tuple[str, str], Recorded]:
-    """By the names of state and benchmark. Each has a boot of its own, so none depends on what else is wanted."""
+) -> dict[tuple[str, str], Coverage]:
+    """Tallies, by state and benchmark. Each has a boot of its own, so none depends on what else is wanted."""
     if not wanted:
         return {}
     progress(_ACTIVITY, 0, len(wanted))
@@ -46,10 +39,10 @@ def record_instructions(
             try:
                 window = future.result()
             except BenchmarkFailedError as failure:
-                recorded[keys[future]] = Recorded(None, str(failure))
+                recorded[keys[future]] = Coverage(None, str(failure))
             else:
                 tally = Tally.of(vmlinux, window.work, window.counts)
-                recorded[keys[future]] = Recorded(artifacts.add_bytes(tally.to_bytes()), None)
+                recorded[keys[future]] = Coverage(artifacts.add_bytes(tally.to_bytes()), None)
             progress(_ACTIVITY, done, len(wanted))
     finally:
         emulation.stop()

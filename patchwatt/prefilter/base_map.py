@@ -1,21 +1,19 @@
 """Tier 2: changes to functions that no benchmark runs on the base release."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
 from patchwatt.kernel.repository import Repository
 from patchwatt.prefilter.counts import Integers
-from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.cpu_dependence import CPU_SPECIFIC_PATH
 from patchwatt.prefilter.edited_functions import DoubtError, edits_of
-from patchwatt.prefilter.heat_map import HeatMap, load_map, store_map
+from patchwatt.prefilter.heat_map import HeatMap, load_map
 from patchwatt.prefilter.in_build import is_outside_build
 from patchwatt.prefilter.outline import Item, outline
 from patchwatt.prefilter.used_files import used_files_of
@@ -32,12 +30,6 @@ class Screening:
     benchmarks: tuple[str, ...]
     """Those that may execute the change. If there is none, the change is dropped."""
     reason: str
-
-
-def build_map(
-    artifacts: Artifacts, repository: Repository, base: Kernel, base_commit: str, coverage: Mapping[str, Coverage]
-) -> str:
-    return store_map(artifacts, base, coverage)
 
 
 def screen(

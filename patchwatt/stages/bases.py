@@ -10,7 +10,7 @@ from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.base_map import build_map
+from patchwatt.prefilter.heat_map import store_map
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived
 from patchwatt.stages.kernels import kernel_for
@@ -50,7 +50,7 @@ def map_of(context: Context, base: Base, names: Sequence[str]) -> str:
             if not (artifact := derived(context, key)):
                 coverage = coverage_of(context, base.kernel, "", benchmarks)
                 context.progress("mapping the base kernel")
-                artifact = build_map(context.artifacts, base.repository, base.kernel, base.commit, coverage)
+                artifact = store_map(context.artifacts, base.kernel, coverage)
                 kernels.save_derived(context.db, key, base.kernel.id, artifact)
             return artifact
 

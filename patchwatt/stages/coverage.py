@@ -1,6 +1,7 @@
 """Gives a stage a kernel's coverage, counting each benchmark only once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.image import guest_image
@@ -10,19 +11,32 @@ from patchwatt.prefilter.coverage import Coverage, record_coverage
 from patchwatt.stages.context import Context
 from patchwatt.store import kernels
 
+Run = TypeVar("Run")
+
 
 def coverage_of(context: Context, kernel: Kernel, options: str, benchmarks: Sequence[Benchmark]) -> dict[str, Coverage]:
     settings = context.settings
     image = guest_image(settings)
     keys = {each.name: hash_of("coverage", kernel.id, options, each.version, image.id) for each in benchmarks}
-    coverage = {name: Coverage(artifact, None) for name, key in keys.items() if (artifact := derived(context, key))}
-    if missing := [benchmark for benchmark in benchmarks if benchmark.name not in coverage]:
-        counted = record_coverage(settings, context.artifacts, kernel, options, missing, context.progress)
-        for name, each in counted.items():
-            if each.artifact:
-                kernels.save_derived(context.db, keys[name], kernel.id, each.artifact)
-        coverage |= counted
-    return {benchmark.name: coverage[benchmark.name] for benchmark in benchmarks}
+
+    def count(missing: list[str]) -> dict[str, Coverage]:
+        wanted = [benchmark for benchmark in benchmarks if benchmark.name in missing]
+        return record_coverage(settings, context.artifacts, kernel, options, wanted, context.progress)
+
+    return counted_once(context, kernel, keys, count)
+
+
+def counted_once(
+    context: Context, kernel: Kernel, keys: Mapping[Run, str], count: Callable[[list[Run]], Mapping[Run, Coverage]]
+) -> dict[Run, Coverage]:
+    """`count` gets the runs that are not stored under their key. One that fails is tried again next time."""
+    known = {run: Coverage(artifact, None) for run, key in keys.items() if (artifact := derived(context, key))}
+    if missing := [run for run in keys if run not in known]:
+        for run, coverage in count(missing).items():
+            known[run] = coverage
+            if coverage.artifact:
+                kernels.save_derived(context.db, keys[run], kernel.id, coverage.artifact)
+    return {run: known[run] for run in keys}
 
 
 def derived(context: Context, key: str) -> str | None:

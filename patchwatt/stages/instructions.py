@@ -8,14 +8,14 @@ from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
 from patchwatt.hashing import hash_of
 from patchwatt.instructions.cost import InstructionCost, instruction_cost
-from patchwatt.instructions.record import Recorded, record_instructions
+from patchwatt.instructions.record import record_instructions
 from patchwatt.instructions.states import START_STATES
 from patchwatt.kernel.built import Kernel
+from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.difference import CodeDifference
 from patchwatt.sides import SIDES, Side
 from patchwatt.stages.context import Context
-from patchwatt.stages.coverage import derived
-from patchwatt.store import kernels
+from patchwatt.stages.coverage import counted_once
 
 
 def costs_of(
@@ -34,16 +34,14 @@ def costs_of(
 
 def _recorded(
     context: Context, kernel: Kernel, options: str, benchmarks: Sequence[Benchmark]
-) -> dict[tuple[str, str], Recorded]:
+) -> dict[tuple[str, str], Coverage]:
     settings = context.settings
     guest = (kernel.id, options, guest_image(settings).id, emulator(settings).version)
-    runs = list(product(START_STATES, benchmarks))
-    keys = {(state.name, each.name): hash_of("instructions", guest, state.name, each.version) for state, each in runs}
-    recorded = {run: Recorded(artifact, None) for run, key in keys.items() if (artifact := derived(context, key))}
-    if missing := [(state, each) for state, each in runs if (state.name, each.name) not in recorded]:
-        counted = record_instructions(settings, context.artifacts, kernel, options, missing, context.progress)
-        for run, result in counted.items():
-            if result.artifact:
-                kernels.save_derived(context.db, keys[run], kernel.id, result.artifact)
-        recorded |= counted
-    return recorded
+    runs = {(state.name, each.name): (state, each) for state, each in product(START_STATES, benchmarks)}
+    keys = {run: hash_of("instructions", guest, state.name, each.version) for run, (state, each) in runs.items()}
+
+    def count(missing: list[tuple[str, str]]) -> dict[tuple[str, str], Coverage]:
+        wanted = [runs[run] for run in missing]
+        return record_instructions(settings, context.artifacts, kernel, options, wanted, context.progress)
+
+    return counted_once(context, kernel, keys, count)

@@ -6,9 +6,9 @@ import pytest
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import select
 from patchwatt.instructions.cost import Added, InstructionCost, instruction_cost
-from patchwatt.instructions.record import Recorded
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
+from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
 
 (FORK,) = select(["fork"])
@@ -22,9 +22,9 @@ def cost_of(tmp_path):
 
     def recorded(counts):
         if isinstance(counts, str):
-            return Recorded(None, counts)
+            return Coverage(None, counts)
         tally = Tally(WORK, {name: count * WORK for name, count in counts.items()})
-        return Recorded(artifacts.add_bytes(tally.to_bytes()), None)
+        return Coverage(artifacts.add_bytes(tally.to_bytes()), None)
 
     def cost(pre, post, changed=()):
         sides = (

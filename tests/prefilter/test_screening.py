@@ -1,9 +1,10 @@
 import pytest
 
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.base_map import build_map, screen
+from patchwatt.prefilter.base_map import screen
 from patchwatt.prefilter.config_options import options_for
 from patchwatt.prefilter.coverage import Coverage
+from patchwatt.prefilter.heat_map import store_map
 from patchwatt.prefilter.in_build import dismiss
 from tests.support import tiny
 
@@ -18,7 +19,7 @@ def dismissal(lab, *paths):
 def screened(lab, *edits, pre=None, coverage=None):
     pre = pre or lab.base
     post = lab.commit(*edits, parent=pre)
-    heat = build_map(lab.artifacts, lab.repository, lab.kernel(lab.base), lab.base, coverage or lab.coverage(lab.base))
+    heat = store_map(lab.artifacts, lab.kernel(lab.base), coverage or lab.coverage(lab.base))
     return screen(lab.repository, lab.artifacts, heat, lab.base, pre, lab.change(pre, post), 100, post)
 
 
@@ -113,6 +114,6 @@ def test_a_benchmark_that_failed_on_the_base_stays_possible(lab):
 
 @pytest.mark.parametrize(("path", "possible"), [("tools/testing/selftests/a.c", ()), ("tools/objtool/check.c", EVERY)])
 def test_of_the_tools_only_those_that_the_build_runs_are_passed_on(lab, path, possible):
-    heat = build_map(lab.artifacts, lab.repository, lab.kernel(lab.base), lab.base, lab.coverage(lab.base))
+    heat = store_map(lab.artifacts, lab.kernel(lab.base), lab.coverage(lab.base))
     change = [FileChange(path, "modified", ())]
     assert screen(lab.repository, lab.artifacts, heat, lab.base, lab.base, change, 100, lab.base).benchmarks == possible
