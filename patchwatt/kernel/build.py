@@ -15,11 +15,9 @@ from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.requirements import config_warnings
 from patchwatt.kernel.resume import resumable
-from patchwatt.kernel.workspace import Workspace, discard, open_workspace, remove_work_folder, work_folders
+from patchwatt.kernel.workspace import Workspace, discard, open_workspace
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
-
-__all__ = ["build_kernel", "remove_work_folder", "work_folders"]
 
 # For progress only. The small config has about 620 options and 1,025 objects.
 OBJECTS_PER_OPTION = 1.7

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
@@ -18,15 +17,14 @@ from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
 from patchwatt.prefilter.line_table import line_tables_of
 from patchwatt.prefilter.modules import counts_in, modules_of
 from patchwatt.prefilter.used_files import used_files_of
-
-SideName = Literal["pre", "post"]
+from patchwatt.sides import Side
 
 
 @dataclass(frozen=True)
 class LineHits:
     path: str
     line: int
-    side: SideName
+    side: Side
     hits: int
 
 
@@ -83,7 +81,7 @@ def _doubts_about_modules(difference: CodeDifference, pre: Counts, post: Counts)
 
 
 def _programs(
-    side: SideName,
+    side: Side,
     artifacts: Artifacts,
     kernel: Kernel,
     counts: Mapping[str, Counts],
@@ -105,7 +103,7 @@ class _Program:
 
     def __init__(
         self,
-        side: SideName,
+        side: Side,
         vmlinux: Vmlinux,
         counts: Mapping[str, Counts],
         change: Sequence[FileChange],
@@ -171,7 +169,7 @@ def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts
     else:
         selected = False
         reason = f"{line_hits:,} hits on changed lines and {code_hits:,} on changed machine code, under {threshold:,}"
-    lines: Counter[tuple[str, int, SideName]] = Counter()
+    lines: Counter[tuple[str, int, Side]] = Counter()
     for line in (line for each in programs for line in each.lines(name)):
         lines[line.path, line.line, line.side] += line.hits
     return Hits(name, line_hits, code_hits, selected, reason, tuple(LineHits(*at, hits) for at, hits in lines.items()))

@@ -78,19 +78,13 @@ def _of_refs(context: Context, sides: Sides) -> Comparison:
         raise UsageError("Name the sides with --pre REF and one of --post REF and --patch FILE.")
     config_id = config_from(context)
     repository = open_repository(context)
-    pre = _commit_of(repository, sides.pre)
+    pre = repository.resolve(sides.pre)
     if sides.patch:
         post, name = apply_patch(repository, pre, sides.patch), sides.patch.name
     else:
-        post = _commit_of(repository, sides.post or "")
+        post = repository.resolve(sides.post or "")
         name = f"{pre[:12]}..{post[:12]}" if pre != post else f"{pre[:12]} against itself"
     return of_commits(repository, config_id, pre, post, name, repository.subject_of(post) if pre != post else "")
-
-
-def _commit_of(repository: Repository, ref: str) -> str:
-    # The command that repeats a result may name a commit that only the mirror has, such as an applied patch.
-    mirrored = repository.find_commits([ref]) if re.fullmatch("[0-9a-f]{40}", ref) else {}
-    return mirrored.get(ref) or repository.resolve(ref)
 
 
 def _of_images(context: Context, sides: Sides) -> Comparison:

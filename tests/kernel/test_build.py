@@ -10,12 +10,13 @@ from patchwatt.artifacts import Artifacts
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel import workspace
-from patchwatt.kernel.build import build_kernel, remove_work_folder, work_folders
+from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.config import load_config
 from patchwatt.kernel.cures import Cure, Edit
 from patchwatt.kernel.increment import begin_increment
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.workspace import remove_work_folder, work_folders
 from patchwatt.outcomes import Outcome
 from patchwatt.processes import output_of
 from patchwatt.settings import Settings
