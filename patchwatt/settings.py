@@ -17,7 +17,7 @@ from patchwatt.versions import MAINLINE, Version, branch_name
 FILE_NAME = "patchwatt.toml"
 MAX_FILE_BYTES = 2**20
 
-_PATH_KEYS = ("sysfs", "lock_dir", "feeds", "repository", "config")
+_PATH_KEYS = ("sysfs", "lock_dir", "feeds", "repository", "config", "workloads", "ssh_key", "ssh_known_hosts")
 
 
 def _default_home() -> Path:
@@ -55,12 +55,28 @@ class Settings(BaseModel):
     build_container: str | None = None
 
     qemu: str = "qemu-system-x86_64"
-    mode: Literal["auto", "kvm", "emulated"] = "auto"
+    mode: Literal["auto", "kvm", "emulated", "native"] = "auto"
     guest_memory_mb: int = Field(default=512, ge=256)
     boot_timeout: float = Field(default=60, gt=0)
     run_timeout: float = Field(default=300, gt=0)
+    guest_cpu: str | None = None
+    debian_release: str = "bookworm"
+    debian_mirror: str = "http://deb.debian.org/debian"
+
+    ssh: str | None = None
+    ssh_key: Path | None = None
+    ssh_known_hosts: Path | None = None
+    allow_reboot: str | None = None
+    native_boot: Literal["kexec", "grub"] = "kexec"
+    guest_core: int | None = Field(default=None, ge=0)
+    sampler_core: int | None = Field(default=None, ge=0)
+    meter: Literal["auto", "powercap", "msr", "none"] = "auto"
+    meter_command: str | None = None
+    power_trace: bool = False
+    counters: Literal["significant", "always", "never"] = "significant"
 
     benchmarks: tuple[str, ...] = ()
+    workloads: tuple[Path, ...] = ()
     prefilter: Prefilter = Prefilter.TIERS
     method: Method = Method.PLUGIN
     count_instructions: bool = True
@@ -73,12 +89,12 @@ class Settings(BaseModel):
     def file(self) -> Path:
         return self.home / FILE_NAME
 
-    @field_validator("feeds", "benchmarks", mode="before")
+    @field_validator("feeds", "benchmarks", "workloads", mode="before")
     @classmethod
     def _list_from_text(cls, value: object) -> object:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
-    @field_validator("mode", "prefilter", "method", mode="before")
+    @field_validator("mode", "prefilter", "method", "native_boot", "meter", "counters", "debian_release", mode="before")
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value

@@ -4,6 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import UsageError
@@ -49,7 +50,7 @@ def load_benchmarks() -> dict[str, Benchmark]:
     }
 
 
-def select(names: Iterable[str]) -> list[Benchmark]:
+def select(names: Iterable[str], workloads: Iterable[Path] = ()) -> list[Benchmark]:
     """The named benchmarks, each once; all of them if none is named."""
     known = load_benchmarks()
     wanted = dict.fromkeys(name.strip().lower() for name in names if name.strip())

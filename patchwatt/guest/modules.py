@@ -10,7 +10,7 @@ from pathlib import Path
 from patchwatt.artifacts import Artifacts
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError
-from patchwatt.guest.boot import Guest
+from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage, host_files, libraries_of, make_image
 from patchwatt.kernel.built import Kernel
 from patchwatt.processes import find_program, output_of

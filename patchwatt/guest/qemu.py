@@ -14,6 +14,7 @@ from typing import Literal
 
 from patchwatt.errors import InfraError
 from patchwatt.guest import console
+from patchwatt.guest.link import GuestLost
 from patchwatt.processes import GRACE_SECONDS, child
 
 MAX_CAPTURED_BYTES = 8 << 20
@@ -31,10 +32,6 @@ class Hypervisor:
     version: str
     cpu: str
     why_emulated: str | None
-
-
-class GuestLost(Exception):
-    """The kernel died or fell silent. The message completes "The kernel ..."."""
 
 
 class Qemu:

@@ -18,7 +18,8 @@ from patchwatt.guest import console, protocol
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.boot import joined_options
 from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.qemu import GuestLost, Qemu, start_qemu
+from patchwatt.guest.link import GuestLost
+from patchwatt.guest.qemu import Qemu, start_qemu
 from patchwatt.instructions.ramdisk import programs_archive, write_ramdisk
 from patchwatt.instructions.states import StartState
 from patchwatt.kernel.built import Kernel

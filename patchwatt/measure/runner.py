@@ -8,7 +8,8 @@ from pathlib import Path
 from uuid import uuid4
 
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.guest.boot import Guest, boot
+from patchwatt.guest.boot import boot
+from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import Hypervisor
 from patchwatt.guest.image import GuestImage
 from patchwatt.measure.meter import Meter, Reading

@@ -11,7 +11,8 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from patchwatt.errors import InfraError
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.guest.boot import Guest, boot
+from patchwatt.guest.boot import boot
+from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.protocol import END_MARK, START_MARK
@@ -65,7 +66,7 @@ class DebuggedGuest:
 
     def _count(self, benchmark: Benchmark, work: int, allowances: list[int], limit: int) -> tuple[int, Tally]:
         addresses = [each.addresses for each in self.breakpoints]
-        self.guest.qemu.allow(self.run_timeout + SECONDS_PER_HIT * (sum(allowances) + limit))
+        self.guest.link.allow(self.run_timeout + SECONDS_PER_HIT * (sum(allowances) + limit))
         self.gdb.ask(
             do="count", addresses=addresses, allowances=allowances, limit=limit, start=START_MARK, end=END_MARK
         )
@@ -107,4 +108,4 @@ def debugged_guest(
 def _stop_with(gdb: Gdb, guest: Guest) -> None:
     """A guest that a dead gdb left paused would pass for a hung kernel."""
     gdb.process.wait()
-    guest.qemu.stop()
+    guest.link.stop()

@@ -11,7 +11,8 @@ import numpy as np
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.guest.boot import Guest, boot
+from patchwatt.guest.boot import boot
+from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from patchwatt.errors import KernelError
-from patchwatt.guest.benchmarks import select
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import recipe_for
@@ -44,7 +43,7 @@ def base_for(context: Context, source: Source) -> Base:
 
 def map_of(context: Context, base: Base, names: Sequence[str]) -> str:
     def find() -> str:
-        benchmarks = select(names)
+        benchmarks = context.benchmarks(names)
         key = hash_of("map", base.kernel.id, {benchmark.name: benchmark.version for benchmark in benchmarks})
         with advisory_lock(context.db, key), _replaced_if_broken(context, base.config_id, base.commit):
             if not (artifact := derived(context, key)):

@@ -1,11 +1,12 @@
 """What every stage works with."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from patchwatt.artifacts import Artifacts
+from patchwatt.guest.benchmarks import Benchmark, select
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
@@ -31,6 +32,9 @@ class Context:
             self._memory[key] = find()
         found: T = self._memory[key]
         return found
+
+    def benchmarks(self, names: Iterable[str]) -> list[Benchmark]:
+        return select(names, self.settings.workloads)
 
     def repository(self, source: str, *, fetched: bool = False) -> Repository:
         """The mirror of a source. It is `fetched` at most once, however many commits turn out to be missing."""

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from patchwatt.guest.benchmarks import select
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kinds import Kind
@@ -48,8 +47,9 @@ def run(context: Context, job: Job) -> Result:
         why_gdb = f"It was counted with gdb breakpoints, which see only changed lines, because {error}"
         hits = _with_gdb(context, pair, plan)
     kept = [each.benchmark for each in hits if each.selected]
-    wants_costs = kept and plan.count_instructions and not why_gdb
-    costs = costs_of(context, pair.kernels, pair.options, pair.difference, select(kept)) if wants_costs else []
+    costs = []
+    if kept and plan.count_instructions and not why_gdb:
+        costs = costs_of(context, pair.kernels, pair.options, pair.difference, context.benchmarks(kept))
 
     def save() -> None:
         by_benchmark = {cost.benchmark: to_plain(cost) for cost in costs}
@@ -73,7 +73,9 @@ def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
     coverage = {}
     for side in SIDES:
         with blaming(side):
-            coverage[side] = coverage_of(context, pair.kernels[side], pair.options[side], select(plan.benchmarks))
+            coverage[side] = coverage_of(
+                context, pair.kernels[side], pair.options[side], context.benchmarks(plan.benchmarks)
+            )
     context.progress("counting hits")
     pre, post = pair.kernels["pre"], pair.kernels["post"]
     return count_hits(
@@ -85,7 +87,7 @@ def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
     if modules := ", ".join(pair.difference.modules):
         doubt = f"kept in doubt: gdb sets no breakpoints in the modules {modules}"
         return [Hits(name, None, None, True, doubt) for name in plan.benchmarks]
-    settings, benchmarks, progress = context.settings, select(plan.benchmarks), context.progress
+    settings, benchmarks, progress = context.settings, context.benchmarks(plan.benchmarks), context.progress
     return count_with_gdb(
         settings, context.artifacts, pair.kernels, pair.options, pair.change, benchmarks, plan.threshold, progress
     )

@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 
-from patchwatt.guest.benchmarks import select
 from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules
@@ -23,7 +22,7 @@ def run(context: Context, job: jobs.Job) -> Result:
     db, settings = context.db, context.settings
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
     kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
-    benchmarks = select(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
+    benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
     built = kernels_of(context, comparison)
     image = guest_image(settings)
 

@@ -23,7 +23,7 @@ FAILURES = (
 
 
 def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
-    names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks)}))
+    names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks, settings.workloads)}))
     return Plan(names, prefilter, settings.threshold, settings.pairs, settings.method, settings.count_instructions)
 
 

@@ -42,9 +42,9 @@ def test_every_benchmark_runs_in_one_boot_without_a_network(start):
         for benchmark in BENCHMARKS.values():
             run = guest.run(benchmark, benchmark.work, lambda: edges.append("start"), lambda: edges.append("end"))
             assert run == Run(benchmark.work, None)
-        assert {link.family for link in psutil.Process(guest.qemu.pid).net_connections("all")} <= {socket.AF_UNIX}
+        assert {link.family for link in psutil.Process(guest.link.pid).net_connections("all")} <= {socket.AF_UNIX}
     assert edges == ["start", "end"] * len(BENCHMARKS)
-    assert not psutil.pid_exists(guest.qemu.pid)
+    assert not psutil.pid_exists(guest.link.pid)
 
 
 def test_each_mark_is_executed_once_per_run(start, tmp_path):
@@ -90,7 +90,7 @@ def test_qemus_own_failure_is_not_blamed_on_the_kernel(start):
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_qemu_ended_from_outside_is_not_blamed_on_the_kernel(start, ending):
     with start() as guest, pytest.raises(InfraError, match="QEMU ended"):
-        getattr(psutil.Process(guest.qemu.pid), ending)()
+        getattr(psutil.Process(guest.link.pid), ending)()
         while True:
             guest.run(BENCHMARKS["cpu"], 1)
 
