@@ -1,0 +1,61 @@
+"""Whether to measure another pair of boots. A pure rule, shared by the measuring job and the simulation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from patchwatt.analysis import estimate
+from patchwatt.analysis.design import Design
+
+STOP_AT_P = 0.002
+"""A difference ends the measuring only at a p that will also survive the correction in a large family."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    floor: int
+    cap: int
+    margin_pct: float
+    fixed: bool = False
+    """The paper's design: one look, at the cap."""
+
+    @property
+    def design(self) -> Design:
+        """Its `name` goes with each sample, so that the analysis allows for the same looks."""
+        return Design(self.cap if self.fixed else min(self.floor, self.cap), self.cap)
+
+
+@dataclass(frozen=True)
+class Decision:
+    stop: bool
+    significant: bool
+    """On the pairs so far, some metric's interval excludes 0 and is not inside the margin."""
+
+
+def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> Decision:
+    """Takes each metric's complete (pre, post) pairs, per unit of work and in block order.
+
+    Looks count complete pairs, so a lost pair only delays a look. Every metric must be settled, except one that most
+    pairs lack. Pairs past a look can undo its stop, but cannot make one: that would be a look of their own.
+    """
+    count = max(map(len, pairs.values()), default=0)
+    series = [_log_ratios(values) for values in pairs.values() if 2 * len(values) > count]
+    look = max((look for look in rule.design.looks if look <= count), default=0)
+    is_settled = look > 0 and all(settled(rule, each[:, :look])[0] and settled(rule, each)[0] for each in series)
+    calls = {_calls(rule, estimate.of_pairs(_log_ratios(values)))[0] for values in pairs.values() if len(values)}
+    return Decision(stop=is_settled or count >= rule.cap, significant=bool(calls & {"higher", "lower"}))
+
+
+def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:
+    """Whether the answer is known at a look. Takes a row for each test, and a column for each pair."""
+    found = estimate.of_pairs(log_ratios)
+    return np.asarray((_calls(rule, found) == "negligible") | (found.p_value(rule.design) <= STOP_AT_P))
+
+
+def _calls(rule: Rule, found: estimate.Estimate) -> np.ndarray:
+    return estimate.judge(*found.interval_pct(rule.design), rule.margin_pct)
+
+
+def _log_ratios(pairs: Sequence[tuple[float, float]]) -> np.ndarray:
+    return np.diff(np.log(np.array(pairs, dtype=float))).T
