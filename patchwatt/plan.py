@@ -29,9 +29,11 @@ class Plan:
     prefilter: Prefilter
     threshold: int
     pairs: int
-    """Pairs of boots. With none, the comparison ends after the prefilter."""
+    """The fewest pairs of boots. With none, the comparison ends after the prefilter."""
     method: Method = Method.PLUGIN
     count_instructions: bool = False
+    max_pairs: int | None = None
+    """None leaves it to the machine. Equal to `pairs`, it makes the design a fixed one."""
 
     @property
     def is_screened(self) -> bool:

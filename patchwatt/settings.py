@@ -16,6 +16,7 @@ from patchwatt.versions import MAINLINE, Version, branch_name
 
 FILE_NAME = "patchwatt.toml"
 MAX_FILE_BYTES = 2**20
+MOST_PAIRS = 10_000
 
 _PATH_KEYS = ("sysfs", "lock_dir", "feeds", "repository", "config", "workloads", "ssh_key", "ssh_known_hosts")
 
@@ -82,8 +83,15 @@ class Settings(BaseModel):
     count_instructions: bool = True
     threshold: int = Field(default=100, ge=1)
     audit_pct: float = Field(default=2, ge=0, le=100)
-    pairs: int = Field(default=6, ge=5)
+    pairs: int = Field(default=6, ge=5, le=MOST_PAIRS)
+    max_pairs: int | None = Field(default=None, ge=5, le=MOST_PAIRS)
+    runs: int | None = Field(default=None, ge=5, le=MOST_PAIRS)
+    run_seconds: float | None = Field(default=None, gt=0)
     margin_pct: float = Field(default=1, gt=0)
+    layouts: int | None = Field(default=None, ge=0, le=2)
+    repeats: int | None = Field(default=None, ge=0, le=10)
+    control_hours: float | None = Field(default=None, ge=0)
+    drift_pct: float = Field(default=3, gt=0)
 
     @property
     def file(self) -> Path:

@@ -14,6 +14,7 @@ from patchwatt.cli.options import (
     Method,
     NoWait,
     Pairs,
+    Runs,
     Threshold,
     Tree,
 )
@@ -33,6 +34,7 @@ def backfill(
     config: Config = None,
     benchmarks: Benchmarks = None,
     pairs: Pairs = None,
+    runs: Runs = None,
     threshold: Threshold = None,
     method: Method = None,
     exhaustive: Exhaustive = False,
@@ -59,6 +61,7 @@ def backfill(
         config=config,
         benchmarks=benchmarks,
         pairs=pairs,
+        runs=runs,
         threshold=threshold,
         method=method,
         prefilter="exhaustive" if exhaustive else None,

@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from patchwatt.cli.options import Benchmarks, Config, Exhaustive, Format, FormatOption, Method, Pairs, Threshold, Tree
+from patchwatt.cli.options import (
+    Benchmarks,
+    Config,
+    Exhaustive,
+    Format,
+    FormatOption,
+    Method,
+    Pairs,
+    Runs,
+    Threshold,
+    Tree,
+    Workloads,
+)
 
 if TYPE_CHECKING:
     from patchwatt.plan import Plan
@@ -29,7 +41,9 @@ def compare(
     name: Annotated[str | None, typer.Option(help="What to call the comparison in results.")] = None,
     config: Config = None,
     benchmarks: Benchmarks = None,
+    workloads: Workloads = None,
     pairs: Pairs = None,
+    runs: Runs = None,
     threshold: Threshold = None,
     method: Method = None,
     exhaustive: Exhaustive = False,
@@ -45,7 +59,14 @@ def compare(
     from patchwatt.stages.submit import plan_from
 
     settings = load_settings(
-        repository=tree, config=config, benchmarks=benchmarks, pairs=pairs, threshold=threshold, method=method
+        repository=tree,
+        config=config,
+        benchmarks=benchmarks,
+        workloads=workloads,
+        pairs=pairs,
+        runs=runs,
+        threshold=threshold,
+        method=method,
     )
     sides = Sides(pre, post, patch, pre_image, post_image, pre_options, post_options, name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
@@ -61,6 +82,7 @@ def prefilter(
     patch: Patch = None,
     config: Config = None,
     benchmarks: Benchmarks = None,
+    workloads: Workloads = None,
     threshold: Threshold = None,
     method: Method = None,
     exhaustive: Exhaustive = False,
@@ -77,7 +99,9 @@ def prefilter(
     from patchwatt.stages.pairing import Sides
     from patchwatt.stages.submit import plan_from
 
-    settings = load_settings(repository=tree, config=config, benchmarks=benchmarks, threshold=threshold, method=method)
+    settings = load_settings(
+        repository=tree, config=config, benchmarks=benchmarks, workloads=workloads, threshold=threshold, method=method
+    )
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
     facts = _see_to_the_end(settings, Sides(pre, post, patch), plan)
     if form is Format.CSV:

@@ -1,6 +1,7 @@
 """Options that several commands share. Each overrides the setting of the same meaning."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,7 +22,11 @@ Config = Annotated[str | None, typer.Option(help="The kernel config: small, pape
 Benchmarks = Annotated[
     list[str] | None, typer.Option("--benchmark", metavar="NAME", help="Only this benchmark. May be repeated.")
 ]
-Pairs = Annotated[int | None, typer.Option(help="Pairs of boots to measure, at least 5.")]
+Workloads = Annotated[
+    list[Path] | None, typer.Option("--workload", metavar="FILE", help="A benchmark of your own. May be repeated.")
+]
+Pairs = Annotated[int | None, typer.Option(help="The fewest pairs of boots to measure, at least 5.")]
+Runs = Annotated[int | None, typer.Option(help="Exactly so many runs a side, each freshly booted, as in the paper.")]
 Threshold = Annotated[int | None, typer.Option(help="Hits in a run from which a benchmark counts as exercising a fix.")]
 Method = Annotated[str | None, typer.Option(help="How to count: plugin, or gdb breakpoints as in the paper.")]
 Exhaustive = Annotated[bool, typer.Option("--exhaustive", help="Build and boot every pair, as the paper does.")]

@@ -14,6 +14,7 @@ from patchwatt.cli.options import (
     Method,
     NoWait,
     Pairs,
+    Runs,
     Threshold,
     Tree,
 )
@@ -26,6 +27,7 @@ def run(
     config: Config = None,
     benchmarks: Benchmarks = None,
     pairs: Pairs = None,
+    runs: Runs = None,
     threshold: Threshold = None,
     method: Method = None,
     exhaustive: Exhaustive = False,
@@ -44,6 +46,7 @@ def run(
         config=config,
         benchmarks=benchmarks,
         pairs=pairs,
+        runs=runs,
         threshold=threshold,
         method=method,
         prefilter="exhaustive" if exhaustive else None,

@@ -125,6 +125,11 @@ def config_warnings(config: KernelConfig, final: Options) -> tuple[str, ...]:
                 warnings.append(f"CONFIG_{name} was changed from {asked} to {got}: {_REASONS[name]}.")
         elif name in requested:
             warnings.append(f"CONFIG_{name}={asked} did not survive olddefconfig, which made it {got}.")
+    listed = {alias for name in requested for alias in _NAMES.get(name, (name,))}
+    listed |= {name for name, value in wanted.items() if final.get(name) == value}
+    added = [f"CONFIG_{name}={got}" for name, got in final.items() if name not in listed and got not in ("n", '""')]
+    if is_complete and added:
+        warnings.append(f"The config does not name these, and olddefconfig set them: {', '.join(added)}.")
     return tuple(warnings)
 
 

@@ -167,6 +167,6 @@ def _plan_options(plan: Plan) -> list[str]:
         *flags,
         "--threshold",
         str(plan.threshold),
-        *(["--pairs", str(plan.pairs)] if plan.pairs else []),
+        *(["--runs" if plan.pairs == plan.max_pairs else "--pairs", str(plan.pairs)] if plan.pairs else []),
         *benchmarks,
     ]

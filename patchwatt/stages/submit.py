@@ -24,7 +24,10 @@ FAILURES = (
 
 def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks, settings.workloads)}))
-    return Plan(names, prefilter, settings.threshold, settings.pairs, settings.method, settings.count_instructions)
+    fewest, most = settings.runs or settings.pairs, settings.runs or settings.max_pairs
+    if most and most < fewest:
+        raise UsageError(f"max_pairs ({most}) is less than pairs ({fewest}). Raise it, or lower pairs.")
+    return Plan(names, prefilter, settings.threshold, fewest, settings.method, settings.count_instructions, most)
 
 
 def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:
