@@ -73,7 +73,7 @@ alter table samples
     add wall_joules positive,
     add power_trace real[],                    -- package watts, one value a millisecond
     add disturbances text[] not null default '{}',
-    add design text not null default 'fixed' check (design in ('fixed', 'sequential'));
+    add design text not null default 'fixed' check (design ~ '^(fixed|sequential [0-9]+-[0-9]+)$');
 
 -- Perf counters, taken in runs of their own.
 create table counts (
