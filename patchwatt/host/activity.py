@@ -1,0 +1,86 @@
+"""What a machine did between two moments, from the kernel's counters."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from patchwatt.host.access import Host
+from patchwatt.host.topology import CPUS
+
+TICK = 0.01
+"""Seconds. /proc counts in these on x86, whatever the kernel's own rate."""
+
+Counters = Mapping[str, str | None]
+
+_SUSPENDS = "/sys/power/suspend_stats/success"
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Times are in seconds."""
+
+    seconds: float
+    busy: Mapping[int, float] = field(default_factory=dict)
+    """By CPU, without interrupts: those that a guest causes are in no process's time."""
+    stolen: Mapping[int, float] = field(default_factory=dict)
+    own: float = 0
+    """The CPU time of the named processes and of the reader."""
+    awake: float | None = None
+    suspends: int = 0
+    swapped_pages: int = 0
+    throttlings: int = 0
+    throttled: float = 0
+    """Kernels before 5.5 do not tell, and none does until the throttling is over."""
+
+
+def read_counters(host: Host, cpu: int | None, pids: Collection[int]) -> Counters:
+    """In one request, since it may go over SSH. Throttling is that of `cpu` and its package, or else of all."""
+    throttle = f"{CPUS}/cpu{'[0-9]*' if cpu is None else cpu}/thermal_throttle/*_throttle_"
+    processes = [f"/proc/{pid}/stat" for pid in ("self", *pids)]
+    others = ("/proc/vmstat", _SUSPENDS, f"{throttle}count", f"{throttle}total_time_ms")
+    return host.read("/proc/uptime", "/proc/stat", *processes, *others)
+
+
+def activity_between(before: Counters, after: Counters) -> Activity:
+    def rises(ending: str) -> list[int]:
+        pairs = [(before.get(path), text) for path, text in after.items() if path.endswith(ending)]
+        return [int(new) - int(old) for old, new in pairs if old and new]
+
+    first, own_first = _cpu_ticks(before), _process_ticks(before)
+    spent = {
+        cpu: [(new - old) * TICK for old, new in zip(first[cpu], ticks, strict=True)]
+        for cpu, ticks in _cpu_ticks(after).items()
+        if cpu in first
+    }
+    return Activity(
+        seconds=_uptime(after) - _uptime(before),
+        busy={cpu: sum(times[:3]) for cpu, times in spent.items()},
+        stolen={cpu: times[7] for cpu, times in spent.items()},
+        own=sum(ticks - own_first.get(pid, ticks) for pid, ticks in _process_ticks(after).items()) * TICK,
+        awake=max(map(sum, spent.values()), default=0) or None,
+        suspends=sum(rises(_SUSPENDS)),
+        swapped_pages=_swapped(after) - _swapped(before),
+        throttlings=max(rises("_throttle_count"), default=0),
+        throttled=max(rises("_throttle_total_time_ms"), default=0) / 1000,
+    )
+
+
+def _uptime(counters: Counters) -> float:
+    """It runs on while the machine sleeps, and the CPUs' times do not."""
+    return float((counters.get("/proc/uptime") or "0").split()[0])
+
+
+def _cpu_ticks(counters: Counters) -> dict[int, list[int]]:
+    """User, nice, system, idle, iowait, irq, softirq, steal. A guest's time is part of the first two."""
+    rows = [line.split() for line in (counters.get("/proc/stat") or "").splitlines() if line.startswith("cpu")]
+    return {int(row[0][3:]): [int(ticks) for ticks in row[1:9]] for row in rows if row[0] != "cpu"}
+
+
+def _process_ticks(counters: Counters) -> dict[str, int]:
+    lines = [text for path, text in counters.items() if text and path.endswith("/stat") and path != "/proc/stat"]
+    # A process's name, in brackets, may hold anything.
+    return {line.split()[0]: sum(map(int, line.rpartition(")")[2].split()[11:13])) for line in lines}
+
+
+def _swapped(counters: Counters) -> int:
+    lines = (counters.get("/proc/vmstat") or "").splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(("pswpin ", "pswpout ")))

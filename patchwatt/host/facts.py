@@ -1,0 +1,37 @@
+"""What a result records of the machine that measured it."""
+
+from dataclasses import dataclass
+
+from patchwatt.host import state
+from patchwatt.host.access import Host
+from patchwatt.host.cores import allot
+from patchwatt.host.topology import topology_of
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    kernel: str
+    cpu: str
+    microcode: str | None
+    untuned: tuple[str, ...]
+    """Labels that stay the same from run to run, so they can be part of a setting."""
+
+
+def facts_of(host: Host) -> HostFacts:
+    cpu, topology = state.processor(host), topology_of(host)
+    unsteady = sorted(set(state.governors(host).values()) - {state.STEADY_GOVERNOR})
+    labels = {
+        "virtual machine": state.is_virtual(cpu),
+        "on battery": state.is_on_battery(host),
+        "hybrid cores": topology.efficiency,
+        "no isolated core": not allot(topology).is_isolated,
+        f"governor {'/'.join(unsteady)}": unsteady,
+        "turbo on": state.is_turbo_on(host),
+        "swap on": state.swap_areas(host),
+    }
+    return HostFacts(
+        kernel=state.text_of(host, "/proc/sys/kernel/osrelease") or "unknown",
+        cpu=cpu.get("model name", "unknown"),
+        microcode=cpu.get("microcode"),
+        untuned=tuple(label for label, applies in labels.items() if applies),
+    )
