@@ -17,6 +17,9 @@ class Outcome(StrEnum):
     DID_NOT_COMPILE = "did not compile"
     SAME_MACHINE_CODE = "same machine code"
     DID_NOT_BOOT = "did not boot"
+    FELL_BACK = "fell back"
+    DOES_NOT_APPLY = "does not apply"
+    NOT_PROVEN = "not proven"
     CRASHED = "crashed in a benchmark"
     BENCHMARKS_FAILED = "benchmarks failed"
     NOT_EXERCISED = "not exercised"
@@ -24,3 +27,7 @@ class Outcome(StrEnum):
     MEASURED = "measured"
     INFRASTRUCTURE_FAILED = "infrastructure failed"
     PENDING = "pending"
+
+
+REFUSALS = (Outcome.FELL_BACK, Outcome.DOES_NOT_APPLY, Outcome.NOT_PROVEN)
+"""How the proof of a mitigation can end its comparison. They hold for one kernel on one CPU."""

@@ -16,6 +16,8 @@ class Scope:
     cves: list[str] | None = None
     comparison_id: str | None = None
     plan_id: str | None = None
+    comparisons_of: int | None = None
+    """A request whose comparisons this process runs itself, whether or not it is active for the workers."""
 
     @property
     def jobs(self) -> str:
@@ -25,8 +27,11 @@ class Scope:
                        from jobs j join comparisons c on c.id = j.comparison_id
                        where c.id = %(comparison_id)s and j.plan_id = %(plan_id)s
                          and j.state in ('queued', 'running'))"""
+        if self.comparisons_of:
+            return """(select job_id, 0 as priority, label as name from requested_comparison_jobs
+                       where request_id = %(comparisons_of)s)"""
         mine = "request_id = %(request_id)s" if self.request_id else "cve_id = any(%(cves)s)" if self.cves else "true"
-        return f"""(select job_id, max(priority) as priority, min(cve_id) as name from wanted_jobs
+        return f"""(select job_id, max(priority) as priority, min(name) as name from wanted_jobs
                     where {mine} group by job_id)"""
 
 

@@ -1,4 +1,4 @@
-"""Who asked for which CVEs on which target, and the fixes that this comes to."""
+"""Who asked for what: CVEs on a target and the fixes that they come to, or comparisons by themselves."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
@@ -8,10 +8,10 @@ from patchwatt.feeds.fix import Fix
 from patchwatt.hashing import hash_of
 from patchwatt.store.database import Database, Row, from_json, insert, one
 
-RequestKind = Literal["run", "follow", "backfill"]
+RequestKind = Literal["run", "follow", "sweep", "backfill"]
 State = Literal["active", "paused", "cancelled"]
 
-PRIORITY: dict[RequestKind, int] = {"run": 30, "follow": 20, "backfill": 10}
+PRIORITY: dict[RequestKind, int] = {"run": 30, "follow": 20, "sweep": 15, "backfill": 10}
 MANY = 200
 
 
@@ -49,8 +49,29 @@ def activate(db: Database, kind: RequestKind, scope: str, target: Target) -> Req
     return Request(row["id"], kind, scope, "active", target)
 
 
+def for_comparisons(db: Database, kind: RequestKind, scope: str, plan_id: str, labels: Mapping[str, str]) -> int:
+    """Make a request for the comparisons that `labels` names by id, or make an earlier one like it the latest again.
+
+    The first one leads: the others are built and measured only once it has been. No worker takes the jobs of a new
+    request until it is set active.
+    """
+    with db.transaction():
+        request_id: int = one(
+            db,
+            """insert into requests (kind, scope, priority, state) values (%s, %s, %s, 'paused')
+               on conflict (kind, md5(scope)) where target_id is null do update set requested_at = now()
+               returning id""",
+            *(kind, scope, PRIORITY[kind]),
+        )["id"]
+        for position, (comparison_id, label) in enumerate(labels.items()):
+            wanted = {"comparison_id": comparison_id, "plan_id": plan_id, "position": position, "label": label}
+            leader = next(iter(labels)) if position else None
+            insert(db, "requested_comparisons", wanted | {"request_id": request_id, "leader_id": leader})
+    return request_id
+
+
 def standing(db: Database) -> list[Request]:
-    """Those that are not cancelled."""
+    """Those for CVEs that are not cancelled."""
     rows = db.execute(
         """select r.*, to_jsonb(t) as target from requests r join targets t on t.id = r.target_id
            where state <> 'cancelled' order by r.id"""

@@ -25,6 +25,7 @@ int pipe_write(unsigned int length);
 int sock_sendmsg(unsigned int length);
 int udp_sendmsg(unsigned int length);
 int context_switch(unsigned int next);
+const char *describe_mitigations(void);
 
 static inline void delay(unsigned int rounds)
 {

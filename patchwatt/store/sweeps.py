@@ -1,0 +1,57 @@
+"""Sweeps, where their comparisons stand, and the settings in which those were measured."""
+
+from collections.abc import Iterable, Mapping
+
+from psycopg.types.json import Jsonb
+
+from patchwatt.outcomes import REFUSALS
+from patchwatt.store import jobs
+from patchwatt.store.database import Database, Row
+
+
+def save(db: Database, request_id: int, kernel: str, groups: Mapping[str, str]) -> None:
+    db.execute(
+        """insert into sweeps values (%s, %s, %s)
+           on conflict (request_id) do update set kernel = excluded.kernel, groups = excluded.groups""",
+        [request_id, kernel, Jsonb(groups)],
+    )
+
+
+def every(db: Database) -> list[Row]:
+    """The one that was asked for last comes last."""
+    return db.execute(
+        """select r.id, s.kernel, s.groups, r.state, r.requested_at
+           from sweeps s join requests r on r.id = s.request_id order by r.requested_at, r.id"""
+    ).fetchall()
+
+
+def cells(db: Database, sweep_id: int) -> list[Row]:
+    return db.execute(
+        """select rc.label, rc.comparison_id, rc.plan_id, c.name as comparison, c.pre_options, c.post_options,
+                  o.job_id, o.outcome, o.reason, coalesce(js.setting_ids, '{}') as setting_ids
+           from requested_comparisons rc
+           join comparisons c on c.id = rc.comparison_id
+           join standing_jobs o using (comparison_id, plan_id)
+           left join jobs m on (m.comparison_id, m.plan_id, m.kind) = (rc.comparison_id, rc.plan_id, 'measure')
+           left join job_settings js on js.job_id = m.id
+           where rc.request_id = %s order by rc.position""",
+        [sweep_id],
+    ).fetchall()
+
+
+def note_settings(db: Database, job: jobs.Job, setting_ids: Iterable[str]) -> None:
+    """Record where a measure job runs. If it leads others, those that were refused elsewhere are proven again."""
+    here = {"job": job.id, "leader": job.comparison_id, "plan": job.plan_id, "settings": sorted(set(setting_ids))}
+    db.execute(
+        """insert into job_settings values (%(job)s, %(settings)s)
+           on conflict (job_id) do update set setting_ids = excluded.setting_ids""",
+        here,
+    )
+    outdated = db.execute(
+        """select j.id from requested_comparisons rc join jobs j using (comparison_id, plan_id)
+           join job_settings js on js.job_id = j.id
+           where rc.leader_id = %(leader)s and plan_id = %(plan)s and j.outcome = any(%(refusals)s)
+             and js.setting_ids <> %(settings)s""",
+        here | {"refusals": list(map(str, REFUSALS))},
+    )
+    jobs.requeue(db, [row["id"] for row in outdated])
