@@ -17,7 +17,7 @@ MAX_COMMAND_LINE_BYTES = 2047  # x86 drops the rest without a word.
 
 _BASE_OPTIONS = (
     *("console=ttyS0", "earlycon=uart8250,io,0x3f8"),
-    *("root=/dev/vda", "rootfstype=ext4", "ro", "init=/sbin/init"),
+    *("root=/dev/vda", "rootfstype=ext4", "rw", "init=/sbin/init"),
     *("oops=panic", "panic=-1"),
     "no_timer_check",  # On a busy host, the test of the timer fails by chance, and the kernel panics.
 )
@@ -52,7 +52,8 @@ def boot(
 
 
 def _command_line(hypervisor: Hypervisor, options: str) -> str:
-    return joined_options([*_BASE_OPTIONS, *clock.clock_options(hypervisor.mode, options)], options)
+    clock_options = clock.clock_options(hypervisor.mode, options, hypervisor.launcher.tsc_khz)
+    return joined_options([*_BASE_OPTIONS, *clock_options], options)
 
 
 def joined_options(ours: Sequence[str], options: str) -> str:

@@ -22,10 +22,10 @@ _READ_TSC = bytes.fromhex("0f31 48c1e220 4809d0 c3")  # rdtsc; shl $32,%rdx; or 
 _INTERVAL_SECONDS = 0.01
 
 
-def clock_options(mode: str, options: str) -> list[str]:
+def clock_options(mode: str, options: str, tsc_khz: Callable[[], int]) -> list[str]:
     if mode != "emulated":
         return []
-    rate = f"tsc_early_khz={host_tsc_khz()}"
+    rate = f"tsc_early_khz={tsc_khz()}"
     return [rate] if _CHOOSES_A_CLOCK.search(options) else ["tsc=reliable", rate]
 
 

@@ -15,7 +15,7 @@ def test_the_fallback_ignores_the_governors_frequency():
 
 
 def test_kvm_needs_no_cure():
-    assert clock.clock_options("kvm", "") == []
+    assert clock.clock_options("kvm", "", clock.host_tsc_khz) == []
 
 
 @pytest.mark.parametrize(
