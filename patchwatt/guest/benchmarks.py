@@ -1,61 +1,83 @@
-"""The benchmarks that `workers/guest/benchmarks.toml` declares."""
+"""The benchmarks that `workers/guest/benchmarks` declares, with a user's own, and what they need in the guest."""
 
-import difflib
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import UsageError
-from patchwatt.guest import stress_ng
-from patchwatt.guest.protocol import Result
-from patchwatt.hashing import hash_of
+from patchwatt.suite.benchmark import OWN, Benchmark, Run
+from patchwatt.suite.declaration import declared, read_workload
+from patchwatt.suite.keys import close_to
+from patchwatt.text import keyword
+
+__all__ = ["SUITES", "Benchmark", "Needs", "Run", "guest_needs", "load_benchmarks", "select"]
+
+ALL = "all"
+SUITES = ("quick", "paper", "herzog", "extra", OWN, ALL)
+
+_ORIGINS = ("stress-ng", "sysbench", "ours")
+"""Each has a file of declarations."""
+_CATALOG_KEYS = ("suites", "paper_name", "is_substitute")
+_PACKAGES_OF_EVERY_RUN = ("coreutils", "dash")
 
 
 @dataclass(frozen=True)
-class Run:
-    work: int | None
-    """The units done, if the benchmark said."""
-    problem: str | None
-    """Why the run must stay out of the statistics."""
+class Needs:
+    packages: frozenset[str]
+    files: Mapping[str, Path]
+    """By path in the guest, without the leading slash. Anyone may read them, and they stay executable."""
+    programs: Mapping[str, Path]
+    """C sources, by the path of the program in the guest."""
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    name: str
-    description: str
-    stressor: str
-    work: int
-    unit: str
-    options: tuple[str, ...] = ()
-
-    @property
-    def version(self) -> str:
-        """Changes with what is run. The tool's own version is part of the image's id."""
-        return hash_of(self.command(self.work))[:12]
-
-    def command(self, work: int) -> list[str]:
-        return stress_ng.command(self.stressor, work, self.options)
-
-    def verify(self, result: Result, work: int) -> Run:
-        done = stress_ng.work_done(self.stressor, result.report)
-        return Run(done, stress_ng.problem(result, done, work))
-
-
-def load_benchmarks() -> dict[str, Benchmark]:
-    table = tomllib.loads((BUNDLE / "workers/guest/benchmarks.toml").read_text())
-    return {
-        name: Benchmark(name, **entry | {"options": tuple(entry.get("options", ()))}) for name, entry in table.items()
-    }
+def load_benchmarks(workloads: Iterable[Path] = ()) -> dict[str, Benchmark]:
+    known = {benchmark.name: benchmark for benchmark in _built_in()}
+    for file in {each.resolve(): each for each in workloads}.values():
+        workload = read_workload(file)
+        if (name := workload.name) in known or name in SUITES:
+            raise UsageError(f'{file}: name: there is already a benchmark or suite {name!r}. Write name = "my-{name}".')
+        known[name] = workload
+    return known
 
 
 def select(names: Iterable[str], workloads: Iterable[Path] = ()) -> list[Benchmark]:
-    """The named benchmarks, each once; all of them if none is named."""
-    known = load_benchmarks()
-    wanted = dict.fromkeys(name.strip().lower() for name in names if name.strip())
-    for name in wanted:
-        if name not in known:
-            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, n=1))
-            raise UsageError(f"There is no benchmark {name!r}.{hint} The benchmarks are {', '.join(known)}.")
-    return [known[name] for name in wanted or known]
+    """The named benchmarks and suites, each benchmark once; all of them if none is named."""
+    known = load_benchmarks(workloads)
+    wanted = [keyword(name) for name in names if keyword(name)] or [ALL]
+    return list({benchmark.name: benchmark for name in wanted for benchmark in _named(name, known)}.values())
+
+
+def guest_needs(workloads: Iterable[Path] = ()) -> Needs:
+    benchmarks = load_benchmarks(workloads).values()
+    return Needs(
+        frozenset(_PACKAGES_OF_EVERY_RUN).union(*(each.packages for each in benchmarks)),
+        {f"{each.folder}/{name}".lstrip("/"): path for each in benchmarks for name, path in each.files},
+        {f"{each.folder}/{path.stem}".lstrip("/"): path for each in benchmarks for path in each.programs},
+    )
+
+
+def _named(name: str, known: Mapping[str, Benchmark]) -> list[Benchmark]:
+    if found := [each for each in known.values() if name in (each.name, *each.suites, ALL)]:
+        return found
+    if name == OWN:
+        raise UsageError("You have no workload of your own. Name its file with --workload or the setting `workloads`.")
+    ours = "".join(f" Our substitute for it is {each.name}." for each in known.values() if each.paper_name == name)
+    raise UsageError(
+        f"There is no benchmark {name!r}.{ours or close_to(name, [*known, *SUITES])} "
+        f"`patchwatt benchmarks` lists them, and the suites are {', '.join(SUITES)}."
+    )
+
+
+@cache
+def _built_in() -> tuple[Benchmark, ...]:
+    benchmarks = []
+    for origin in _ORIGINS:
+        file = BUNDLE / "workers/guest/benchmarks" / f"{origin}.toml"
+        for name, table in tomllib.loads(file.read_text()).items():
+            about = {key: table.pop(key) for key in _CATALOG_KEYS if key in table}
+            about |= {"origin": origin, "suites": tuple(about["suites"])}
+            benchmarks.append(declared(table | {"name": name}, file, **about))
+    return tuple(benchmarks)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import yaml
 
-from patchwatt.errors import UsageError
 from patchwatt.guest.protocol import REPORT_FILE, Result
 
+PACKAGE = "stress-ng"
 MAX_WORK = 100_000_000
+LOAD = ("stress-ng", "--version")
+"""Brings the tool back into the page cache."""
 
 _STATUS_MEANINGS = {
     1: "bad option",
@@ -23,8 +25,6 @@ _COMPLAINT = re.compile(r"\b(fail|error):|skip|cannot|unrecogni[sz]ed|invalid", 
 
 
 def command(stressor: str, work: int, options: Sequence[str]) -> list[str]:
-    if not 1 <= work <= MAX_WORK:  # 0 would mean "for a day".
-        raise UsageError(f"The work of {stressor} must be from 1 to {MAX_WORK:,} operations, not {work:,}.")
     # A limit binds to the stressor named before it.
     workload = [f"--{stressor}", "1", f"--{stressor}-ops", str(work), *options]
     return ["stress-ng", *workload, "--seed", "1", "--metrics-brief", "--yaml", REPORT_FILE]

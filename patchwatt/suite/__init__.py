@@ -1,0 +1,1 @@
+"""What a benchmark is, how one is declared, and the steps of a run."""
