@@ -1,7 +1,7 @@
 """The benchmarks that `workers/guest/benchmarks` declares, with a user's own, and what they need in the guest."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +13,7 @@ from patchwatt.suite.declaration import declared, read_workload
 from patchwatt.suite.keys import close_to
 from patchwatt.text import keyword
 
-__all__ = ["SUITES", "Benchmark", "Needs", "Run", "guest_needs", "load_benchmarks", "select"]
+__all__ = ["SUITES", "Benchmark", "Needs", "Run", "guest_needs", "load_benchmarks", "needs_of", "select"]
 
 ALL = "all"
 SUITES = ("quick", "paper", "herzog", "extra", OWN, ALL)
@@ -51,7 +51,10 @@ def select(names: Iterable[str], workloads: Iterable[Path] = ()) -> list[Benchma
 
 
 def guest_needs(workloads: Iterable[Path] = ()) -> Needs:
-    benchmarks = load_benchmarks(workloads).values()
+    return needs_of(load_benchmarks(workloads).values())
+
+
+def needs_of(benchmarks: Collection[Benchmark]) -> Needs:
     return Needs(
         frozenset(_PACKAGES_OF_EVERY_RUN).union(*(each.packages for each in benchmarks)),
         {f"{each.folder}/{name}".lstrip("/"): path for each in benchmarks for name, path in each.files},

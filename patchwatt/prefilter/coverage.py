@@ -10,7 +10,7 @@ from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.modules import loaded_modules
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.counts import Counts
-from patchwatt.prefilter.session import BenchmarkFailedError, CountingGuest, counting_guest
+from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError, CountingGuest, counting_guest
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
@@ -22,6 +22,8 @@ NO_WORK = 1
 class Coverage:
     artifact: str | None
     problem: str | None
+    is_skipped: bool = False
+    """The problem is a feature that the kernel lacks."""
 
 
 def record_coverage(
@@ -39,8 +41,8 @@ def record_coverage(
             progress(f"counting what {benchmark.name} executes", done, len(benchmarks))
             try:
                 counts = _net_counts(guest, benchmark)
-            except BenchmarkFailedError as failure:
-                coverage[benchmark.name] = Coverage(None, str(failure))
+            except (BenchmarkFailedError, BenchmarkSkippedError) as error:
+                coverage[benchmark.name] = Coverage(None, str(error), isinstance(error, BenchmarkSkippedError))
                 continue
             if kernel.modules:
                 counts = replace(counts, modules=loaded_modules(guest.guest))
@@ -62,6 +64,8 @@ def load_counts(artifacts: Artifacts, coverage: Mapping[str, Coverage]) -> dict[
 def _net_counts(guest: CountingGuest, benchmark: Benchmark) -> Counts:
     guest.count(benchmark, NO_WORK)  # The first use reads programs from disk, loads modules and fills caches.
     idle = guest.count(benchmark, NO_WORK)
+    if benchmark.work == NO_WORK:  # Such as a run of fixed time, which cannot be asked to do less.
+        return idle.counts
     busy = guest.count(benchmark, benchmark.work)
     if busy.work <= idle.work:  # The declared work is too little to be told from starting up.
         return busy.counts

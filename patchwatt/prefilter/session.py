@@ -10,7 +10,7 @@ import numpy as np
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
-from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.guest.benchmarks import Benchmark, Run
 from patchwatt.guest.boot import boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import emulator
@@ -27,6 +27,18 @@ class BenchmarkFailedError(Exception):
     """The benchmark did not do its work, so its counts mean nothing."""
 
 
+class BenchmarkSkippedError(Exception):
+    """The kernel lacks a feature that the benchmark needs. Another try would not help."""
+
+
+def work_of(run: Run) -> int:
+    if run.skipped:
+        raise BenchmarkSkippedError(run.skipped)
+    if run.problem or run.work is None:
+        raise BenchmarkFailedError(run.problem or "it did not say how much work it did")
+    return run.work
+
+
 @dataclass(frozen=True)
 class Window:
     work: int
@@ -40,13 +52,11 @@ class CountingGuest:
 
     def count(self, benchmark: Benchmark, work: int) -> Window:
         self.dump.unlink(missing_ok=True)
-        run = self.guest.run(benchmark, work)
-        if run.problem or run.work is None:
-            raise BenchmarkFailedError(run.problem or "it did not say how much work it did")
+        done = work_of(self.guest.run(benchmark, work))
         if not self.dump.is_file():
             raise InfraError(f"The counting plugin wrote nothing for {benchmark.name}. Is {self.dump.parent} full?")
         addresses, executions = np.fromfile(self.dump, np.int64).reshape(-1, 2).T
-        return Window(run.work, Counts.summed(addresses, executions))
+        return Window(done, Counts.summed(addresses, executions))
 
 
 @contextmanager

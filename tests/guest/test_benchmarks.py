@@ -38,7 +38,7 @@ def test_work_is_verified(status, report, expected):
 
 def test_a_skipped_stressor_is_invalid_and_says_why():
     result = Result(0, (RECORDED / "dccp.output").read_text(), (RECORDED / "dccp.yaml").read_text())
-    run = replace(FORK, stressor="dccp").verify(result, 5)
+    run = select(["dccp"])[0].verify(result, 5)
     assert run.work is None
     assert "DCCP protocol not supported" in run.problem
 

@@ -84,10 +84,10 @@ static long threads(long count)
 	pthread_attr_init(&small_stack);
 	pthread_attr_setstacksize(&small_stack, 1 << 20); /* the default follows the machine's limits */
 	for (long i = 0; i < count; i++)
-		if (pthread_create(&thread[i], &small_stack, echo, &thread[i]))
+		if (pthread_create(&thread[i], &small_stack, echo, (void *)i))
 			errx(1, "cannot start a thread");
 	for (long i = 0; i < count; i++)
-		done += !pthread_join(thread[i], &echoed) && echoed == &thread[i];
+		done += !pthread_join(thread[i], &echoed) && echoed == (void *)i;
 	return done;
 }
 
