@@ -18,7 +18,10 @@ FILE_NAME = "patchwatt.toml"
 MAX_FILE_BYTES = 2**20
 MOST_PAIRS = 10_000
 
-_PATH_KEYS = ("sysfs", "lock_dir", "feeds", "repository", "config", "workloads", "ssh_key", "ssh_known_hosts")
+_PATH_KEYS = (
+    *("sysfs", "lock_dir", "feeds", "repository", "config", "workloads", "ssh_key", "ssh_known_hosts"),
+    *("debian_mirror", "debian_keyring", "guest_cache"),
+)
 
 
 def _default_home() -> Path:
@@ -63,6 +66,8 @@ class Settings(BaseModel):
     guest_cpu: str | None = None
     debian_release: str = "bookworm"
     debian_mirror: str = "http://deb.debian.org/debian"
+    debian_keyring: Path | None = None
+    guest_cache: Path | None = None
 
     ssh: str | None = None
     ssh_key: Path | None = None

@@ -9,7 +9,21 @@ from typing import Annotated, NoReturn
 import typer
 
 from patchwatt import __version__
-from patchwatt.cli import backfill, benchmarks, compare, cves, demo, ingest, meter, results, run, show, stack, status
+from patchwatt.cli import (
+    backfill,
+    benchmarks,
+    compare,
+    cves,
+    demo,
+    image,
+    ingest,
+    meter,
+    results,
+    run,
+    show,
+    stack,
+    status,
+)
 from patchwatt.cli.signals import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
 
@@ -18,7 +32,7 @@ INTERRUPTED = 130
 COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, stack.up, stack.down, status.status),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
-    *(compare.compare, compare.prefilter, meter.meter, benchmarks.benchmarks),
+    *(compare.compare, compare.prefilter, meter.meter, benchmarks.benchmarks, image.image),
     *(results.analyze, results.export),
 ]
 

@@ -15,7 +15,7 @@ import numpy as np
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
 from patchwatt.guest import console, protocol
-from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.guest.benchmarks import Benchmark, Needs
 from patchwatt.guest.boot import joined_options
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.link import GuestLost
@@ -52,7 +52,7 @@ class Emulation:
         self._image = artifacts.path(kernel.image)
         self._hypervisor = emulator(settings)
         self._plugin = counting_plugin(settings.home, self._hypervisor)
-        self._programs = programs_archive(settings)
+        self._programs = programs_archive(settings, Needs(frozenset({"stress-ng"}), {}, {}))
         self._timeout = settings.boot_timeout + settings.run_timeout
         self._lock = threading.Lock()
         self._started: list[Qemu] = []

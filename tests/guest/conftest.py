@@ -51,8 +51,11 @@ def fake_qemu(tmp_path):
 
 @pytest.fixture(scope="session")
 def image(tmp_path_factory):
-    """In a home whose path is too long for a socket and full of QEMU's separators."""
-    return guest_image(Settings(home=tmp_path_factory.mktemp("home") / ("a, b=c:d " + "e" * 120)))
+    """At a path that is too long for a socket and full of QEMU's separators."""
+    link = tmp_path_factory.mktemp("home") / ("a, b=c:d " + "e" * 120)
+    Settings().guest_cache.mkdir(exist_ok=True)
+    link.symlink_to(Settings().guest_cache)
+    return guest_image(Settings(home=link.parent, guest_cache=link))
 
 
 @pytest.fixture(scope="session")

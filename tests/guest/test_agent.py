@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from patchwatt.errors import UsageError
 from patchwatt.guest.benchmarks import load_benchmarks
-from patchwatt.guest.image import compile_agent
+from patchwatt.guest.contents import compile_agent
 from patchwatt.guest.protocol import END_MARK, REPORT_FILE, START_MARK, Result, await_ready, run_command
 from patchwatt.processes import child
 

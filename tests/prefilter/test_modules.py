@@ -3,7 +3,6 @@
 import difflib
 import io
 import re
-import shutil
 import subprocess
 import tarfile
 from dataclasses import replace
@@ -152,8 +151,7 @@ def test_the_map_leaves_out_a_module_at_an_unknown_address(bench):
     assert list(bench.heat({})) == ["main.c"]
 
 
-@pytest.mark.skipif(not shutil.which("kmod"), reason="kmod is not installed")
-def test_the_guest_gets_thousands_of_modules_and_modprobe(bench, lab, tmp_path):
+def test_the_guest_gets_thousands_of_modules_on_a_disk_that_is_made_once(bench, lab, tmp_path):
     with tarfile.open(tmp_path / "modules.tar", "w") as tar:
         for number in range(1100):
             entry = tarfile.TarInfo(f"lib/modules/6.1.0/kernel/m{number}.ko")
@@ -162,8 +160,10 @@ def test_the_guest_gets_thousands_of_modules_and_modprobe(bench, lab, tmp_path):
     kernel = replace(bench.kernel(SOURCE), modules=bench.artifacts.add_file(tmp_path / "modules.tar"))
     with image_with_modules(guest_image(lab.settings), bench.artifacts, kernel) as image:
         assert output_of(["debugfs", "-R", "cat /lib/modules/6.1.0/kernel/m1099.ko", image.path]) == "1099"
-        assert "/usr/bin/kmod" in output_of(["debugfs", "-R", "cat /sbin/modprobe", image.path])
-    assert not image.path.exists()
+        output_of(["e2fsck", "-fn", image.path])
+        made = image.path.stat().st_ino
+    with image_with_modules(guest_image(lab.settings), bench.artifacts, kernel) as again:
+        assert again.path.stat().st_ino == made
 
 
 def test_the_guests_list_of_modules_is_read_only_if_whole():
