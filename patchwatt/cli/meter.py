@@ -1,12 +1,17 @@
 """`meter`."""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from patchwatt.cli.options import Format, FormatOption
 
+if TYPE_CHECKING:
+    from patchwatt.energy.meter import Reading
+
 STANDARD_ERROR = 2
+USUAL_DOMAINS = ("core", "dram", "wall")
 
 
 def meter(
@@ -17,11 +22,13 @@ def meter(
     import subprocess
 
     from patchwatt.cli.output import print_rows, say, write_json
+    from patchwatt.energy.meter import open_meter
     from patchwatt.errors import UsageError
-    from patchwatt.measure.meter import open_meter
+    from patchwatt.host.local import LocalHost
     from patchwatt.settings import load_settings
 
-    with open_meter(load_settings().sysfs) as instrument:
+    settings = load_settings()
+    with open_meter(settings, LocalHost(settings.sysfs), settings.sampler_core) as instrument:
         instrument.start()
         try:
             status = subprocess.run(command, stdout=STANDARD_ERROR, check=False).returncode
@@ -30,13 +37,26 @@ def meter(
         reading = instrument.stop()
     facts = vars(reading) | {"exit_status": status}
     if form is Format.JSON:
-        write_json(facts)
+        trace = reading.trace and [round(watts, 3) for watts in reading.trace]
+        write_json(facts | {"trace": trace, "caveats": instrument.caveats})
     elif form is Format.CSV:
-        print_rows([facts], ["seconds", "joules", "source", "missing", "exit_status"], form)
+        others = {f"{domain}_joules": reading.domains.get(domain) for domain in (*USUAL_DOMAINS, *reading.domains)}
+        row = facts | others | {"caveats": "; ".join(instrument.caveats)}
+        print_rows([row], ["seconds", "joules", "source", "missing", "exit_status", *others, "caveats"], form)
     else:
-        energy = f"not measured: {reading.missing}" if reading.joules is None else f"{reading.joules:.3f} J"
-        say(f"Time:   {reading.seconds:.3f} s\nEnergy: {energy}" + (f" ({reading.source})" if reading.source else ""))
-        for domain, joules in reading.domains.items():
-            say(f"  {domain}: {joules:.3f} J")
+        for line in _described(reading, instrument.caveats):
+            say(line)
     if status:
         raise UsageError(f"{command[0]} failed with status {status}, so these are the figures of a failed run.")
+
+
+def _described(reading: "Reading", caveats: tuple[str, ...]) -> Iterator[str]:
+    yield f"Time:   {reading.seconds:.3f} s"
+    others = {domain: f"not measured: {why}" for domain, why in reading.absent.items()}
+    if reading.joules is None:
+        yield f"Energy: not measured: {reading.missing}"
+    else:
+        yield f"Energy: {reading.joules:.3f} J ({'; '.join((str(reading.source), *caveats))})"
+        others = {"core": "not available", "dram": "not available"} | others
+    others |= {domain: f"{joules:.3f} J" for domain, joules in reading.domains.items()}
+    yield from (f"  {domain}: {text}" for domain, text in others.items())

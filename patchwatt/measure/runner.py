@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from uuid import uuid4
 
+from patchwatt.energy.meter import Meter, Reading
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.boot import boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import Hypervisor
 from patchwatt.guest.image import GuestImage
-from patchwatt.measure.meter import Meter, Reading
 from patchwatt.measure.order import sides_in_order
 from patchwatt.measure.sample import Sample, Setting
 from patchwatt.progress import Progress

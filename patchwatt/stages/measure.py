@@ -2,11 +2,12 @@
 
 from contextlib import ExitStack
 
+from patchwatt.energy.meter import open_meter
 from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules
+from patchwatt.host.local import LocalHost
 from patchwatt.kinds import Kind
-from patchwatt.measure.meter import open_meter
 from patchwatt.measure.runner import Runner, Tally, Variant, sized_for
 from patchwatt.measure.sample import Sample
 from patchwatt.outcomes import Outcome
@@ -35,7 +36,7 @@ def run(context: Context, job: jobs.Job) -> Result:
         with jobs.as_holder(db, job):
             samples.add(db, comparison.id, sample)
 
-    with open_meter(settings.sysfs) as meter, ExitStack() as held:
+    with open_meter(settings, LocalHost(settings.sysfs), settings.sampler_core) as meter, ExitStack() as held:
         variants = {side: variant(side, held) for side in SIDES}
         with blaming("pre"):
             hypervisor = best_hypervisor(settings, image, variants["pre"].image)

@@ -12,7 +12,6 @@ import psutil
 import pytest
 
 from patchwatt.guest.benchmarks import select
-from patchwatt.measure.powercap import Zone
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap
 
@@ -43,8 +42,8 @@ def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, 
     (row,) = csv.DictReader(io.StringIO(cli("export", "verdicts").out))
     assert float(row["overhead_pct"]) == pytest.approx(verdict["overhead_pct"])
 
-    powercap, read = SimulatedPowercap(tmp_path / "sys"), Zone.read_uj
-    monkeypatch.setattr(Zone, "read_uj", lambda zone: powercap.use(1) or read(zone))  # it moves, however short the run
+    powercap = SimulatedPowercap(tmp_path / "sys")
+    powercap.charge_runs(monkeypatch, lambda guest: 0.001)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
     verdicts = cli.json("compare", *words, "--name", "mine")["verdicts"]
     assert sorted((row["metric"], "simulated" in row["setting"], row["comparison"]) for row in verdicts) == [

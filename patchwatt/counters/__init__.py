@@ -1,0 +1,1 @@
+"""Performance counters, read with `perf stat`."""

@@ -1,0 +1,66 @@
+"""One line of `perf stat`, in any of its three forms: for people, separated (-x) and JSON (-j)."""
+
+import json
+import re
+from dataclasses import dataclass
+
+_NO_VALUE = r"<not (?:supported|counted)>"
+# A time (-I), a CPU (-A), or a socket, die, core or node with its number of CPUs.
+_PLACE = r"(?:\s*\d+\.\d{{9}}{0})?(?:CPU\d+{0}|[SN]\d+(?:-[DC]\d+)*{0}\d+{0})?"
+_EVENT = r"[A-Za-z][\w.:=-]*(?:/[^/\s]*/\w*)?"
+_SEPARATED = [
+    re.compile(
+        rf"(?P<place>{_PLACE.format(mark)})(?P<value>{_NO_VALUE}|{number}){mark}(?P<unit>[A-Za-z]*){mark}"
+        rf"(?P<event>{_EVENT})(?:(?:{mark}{number}%)?{mark}\d+{mark}(?P<percent>{number}))?(?:{mark}.*)?"
+    )
+    for mark, number in ((r"[;\t|]", r"\d+(?:[.,]\d+)?"), (",", r"\d+(?:\.\d+)?"))
+]
+_GROUPING = "[,.'\u2019 \u00a0\u202f]"
+_FOR_PEOPLE = re.compile(
+    rf"(?P<place>{_PLACE.format(' +')}) *(?P<value>{_NO_VALUE}|\d+(?:{_GROUPING}\d+)*) +(?:(?P<unit>msec|ns|Joules) +)?"
+    rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>[\d.,]+)%\))?"
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    place: str
+    """The interval or the CPU that it is about. Empty for the whole run."""
+    event: str
+    value: float | str
+    """Or perf's words for none."""
+    percent_running: float
+
+
+def read_line(text: str) -> Line | None:
+    """None for a line that holds no count."""
+    text = text.strip()
+    if text.startswith("{"):
+        return _from_json(text)
+    for form in (*_SEPARATED, _FOR_PEOPLE):
+        if found := form.fullmatch(text.replace('"', "")):
+            percent = float((found["percent"] or "100").replace(",", "."))
+            has_decimals = form is not _FOR_PEOPLE or found["unit"] in ("msec", "Joules")
+            return Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)
+    return None
+
+
+def _value(text: str, has_decimals: bool) -> float | str:
+    """perf writes numbers in the user's locale, but gives decimals only to counts that have a unit."""
+    if text.startswith("<"):
+        return text.strip("<>")
+    parts = re.split(_GROUPING, text)
+    decimals = parts.pop() if has_decimals and len(parts) > 1 else "0"
+    return float(f"{''.join(parts)}.{decimals}")
+
+
+def _from_json(text: str) -> Line | None:
+    try:
+        row = json.loads(text)
+        value = str(row["counter-value"])
+        place = " ".join(str(row[key]) for key in ("interval", "cpu", "core", "die", "socket", "node") if key in row)
+        if not re.fullmatch(rf"{_NO_VALUE}|\d+(?:[.,]\d+)?", value):
+            return None
+        return Line(place, str(row["event"]), _value(value, True), float(row.get("pcnt-running", 100)))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None

@@ -1,0 +1,1 @@
+"""Energy meters: RAPL through powercap or MSRs, and a wall meter."""

@@ -1,0 +1,91 @@
+"""RAPL straight from the model-specific registers, for a kernel whose powercap driver does not know the CPU."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from patchwatt.energy.counter import PACKAGE, Counter, NotMeasured
+from patchwatt.host.access import Host
+from patchwatt.host.cpu_model import CpuModel, cpu_model_of
+from patchwatt.host.programs import compiled
+
+_INTEL_UNIT = 0x606
+_INTEL_DOMAINS = {PACKAGE: 0x611, "core": 0x639, "uncore": 0x641, "dram": 0x619}
+# AMD's core counter is left out: there is one in each core, and reading it would interrupt the guest's.
+_AMD_UNIT, _AMD_PACKAGE = 0xC0010299, 0xC001029B
+_ARCH_CAPABILITIES, _HAS_FILTERING_CONTROL = 0x10A, 1 << 10
+_MISC_PACKAGE_CONTROLS = 0xBC
+
+# Intel models whose units differ, as in Linux's drivers/powercap/intel_rapl_common.c.
+_SERVERS_WITH_A_FIXED_DRAM_UNIT = (0x3F, 0x4F, 0x55, 0x57, 0x6A, 0x6C, 0x85)
+_ATOMS_THAT_COUNT_MICROJOULES = (0x37, 0x4A, 0x4C, 0x5A)
+_TOPOLOGY = "/sys/devices/system/cpu/cpu[0-9]*/topology"
+
+
+def find_registers(host: Host, home: Path, sampler_cpu: int | None) -> list[Counter]:
+    """Each domain of each package once. Raises NotMeasured unless every package has its counter."""
+    places = _places(host)
+    if not places:
+        raise NotMeasured(f"{host.locate('/sys/devices/system/cpu')} does not say which packages there are")
+    model = cpu_model_of(host)
+    # A read interrupts the CPU that it asks, unless that is the sampler's own.
+    readers: dict[tuple[str | None, ...], int] = {}
+    for cpu in sorted(places, key=lambda cpu: (cpu != sampler_cpu, cpu)):
+        readers.setdefault(places[cpu] if model.is_intel else places[cpu][:1], cpu)
+    return [counter for cpu in readers.values() for counter in _counters(host, home, cpu, model)]
+
+
+def is_filtering(host: Host, home: Path) -> bool | None:
+    """Whether the CPU blurs its energy counters against the Platypus attack. None if that cannot be told."""
+    model = cpu_model_of(host)
+    if not model.is_intel:
+        return False
+    if not (places := _places(host)):
+        return None
+    if "sgx" in model.flags:
+        return True
+    try:
+        capabilities, controls = _peek(host, home, min(places), _ARCH_CAPABILITIES, _MISC_PACKAGE_CONTROLS)
+    except NotMeasured:
+        return None
+    return bool(controls & 1) if controls is not None and (capabilities or 0) & _HAS_FILTERING_CONTROL else None
+
+
+def _places(host: Host) -> dict[int, tuple[str | None, ...]]:
+    """The package and die of each CPU that is online."""
+    files = host.read(f"{_TOPOLOGY}/physical_package_id", f"{_TOPOLOGY}/die_id")
+    return {
+        int(path.split("/")[-3].removeprefix("cpu")): (package, files.get(path.replace("physical_package", "die")))
+        for path, package in files.items()
+        if path.endswith("physical_package_id") and package is not None
+    }
+
+
+def _counters(host: Host, home: Path, cpu: int, model: CpuModel) -> Iterator[Counter]:
+    unit_msr, domains = (_INTEL_UNIT, _INTEL_DOMAINS) if model.is_intel else (_AMD_UNIT, {PACKAGE: _AMD_PACKAGE})
+    unit, *counts = _peek(host, home, cpu, unit_msr, *domains.values())
+    exponent = (unit or 0) >> 8 & 0x1F
+    if not exponent or counts[0] is None:
+        raise NotMeasured(f"{_device(host, cpu)} has no RAPL registers: use an Intel or AMD machine, not a virtual one")
+    for (domain, msr), count in zip(domains.items(), counts, strict=True):
+        if count or domain == PACKAGE:  # A domain that the CPU lacks fails to read, or stays at 0.
+            yield Counter(domain, _device(host, cpu), 2**32, _counts_per_joule(model, domain, exponent), msr)
+
+
+def _counts_per_joule(model: CpuModel, domain: str, exponent: int) -> float:
+    if domain == "dram" and model.is_one_of(_SERVERS_WITH_A_FIXED_DRAM_UNIT):
+        return 2.0**16
+    return 1e6 / 2.0**exponent if model.is_one_of(_ATOMS_THAT_COUNT_MICROJOULES) else 2.0**exponent
+
+
+def _device(host: Host, cpu: int) -> str:
+    return host.locate(f"/dev/cpu/{cpu}/msr")
+
+
+def _peek(host: Host, home: Path, cpu: int, *registers: int) -> list[int | None]:
+    device = _device(host, cpu)
+    if host.run(["test", "-e", device]).status:
+        raise NotMeasured(f"there is no {device}: run `sudo modprobe msr`")
+    done = host.run([host.put(compiled(home, "sampler")), "peek", device, *map(str, registers)])
+    if done.status:
+        raise NotMeasured(f"cannot read {done.complaint.strip()}: root is needed")
+    return [None if word == "-" else int(word) for word in done.output.split()]
