@@ -11,7 +11,8 @@ CONFIDENCE = 0.99
 TRIM = 0.1
 """The share of pairs set aside at each end, rounded down: none of 9 pairs, one of 10."""
 _LARGEST_LOG = 690  # Beyond it, a percentage overflows.
-_ROUNDING = 1e-13
+ROUNDING = 1e-13
+"""A smaller error comes from floating point alone."""
 
 
 class Estimate(NamedTuple):
@@ -28,7 +29,7 @@ class Estimate(NamedTuple):
 
     def p_value(self, design: Design) -> np.ndarray:
         """Two-sided, and valid at whichever look measuring stopped."""
-        t = np.abs(self.centre) / np.maximum(self.error, _ROUNDING)
+        t = np.abs(self.centre) / np.maximum(self.error, ROUNDING)
         return design.overall(2 * special.stdtr(self.freedom, -t))
 
 
@@ -42,10 +43,10 @@ def of_pairs(log_ratios: np.ndarray) -> Estimate:
         return Estimate(kept.mean(axis=1), np.full(tests, np.nan), np.full(tests, np.nan))
     winsorised = np.clip(log_ratios, kept[:, :1], kept[:, -1:])
     error = np.sqrt(winsorised.var(axis=1) * pairs / (size * (size - 1)))
-    return Estimate(kept.mean(axis=1), np.where(error < _ROUNDING, 0, error), np.full(tests, size - 1.0))
+    return Estimate(kept.mean(axis=1), np.where(error < ROUNDING, 0, error), np.full(tests, size - 1.0))
 
 
-def judge(low: np.ndarray, high: np.ndarray, margin_pct: float) -> np.ndarray:
+def judge(low: np.ndarray, high: np.ndarray, margin_pct: float | np.ndarray) -> np.ndarray:
     """What one interval says, before any correction for the number of tests."""
     is_inside = (low >= -margin_pct) & (high <= margin_pct)
     return np.select([is_inside, low > 0, high < 0], ["negligible", "higher", "lower"], "inconclusive")

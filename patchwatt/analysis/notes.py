@@ -4,37 +4,44 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from patchwatt.analysis.intervals import CONFIDENCE
+from patchwatt.analysis.estimate import CONFIDENCE, TRIM
 
+NEEDS = [
+    *("paired", "units", "n_pre", "n_post", "lone_runs", "no_energy", "no_work", "no_partner", "mismatch"),
+    *("call", "sem_pct", "ci_low", "ci_high", "mean_overhead_pct", "margin_pct", "metric", "setting", "layout"),
+]
+"""The attributes of a `result`."""
 _FEW_UNITS = 5
+_INTERVAL = f"{CONFIDENCE * 100:g} % interval"
+_PAIRED = f"paired t on boots, {TRIM * 100:g} % trimmed, {_INTERVAL}"
 
 
 def method_of(result: Any) -> str:
     if result.paired:
-        return "paired t on boots"
-    return "Welch t on boots" if result.lone_runs < result.n_pre + result.n_post else "Welch t on independent runs"
+        return _PAIRED
+    unit = "boots" if result.lone_runs < result.n_pre + result.n_post else "independent runs"
+    return f"Welch t on {unit}, {_INTERVAL}"
 
 
-def note_on(result: Any, margin_pct: float) -> str | None:
-    """`result` is a row of the frame that `verdicts` builds."""
+def note_on(result: Any) -> str | None:
     if isinstance(result.mismatch, str):
         return result.mismatch
-    return " ".join([*_on_evidence(result, margin_pct), *_on_runs(result), *_on_setting(result)]) or None
+    return " ".join([*_on_evidence(result), *_on_runs(result), *_on_setting(result)]) or None
 
 
-def mismatch_note(pre_settings: list[str], post_settings: list[str]) -> str:
+def mismatch_note(pre_settings: set[str], post_settings: set[str]) -> str:
     return (
         f"Not comparable: pre ran in {_names(pre_settings)} and post in {_names(post_settings)}. "
         "Measure both sides in one setting."
     )
 
 
-def _on_evidence(result: Any, margin_pct: float) -> Iterator[str]:
+def _on_evidence(result: Any) -> Iterator[str]:
     if not (result.n_pre and result.n_post):
         side = "post" if result.n_pre else "pre"
         yield f"There is no {side} run with a value to compare."
         return
-    units = int(min(result.units_pre, result.units_post))
+    units = result.units
     if result.paired:
         amount = f"{_count(units, 'pair')} of boots"
     else:
@@ -42,10 +49,12 @@ def _on_evidence(result: Any, margin_pct: float) -> Iterator[str]:
     if math.isnan(result.sem_pct):
         yield f"With only {amount} the spread is unknown; it takes at least 2."
     elif result.sem_pct == 0:
-        yield "Nothing varies, so the interval has no width: check that the values are not rounded."
-    elif result.verdict == "inconclusive":
-        yield f"The {CONFIDENCE * 100:g} % interval includes 0 and does not fit inside the ±{margin_pct:g} % margin."
+        yield "The values that count do not vary, so the interval has no width: check that they are not rounded."
+    elif result.call == "inconclusive":
+        yield f"The {_INTERVAL} includes 0 and does not fit inside the ±{result.margin_pct:g} % margin."
         yield f"That is from {'only ' * (units < _FEW_UNITS)}{amount}; more would narrow it."
+    if result.sem_pct and max(result.ci_low - result.mean_overhead_pct, result.mean_overhead_pct - result.ci_high) > 0:
+        yield "The mean overhead lies outside the interval: a few boots differ greatly from the rest."
 
 
 def _on_runs(result: Any) -> Iterator[str]:
@@ -60,7 +69,9 @@ def _on_runs(result: Any) -> Iterator[str]:
 
 
 def _on_setting(result: Any) -> Iterator[str]:
-    if isinstance(result.setting, str) and result.setting.casefold().startswith("emulated"):
+    if result.layout:
+        yield f'This is the code layout "{result.layout}"; the ordinary build has no samples.'
+    if result.setting.casefold().startswith("emulated"):
         yield "Emulated time says little about hardware."
         if result.metric == "energy":
             yield "The energy is the emulator's, not the guest's."
@@ -70,5 +81,5 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _names(settings: list[str]) -> str:
+def _names(settings: set[str]) -> str:
     return " and ".join(f'"{setting}"' if setting else "an unnamed setting" for setting in sorted(settings))

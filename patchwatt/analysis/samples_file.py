@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from patchwatt.analysis.columns import SAMPLE_COLUMNS
+from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.number_column import NumberColumn
 from patchwatt.analysis.sheet import Sheet, read_sheet
 from patchwatt.errors import UsageError
@@ -16,33 +18,37 @@ _REQUIRED = {
     "side": (),
     "seconds": ("seconds (s)", "time (s)", "runtime (s)", "duration (s)"),
 }
-_OPTIONAL = {"joules": ("joules (J)", "energy (J)"), "boot": (), "block": (), "setting": (), "work": (), "valid": ()}
-COLUMNS = ["comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work"]
+_OPTIONAL = {column: () for column in (*SAMPLE_COLUMNS, "valid") if column not in _REQUIRED} | {
+    "joules": ("joules (J)", "energy (J)")
+}
 
 _UNITS = {"seconds": "s|secs?|seconds?", "joules": "J|joules?", "work": "ops"}
+_LARGEST = 1e30  # Squares of ratios of such numbers are still finite.
+_RANGE = f"{1 / _LARGEST:g} and {_LARGEST:g}"
 _SIDES = {"pre": "pre", "before": "pre", "post": "post", "after": "post"}
 _REMARK = r"(?i)#|```|(?:grand )?totals?:?$|(?:sum|mean|average):?$"
 _UNIT_CELL = r"[(\[]?[^0-9]{1,8}[)\]]?"
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)}
-_TRUE = ["", "true", "t", "yes", "y", "1", "1.0"]
+_TRUE = ["true", "t", "yes", "y", "1", "1.0"]
 _FALSE = ["false", "f", "no", "n", "0", "0.0"]
 _ABSENT = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "\N{EN DASH}", "\N{EM DASH}"]
 
 
 def read_samples(path: Path) -> pd.DataFrame:
-    """The valid samples, with every one of COLUMNS; what the file lacks is NA. Raises UsageError, naming the row."""
+    """The valid samples, with all SAMPLE_COLUMNS; what the file lacks is NA. Raises UsageError, naming the row."""
     reader = _Reader(path, read_sheet(path, _REQUIRED, _OPTIONAL))
     reader.drop_other_rows()
     columns = {
         "comparison": reader.names("comparison"),
         "benchmark": _one_spelling(reader.names("benchmark")),
         "side": reader.sides(),
-        "boot": reader.labels("boot"),
-        "block": reader.labels("block"),
-        "setting": reader.names("setting"),
+        **{column: reader.labels(column) for column in ("boot", "block", "layout")},
+        **{column: reader.names(column) for column in ("setting", "machine", "family")},
+        "design": reader.designs(),
+        "control": reader.flags("control", default=False),
         **reader.numbers(),
     }
-    return pd.DataFrame(columns)[COLUMNS].reset_index(drop=True)
+    return pd.DataFrame(columns)[list(SAMPLE_COLUMNS)].reset_index(drop=True)
 
 
 def _one_spelling(names: pd.Series) -> pd.Series:
@@ -68,9 +74,7 @@ class _Reader:
         self._cells = self._cells[is_filled.any(axis="columns")]
         if self._sheet.is_table:
             self._cells = self._cells.drop(index=self._remarks())
-        valid = self._text("valid").str.lower()
-        self._refuse(~valid.isin(_TRUE + _FALSE), "valid", "Write true or false.")
-        self._cells = self._cells[valid.isin(_TRUE)]
+        self._cells = self._cells[self.flags("valid", default=True)]
         if self._cells.empty:
             raise UsageError(f"{self._path} holds no valid sample. It needs one row for each run.")
 
@@ -86,6 +90,18 @@ class _Reader:
         labels = self.names(column)
         is_whole = labels.str.fullmatch(r"[0-9]+\.0", na=False)  # A spreadsheet may write block 1 as 1.0.
         return labels.mask(is_whole, labels.str.removesuffix(".0")).mask(labels.str.lower().isin(_ABSENT))
+
+    def flags(self, column: str, default: bool) -> pd.Series:
+        words = self._text(column).str.lower()
+        self._refuse(~words.isin(["", *_TRUE, *_FALSE]), column, "Write true or false.")
+        return ~words.isin(_FALSE) if default else words.isin(_TRUE)
+
+    def designs(self) -> pd.Series:
+        words = self._text("design").str.lower()
+        designs = {word: FIXED if word in _ABSENT else Design.named(word) for word in words.unique()}
+        names = words.map({word: design and design.name for word, design in designs.items()})
+        self._refuse(names.isna(), "design", "Write fixed, or sequential with the floor and cap: sequential 6-138.")
+        return names.astype("string")
 
     def sides(self) -> pd.Series:
         words = self._text("side").str.lower()
@@ -114,6 +130,7 @@ class _Reader:
             if name in _REQUIRED:
                 self._refuse(is_bad | values.isna(), name, "It must be a finite number above 0; or remove the row.")
             self._refuse(is_bad, name, "It must be a finite number above 0; leave it empty if it was not measured.")
+            self._refuse((values < 1 / _LARGEST) | (values > _LARGEST), name, f"It must lie between {_RANGE}.")
         return {name: values.astype("Float64") for name, values in typed.items()}
 
     def _remarks(self) -> pd.Index:

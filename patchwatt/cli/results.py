@@ -32,17 +32,18 @@ def analyze(
 ) -> None:
     """Compute verdicts from samples."""
     from patchwatt.analysis.samples_file import read_samples
+    from patchwatt.analysis.verdicts import verdicts
     from patchwatt.cli.verdict_view import print_verdicts
     from patchwatt.settings import load_settings
-    from patchwatt.stages.analyze import stored_verdicts, verdicts_of
+    from patchwatt.stages.analyze import current_verdicts, rows_of
     from patchwatt.stages.context import open_context
 
-    settings = load_settings(margin_pct=margin)
+    margin = load_settings(margin_pct=margin).margin_pct
     if file:
-        print_verdicts(verdicts_of(read_samples(file), settings.margin_pct), form)
+        print_verdicts(rows_of(verdicts(read_samples(file), margin)), form)
         return
-    with open_context(settings) as context:
-        print_verdicts(stored_verdicts(context), form)
+    with open_context(load_settings()) as context:
+        print_verdicts(current_verdicts(context, margin), form)
 
 
 def export(
@@ -58,11 +59,11 @@ def export(
     """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
     import pandas as pd
 
-    from patchwatt.cli.verdict_view import VERDICT_FILE_COLUMNS
+    from patchwatt.analysis.columns import VERDICT_COLUMNS
     from patchwatt.errors import UsageError
     from patchwatt.files import atomically
     from patchwatt.settings import load_settings
-    from patchwatt.stages.analyze import stored_samples, stored_verdicts
+    from patchwatt.stages.analyze import current_verdicts, stored_samples
     from patchwatt.stages.context import open_context
 
     ending = output.suffix.lower().lstrip(".") if output else ""
@@ -71,11 +72,12 @@ def export(
         raise UsageError("Parquet is not text. Name a file with --output.")
     if output and output.exists() and not output.is_file():
         raise UsageError(f"{output} is not a file. Leave out --output to write to standard output.")
-    with open_context(load_settings(margin_pct=margin)) as context:
+    margin = load_settings(margin_pct=margin).margin_pct
+    with open_context(load_settings()) as context:
         if content is Content.VERDICTS:
-            frame = pd.DataFrame(stored_verdicts(context), columns=list(VERDICT_FILE_COLUMNS), dtype=object)
+            frame = pd.DataFrame(current_verdicts(context, margin), columns=list(VERDICT_COLUMNS), dtype=object)
         else:
-            frame = stored_samples(context, None)
+            frame = stored_samples(context.db).drop(columns="comparison_id")
     if output is None:
         _write(frame, form, None)
         return
@@ -94,6 +96,6 @@ def _write(frame: "pd.DataFrame", form: FileFormat, path: Path | None) -> None:
         return
     with path.open("w", encoding="utf-8", newline="") if path else nullcontext() as file:
         if form is FileFormat.JSON:
-            write_json(rows_of(frame), file)
+            write_json(list(rows_of(frame)), file)
         else:
             write_csv(rows_of(frame), list(frame.columns), file)

@@ -1,48 +1,143 @@
-"""How verdicts read on a terminal. Limits stand next to the numbers."""
+"""How verdicts read on a terminal. Limits stand next to the numbers.
 
+A file can hold a million verdicts, so JSON and CSV are streamed and the table is laid out here, not by rich.
+"""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import Facts, Rows, print_rows, print_table, say
-from patchwatt.store.results import VERDICT_COLUMNS
+from patchwatt.cli.output import ABSENT, Facts, print_rows, printable, say, write_csv
 
-VERDICT_FILE_COLUMNS = ("comparison", *VERDICT_COLUMNS)
+_WIDTH = 100
+_HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
+_TO_THE_LEFT = ("benchmark", "metric", "verdict")
+_BRACKETS_WITH_HASH = re.compile(r" \((?:.*, )?[0-9a-f]{8}\)$")
+_PAPER = "The paper's method: mean overhead, its SEM, and Mann-Whitney's p (* is below 0.05), over n runs a side."
 
-
-def print_verdicts(verdicts: Rows, form: Format) -> None:
-    if form is not Format.TABLE or not verdicts:
-        print_rows(
-            verdicts, VERDICT_FILE_COLUMNS, form, empty="No samples yet. `patchwatt run` or `compare` takes some."
-        )
-        return
-    for setting in dict.fromkeys(_place(row["setting"]) for row in verdicts):
-        group = [row for row in verdicts if _place(row["setting"]) == setting]
-        notes = list(dict.fromkeys(row["note"] for row in group if row["note"]))
-        lines = [_verdict_line(row, notes) for row in group]
-        say(f"Verdicts, {setting}" if setting else "Verdicts")
-        print_table(lines, list(lines[0]), right=["overhead", "99% interval", "SEM", "n", "MW p"])
-        for number, note in enumerate(notes, 1):
-            say(f"[{number}] {note}")
-        if not any(row["metric"] == "energy" for row in group):
-            say("Energy: not measured.")
+Line = tuple[str, ...] | str
+"""The cells of a row, or text across the table."""
 
 
-def _place(setting: str | None) -> str | None:
-    """A label without its hash, which differs by benchmark."""
-    return setting and setting.rsplit(" (", 1)[0]
+def print_verdicts(verdicts: Iterable[Facts], form: Format) -> None:
+    verdicts = iter(verdicts)
+    first = next(verdicts, None)
+    if first is None:
+        print_rows([], VERDICT_COLUMNS, form, empty="No samples yet. `patchwatt run` or `compare` takes some.")
+    elif form is Format.CSV:
+        write_csv(chain([first], verdicts), VERDICT_COLUMNS)
+    elif form is Format.JSON:
+        print(f"[\n{json.dumps(first, allow_nan=False)}", end="")
+        for row in verdicts:
+            print(f",\n{json.dumps(row, allow_nan=False)}", end="")
+        print("\n]")
+    else:
+        tables: dict[str, _Table] = {}
+        for row in chain([first], verdicts):
+            place = row["machine"] or _BRACKETS_WITH_HASH.sub("", row["setting"] or "")
+            (tables.get(place) or tables.setdefault(place, _Table(place))).add(row)
+        for number, table in enumerate(tables.values()):
+            print("\n" * bool(number), end="")
+            for line in table.lines():
+                say(line)
 
 
-def _verdict_line(row: Facts, notes: list[str]) -> dict[str, str | None]:
-    def number(key: str, pattern: str) -> str | None:
-        return None if row[key] is None else pattern.format(row[key])
+class _Table:
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._lines: list[Line] = []
+        self._last: Facts = {"comparison": None}
+        self._notes: dict[str, int] = {}
+        self._families: dict[str, None] = {}
+        self._has_energy = self._has_floor = self._has_power = False
 
-    has_interval = row["ci_low"] is not None
-    return {
-        "comparison": row["comparison"],
-        "benchmark": row["benchmark"],
-        "metric": row["metric"],
-        "overhead": number("overhead_pct", "{:+.2f}%"),
-        "99% interval": f"{row['ci_low']:+.2f}..{row['ci_high']:+.2f}" if has_interval else "unknown",
-        "SEM": number("sem_pct", "{:.2f}") or "unknown",
-        "n": f"{row['n_pre']}+{row['n_post']}",
-        "MW p": number("p_mannwhitney", "{:.3g}"),
-        "verdict": row["verdict"] + (f" [{notes.index(row['note']) + 1}]" if row["note"] else ""),
-    }
+    def add(self, row: Facts) -> None:
+        if row["comparison"] != self._last["comparison"]:
+            self._lines.append(row["comparison"] + " (a control)" * row["control"])
+        elif row["benchmark"] == self._last["benchmark"] and row["setting"] != self._last["setting"]:
+            self._lines.append(f"  in another setting, {row['setting'] or 'unnamed'}:")
+        self._last = row
+        self._lines.append(_effect(row, self._mark(row)))
+        if row["other_layouts"]:
+            self._lines.append(f"    {row['confirmation'] or 'other layouts'}: {row['other_layouts']}")
+        if row["power_pct"] is not None:
+            self._lines.append(_power(row))
+            self._has_power = True
+        if size := row["family_size"]:
+            self._families[f"{row['family']} ({size} test{'s' * (size != 1)})"] = None
+        self._has_energy |= row["metric"] == "energy"
+        self._has_floor |= row["noise_floor_pct"] is not None
+
+    def lines(self) -> Iterator[str]:
+        rows = [_HEADINGS, *(line for line in self._lines if isinstance(line, tuple))]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        gap = " " * (2 if sum(widths) + 2 * len(widths) - 2 <= _WIDTH else 1)
+        sides = ("<" if heading in _TO_THE_LEFT else ">" for heading in _HEADINGS)
+        pattern = gap.join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+        yield f"Verdicts, {self._place}" if self._place else "Verdicts"
+        yield pattern.format(*_HEADINGS)
+        for line in self._lines:
+            yield from _wrapped(line) if isinstance(line, str) else [pattern.format(*line).rstrip()]
+        yield ""
+        for text in self._legend():
+            yield from _wrapped(text)
+
+    def _mark(self, row: Facts) -> str:
+        note = row["note"] or ""
+        if row["verdict"] != row["uncorrected_verdict"]:
+            note = f"Alone it would be {row['uncorrected_verdict']}, but so many tests give that by chance. {note}"
+        return f" [{self._notes.setdefault(note.strip(), len(self._notes) + 1)}]" if note else ""
+
+    def _legend(self) -> Iterator[str]:
+        yield from (f"[{number}] {note}" for note, number in self._notes.items())
+        yield from (f"q: Benjamini-Hochberg over {family}." for family in self._families)
+        yield f"Negligible: inside ±{self._last['margin_pct']:g} %. Figures are percent, per unit of work if given."
+        yield f"floor: {'what controls show without any change' if self._has_floor else 'no control measured'}."
+        if self._has_power:
+            yield "power: energy over time. Higher or lower means that energy does not follow runtime."
+        yield _PAPER
+        if not self._has_energy:
+            yield "Energy: not measured."
+
+
+def _effect(row: Facts, mark: str) -> tuple[str, ...]:
+    is_mismatch = row["overhead_pct"] is None and row["n_pre"] and row["n_post"]
+    return (
+        "  " + " ".join(printable(row["benchmark"]).split()),
+        row["metric"],
+        *_estimate(row["overhead_pct"], row["ci_low"], row["ci_high"], row["q_value"]),
+        ("not comparable" if is_mismatch else row["verdict"]) + mark,
+        _figure(row["noise_floor_pct"], sign=""),
+        _figure(row["mean_overhead_pct"]),
+        "unknown" if row["mean_sem_pct"] is None else _figure(row["mean_sem_pct"], sign=""),
+        _chance(row["p_mannwhitney"]) + ("*" if row["mannwhitney_significant"] else " "),
+        str(row["n_pre"]) if row["n_pre"] == row["n_post"] else f"{row['n_pre']}+{row['n_post']}",
+    )
+
+
+def _power(row: Facts) -> tuple[str, ...]:
+    figures = _estimate(row["power_pct"], row["power_ci_low"], row["power_ci_high"], row["power_q_value"])
+    return ("", "power", *figures, row["power_verdict"], *[""] * 5)
+
+
+def _estimate(overhead: float | None, low: float | None, high: float | None, q: float | None) -> tuple[str, str, str]:
+    interval = "unknown" if low is None else f"{_figure(low)}..{_figure(high)}"
+    return ABSENT if overhead is None else f"{_figure(overhead)}%", interval, _chance(q)
+
+
+def _figure(percent: float | None, sign: str = "+") -> str:
+    if percent is None:
+        return ABSENT
+    return f"{percent:{sign}.{2 if abs(percent) < 10 else 1 if abs(percent) < 100 else 0}f}"
+
+
+def _chance(p: float | None) -> str:
+    return ABSENT if p is None else "<.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, subsequent_indent="    ") if len(text) > _WIDTH else [text]

@@ -1,46 +1,77 @@
-"""The analyze job: from a comparison's samples to its verdicts."""
+"""The analyze job: from a comparison's samples to its verdicts. Other comparisons add only their stored findings."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 
-from patchwatt.analysis.verdicts import verdicts
+from patchwatt.analysis.findings import METHOD, findings
+from patchwatt.analysis.verdicts import CONCLUSIONS_NEED, conclusions
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
-from patchwatt.store import outcomes, results, samples
+from patchwatt.store import outcomes, verdicts
+from patchwatt.store.database import Database, Row
 from patchwatt.store.jobs import Job
+
+_COMPARISONS_AT_ONCE = 200
+_ROWS_AT_ONCE = 10_000
 
 
 def run(context: Context, job: Job) -> Result:
-    rows = verdicts_of(stored_samples(context, [job.comparison_id]), context.settings.margin_pct)
-    found: dict[str, list[str]] = {}
-    for row in rows:
-        found.setdefault(f"{row['metric'].capitalize()} is {row['verdict']}", []).append(row["benchmark"])
-    reason = " ".join(f"{finding} on {', '.join(dict.fromkeys(names))}." for finding, names in found.items())
-    return Result(Outcome.MEASURED, reason, save=lambda: results.replace_verdicts(context.db, job.comparison_id, rows))
+    db = context.db
+    samples = stored_samples(db, [job.comparison_id])
+
+    def save() -> None:
+        verdicts.lock(db)
+        _store_findings(db, samples, context.settings.margin_pct)
+        _conclude(db)
+
+    # The reason is kept for good, so it names no verdict: those change as their family grows.
+    return Result(Outcome.MEASURED, f"Timed on {', '.join(sorted(set(samples['benchmark'])))}.", save=save)
 
 
-def stored_samples(context: Context, comparison_ids: list[str] | None) -> pd.DataFrame:
-    frame = pd.DataFrame(samples.valid(context.db, comparison_ids), columns=list(samples.FILE_COLUMNS))
-    return frame.astype({"seconds": "float64", "joules": "float64", "block": "Int64", "work": "Int64"})
-
-
-def stored_verdicts(context: Context) -> list[dict[str, Any]]:
-    """Computed afresh from all samples."""
-    rows = verdicts_of(stored_samples(context, None), context.settings.margin_pct)
-    obsolete = outcomes.obsolete_comparisons(context.db)
+def current_verdicts(context: Context, margin_pct: float) -> list[Row]:
+    """Brings the stored verdicts up to date. Those for another margin than the settings' are not kept."""
+    db = context.db
+    with db.transaction(force_rollback=margin_pct != context.settings.margin_pct):
+        verdicts.lock(db)
+        outdated = verdicts.outdated(db, METHOD, margin_pct)
+        for start in range(0, len(outdated), _COMPARISONS_AT_ONCE):
+            _store_findings(db, stored_samples(db, outdated[start : start + _COMPARISONS_AT_ONCE]), margin_pct)
+        _conclude(db)
+        rows = verdicts.of(db)
+    obsolete = outcomes.obsolete_comparisons(db)
     for row in rows:
         if row["comparison"] in obsolete:
             row["note"] = f"Its CVE has since been rejected or given another fix. {row['note'] or ''}".strip()
     return rows
 
 
-def verdicts_of(frame: pd.DataFrame, margin_pct: float) -> list[dict[str, Any]]:
-    return rows_of(verdicts(frame, margin_pct)) if len(frame) else []
+def stored_samples(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFrame:
+    """The columns that `export` writes, and `comparison_id`."""
+    frame = pd.DataFrame(verdicts.samples(db, comparison_ids), columns=[*verdicts.EXPORT_COLUMNS, "comparison_id"])
+    measures = [column for column in frame if column.endswith(("seconds", "joules"))]
+    return frame.astype(dict.fromkeys(measures, "float64") | {"block": "Int64", "work": "Int64", "control": "boolean"})
 
 
-def rows_of(frame: pd.DataFrame) -> list[dict[str, Any]]:
+def rows_of(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """Plain values, with None for what is absent."""
-    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return [{str(column): value for column, value in record.items()} for record in records]
+    names = list(frame)
+    for start in range(0, len(frame), _ROWS_AT_ONCE):
+        part = frame.iloc[start : start + _ROWS_AT_ONCE]
+        for values in zip(*(part[name].to_numpy(object, na_value=None) for name in names), strict=True):
+            yield dict(zip(names, values, strict=True))
+
+
+def _store_findings(db: Database, samples: pd.DataFrame, margin_pct: float) -> None:
+    found = findings(samples.assign(comparison=samples["comparison_id"]), margin_pct)
+    rows = rows_of(found.rename(columns={"comparison": "comparison_id"}))
+    counts = {str(each): count for each, count in samples["comparison_id"].value_counts().items()}
+    verdicts.replace_findings(db, counts, rows, METHOD, margin_pct)
+
+
+def _conclude(db: Database) -> None:
+    if rows := verdicts.findings(db, CONCLUSIONS_NEED):
+        found = pd.DataFrame(rows)
+        verdicts.set_conclusions(db, list(rows_of(conclusions(found).assign(id=found["id"]))))

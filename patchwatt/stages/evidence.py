@@ -12,7 +12,7 @@ from patchwatt.stack import control
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import known_records
-from patchwatt.store import backlog, comparisons, cves, kernels, outcomes, requests, results, samples
+from patchwatt.store import backlog, comparisons, cves, kernels, outcomes, requests, results, samples, verdicts
 from patchwatt.store.database import Row
 
 Facts = dict[str, Any]
@@ -80,7 +80,7 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
         "comparison": asdict(comparison) | build | {"warnings": list(kernel.warnings or ()) if kernel else []},
         "benchmarks": hits,
         "verdicts": [
-            row for row in results.verdicts(db, comparison_id) if plan.pairs and row["benchmark"] in plan.benchmarks
+            row for row in verdicts.of(db, comparison_id) if plan.pairs and row["benchmark"] in plan.benchmarks
         ],
         "settings": samples.settings_of(db, comparison_id) if plan.pairs else [],
         "repeat": _compare_command(comparison, config, plan),
@@ -94,7 +94,7 @@ def outcomes_of(context: Context, request_id: int) -> list[Facts]:
             "outcome": row["outcome"],
             "reason": row["reason"],
             "comparison": row["comparison_id"],
-            "verdicts": results.verdicts(context.db, row["comparison_id"]) if row["outcome"] == "measured" else [],
+            "verdicts": verdicts.of(context.db, row["comparison_id"]) if row["outcome"] == "measured" else [],
         }
         for row in outcomes.of_request(context.db, request_id)
     ]

@@ -1,15 +1,10 @@
-"""Hit counts and verdicts."""
+"""Hit counts, and the audits of the screen."""
 
 from collections.abc import Iterable, Mapping
 
 from psycopg.types.json import Jsonb
 
 from patchwatt.store.database import Database, Row, insert, one
-
-VERDICT_COLUMNS = (
-    *("benchmark", "metric", "overhead_pct", "ci_low", "ci_high", "sem_pct", "n_pre", "n_post", "p_mannwhitney"),
-    *("verdict", "n_pairs", "setting", "method", "note"),
-)
 
 
 def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[Mapping[str, object]]) -> None:
@@ -24,21 +19,6 @@ def hits(db: Database, comparison_id: str, plan_id: str) -> list[Row]:
         """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines, instructions from hits
            where comparison_id = %s and plan_id = %s order by benchmark""",
         [comparison_id, plan_id],
-    ).fetchall()
-
-
-def replace_verdicts(db: Database, comparison_id: str, verdicts: Iterable[Mapping[str, object]]) -> None:
-    db.execute("delete from verdicts where comparison_id = %s", [comparison_id])
-    for row in verdicts:
-        insert(db, "verdicts", {"comparison_id": comparison_id} | {column: row[column] for column in VERDICT_COLUMNS})
-
-
-def verdicts(db: Database, comparison_id: str) -> list[Row]:
-    return db.execute(
-        f"""select c.name as comparison, {", ".join(VERDICT_COLUMNS)}
-            from verdicts join comparisons c on c.id = comparison_id
-            where comparison_id = %s order by benchmark, setting, metric desc""",
-        [comparison_id],
     ).fetchall()
 
 

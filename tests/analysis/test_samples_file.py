@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from patchwatt.analysis.samples_file import COLUMNS, read_samples
+from patchwatt.analysis.columns import SAMPLE_COLUMNS
+from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.verdicts import verdicts
 from patchwatt.errors import UsageError
 
@@ -43,10 +44,10 @@ def column_of(values, column="seconds"):
 
 def test_a_clean_file(read):
     samples = read(CLEAN)
-    assert list(samples) == COLUMNS
+    assert tuple(samples) == SAMPLE_COLUMNS
     assert [list(row.values()) for row in samples.to_dict("records")] == [
-        ["NA", "café", "pre", 10.5, 1200.25, "a", "1", "kvm", 50000],
-        ["NA", "café", "post", 11.125, None, "b", "1", "kvm", 50000],
+        ["NA", "café", "pre", 10.5, 1200.25, "a", "1", "kvm", 50000, "fixed", None, False, None, None],
+        ["NA", "café", "post", 11.125, None, "b", "1", "kvm", 50000, "fixed", None, False, None, None],
     ]
 
 
@@ -95,6 +96,15 @@ def test_invalid_runs_are_left_out_unchecked(read, save):
     assert list(read(save(TABLE.assign(valid=[False, True], work=[0, 5])))["side"]) == ["post"]
 
 
+def test_designs_layouts_and_controls(read):
+    table = TABLE.assign(design=["Sequential", "sequential 5-20"], layout=["-", "shifted"], control=["", "Yes"])
+    assert read(table.to_csv())[["design", "layout", "control"]].to_dict("list") == {
+        "design": ["sequential 6-138", "sequential 5-20"],
+        "layout": [None, "shifted"],
+        "control": [False, True],
+    }
+
+
 def test_the_formula_guard_is_undone_in_tables_only(read):
     table = TABLE.assign(comparison=["'-O2", "'tis"], setting="'=x")
     assert read(table.to_csv())[["comparison", "setting"]].to_numpy().tolist() == [["-O2", "=x"], ["'tis", "=x"]]
@@ -123,7 +133,7 @@ def test_an_ambiguous_number_is_not_guessed(read, written):
         read(column_of(written))
 
 
-@pytest.mark.parametrize("value", ["-1", "0", "inf", "1e999", "fast", "1.2.3", "1 2", "5 ms"])
+@pytest.mark.parametrize("value", ["-1", "0", "inf", "1e999", "1e300", "1e-300", "fast", "1.2.3", "1 2", "5 ms"])
 @pytest.mark.parametrize("column", ["seconds", "joules", "work"])
 def test_a_bad_number_names_its_line(read, column, value):
     with pytest.raises(UsageError, match=f"line 5: {column} is '{value}'"):
@@ -138,6 +148,8 @@ def test_a_bad_number_names_its_line(read, column, value):
         (f"{HEADER}\na,b,pre\n", "line 2: seconds is empty"),
         (f"{HEADER}\n,b,pre,1\n", "line 2: comparison is empty"),
         (f"{HEADER},valid\na,b,pre,1,maybe\n", "line 2: valid is 'maybe'"),
+        (f"{HEADER},control\na,b,pre,1,maybe\n", "line 2: control is 'maybe'"),
+        (f"{HEADER},design\na,b,pre,1,sequential 9-6\n", "line 2: design is 'sequential 9-6'"),
         (f"{HEADER}\na,b,pre,10,5\n", "line 2: there are more cells"),
         (f'{HEADER}\n"a\nb",b,pre,1\na,b,pre,0\n', "line 4: seconds is '0'"),
         (f'{HEADER}\n"a,b,pre,1\n', "line 2: a quote"),

@@ -1,35 +1,13 @@
-import uuid
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from patchwatt.analysis.verdicts import COLUMNS, verdicts
+from patchwatt.analysis.columns import VERDICT_COLUMNS
+from patchwatt.analysis.verdicts import verdicts
+from tests.support.samples import POST, PRE, effect, only, pairs, rows, runs
 
 pytestmark = pytest.mark.filterwarnings("error")
-
-PRE = [10.0, 10.6, 9.7, 10.3, 9.9]
-POST = [10.4, 9.8, 10.7, 10.1, 10.2]
-
-
-def runs(pre, post, **columns):
-    sides = ["pre"] * len(pre) + ["post"] * len(post)
-    return pd.DataFrame({"comparison": "fix", "benchmark": "fork", "side": sides, "seconds": [*pre, *post]} | columns)
-
-
-def pairs(pre, post, **columns):
-    boots = [uuid.UUID(int=number) for number in range(len(pre) + len(post))]
-    return runs(pre, post, boot=boots, block=[*range(len(pre)), *range(len(post))], **columns)
-
-
-def rows(samples, margin_pct=1):
-    return verdicts(samples, margin_pct).to_dict("records")
-
-
-def only(samples, margin_pct=1):
-    (row,) = rows(samples, margin_pct)
-    return row
 
 
 def test_noise_is_not_a_regression():
@@ -37,7 +15,9 @@ def test_noise_is_not_a_regression():
     assert row["overhead_pct"] == pytest.approx(100 * (10.24 / 10.10 - 1))
     assert row["p_mannwhitney"] == pytest.approx(0.548, abs=5e-4)
     assert (row["metric"], row["verdict"], row["n_pre"], row["n_post"]) == ("runtime", "inconclusive", 5, 5)
-    assert (row["method"], row["n_pairs"], row["setting"]) == ("Welch t on independent runs", None, None)
+    assert (row["method"], row["n_pairs"], row["setting"]) == ("Welch t on independent runs, 99 % interval", None, None)
+    assert (row["mean_overhead_pct"], row["mannwhitney_significant"]) == (pytest.approx(1.39, abs=5e-3), False)
+    assert row["mean_sem_pct"] == pytest.approx(101.39 * np.hypot(stats.sem(PRE) / 10.1, stats.sem(POST) / 10.24), 1e-3)
     assert "±1 % margin" in row["note"]
     assert "counts as independent" in row["note"]
 
@@ -47,7 +27,8 @@ def test_one_run_a_side_has_no_spread(make, amount):
     row = only(make([10.0], [10.4]))
     assert row["overhead_pct"] == pytest.approx(4)
     assert (row["n_pre"], row["n_post"], row["verdict"]) == (1, 1, "inconclusive")
-    assert (row["sem_pct"], row["ci_low"], row["ci_high"]) == (None, None, None)
+    assert (row["sem_pct"], row["ci_low"], row["ci_high"], row["mean_sem_pct"], row["q_value"]) == (None,) * 5
+    assert not row["mannwhitney_significant"]
     assert f"only {amount}" in row["note"]
 
 
@@ -55,8 +36,11 @@ def test_blocks_give_the_paired_t_interval_on_log_ratios():
     row = only(pairs(PRE, POST))
     expected = stats.ttest_rel(np.log(POST), np.log(PRE)).confidence_interval(0.99)
     assert [row["ci_low"], row["ci_high"]] == pytest.approx(100 * np.expm1(expected))
-    assert row["sem_pct"] == pytest.approx(100 * 10.24 / 10.10 * stats.sem(np.log(POST) - np.log(PRE)))
-    assert (row["method"], row["n_pairs"]) == ("paired t on boots", 5)
+    ratio = stats.gmean(POST) / stats.gmean(PRE)
+    assert row["overhead_pct"] == pytest.approx(100 * (ratio - 1))
+    assert row["sem_pct"] == pytest.approx(100 * ratio * stats.sem(np.log(POST) - np.log(PRE)))
+    assert row["p_value"] == pytest.approx(stats.ttest_rel(np.log(POST), np.log(PRE)).pvalue)
+    assert (row["method"], row["n_pairs"]) == ("paired t on boots, 10 % trimmed, 99 % interval", 5)
 
 
 def test_without_blocks_the_interval_is_welchs():
@@ -64,7 +48,7 @@ def test_without_blocks_the_interval_is_welchs():
     row = only(runs(pre, post, boot=range(12)))
     reach = stats.ttest_ind(post / post.mean(), pre / pre.mean(), equal_var=False).confidence_interval(0.99)
     assert [row["ci_low"], row["ci_high"]] == pytest.approx(100 * (post.mean() / pre.mean() * np.exp(reach) - 1))
-    assert row["method"] == "Welch t on boots"
+    assert row["method"] == "Welch t on boots, 99 % interval"
 
 
 @pytest.mark.parametrize("kept", [["boot"], ["block"], ["boot", "block"]])
@@ -82,7 +66,7 @@ def test_blocks_inside_one_boot_are_not_pairs_of_boots():
 
 
 def test_blocks_that_pair_nothing_fall_back_to_welch():
-    assert only(runs(PRE, POST, block=range(10)))["method"] == "Welch t on boots"
+    assert only(runs(PRE, POST, block=range(10)))["method"] == "Welch t on boots, 99 % interval"
 
 
 def test_an_incomplete_pair_is_left_out():
@@ -103,12 +87,34 @@ def test_an_incomplete_pair_is_left_out():
 )
 def test_the_verdict_follows_the_interval(factor, margin_pct, verdict):
     post = np.array(PRE) * factor + [0.001, -0.001, 0.002, 0, -0.002]
-    assert only(pairs(PRE, post), margin_pct)["verdict"] == verdict
+    assert only(pairs(PRE, post), margin_pct=margin_pct)["verdict"] == verdict
 
 
-def test_skewed_pairs_keep_the_overhead_inside_its_interval():
-    row = only(pairs([1.0] * 199 + [1000], [1.0] * 199 + [2000]))
-    assert row["ci_low"] < 0 < 80 < row["overhead_pct"] == row["ci_high"]
+def test_a_disturbed_boot_is_trimmed_but_shows_in_the_mean():
+    post = 10 * np.exp([*np.linspace(-0.002, 0.002, 19), 1])
+    row, logs = only(pairs([10] * 20, post)), np.log(post / 10)
+    assert row["overhead_pct"] == pytest.approx(100 * np.expm1(stats.trim_mean(logs, 0.1)))
+    assert row["sem_pct"] == pytest.approx(100 * stats.mstats.trimmed_stde(logs), rel=0.02)
+    assert (row["verdict"], row["mean_overhead_pct"]) == ("negligible", pytest.approx(10 * (post.mean() - 10)))
+    assert "mean overhead lies outside" in row["note"]
+
+
+def test_six_noisy_pairs_show_a_tenfold_cost_even_in_a_large_family():
+    pti = pairs([1.0, 1.4, 0.8, 1.1, 0.9, 1.6], [12, 9.5, 11, 8.1, 14, 10], comparison="pti=on", design="sequential")
+    harmless = effect(1, 3)
+    found = rows(pti, harmless.merge(pd.Series(map(str, range(100)), name="name"), "cross").eval("comparison = name"))
+    assert [(row["comparison"], row["family_size"]) for row in found if row["verdict"] == "higher"] == [("pti=on", 101)]
+
+
+@pytest.mark.parametrize(
+    ("watts_pct", "verdict", "energy_verdict"), [(0, "negligible", "higher"), (-100 / 11, "lower", "negligible")]
+)
+def test_power_tells_whether_energy_follows_time(watts_pct, verdict, energy_verdict):
+    samples = effect(10, 0.05)
+    runtime, energy = rows(samples.assign(joules=samples["seconds"] * effect(watts_pct, 0.02)["seconds"]))
+    assert (runtime["verdict"], runtime["power_pct"], runtime["power_verdict"]) == ("higher", None, None)
+    assert (energy["verdict"], energy["power_verdict"]) == (energy_verdict, verdict)
+    assert energy["power_ci_low"] < energy["power_pct"] == pytest.approx(watts_pct, abs=1e-9)
 
 
 @pytest.mark.parametrize("make", [runs, pairs])
@@ -140,7 +146,8 @@ def test_sides_that_share_no_setting_are_not_compared():
 def test_settings_are_never_pooled():
     parts = [pairs(PRE, POST, setting=None), pairs(POST, PRE, setting="emulated x"), pairs(PRE, [], setting="kvm")]
     found = rows(pd.concat(parts))
-    assert found == [only(part) for part in parts]
+    alone = {"q_value": None, "family_size": None}
+    assert [row | alone for row in found] == [only(part) | alone for part in parts]
     assert ["says little about hardware" in row["note"] for row in found] == [False, True, False]
 
 
@@ -165,10 +172,10 @@ def test_energy_rows_exist_only_where_there_is_energy():
 
 def test_no_samples_give_no_rows():
     result = verdicts(pd.DataFrame(), 1)
-    assert (len(result), list(result)) == (0, list(COLUMNS))
+    assert (len(result), list(result)) == (0, list(VERDICT_COLUMNS))
 
 
-@pytest.mark.parametrize("column", [{"joules": 0}, {"work": np.inf}, {"side": "after"}])
+@pytest.mark.parametrize("column", [{"joules": 0}, {"work": np.inf}, {"side": "after"}, {"design": "other"}])
 def test_impossible_samples_are_refused(column):
     with pytest.raises(ValueError, match="must be"):
         verdicts(runs(PRE, POST, **column), 1)

@@ -1,0 +1,34 @@
+"""The columns of samples and of verdicts, with their pandas types. docs/analysis.md says what each means."""
+
+SAMPLE_COLUMNS = (
+    *("comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work"),
+    *("design", "layout", "control", "machine", "family"),
+)
+
+FINDING_COLUMNS = {
+    **dict.fromkeys(("comparison", "benchmark", "metric"), "string"),
+    **dict.fromkeys(("overhead_pct", "ci_low", "ci_high", "sem_pct", "p_value"), "Float64"),
+    **dict.fromkeys(("n_pre", "n_post", "n_pairs"), "Int64"),
+    **dict.fromkeys(("mean_overhead_pct", "mean_sem_pct", "p_mannwhitney"), "Float64"),
+    "mannwhitney_significant": "boolean",
+    **dict.fromkeys(("power_pct", "power_ci_low", "power_ci_high", "power_p_value", "margin_pct"), "Float64"),
+    **dict.fromkeys(("confirmation", "other_layouts", "setting", "machine", "design", "method", "note"), "string"),
+    "control": "boolean",
+    "family": "string",
+}
+"""What follows from one comparison's samples."""
+
+CONCLUSION_COLUMNS = {
+    "family_size": "Int64",
+    "q_value": "Float64",
+    "verdict": "string",
+    "uncorrected_verdict": "string",
+    "power_q_value": "Float64",
+    "power_verdict": "string",
+    "noise_floor_pct": "Float64",
+    "noise_floor_from": "string",
+}
+"""What also depends on other comparisons."""
+
+_FIRST = ("comparison", "benchmark", "metric", "verdict")
+VERDICT_COLUMNS = tuple(dict.fromkeys((*_FIRST, *FINDING_COLUMNS, *CONCLUSION_COLUMNS)))

@@ -1,0 +1,99 @@
+"""All that a comparison's own samples say: one row for each benchmark, setting and metric."""
+
+import numpy as np
+import pandas as pd
+
+from patchwatt.analysis import layouts, mann_whitney, notes, units
+from patchwatt.analysis.columns import FINDING_COLUMNS
+from patchwatt.analysis.design import FIXED, Design
+from patchwatt.analysis.estimate import CONFIDENCE, TRIM, Estimate, judge, percent
+from patchwatt.analysis.groups import group
+
+METRICS = {"runtime": "seconds", "energy": "joules"}
+METHOD = f"revision 1, confidence {CONFIDENCE}, trim {TRIM}"
+"""Stored findings of another method are computed again. Raise the revision with any change to a result."""
+PAPER_ALPHA = 0.05
+_POWER = {"overhead_pct": "power_pct", "ci_low": "power_ci_low", "ci_high": "power_ci_high", "p_value": "power_p_value"}
+
+
+def findings(samples: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
+    """Takes valid samples with the columns of a samples file. A figure that cannot be known is NA."""
+    if samples.empty:
+        return pd.DataFrame(columns=list(FINDING_COLUMNS)).astype(FINDING_COLUMNS)
+    runs, groups = group(samples)
+    work = _numbers(samples, "work")
+    work = work.where(work.notna().groupby(runs["group"]).transform("any"), 1)
+
+    by_metric = []
+    for metric, column in METRICS.items():
+        measured = _numbers(samples, column)
+        if (usable := measured / work).notna().any():
+            reasons = {"no_energy": measured.isna(), "no_work": measured.notna() & work.isna()}
+            left_out = pd.DataFrame(reasons).groupby(runs["group"]).sum()
+            given = runs.assign(value=usable)[usable.notna()]
+            used = units.assign_units(given)
+            figures = _ours(used, groups).join([_papers(used), _counts(given, used), groups, left_out], how="left")
+            if metric == "energy":
+                watts = (measured / _numbers(samples, "seconds"))[used.index]
+                figures = figures.join(_ours(used.assign(value=watts), groups)[list(_POWER)].rename(columns=_POWER))
+            by_metric.append(figures.assign(metric=metric))
+    return _finished(pd.concat(by_metric).sort_index(kind="stable").reset_index(drop=True), margin_pct)
+
+
+def _ours(runs: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
+    found = units.estimates(runs)
+    looks = groups.loc[found.index, ["floor", "cap"]]
+    # Pairs beyond the cap had looks of their own. Doubling keeps the number of boundaries to compute small.
+    looks["cap"] *= 2 ** np.ceil(np.log2((found["units"] / looks["cap"]).clip(lower=1)))
+    parts = []
+    for (floor, cap), alike in found.groupby([looks["floor"].fillna(FIXED.floor), looks["cap"].fillna(FIXED.cap)]):
+        design = Design(int(floor), int(cap))
+        each = Estimate(*(alike[field].to_numpy() for field in Estimate._fields))
+        low, high = each.interval_pct(design)
+        parts.append(alike.assign(ci_low=low, ci_high=high, p_value=each.p_value(design), design=design.name))
+    found = pd.concat(parts).sort_index()
+    overhead, sem = _in_percent(found)
+    return found.assign(overhead_pct=overhead, sem_pct=sem, n_pairs=found["units"].where(found["paired"]))
+
+
+def _papers(runs: pd.DataFrame) -> pd.DataFrame:
+    overhead, sem = _in_percent(units.of_means(runs))
+    return pd.DataFrame(
+        {"mean_overhead_pct": overhead, "mean_sem_pct": sem, "p_mannwhitney": mann_whitney.p_values(runs)}
+    )
+
+
+def _in_percent(found: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    overhead = pd.Series(percent(found["centre"].to_numpy()), index=found.index)
+    return overhead, (100 + overhead) * found["error"]
+
+
+def _counts(given: pd.DataFrame, used: pd.DataFrame) -> pd.DataFrame:
+    is_lone = (used["boot"] < 0) & (used["block"] < 0)
+    counts = pd.DataFrame({"n_pre": ~used["post"], "n_post": used["post"], "lone_runs": is_lone})
+    counts = counts.groupby(used["group"]).sum()
+    return counts.assign(no_partner=given.groupby("group").size() - counts["n_pre"] - counts["n_post"])
+
+
+def _finished(rows: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
+    figures = [name for name, kind in FINDING_COLUMNS.items() if kind == "Float64"]
+    rows = rows.reindex(columns=rows.columns.union(figures, sort=False))
+    rows.loc[rows["mismatch"].notna(), [*figures, "n_pairs"]] = np.nan
+    rows["margin_pct"] = margin_pct
+    rows["mannwhitney_significant"] = rows["p_mannwhitney"].astype("Float64") < PAPER_ALPHA
+    rows["call"] = judge(rows["ci_low"].to_numpy(), rows["ci_high"].to_numpy(), margin_pct)
+    rows = layouts.fold(rows)
+    words = [(notes.method_of(row), notes.note_on(row)) for row in rows[notes.NEEDS].astype(object).itertuples()]
+    rows[["method", "note"]] = pd.DataFrame(words, index=rows.index)
+    names = ["setting", "machine", "family"]
+    rows[names] = rows[names].mask(rows[names] == "")
+    return rows[list(FINDING_COLUMNS)].astype(FINDING_COLUMNS).reset_index(drop=True)
+
+
+def _numbers(samples: pd.DataFrame, column: str) -> pd.Series:
+    if column not in samples:
+        return pd.Series(np.nan, index=range(len(samples)))
+    values = pd.Series(samples[column].to_numpy(float, na_value=np.nan))
+    if ((values <= 0) | np.isinf(values)).any():
+        raise ValueError(f"{column} must be positive and finite")
+    return values

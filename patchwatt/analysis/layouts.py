@@ -1,0 +1,43 @@
+"""Is it the change, or did code move? Holds a significant result against the same change in other code layouts."""
+
+import numpy as np
+import pandas as pd
+
+_SAME_QUESTION = ["comparison", "benchmark", "metric", "machine"]
+_SUFFIXES = ("", "_other")
+_DESCRIBED = ["layout_other", "overhead_pct_other", "ci_low_other", "ci_high_other"]
+
+
+def fold(rows: pd.DataFrame) -> pd.DataFrame:
+    """Turns the rows of other layouts into `confirmation` and `other_layouts` of the ordinary build's row.
+
+    A layout whose ordinary build was not measured keeps a row of its own.
+    """
+    is_other = (rows["layout"] != "").astype(bool)
+    figures = rows[[*_SAME_QUESTION, "layout", "overhead_pct", "ci_low", "ci_high", "call"]].rename_axis("row")
+    both = (
+        figures[~is_other].reset_index().merge(figures[is_other].reset_index(), on=_SAME_QUESTION, suffixes=_SUFFIXES)
+    )
+
+    # Signed, so that the ordinary build's effect is positive.
+    sign = np.sign(both["overhead_pct"])
+    ends = both[["ci_low_other", "ci_high_other"]].mul(sign, axis="index")
+    near, far = ends.min(axis="columns"), ends.max(axis="columns")
+    least_effect = both[["ci_low", "ci_high"]].abs().min(axis="columns")
+    agrees = (near > 0) & ((both["call_other"] != "negligible") | (far >= least_effect))
+    contradicts = ~agrees & (far < both["overhead_pct"].abs())
+
+    tested = pd.DataFrame({"agrees": agrees, "contradicts": contradicts})[both["call"].isin(["higher", "lower"])]
+    votes = tested.groupby(both["row"]).agg({"agrees": "all", "contradicts": "any"}).astype(bool)
+    confirmation = np.select([votes["contradicts"], votes["agrees"]], ["layout effect", "confirmed"], "undecided")
+    described = pd.Series([_described(*other) for other in both[_DESCRIBED].to_numpy()], dtype=object)
+    return rows.assign(
+        confirmation=pd.Series(confirmation, index=votes.index, dtype="string"),
+        other_layouts=described.groupby(both["row"]).agg("; ".join),
+    ).drop(index=both["row_other"].unique())
+
+
+def _described(layout: str, overhead: float, low: float, high: float) -> str:
+    if np.isnan(overhead):
+        return f"{layout} has no result"
+    return f"{layout} {overhead:+.2f}% ({'spread unknown' if np.isnan(low) else f'{low:+.2f}..{high:+.2f}'})"
