@@ -14,6 +14,8 @@ def fold(rows: pd.DataFrame) -> pd.DataFrame:
     A layout whose ordinary build was not measured keeps a row of its own.
     """
     is_other = (rows["layout"] != "").astype(bool)
+    if not is_other.any():
+        return rows.assign(confirmation=None, other_layouts=None)
     figures = rows[[*_SAME_QUESTION, "layout", "overhead_pct", "ci_low", "ci_high", "call"]].rename_axis("row")
     both = (
         figures[~is_other].reset_index().merge(figures[is_other].reset_index(), on=_SAME_QUESTION, suffixes=_SUFFIXES)

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 def others(overhead_pct, sem_pct, **columns):
-    return [effect(overhead_pct, sem_pct, comparison=f"other {number}", **columns) for number in range(9)]
+    samples = effect(overhead_pct, sem_pct, **columns)
+    return [samples.assign(comparison=f"other {number}") for number in range(9)]
 
 
 def test_q_values_agree_with_scipy_in_each_family():
@@ -41,23 +42,28 @@ def test_a_borderline_result_depends_on_its_family(company, size, verdict):
     assert (row["verdict"], row["uncorrected_verdict"]) == (verdict, "higher")
 
 
-@pytest.mark.parametrize(
-    ("layouts", "confirmation"),
-    [
-        ([], None),
-        ([(3.5, 0.3), (6, 0.3)], "confirmed"),
-        ([(3.5, 0.3), (0, 0.1)], "layout effect"),
-        ([(0.3, 0.01)], "layout effect"),
-        ([(-3, 0.3)], "layout effect"),
-        ([(3.5, 0.3), (1, 3)], "undecided"),
-    ],
-)
+LAYOUTS = [
+    ([], None),
+    ([(3.5, 0.3), (6, 0.3)], "confirmed"),
+    ([(3.5, 0.3), (0, 0.1)], "layout effect"),
+    ([(0.3, 0.01)], "layout effect"),
+    ([(-3, 0.3)], "layout effect"),
+    ([(3.5, 0.3), (1, 3)], "undecided"),
+]
+
+
 @pytest.mark.parametrize(("sign", "verdict"), [(1, "higher"), (-1, "lower")])
-def test_other_layouts_confirm_a_result_or_not(layouts, confirmation, sign, verdict):
-    rebuilt = [effect(sign * pct, sem, layout=f"L{n}", setting=f"S{n}") for n, (pct, sem) in enumerate(layouts)]
-    row = only(effect(sign * 4, 0.3, setting="S"), *rebuilt)
-    assert (row["verdict"], row["confirmation"], row["family_size"], row["n_pre"]) == (verdict, confirmation, 1, 6)
-    assert (row["other_layouts"] or "").count("%") == len(layouts)
+def test_other_layouts_confirm_a_result_or_not(sign, verdict):
+    found = rows(
+        *(
+            effect(sign * pct, sem, comparison=str(case), layout=f"L{n}" if n else None, setting=f"S{n}")
+            for case, (layouts, _) in enumerate(LAYOUTS)
+            for n, (pct, sem) in enumerate([(4, 0.3), *layouts])
+        )
+    )
+    assert {(row["verdict"], row["family_size"], row["n_pre"]) for row in found} == {(verdict, len(LAYOUTS), 6)}
+    assert [row["confirmation"] for row in found] == [confirmation for _, confirmation in LAYOUTS]
+    assert found[3]["other_layouts"].startswith(f"L1 {sign * 0.3:+.2f}% (")
 
 
 def test_layouts_confirm_nothing_that_was_not_found_or_ran_elsewhere():

@@ -70,6 +70,7 @@ def test_mann_whitney_agrees_with_scipys_default(decimals):
         assert found[name] == pytest.approx(stats.mannwhitneyu(*sides).pvalue)
 
 
+@pytest.mark.machine
 @pytest.mark.parametrize(("dropped", "low", "high"), [([], 0.985, 0.995), (["block"], 0.985, 0.997)])
 def test_the_interval_covers_the_truth_99_times_in_100(dropped, low, high):
     result = verdicts(simulate(4000, overhead_pct=5).drop(columns=dropped), 1)

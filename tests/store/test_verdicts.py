@@ -9,6 +9,8 @@ from patchwatt.store import verdicts
 from patchwatt.store.database import insert
 from tests.support.samples import effect
 
+pytestmark = pytest.mark.machine
+
 HASH = "a" * 64
 SETTINGS = {"1" * 64: "kvm on desk (stress-ng 0.14.02)", "2" * 64: "kvm on desk (stress-ng 0.17.01)"}
 OLD, NEW = SETTINGS
