@@ -67,6 +67,7 @@ def contents_for(needs: Needs, archive: Archive, cache: Path) -> Contents:
     closures = archive.closures(BASE_PACKAGES | needs.packages)
     missing = {name: closure for name, closure in closures.items() if isinstance(closure, str)}
     for name in sorted(BASE_PACKAGES & missing.keys()):
+        archive.forget_failures()  # With no image to keep unchanged, the next attempt may ask the mirror again.
         raise InfraError(f"The guest cannot do without {name}. {missing[name]}")
     chosen = {package.name: package for each in closures.values() if not isinstance(each, str) for package in each}
     packages = tuple(chosen[name] for name in sorted(chosen))

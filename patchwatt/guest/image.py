@@ -58,6 +58,8 @@ def image_of(settings: Settings, needs: Needs, progress: Progress = silent) -> G
                 root = contents.fill(Path(folder), archive, progress)
                 progress("making the guest's file system")
                 make_ext4(image, root.folder, contents.id)
+        if earlier := _handed_out.get(path):
+            earlier.close()
         _handed_out[path] = in_use(path)
         remove_old(path.parent, IMAGES_KEPT)
     return GuestImage(path, contents.id, {each.name: each.version for each in contents.packages}, contents.missing)
