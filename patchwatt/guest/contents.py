@@ -19,7 +19,7 @@ from patchwatt.hashing import hash_of, hash_of_file
 from patchwatt.processes import output_of
 from patchwatt.progress import Progress, silent
 
-AGENT_SOURCE = BUNDLE / "workers/guest/agent.c"
+AGENT_SOURCE = BUNDLE / "workers/guest/agent"
 AGENT = "sbin/init"
 MISSING = "etc/patchwatt/missing"
 # Debian's packages and users' scripts take these for granted.
@@ -32,7 +32,7 @@ RECIPE = 1
 
 _FLAGS = ("-O2", "-Wall", "-Wextra", "-static", "-s", "-pthread", "-lm")
 _AGENT_FLAGS = (
-    *(*_FLAGS, "-no-pie"),
+    *(*_FLAGS, "-no-pie", "-D_GNU_SOURCE", "-Wno-unused-parameter"),
     f"-DEND_MARK_OFFSET={END_MARK - START_MARK}",
     f"-Wl,--section-start=.marks={START_MARK:#x}",
 )
@@ -85,7 +85,8 @@ def _compiled(sources: Mapping[str, Path], folder: Path) -> dict[str, Path]:
 
     def program_of(source: Path) -> Path:
         flags = _AGENT_FLAGS if source == AGENT_SOURCE else _FLAGS
-        inputs = [hash_of_file(each) for each in (source, *sorted(source.parent.glob("*.h")))]
+        files = _c_files(source)
+        inputs = [hash_of_file(each) for each in (*files, *sorted(files[0].parent.glob("*.h")))]
         program = folder / hash_of(inputs, compiler, flags)
         if not program.exists():
             with atomically(program) as partial:
@@ -96,9 +97,13 @@ def _compiled(sources: Mapping[str, Path], folder: Path) -> dict[str, Path]:
         return dict(zip(sources, pool.map(program_of, sources.values()), strict=True))
 
 
+def _c_files(source: Path) -> list[Path]:
+    return sorted(source.glob("*.c")) if source.is_dir() else [source]
+
+
 def _compile(source: Path, target: Path, flags: Sequence[str]) -> None:
     try:
-        output_of(["gcc", "-o", target, source, *flags])
+        output_of(["gcc", "-o", target, *_c_files(source), *flags])
     except InfraError as error:
         if "cannot find -lc" in str(error):
             raise InfraError("gcc cannot link statically. Install the static C library (glibc-static).") from error

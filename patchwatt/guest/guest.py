@@ -8,8 +8,9 @@ from patchwatt.errors import KernelError
 from patchwatt.guest import console, protocol
 from patchwatt.guest.benchmarks import Benchmark, Run
 from patchwatt.guest.link import GuestLost, Link
-from patchwatt.guest.protocol import Hook, ProtocolError, Ready, Result, do_nothing
+from patchwatt.guest.protocol import CLEAR, Hook, ProtocolError, Ready, Result, do_nothing
 from patchwatt.outcomes import Outcome
+from patchwatt.suite.steps import take_steps
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,19 @@ class Guest:
     ready: Ready
 
     def run(self, benchmark: Benchmark, work: int, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Run:
-        """The hooks run on the host at the window's edges, while the guest waits."""
-        return benchmark.verify(self.execute(benchmark.command(work), f"in {benchmark.name}", on_start, on_end), work)
+        """The hooks run on the host at the window's edges, while the guest waits. A run that is skipped, or whose
+        set-up fails, has no window."""
+        with failing_as(Outcome.CRASHED, f"in {benchmark.name}", self.link):
+            run = take_steps(self.link, benchmark, work, on_start, on_end)
+            protocol.ask(self.link, CLEAR)
+        return run
 
-    def execute(self, argv: Sequence[str], when: str, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
-        """`when` completes "The kernel panicked ..."."""
+    def execute(self, argv: Sequence[str], when: str) -> Result:
+        """With no window. `when` completes "The kernel panicked ..."."""
         with failing_as(Outcome.CRASHED, when, self.link):
-            return protocol.run_command(self.link, argv, on_start, on_end)
+            result = protocol.ask(self.link, ("do", *argv))
+            protocol.ask(self.link, CLEAR)
+        return result
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The host's side of the line protocol of `workers/guest/agent.c`. It works over any byte stream.
+"""The host's side of the line protocol of `workers/guest/agent`. It works over any byte stream.
 
 A line is a word and its percent-encoded fields, separated by single spaces.
 
@@ -8,11 +8,19 @@ A line is a word and its percent-encoded fields, separated by single spaces.
     agent: end                            host: go
     agent: result STATUS OUTPUT REPORT
 
+The other requests have no window, and get only the result:
+
+    need NEED...                 if one is not met, the status is 1 and the output names it
+    do ARGV...                   run a command
+    serve PORT SECONDS ARGV...   start a command, and wait until it listens on 127.0.0.1
+    drop                         drop the page cache
+    clear                        kill all that is still running, and empty the work folder
+
 An agent that finds SCRIPT_FILE reads the host's lines there and ignores the stream's. It says the same, but only once
-the script has ended. A script can also hold `rehearse ARGV...`, which runs with no marks and no reply.
+the script has ended, which it does at the first status other than 0.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import quote, unquote
@@ -32,6 +40,9 @@ SCRIPT_FILE = "script"
 MAX_REQUEST_BYTES = 65535
 
 Hook = Callable[[], object]
+Request = Sequence[str]
+
+CLEAR = ("clear",)
 
 
 def do_nothing() -> None:
@@ -67,26 +78,27 @@ def await_ready(stream: Stream) -> Ready:
     return Ready(*_expect(stream, "ready", 3))
 
 
-def run_command(stream: Stream, argv: Sequence[str], on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
-    """The hooks run while the agent waits, outside its marks."""
-    stream.send(_request("run", argv))
-    for edge, hook in (("start", on_start), ("end", on_end)):
-        _expect(stream, edge, 0)
-        hook()
-        stream.send(b"go\n")
+def ask(stream: Stream, request: Request, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
+    """The hooks run at the edges of a window while the agent waits, outside its marks."""
+    stream.send(_line(request))
+    if request[0] == "run":
+        for edge, hook in (("start", on_start), ("end", on_end)):
+            _expect(stream, edge, 0)
+            hook()
+            stream.send(b"go\n")
     status, output, report = _expect(stream, "result", 3)
     if not status.removeprefix("-").isdecimal():
         raise ProtocolError(f"expected an exit status from the agent, got {status[:80]!r}")
     return Result(int(status), output, report)
 
 
-def script(rehearsal: Sequence[str], commands: Sequence[Sequence[str]]) -> bytes:
-    return _request("rehearse", rehearsal) + b"".join(_request("run", argv) + b"go\ngo\n" for argv in commands)
+def script(requests: Iterable[Request]) -> bytes:
+    return b"".join(_line(request) + (b"go\ngo\n" if request[0] == "run" else b"") for request in requests)
 
 
-def _request(word: str, argv: Sequence[str]) -> bytes:
-    line = " ".join([word, *(quote(argument) for argument in argv)]) + "\n"
-    if not argv or "%00" in line or len(line) > MAX_REQUEST_BYTES:
+def _line(request: Request) -> bytes:
+    line = " ".join(map(quote, request)) + "\n"
+    if line in ("run\n", "do\n") or "%00" in line or len(line) > MAX_REQUEST_BYTES:
         raise UsageError(f"A guest command needs a program, no NUL character and at most {MAX_REQUEST_BYTES} bytes.")
     return line.encode()
 

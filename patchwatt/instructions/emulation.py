@@ -15,7 +15,7 @@ import numpy as np
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
 from patchwatt.guest import console, protocol
-from patchwatt.guest.benchmarks import Benchmark, Needs
+from patchwatt.guest.benchmarks import Benchmark, Needs, Run
 from patchwatt.guest.boot import joined_options
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.link import GuestLost
@@ -27,8 +27,9 @@ from patchwatt.prefilter.counts import Counts
 from patchwatt.prefilter.coverage import NO_WORK
 from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.plugin import counting_plugin, plugin_arguments
-from patchwatt.prefilter.session import BenchmarkFailedError, Window
+from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError, Window, work_of
 from patchwatt.settings import Settings
+from patchwatt.suite.script import runs_from, script_of
 
 SHIFT = 2
 """An instruction takes 2**SHIFT ns. Less makes the boot's busy waits long; more makes timer ticks frequent."""
@@ -61,14 +62,15 @@ class Emulation:
     def count(self, state: StartState, benchmark: Benchmark) -> Window:
         """A run of the benchmark, less a run that only starts it."""
         amounts = (NO_WORK, NO_WORK + max(1, benchmark.work // WORK_DIVISOR))
-        commands = [benchmark.command(work) for work in amounts]
+        if amounts[1] > benchmark.max_work:
+            raise BenchmarkFailedError("its work cannot be raised, so it cannot be told from starting it")
         with tempfile.TemporaryDirectory(prefix="patchwatt-instructions-") as folder:
             ramdisk, first, last = (Path(folder, name) for name in ("ramdisk", "first", "last"))
-            write_ramdisk(ramdisk, self._programs, protocol.script(commands[0], commands))
+            write_ramdisk(ramdisk, self._programs, script_of(benchmark, amounts))
             # The plugin writes each window under this name and then renames it. The link saves the first from the last.
             last.with_suffix(".partial").symlink_to(first)
             with self._booted(state, ramdisk, last) as qemu:
-                idle, busy = (_work_done(qemu, benchmark, work) for work in amounts)
+                idle, busy = map(_work_done, runs_from(qemu, benchmark, amounts))
             if busy <= idle:
                 raise BenchmarkFailedError(f"its {busy} units of work cannot be told from starting it")
             return Window(busy - idle, _read_counts(last).minus(_read_counts(first)))
@@ -99,11 +101,11 @@ class Emulation:
                 raise BenchmarkFailedError(_explained(error, qemu.console)) from None
 
 
-def _work_done(qemu: Qemu, benchmark: Benchmark, work: int) -> int:
-    run = benchmark.verify(protocol.run_command(qemu, benchmark.command(work)), work)
-    if run.problem or run.work is None:
-        raise BenchmarkFailedError(run.problem or "it did not say how much work it did")
-    return run.work
+def _work_done(run: Run) -> int:
+    try:
+        return work_of(run)
+    except BenchmarkSkippedError as skip:
+        raise BenchmarkFailedError(str(skip)) from None
 
 
 def _explained(error: Exception, printed: str) -> str:

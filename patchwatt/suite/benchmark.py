@@ -111,7 +111,7 @@ class Benchmark:
         else:
             counts = result.report.split()
         if not counts or not _COUNT.fullmatch(counts[-1] or ""):
-            return Run(None, f"`done` finds no count of the work in the output{_last_words(telling)}")
+            return Run(None, f"`done` finds no count of the work in the output{last_words(telling)}")
         done = int(counts[-1].replace(",", ""))
         return Run(done, f"it did {done} of {work} units of work" if done < work else None)
 
@@ -126,9 +126,9 @@ def filled(argv: Argv, work: int) -> list[str]:
 
 def failure(step: str, result: Result) -> str:
     how = f"was killed by signal {-result.status}" if result.status < 0 else f"exited with status {result.status}"
-    return f"{step} {how}{_last_words(result)}"
+    return f"{step} {how}{last_words(result)}"
 
 
-def _last_words(result: Result) -> str:
+def last_words(result: Result) -> str:
     words = " ".join(result.output.split())[-_QUOTED_CHARACTERS:]
     return f": {words}" if words else ""

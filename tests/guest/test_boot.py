@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from patchwatt.errors import InfraError, KernelError, UsageError
-from patchwatt.guest.benchmarks import Run, load_benchmarks
+from patchwatt.guest.benchmarks import Run, select
 from patchwatt.guest.boot import BOOT_ATTEMPTS, boot
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.hypervisor import emulator
@@ -12,7 +12,7 @@ from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.outcomes import Outcome
 from tests.support import tiny
 
-BENCHMARKS = load_benchmarks()
+BENCHMARKS = {each.name: each for each in select(["quick"])}
 PANIC = "Kernel panic - not syncing: VFS: Unable to mount root fs"
 
 
@@ -119,7 +119,7 @@ def test_a_silent_boot_is_said_to_be_silent(start_fake):
 
 def test_a_hang_in_a_benchmark_ends_at_the_run_limit(start_fake):
     with (
-        start_fake("say('ready tsc 6.1 quiet'); say('start')", run_timeout=0.2) as guest,
+        start_fake("say('ready tsc 6.1 quiet')", run_timeout=0.2) as guest,
         pytest.raises(KernelError, match=r"no answer within 0\.2 s in udp") as caught,
     ):
         guest.run(BENCHMARKS["udp"], 1)

@@ -42,18 +42,22 @@ static void copy_word(char word[32], const char *text)
 	word[length] = '\0';
 }
 
-static void serve_request(void)
+static void send_result(const char *status, const char *output)
 {
-	const char *request = receive_line();
-	char stressor[32], operations[32];
+	send("result ");
+	send(status);
+	send(" ");
+	send_encoded(output);
+	send(" ");
+}
+
+static int stress_in_window(const char *stressor, const char *operations)
+{
 	unsigned int work = 0;
 	int known;
 
-	copy_word(stressor, after(request, "run stress-ng --"));
-	copy_word(operations, after(request, "-ops "));
 	for (const char *digit = operations; *digit; digit++)
 		work = work * 10 + *digit - '0';
-
 	send("start\n");
 	receive_line();
 	((void (*)(void))START_MARK)();
@@ -61,10 +65,18 @@ static void serve_request(void)
 	((void (*)(void))END_MARK)();
 	send("end\n");
 	receive_line();
+	return known;
+}
 
-	send("result 0 ");
-	send_encoded(known ? "stress-ng: info:  [2] successful run completed\n" : "stress-ng: info:  [2] skipping stressor\n");
-	send(" ");
+static void play_stress_ng(const char *request, int has_window)
+{
+	char stressor[32], operations[32];
+	int known;
+
+	copy_word(stressor, after(request, "stress-ng --"));
+	copy_word(operations, after(request, "-ops "));
+	known = !has_window || stress_in_window(stressor, operations);
+	send_result("0", known ? "stress-ng: info:  [2] successful run completed\n" : "stress-ng: info:  [2] skipping stressor\n");
 	send_encoded("---\nmetrics:\n");
 	if (known) {
 		send_encoded("    - stressor: ");
@@ -73,6 +85,43 @@ static void serve_request(void)
 		send_encoded(operations);
 	}
 	send_encoded("\n...\n");
+}
+
+/* A workload of a test's own, whose command is ["play", STRESSOR, "-ops", "{work}"]. It prints the work done. */
+static void play_workload(const char *request)
+{
+	char stressor[32], operations[32];
+
+	copy_word(stressor, after(request, "play "));
+	copy_word(operations, after(request, "-ops "));
+	if (stress_in_window(stressor, operations))
+		send_result("0", operations);
+	else
+		send_result("127", "cannot run it");
+}
+
+static const char *first_lacking(const char *needs)
+{
+#ifndef CONFIG_INET
+	if (after(needs, " ipv4"))
+		return "ipv4";
+#endif
+	return after(needs, " sctp") ? "sctp" : after(needs, " dccp") ? "dccp" : 0;
+}
+
+static void serve_request(void)
+{
+	const char *request = receive_line(), *lacking;
+	int has_window = after(request, "run ") == request + 4;
+
+	if (after(request, "stress-ng --") && after(request, "-ops "))
+		play_stress_ng(request, has_window);
+	else if (has_window)
+		play_workload(request);
+	else if (after(request, "need") == request + 4 && (lacking = first_lacking(request)))
+		send_result("1", lacking);
+	else
+		send_result("0", after(request, "vulnerabilities") ? describe_mitigations() : "");
 	send("\n");
 }
 

@@ -1,0 +1,76 @@
+"""One run of a benchmark, as requests to the agent. Only its command lies inside the window."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from patchwatt.guest import protocol
+from patchwatt.guest.protocol import Hook, Request, Result, Stream, do_nothing
+from patchwatt.suite import stress_ng
+from patchwatt.suite.benchmark import Benchmark, Run, failure, filled, last_words
+from patchwatt.suite.features import lacking
+
+SERVER_SECONDS = 60
+
+_NOBODY = "65534"
+_AS_NOBODY = ("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups")
+_PACKAGE = "package="
+_COMMAND, _CHECK = "the command", "the check"
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    request: Request
+
+
+def steps_of(benchmark: Benchmark, work: int, *, has_window: bool = True) -> Iterator[Step]:
+    user = _AS_NOBODY if benchmark.unprivileged else ()
+    yield Step("its needs", ("need", *(_PACKAGE + package for package in benchmark.packages), *benchmark.needs))
+    if benchmark.folder:
+        yield Step("copying its files", ("do", "cp", "-R", f"{benchmark.folder}/.", "."))
+    if benchmark.unprivileged:
+        yield Step("giving its files away", ("do", "chown", "-R", f"{_NOBODY}:{_NOBODY}", "."))
+    if benchmark.setup:
+        yield Step("the set-up", ("do", *user, *filled(benchmark.setup, work)))
+    if benchmark.server:
+        wait = (str(benchmark.port), str(SERVER_SECONDS))
+        yield Step("the server", ("serve", *wait, *user, *filled(benchmark.server, work)))
+    if benchmark.drop_caches:
+        yield Step("dropping caches (CONFIG_PROC_SYSCTL)", ("drop",))
+        if benchmark.stressor:  # Reading the tool from disk is no part of its work.
+            yield Step("loading stress-ng", ("do", *stress_ng.LOAD))
+    yield Step(_COMMAND, ("run" if has_window else "do", *user, *benchmark.command(work)))
+    if benchmark.check:
+        yield Step(_CHECK, ("do", *user, *filled(benchmark.check, work)))
+
+
+def take_steps(
+    stream: Stream,
+    benchmark: Benchmark,
+    work: int,
+    on_start: Hook = do_nothing,
+    on_end: Hook = do_nothing,
+    *,
+    has_window: bool = True,
+) -> Run:
+    """Up to the first that fails. The caller clears up."""
+    results: dict[str, Result] = {}
+    for step in list(steps_of(benchmark, work, has_window=has_window)):
+        results[step.name] = result = protocol.ask(stream, step.request, on_start, on_end)
+        if result.status:
+            if step.name not in (_COMMAND, _CHECK):
+                return _not_started(step, result)
+            break
+    return benchmark.verify(results[_COMMAND], work, results.get(_CHECK))
+
+
+def _not_started(step: Step, result: Result) -> Run:
+    verb = step.request[0]
+    if verb == "need" and result.output.startswith(_PACKAGE):
+        package = result.output.removeprefix(_PACKAGE)
+        return Run(None, None, f"the guest lacks the package {package}: {result.report.strip()}")
+    if verb == "need":
+        return Run(None, None, lacking(result.output))
+    if verb == "serve" and result.report:
+        return Run(None, f"{step.name} {result.report}{last_words(result)}")
+    return Run(None, failure(step.name, result))
