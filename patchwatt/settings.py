@@ -42,6 +42,9 @@ class Settings(BaseModel):
 
     home: Path = Field(default_factory=_default_home)
     database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
+    airflow_url: str | None = None
+    stack_workers: tuple[Literal["build", "prefilter", "measure"], ...] = ("build", "prefilter", "measure")
     sysfs: Path = Path("/sys")
     lock_dir: Path = Field(default_factory=_default_lock_dir)
     lease_seconds: float = Field(default=40, gt=0)
@@ -102,7 +105,7 @@ class Settings(BaseModel):
     def file(self) -> Path:
         return self.home / FILE_NAME
 
-    @field_validator("feeds", "benchmarks", "workloads", mode="before")
+    @field_validator("feeds", "benchmarks", "workloads", "stack_workers", mode="before")
     @classmethod
     def _list_from_text(cls, value: object) -> object:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value

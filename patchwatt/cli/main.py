@@ -15,6 +15,7 @@ from patchwatt.cli import (
     compare,
     cves,
     demo,
+    doctor,
     image,
     ingest,
     meter,
@@ -23,6 +24,7 @@ from patchwatt.cli import (
     show,
     stack,
     status,
+    worker,
 )
 from patchwatt.cli.signals import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
@@ -30,7 +32,7 @@ from patchwatt.errors import InfraError, PatchwattError
 INTERRUPTED = 130
 
 COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, stack.up, stack.down, status.status),
+    *(demo.demo, stack.up, stack.down, status.status, worker.worker, doctor.doctor),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
     *(compare.compare, compare.prefilter, meter.meter, benchmarks.benchmarks, image.image),
     *(results.analyze, results.export),

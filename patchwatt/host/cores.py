@@ -33,9 +33,7 @@ def allot(topology: Topology, guest: int | None = None, sampler: int | None = No
     """`guest` and `sampler` are the user's choices, if any."""
     for key, cpu in (("guest_core", guest), ("sampler_core", sampler)):
         if cpu is not None and cpu not in topology.usable:
-            raise UsageError(
-                f"{key} is {cpu}, but the CPUs that we may use are: {cpu_list(topology.usable) or 'none'}."
-            )
+            raise UsageError(f"{key} is {cpu}, but the usable CPUs are: {cpu_list(topology.usable) or 'none'}.")
     if guest is None:
         guest = _guest(topology, sampler)
     if guest is None:

@@ -63,39 +63,46 @@ _THRIFT: Options = {
 
 
 @dataclass(frozen=True, repr=False)
-class Deployment:
-    """Where the parts of one installation are, and the secrets that they share."""
+class Links:
+    """What a worker knows of an installation: neither Airflow's database nor its secrets."""
 
     airflow_home: Path
     bundle: Path
+    api_url: str
+    redis_url: str
+
+
+@dataclass(frozen=True, repr=False)
+class Deployment:
+    """Where the parts of one installation are, and the secrets that its servers share."""
+
+    links: Links
     api_host: str
     api_port: int
     database_url: str
-    redis_url: str
     jwt_secret: str
     secret_key: str
     fernet_key: str
 
 
-def worker_environment(deployment: Deployment) -> dict[str, str]:
-    """A worker gets neither Airflow's database nor its secrets."""
+def worker_environment(links: Links) -> dict[str, str]:
     bundle = {
         "name": "patchwatt",
         "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle",
-        "kwargs": {"path": str(deployment.bundle)},
+        "kwargs": {"path": str(links.bundle)},
     }
     places: Options = {
-        "api.base_url": f"http://{deployment.api_host}:{deployment.api_port}",
-        "celery.broker_url": f"{deployment.redis_url}/0",
-        "celery.result_backend": f"{deployment.redis_url}/1",
+        "api.base_url": links.api_url,
+        "celery.broker_url": f"{links.redis_url}/0",
+        "celery.result_backend": f"{links.redis_url}/1",
         "dag_processor.dag_bundle_config_list": json.dumps([bundle]),
-        "dag_processor.dag_bundle_storage_path": deployment.airflow_home / "bundles",
+        "dag_processor.dag_bundle_storage_path": links.airflow_home / "bundles",
     }
-    return {"AIRFLOW_HOME": str(deployment.airflow_home), **as_variables(_BEHAVIOUR | _PATIENCE | _THRIFT | places)}
+    return {"AIRFLOW_HOME": str(links.airflow_home), **as_variables(_BEHAVIOUR | _PATIENCE | _THRIFT | places)}
 
 
 def server_environment(deployment: Deployment) -> dict[str, str]:
-    return worker_environment(deployment) | as_variables(
+    return worker_environment(deployment.links) | as_variables(
         {
             "database.sql_alchemy_conn": deployment.database_url.replace("postgresql:", "postgresql+psycopg:", 1),
             "api.host": deployment.api_host,

@@ -10,6 +10,7 @@ from psycopg import sql
 
 from patchwatt.processes import child
 from patchwatt.progress import Progress
+from patchwatt.stack.local import host_name
 from patchwatt.stack.logs import failure, open_new_log
 from patchwatt.stack.services import AIRFLOW
 
@@ -33,12 +34,12 @@ def migrate(url: str, environment: Mapping[str, str], log: Path, progress: Progr
 
 
 def give_up_running_tasks(url: str, queues: Sequence[str]) -> None:
-    """Their workers are gone. The scheduler would wait out their heartbeats before it retried or failed them."""
+    """Their workers here are gone. The scheduler would wait out their heartbeats before it retried or failed them."""
     with psycopg.connect(url) as connection:
         connection.execute(
             "UPDATE task_instance SET last_heartbeat_at = now() - interval '1 day'"
-            " WHERE state IN ('running', 'restarting') AND queue = ANY(%s)",
-            [list(queues)],
+            " WHERE state IN ('running', 'restarting') AND queue = ANY(%s) AND hostname = %s",
+            [list(queues), host_name()],
         )
 
 

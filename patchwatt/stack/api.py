@@ -1,6 +1,5 @@
 """Logged-in calls to the REST API of the stack's Airflow."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from time import time
@@ -13,7 +12,7 @@ from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
 from patchwatt.stack.airflow_config import ADMIN
 from patchwatt.stack.daemons import Daemon
-from patchwatt.stack.folder import LOOPBACK, StackFolder
+from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.services import API_SERVER
 
 _REPLY_SECONDS = 60
@@ -36,7 +35,7 @@ def access(settings: Settings) -> Access | None:
     folder = StackFolder(settings.home)
     if not folder.path.exists() or Daemon(folder, API_SERVER).process() is None:
         return None
-    return Access(f"http://{LOOPBACK}:{folder.port(API_SERVER)}", ADMIN, folder.secret(ADMIN))
+    return Access(folder.api_url, ADMIN, folder.secret(ADMIN))
 
 
 def get(settings: Settings, path: str, **params: Any) -> dict[str, Any]:
@@ -51,18 +50,12 @@ def wake(settings: Settings, asset: str) -> None:
             call(settings, "POST", "assets/events", json={"asset_id": _asset_id(settings, asset)})
 
 
-def trigger(settings: Settings, dag_id: str, conf: Mapping[str, Any]) -> str:
-    """Start a run and return its id."""
-    run = call(settings, "POST", f"dags/{dag_id}/dagRuns", json={"logical_date": None, "conf": dict(conf)})
-    return str(run["dag_run_id"])
-
-
 def call(settings: Settings, method: str, path: str, **request: Any) -> dict[str, Any]:
     login = access(settings)
     if login is None:
         raise InfraError("Airflow is not running. Start it with `patchwatt up`.")
     headers = {"Authorization": f"Bearer {_token(login, hour=int(time() // 3600))}"}
-    return _send(method, f"{login.url}/api/v2/{path.lstrip('/')}", headers=headers, **request)
+    return send(method, f"{login.url}/api/v2/{path.lstrip('/')}", headers=headers, **request)
 
 
 def _until_parsed() -> Retrying:
@@ -84,14 +77,15 @@ def _asset_id(settings: Settings, uri: str) -> int:
 @lru_cache(maxsize=1)
 def _token(login: Access, hour: int) -> str:
     """A token lasts a day; `hour` makes the cache ask for a new one long before."""
-    reply = _send("POST", f"{login.url}/auth/token", json={"username": login.user, "password": login.password})
+    reply = send("POST", f"{login.url}/auth/token", json={"username": login.user, "password": login.password})
     return str(reply["access_token"])
 
 
-def _send(method: str, url: str, **request: Any) -> dict[str, Any]:
+def send(method: str, url: str, **request: Any) -> dict[str, Any]:
     try:
         # No proxy is for loopback, and plain HTTP needs no certificates, which are slow to load.
-        reply = httpx.request(method, url, timeout=_REPLY_SECONDS, trust_env=False, verify=False, **request)
+        verify = not url.startswith("http:")
+        reply = httpx.request(method, url, timeout=_REPLY_SECONDS, trust_env=False, verify=verify, **request)
     except httpx.TransportError as error:
         raise InfraError(f"Airflow did not answer {method} {url}: {error}") from error
     if not reply.is_success:

@@ -8,19 +8,20 @@ from patchwatt.errors import InfraError
 from patchwatt.locks import file_lock
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
-from patchwatt.stack import airflow_database, api
+from patchwatt.stack import airflow_database, api, pools
 from patchwatt.stack.api import Access
 from patchwatt.stack.daemons import Daemon, stop_daemons
 from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.invitation import sign_artifacts
 from patchwatt.stack.local import NO_LOG_SERVER, inherited_environment, local_services
 from patchwatt.stack.postgres import Server
-from patchwatt.stack.queues import QUEUES
+from patchwatt.stack.queues import DEFAULT_QUEUE
 from patchwatt.stack.readiness import wait_until_ready
-from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, REDIS, SCHEDULER, SERVERS, WORKERS, Service
+from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, POOLS, REDIS, SCHEDULER, SERVERS, WORKERS, Service
 
-_DAEMONS = (REDIS, *SERVERS, *WORKERS)
+_DAEMONS = (REDIS, *SERVERS, *WORKERS, POOLS)
 # Tasks report their end to the API server and to Redis, so those go last.
-_STOP_ORDER = ((SCHEDULER, DAG_PROCESSOR, *WORKERS), (API_SERVER, REDIS))
+_STOP_ORDER = ((SCHEDULER, DAG_PROCESSOR, POOLS, *WORKERS), (API_SERVER, REDIS))
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,20 @@ def up(settings: Settings, progress: Progress = silent, bundle: Path = BUNDLE) -
             postgres.start()
         daemons = _daemons(folder)
         _claim_ports(folder, daemons)
-        services = local_services(settings, bundle)
+        wanted = _wanted(settings)
+        _stop(daemons, daemons.keys() - wanted)
+        services = {name: service for name, service in local_services(settings, bundle).items() if name in wanted}
         due = _due(daemons, services)
         if due:
             _stop(daemons, due)
             _start(settings, daemons, {name: services[name] for name in due}, progress)
         try:
-            wait_until_ready(settings, daemons, bundle, progress)
+            wait_until_ready(settings, {name: daemons[name] for name in wanted}, bundle, progress)
         except InfraError:
             _stop(daemons, due)  # so that the next try starts them afresh
             raise
-        _create_pools(settings)
+        pools.adjust(settings)
+        sign_artifacts(settings)
         access = api.access(settings)
         assert access
         return access
@@ -71,7 +75,7 @@ def down(settings: Settings) -> None:
 
 def state(settings: Settings) -> StackState:
     folder = StackFolder(settings.home)
-    running = {name: folder.path.exists() and Daemon(folder, name).process() is not None for name in _DAEMONS}
+    running = {name: folder.path.exists() and Daemon(folder, name).process() is not None for name in _wanted(settings)}
     return StackState(api.access(settings), {"postgres": Server(settings.home).is_running(), **running})
 
 
@@ -114,11 +118,6 @@ def _start(settings: Settings, daemons: dict[str, Daemon], services: dict[str, S
             daemons[name].start(services[name], inherited_environment(settings, name))
 
 
-def _create_pools(settings: Settings) -> None:
-    slots_now = {pool["name"]: pool["slots"] for pool in api.get(settings, "pools")["pools"]}
-    for name, slots in QUEUES.items():
-        pool = {"name": name, "slots": slots, "include_deferred": False}
-        if name not in slots_now:
-            api.call(settings, "POST", "pools", json=pool)
-        elif slots_now[name] != slots:
-            api.call(settings, "PATCH", f"pools/{name}", json=pool)
+def _wanted(settings: Settings) -> list[str]:
+    queues = (DEFAULT_QUEUE, *settings.stack_workers)
+    return [name for name in _DAEMONS if name not in WORKERS or WORKERS[name] in queues]

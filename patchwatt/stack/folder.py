@@ -9,6 +9,7 @@ from patchwatt.errors import InfraError
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
 from patchwatt.locks import file_lock
+from patchwatt.stack.services import API_SERVER, REDIS
 
 LOOPBACK = "127.0.0.1"
 
@@ -29,6 +30,14 @@ class StackFolder:
         """Marks this stack's processes. The same by any path to the folder, and different for a copy of it."""
         status = self.path.stat()
         return hash_of(status.st_dev, status.st_ino, self.secret("stack"))[:16]
+
+    @property
+    def api_url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port(API_SERVER)}"
+
+    @property
+    def redis_url(self) -> str:
+        return f"redis://:{self.secret(REDIS)}@{LOOPBACK}:{self.port(REDIS)}"
 
     def log(self, service: str) -> Path:
         return self.path / "logs" / f"{service}.log"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from patchwatt.processes import find_program
 from patchwatt.settings import Settings
-from patchwatt.stack.airflow_config import ADMIN, Deployment, as_variables
+from patchwatt.stack.airflow_config import ADMIN, Deployment, Links, as_variables
 from patchwatt.stack.folder import LOOPBACK, StackFolder, write_private
 from patchwatt.stack.postgres import Server
 from patchwatt.stack.services import API_SERVER, REDIS, WORKERS, Service, airflow_services
@@ -29,12 +29,10 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
     """Also writes the files that they read. Their ports must have been claimed."""
     folder = StackFolder(settings.home)
     deployment = Deployment(
-        airflow_home=_airflow_home(folder),
-        bundle=bundle,
+        links=Links(_servers_home(folder), bundle, folder.api_url, folder.redis_url),
         api_host=LOOPBACK,
         api_port=folder.port(API_SERVER),
         database_url=Server(settings.home).url("airflow"),
-        redis_url=f"redis://:{folder.secret(REDIS)}@{LOOPBACK}:{folder.port(REDIS)}",
         jwt_secret=folder.secret("jwt"),
         secret_key=folder.secret("api"),
         fernet_key=base64.urlsafe_b64encode(bytes.fromhex(folder.secret("fernet"))).decode(),
@@ -46,7 +44,7 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
         }
     )
     airflow = [replace(each, environment={**each.environment, **local}) for each in airflow_services(deployment)]
-    return {service.name: service for service in [_redis(folder), *airflow]}
+    return {service.name: service for service in [redis_service(folder), *airflow]}
 
 
 def inherited_environment(settings: Settings, service: str) -> dict[str, str]:
@@ -64,18 +62,23 @@ def inherited_environment(settings: Settings, service: str) -> dict[str, str]:
     return environment
 
 
-def _redis(folder: StackFolder) -> Service:
+def airflow_home(folder: StackFolder) -> Path:
+    home = folder.path.resolve() / "airflow"
+    # Or each service would write one, all at the same time.
+    write_private(home / "airflow.cfg", "# Written at every start. The configuration is in the environment.\n")
+    return home
+
+
+def redis_service(folder: StackFolder) -> Service:
     # In a file, because everyone can read a command line. Nothing is saved: jobs live in PostgreSQL.
-    write_private(folder.path / "redis.conf", f'requirepass {folder.secret(REDIS)}\nsave ""\nhz 1\n')
+    write_private(folder.path / "redis.conf", f'requirepass {folder.secret(REDIS)}\nsave ""\nhz 1\ntcp-keepalive 60\n')
     address = ("--bind", LOOPBACK, "--port", str(folder.port(REDIS)))
     return Service(REDIS, (find_program("redis-server"), "./redis.conf", *address))
 
 
-def _airflow_home(folder: StackFolder) -> Path:
-    home = folder.path.resolve() / "airflow"
+def _servers_home(folder: StackFolder) -> Path:
+    home = airflow_home(folder)
     write_private(home / "simple_auth_manager_passwords.json.generated", json.dumps({ADMIN: folder.secret(ADMIN)}))
-    # Or each service would write one, all at the same time.
-    write_private(home / "airflow.cfg", "# Written at every start. The configuration is in the environment.\n")
     return home
 
 

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.5
 def wait_until_ready(settings: Settings, daemons: Mapping[str, Daemon], bundle: Path, progress: Progress) -> None:
     checks: dict[str, Callable[[Daemon], bool]] = {
         REDIS: lambda daemon: _has_logged(daemon, b"Ready to accept connections"),
-        **dict.fromkeys(WORKERS, lambda daemon: _has_logged(daemon, b" ready.")),
+        **dict.fromkeys(filter(daemons.__contains__, WORKERS), lambda daemon: _has_logged(daemon, b" ready.")),
         API_SERVER: lambda daemon: _answers(settings),
         SCHEDULER: lambda daemon: _is_scheduling(settings, daemon),
         DAG_PROCESSOR: lambda daemon: _has_parsed(settings, daemon, bundle),

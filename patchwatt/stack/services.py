@@ -1,16 +1,19 @@
 """Airflow's services as data. Whatever starts them, here or in containers, runs these commands."""
 
+import socket
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from patchwatt.stack.airflow_config import Deployment, server_environment, worker_environment
-from patchwatt.stack.queues import QUEUES
+from patchwatt.hashing import hash_of
+from patchwatt.stack.airflow_config import Deployment, Links, as_variables, server_environment, worker_environment
+from patchwatt.stack.queues import QUEUES, client_name
 
 REDIS = "redis"
 API_SERVER = "api-server"
 SCHEDULER = "scheduler"
 DAG_PROCESSOR = "dag-processor"
+POOLS = "pools"
 SERVERS = (API_SERVER, SCHEDULER, DAG_PROCESSOR)
 WORKERS = {f"worker-{queue}": queue for queue in QUEUES}
 
@@ -34,8 +37,15 @@ def airflow_services(deployment: Deployment) -> list[Service]:
         Service(API_SERVER, (*AIRFLOW, "api-server"), server),
         Service(SCHEDULER, (*AIRFLOW, "scheduler", "--skip-serve-logs"), server),
         Service(DAG_PROCESSOR, (*AIRFLOW, "dag-processor"), server),
-        *(Service(name, _worker_command(queue), worker_environment(deployment)) for name, queue in WORKERS.items()),
+        *(worker_service(queue, deployment.links) for queue in QUEUES),
+        Service(POOLS, (sys.executable, "-P", "-m", "patchwatt.stack.pools")),
     ]
+
+
+def worker_service(queue: str, links: Links) -> Service:
+    name = client_name(queue, hash_of(socket.gethostname(), str(links.airflow_home))[:16])
+    named = as_variables({"celery_broker_transport_options.client_name": name})
+    return Service(f"worker-{queue}", _worker_command(queue), worker_environment(links) | named)
 
 
 def _worker_command(queue: str) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from patchwatt.stack import api
 from patchwatt.stack.postgres import database_url
 from patchwatt.store.database import connect
 from tests.support import tiny
+from tests.support.airflow import trigger
 from tests.support.vulns import Vulns
 
 pytestmark = pytest.mark.stack
@@ -60,7 +61,7 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
 
         patchwatt.wait_until(lambda: db.execute("select from cves").rowcount == size)
         assert funnel() == {}
-        api.trigger(patchwatt.settings, "backfill", {"versions": "6.0..6.2"})
+        trigger(patchwatt.settings, "backfill", {"versions": "6.0..6.2"})
         patchwatt.wait_until(funnel)
         feed.publish(NEW, {"6.3": linux.commit(tiny.HOT_FIX)})
         feed_repository.commit(subject="Publish one more")

@@ -1,5 +1,7 @@
 import ipaddress
+import os
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,13 +11,22 @@ import pytest
 from tenacity import retry, retry_if_result, stop_after_delay, wait_fixed
 
 from patchwatt.errors import InfraError
+from patchwatt.processes import child
 from patchwatt.stack import api, control
 from patchwatt.stack.daemons import Daemon
 from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.invitation import invitation
 from patchwatt.stack.queues import QUEUES
 from patchwatt.stack.sweep import is_alive
+from tests.support.airflow import trigger
 
 TOY_BUNDLE = Path(__file__).parent / "toy_bundle"
+JOIN = """
+import pathlib, sys
+from patchwatt.settings import load_settings
+from patchwatt.stack.joining import join
+join(load_settings(), "measure", pathlib.Path(sys.argv[1]))
+"""
 
 
 @retry(retry=retry_if_result(lambda result: not result), wait=wait_fixed(0.5), stop=stop_after_delay(600))
@@ -32,6 +43,10 @@ def all_processes(settings):
     postgres = psutil.Process(int((settings.home / "stack/postgres/postmaster.pid").read_text().split()[0]))
     mains = [postgres, *main_processes(settings).values()]
     return [process for main in mains for process in [main, *main.children(recursive=True)]]
+
+
+def pool_slots(settings):
+    return {pool["name"]: pool["slots"] for pool in api.get(settings, "pools")["pools"]}
 
 
 def task_log(settings, dag, run, task):
@@ -61,6 +76,7 @@ def test_the_life_of_a_stack(settings, tmp_path, monkeypatch):
         check_privacy(settings, access)
         check_only_what_died_is_restarted(settings, access)
         check_every_queue_runs_tasks(settings)
+        settings = check_another_worker_takes_over_measuring(settings, tmp_path / "other home")
         processes = start_lingering_task(settings, tmp_path)
     finally:
         control.down(settings)
@@ -94,7 +110,7 @@ def check_only_what_died_is_restarted(settings, access):
 
 
 def check_every_queue_runs_tasks(settings):
-    assert {pool["name"]: pool["slots"] for pool in api.get(settings, "pools")["pools"]}.items() >= QUEUES.items()
+    assert pool_slots(settings).items() >= QUEUES.items()
     api.wake(settings, "patchwatt://jobs/toy")
     (run,) = eventually(lambda: api.get(settings, "dags/everywhere/dagRuns", state=["success", "failed"])["dag_runs"])
     assert run["state"] == "success"
@@ -102,8 +118,36 @@ def check_every_queue_runs_tasks(settings):
         assert f"note=inherited home={settings.home}" in task_log(settings, "everywhere", run["dag_run_id"], queue)
 
 
+def check_another_worker_takes_over_measuring(settings, home):
+    home.mkdir()
+    (home / "patchwatt.toml").write_text(invitation(settings))
+    (home / "artifacts").symlink_to(settings.home / "artifacts")
+    with child([sys.executable, "-c", JOIN, TOY_BUNDLE], env=os.environ | {"PATCHWATT_HOME": str(home)}) as worker:
+        eventually(lambda: worker.poll() is not None or pool_slots(settings)["measure"] == 2)
+        assert worker.poll() is None
+        password = StackFolder(settings.home).secret("redis")
+        assert password not in " ".join(psutil.Process(worker.pid).cmdline())
+
+        settings = settings.model_copy(update={"stack_workers": ("build", "prefilter")})
+        control.up(settings, bundle=TOY_BUNDLE)
+        eventually(lambda: pool_slots(settings)["measure"] == 1)
+        run = trigger(settings, "measuring", {})
+        (task,) = eventually(
+            lambda: api.get(settings, f"dags/measuring/dagRuns/{run}/taskInstances", state=["success", "failed"])[
+                "task_instances"
+            ]
+        )
+        assert (task["state"], task["hostname"]) == ("success", socket.gethostname())
+        (log,) = home.glob("stack/airflow/logs/**/*.log")
+        assert f"home={home}" in log.read_text()
+        worker.kill()
+    eventually(lambda: pool_slots(settings)["measure"] == 0)
+    assert control.state(settings).is_up
+    return settings
+
+
 def start_lingering_task(settings, folder):
-    run = api.trigger(settings, "lingering", {"folder": str(folder)})
+    run = trigger(settings, "lingering", {"folder": str(folder)})
     pids = eventually(lambda: (folder / "pids").exists() and (folder / "pids").read_text().split())
     eventually(lambda: "'event': 'lingering'" in task_log(settings, "lingering", run, "linger"))
     return all_processes(settings) + [psutil.Process(int(pid)) for pid in pids]

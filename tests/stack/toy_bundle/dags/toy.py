@@ -34,5 +34,8 @@ with DAG("everywhere", schedule=[Asset("patchwatt://jobs/toy")]):
     for queue in QUEUES:
         report.override(task_id=queue, queue=queue, pool=queue)()
 
+with DAG("measuring", schedule=None):
+    report.override(queue="measure", pool="measure")()
+
 with DAG("lingering", schedule=None):
     linger()

@@ -1,0 +1,88 @@
+"""An idle measuring worker's share of a core, beside a stock `airflow celery worker` on the same Redis.
+
+python benchmarks/idle_worker.py [SECONDS]
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from patchwatt.processes import child
+from patchwatt.settings import Settings
+from patchwatt.stack.airflow_config import as_variables
+from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.joining import joined_worker
+from patchwatt.stack.local import inherited_environment, redis_service
+from patchwatt.stack.logs import failure
+from patchwatt.stack.services import AIRFLOW, API_SERVER, REDIS, Service
+
+TARGET_PCT = 0.2
+SETTLE_SECONDS = 10
+
+
+@contextmanager
+def running(settings: Settings, service: Service, ready: str) -> Iterator[psutil.Process]:
+    folder = StackFolder(settings.home)
+    log, environment = folder.log(service.name), inherited_environment(settings, service.name) | {**service.environment}
+    with (
+        log.open("wb") as output,
+        child(service.command, env=environment, cwd=folder.path, stdout=output, stderr=subprocess.STDOUT) as process,
+    ):
+        while ready not in log.read_text():
+            if process.poll() is not None:
+                raise failure(f"{service.name} stopped", log)
+            time.sleep(0.5)
+        yield psutil.Process(process.pid)
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def stock_worker(folder: StackFolder) -> Service:
+    """With one slot as ours has, and without its log server, which would listen on every interface."""
+    # Databases of its own, or each worker would be woken by the other's broadcasts.
+    urls = as_variables(
+        {"celery.broker_url": f"{folder.redis_url}/2", "celery.result_backend": f"{folder.redis_url}/3"}
+    )
+    command = (*AIRFLOW, "celery", "worker", "--concurrency=1", "--skip-serve-logs")
+    return Service("stock", command, {"AIRFLOW_HOME": str(folder.path / "stock"), **urls})
+
+
+def usage(worker: psutil.Process) -> tuple[float, int]:
+    """CPU seconds and times on a CPU, of all its threads and children. The scheduler's counts are exact."""
+    processes = [worker, *worker.children(recursive=True)]
+    rows = [
+        file.read_text().split() for each in processes for file in Path(f"/proc/{each.pid}/task").glob("*/schedstat")
+    ]
+    return sum(int(row[0]) for row in rows) / 1e9, sum(int(row[2]) for row in rows)
+
+
+def main(seconds: float) -> None:
+    with tempfile.TemporaryDirectory() as home, ExitStack() as stack:
+        settings, folder = Settings(home=Path(home)), StackFolder(Path(home))
+        folder.create()
+        for name in (REDIS, API_SERVER):
+            folder.claim_port(name)
+        stack.enter_context(running(settings, redis_service(folder), "Ready to accept"))
+        ours = replace(joined_worker(settings, "measure", folder.api_url, folder.redis_url), name="patchwatt")
+        workers = {
+            each.name: stack.enter_context(running(settings, each, " ready.")) for each in (ours, stock_worker(folder))
+        }
+        time.sleep(SETTLE_SECONDS)
+        before = {name: usage(worker) for name, worker in workers.items()}
+        time.sleep(seconds)
+        print(f"Idle for {seconds:g} s. The target is {TARGET_PCT} % of a core.")
+        for name, worker in workers.items():
+            cpu, wake_ups = (new - old for old, new in zip(before[name], usage(worker), strict=True))
+            print(f"{name:10} {100 * cpu / seconds:6.3f} % of a core  {wake_ups / seconds:5.1f} wake-ups a second")
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]) if sys.argv[1:] else 120)

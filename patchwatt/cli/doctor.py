@@ -1,0 +1,63 @@
+"""`doctor`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from patchwatt.cli.options import Format, FormatOption
+
+if TYPE_CHECKING:
+    from patchwatt.settings import Settings
+
+
+def doctor(
+    tune: Annotated[bool, typer.Option("--tune", help="Apply the run-time settings, until the next boot.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Restore what --tune changed.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Say what the measuring machine can measure, what would disturb it, and the cure for each."""
+    from patchwatt.settings import load_settings
+
+    settings = load_settings()
+    if tune or undo:
+        _tune(settings, form, undo=undo)
+    else:
+        _report(settings, form)
+
+
+def _report(settings: "Settings", form: Format) -> None:
+    from contextlib import nullcontext
+
+    from patchwatt.cli.output import print_rows, tell
+    from patchwatt.cli.progress import showing_progress
+    from patchwatt.doctor.examine import examine, try_out
+    from patchwatt.host.facts import facts_of
+    from patchwatt.locks import machine_lock
+    from patchwatt.machines.open import open_host
+
+    with showing_progress() as display, open_host(settings) as host:
+        facts = facts_of(host)
+        # Shared, so that it waits for a measurement but not for a build.
+        with nullcontext() if settings.ssh else machine_lock(settings.lock_dir, alone=False, progress=display):
+            findings = [*examine(host, settings), *try_out(host, settings, display)]
+        about = {"machine": host.name, "simulated": host.is_simulated}
+    tell(f"{host.name}{' (simulated)' if host.is_simulated else ''}: {facts.cpu}, Linux {facts.kernel}")
+    print_rows([vars(finding) | about for finding in findings], ["check", "status", "detail", "cure"], form)
+
+
+def _tune(settings: "Settings", form: Format, *, undo: bool) -> None:
+    from patchwatt.cli.output import print_rows
+    from patchwatt.doctor import tuning
+    from patchwatt.errors import InfraError
+    from patchwatt.machines.open import open_host
+
+    with open_host(settings) as host:
+        result = (tuning.undo if undo else tuning.tune)(host, settings.home)
+    nothing = "This user has tuned nothing since the machine booted." if undo else "There is nothing to tune."
+    if result.changes or not result.failures:
+        print_rows([vars(change) for change in result.changes], ["switch", "was", "now"], form, empty=nothing)
+    if result.failures:
+        root = "root in the ssh setting" if settings.ssh else "sudo"
+        raise InfraError(
+            "\n  ".join([f"Not everything could be changed. If rights are lacking, use {root}.", *result.failures])
+        )

@@ -1,0 +1,78 @@
+import pytest
+
+from patchwatt.host.cores import choose_cores
+from patchwatt.host.disturbance import watch
+from patchwatt.host.local import LocalHost
+from patchwatt.host.topology import CPUS
+from tests.support.hosts import laptop, tuned_i7, virtual_machine
+
+QEMU = 4242
+THROTTLE = f"{CPUS}/cpu2/thermal_throttle/package_throttle"
+
+
+@pytest.fixture
+def run_on(tmp_path, settings):
+    """The guest keeps its CPU busy: CPU 2 on the i7 and the laptop."""
+
+    def run(make, seconds=2, user=(), files=(), qemu_share=1, pids=(QEMU,), **time):
+        host = make(tmp_path)
+        cores = choose_cores(host, settings)
+        host.set_process(QEMU, 500)
+        watching = watch(host, cores, pids)
+        host.pass_time(seconds, user={cores.guest or 0: 1, **dict(user)}, **time)
+        host.set(dict(files)).set_process(QEMU, 500 + round(100 * seconds * qemu_share))
+        return watching.disturbances()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("make", "events"),
+    [
+        (tuned_i7, {"user": {7: 0.04, 0: 0.03}}),
+        (tuned_i7, {"seconds": 0.02, "user": {6: 0.5, 0: 1, 1: 0.5}, "qemu_share": 0}),
+        (tuned_i7, {"seconds": 0}),
+        (tuned_i7, {"user": {2: 0.7}, "softirq": {2: 0.3}, "qemu_share": 0.7}),
+        (tuned_i7, {"user": {0: 0.9}, "qemu_share": 1.9}),
+        (tuned_i7, {"pids": (), "user": {0: 1}, "files": {"/proc/vmstat": "pswpin 900\npswpout 0"}}),
+        (laptop, {"user": {0: 0.3, 3: 0.2, 5: 0.4, 9: 0.2}, "qemu_share": 0.95}),
+        (laptop, {"files": {"/proc/vmstat": "pswpin 40\npswpout 0"}}),
+        (laptop, {"files": {f"{THROTTLE}_count": 1, f"{THROTTLE}_total_time_ms": 3}}),
+        (virtual_machine, {"steal": {1: 0.03}, "user": {1: 0.3}}),
+    ],
+)
+def test_our_own_work_rounding_and_a_desktops_background_disturb_nothing(run_on, make, events):
+    assert run_on(make, **events) == []
+
+
+@pytest.mark.parametrize(
+    ("make", "events", "expected"),
+    [
+        (tuned_i7, {"qemu_share": 0.8}, "foreign load: 20% of the guest's CPU 2"),
+        (tuned_i7, {"system": {6: 0.15}}, "foreign load: 15% of CPU 6, which shares the guest's core"),
+        (tuned_i7, {"user": {7: 1}}, "foreign load: 1.0 CPUs were busy with other work"),
+        (laptop, {"nice": dict.fromkeys(range(4, 12), 1)}, "foreign load: 8.0 CPUs were busy with other work"),
+        (tuned_i7, {"files": {"/proc/vmstat": "pswpin 1\npswpout 2"}}, "swapping: 3 pages"),
+        (
+            tuned_i7,
+            {"files": {f"{THROTTLE}_count": 1, f"{THROTTLE}_total_time_ms": 3}},
+            "throttling: the CPU was too hot",
+        ),
+        (laptop, {"files": {f"{THROTTLE}_count": 1}}, "throttling: the CPU was too hot"),
+        (virtual_machine, {"steal": {1: 0.4}}, "steal time: the hypervisor took 40% of a CPU"),
+        (laptop, {"asleep": 30}, "suspend: the machine slept"),
+    ],
+)
+def test_each_disturbance_is_named(run_on, make, events, expected):
+    assert run_on(make, **events) == [expected]
+
+
+def test_a_short_suspend_is_seen_by_the_kernels_count(run_on):
+    count = "/sys/power/suspend_stats/success"
+    assert run_on(lambda root: laptop(root).set({count: 4}), files={count: 5}) == ["suspend: the machine slept"]
+
+
+def test_a_machine_that_tells_nothing_is_not_disturbed(tmp_path, settings):
+    (tmp_path / "proc").mkdir()
+    host = LocalHost(tmp_path / "sys")
+    assert watch(host, choose_cores(host, settings), [QEMU]).disturbances() == []
