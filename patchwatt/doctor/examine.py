@@ -27,6 +27,9 @@ READINGS: Checks = {
 
 TRIALS: Checks = {
     "load": circumstances.load,
+    "meter": instruments.meter,
+    "energy filtering": instruments.filtering,
+    "counters": instruments.counters,
     "kvm": kvm.kvm,
 }
 

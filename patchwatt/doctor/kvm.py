@@ -5,8 +5,8 @@ import time
 from patchwatt.doctor.finding import SET_UP, Answer, Status
 from patchwatt.errors import InfraError
 from patchwatt.guest.hypervisor import PROBE_MARGIN_SECONDS
-from patchwatt.host import state
 from patchwatt.host.access import Done, Host
+from patchwatt.host.cpu_model import cpu_model_of
 from patchwatt.settings import Settings
 
 _DEVICE = "/dev/kvm"
@@ -23,12 +23,11 @@ def kvm(host: Host, settings: Settings) -> Answer:
     if emulated.status:
         cure = "Install qemu-system-x86." if emulated.status == _NOT_INSTALLED else "Check the qemu setting."
         return Status.PROBLEM, f"QEMU does not run: {_last_line(emulated)}", cure
-    fate = "nothing can be measured" if settings.mode == "kvm" else "guests will be emulated"
     if not host.read(_DEVICE):
-        return Status.PROBLEM, f"{_DEVICE} does not exist, so {fate}", _cure(host)
+        return Status.PROBLEM, f"{_DEVICE} does not exist", _cure(host)
     device = host.locate(_DEVICE)
     if host.run(["test", "-r", device, "-a", "-w", device]).status:
-        return Status.PROBLEM, f"this user may not open {_DEVICE}, so {fate}", f"Join the group kvm, or run {SET_UP}."
+        return Status.PROBLEM, f"this user may not open {_DEVICE}", f"Join the group kvm, or run {SET_UP}."
     return _trial(host, settings, emulated_seconds)
 
 
@@ -44,7 +43,7 @@ def _trial(host: Host, settings: Settings, emulated_seconds: float) -> Answer:
     if done.status:
         return Status.PROBLEM, f"a guest did not start: {_last_line(done)}", _cure(host)
     ran = f"a guest's firmware ran in {seconds:.2f} s"
-    if state.is_virtual(state.processor(host)):
+    if cpu_model_of(host).is_virtual:
         return Status.ADVICE, f"{ran}, but nested, which distorts what mitigations cost", _cure(host)
     return Status.OK, ran
 
@@ -55,7 +54,7 @@ def _start(host: Host, settings: Settings, accelerator: tuple[str, ...], limit: 
 
 
 def _cure(host: Host) -> str:
-    if state.is_virtual(state.processor(host)):
+    if cpu_model_of(host).is_virtual:
         return "This is a virtual machine. Measure on bare metal, for example with the ssh setting."
     return "Turn on VT-x or SVM in the firmware, and load kvm_intel or kvm_amd. In a container, pass /dev/kvm in."
 

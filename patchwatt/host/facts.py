@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from patchwatt.host import state
 from patchwatt.host.access import Host
 from patchwatt.host.cores import allot
+from patchwatt.host.cpu_model import cpu_model_of
 from patchwatt.host.topology import topology_of
 
 
@@ -18,10 +19,10 @@ class HostFacts:
 
 
 def facts_of(host: Host) -> HostFacts:
-    cpu, topology = state.processor(host), topology_of(host)
+    cpu, topology = cpu_model_of(host), topology_of(host)
     unsteady = sorted(set(state.governors(host).values()) - {state.STEADY_GOVERNOR})
     labels = {
-        "virtual machine": state.is_virtual(cpu),
+        "virtual machine": cpu.is_virtual,
         "on battery": state.is_on_battery(host),
         "hybrid cores": topology.efficiency,
         "no isolated core": not allot(topology).is_isolated,
@@ -31,7 +32,7 @@ def facts_of(host: Host) -> HostFacts:
     }
     return HostFacts(
         kernel=state.text_of(host, "/proc/sys/kernel/osrelease") or "unknown",
-        cpu=cpu.get("model name", "unknown"),
-        microcode=cpu.get("microcode"),
+        cpu=cpu.name,
+        microcode=cpu.microcode,
         untuned=tuple(label for label, applies in labels.items() if applies),
     )

@@ -25,16 +25,6 @@ def by_folder(host: Host, folders: str, *names: str) -> dict[str, dict[str, str]
     return found
 
 
-def processor(host: Host) -> dict[str, str]:
-    """The first CPU's entry in /proc/cpuinfo."""
-    first = (text_of(host, "/proc/cpuinfo") or "").partition("\n\n")[0]
-    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in first.splitlines())}
-
-
-def is_virtual(cpu: dict[str, str]) -> bool:
-    return "hypervisor" in cpu.get("flags", "").split()
-
-
 def governors(host: Host) -> dict[str, str]:
     """By file. That of an offline CPU cannot be read."""
     return {path: name for path, name in host.read(f"{CPUS}/cpufreq/policy*/scaling_governor").items() if name}

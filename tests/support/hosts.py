@@ -8,7 +8,7 @@ from patchwatt.host.topology import CPUS, cpu_list
 
 SWAPS_HEADING = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"
-_HARMLESS = ("df", "test")
+_HARMLESS = ("df", "sh", "test")
 _FIELDS = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
 
 
@@ -59,7 +59,8 @@ class SimulatedHost(LocalHost):
 def machine(root, cores, *, model="A CPU", flags="fpu", isolated="", governor=None, packages=1):
     """`cores` lists the CPUs of each."""
     cpus = sorted(cpu for core in cores for cpu in core)
-    entry = f"model name\t: {model}\nmicrocode\t: 0xf0\nflags\t\t: {flags}\n"
+    vendor = "AuthenticAMD" if "AMD" in model else "GenuineIntel"
+    entry = f"vendor_id\t: {vendor}\nmodel name\t: {model}\nmicrocode\t: 0xf0\nflags\t\t: {flags}\n"
     files = {
         f"{CPUS}/online": cpu_list(cpus),
         f"{CPUS}/isolated": isolated,
@@ -130,10 +131,8 @@ def laptop(root):
     )
     escaped = """for last; do :; done; name=$(printf %s "$last" | sed 's/ /\\\\040/')"""
     host.install("swapoff", f'{escaped}; grep -vF "$name" proc/swaps > left; mv left proc/swaps')
-    host.install(
-        "swapon",
-        f'{escaped}; rank=${{1#--priority=}}; printf "%s\\n" "$name x 1 0 ${{rank#--}}" | sed "s/0 $/0 -2/" >> proc/swaps',
-    )
+    rank = "case $1 in --priority=*) rank=${1#*=};; *) rank=-2;; esac"
+    host.install("swapon", f'{escaped}; {rank}; printf "%s\\n" "$name x 1 0 $rank" >> proc/swaps')
     return host
 
 
