@@ -55,9 +55,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kernel", nargs=2, type=Path, help="a bzImage and its vmlinux")
     parser.add_argument("--fixed", nargs=2, type=Path, metavar=("BZIMAGE", "VMLINUX"), help="the kernel with a fix")
-    parser.add_argument("--benchmark", action="append", default=[], metavar="NAME", help="default: all")
+    parser.add_argument("--benchmark", action="append", default=[], metavar="NAME", help="default: the quick suite")
     arguments = parser.parse_args()
-    settings, benchmarks = load_settings(), select(arguments.benchmark)
+    settings, benchmarks = load_settings(), select(arguments.benchmark or ["quick"])
     with tempfile.TemporaryDirectory() as folder:
         artifacts = Artifacts(Path(folder))
         pre = stored(artifacts, *arguments.kernel)

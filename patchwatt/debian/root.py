@@ -25,6 +25,7 @@ class Root:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.make_folder("/")
         for name in _MERGED:
             self.make_folder(f"usr/{name}")
             self.link(name, f"usr/{name}")

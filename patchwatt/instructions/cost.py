@@ -8,13 +8,18 @@ from typing import Literal
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.instructions.states import START_STATES
-from patchwatt.instructions.tally import Tally
+from patchwatt.instructions.tally import Tally, in_module
 from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.difference import CodeDifference
 
 Verdict = Literal["more", "fewer", "inconclusive"]
 Records = Mapping[tuple[str, str], Coverage]
 Pairs = Sequence[tuple[Tally, Tally]]
+
+_NOT_SEEN = (
+    "no changed function was seen to run in the counting guest, which has no disk, "
+    "and finds a module's functions only with CONFIG_KALLSYMS"
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class InstructionCost:
     unit: str
     states: int = 0
     changed: Added | None = None
-    """In the functions whose code changed, without what they call. None also if no function's code changed."""
+    """In the functions whose code changed, without what they call. None also if none of them ran."""
     functions: tuple[FunctionCost, ...] = ()
     """Those of them that ran, the largest difference first."""
     whole: WholeKernel | None = None
@@ -77,8 +82,12 @@ def instruction_cost(
             tallies.append(Tally.from_bytes(artifacts.path(artifact).read_bytes()))
     pairs = list(zip(tallies[: len(keys)], tallies[len(keys) :], strict=True))
     names = [function.name for function in difference.functions]
-    changed = _added(pairs, *names) if names else None
-    return InstructionCost(benchmark.name, benchmark.unit, len(pairs), changed, _functions(pairs, names), _whole(pairs))
+    names += [in_module(each.name, module) for module, part in difference.modules.items() for each in part.functions]
+    functions = _functions(pairs, names)
+    if names and not functions and not any(part.data for part in (difference, *difference.modules.values())):
+        return InstructionCost(benchmark.name, benchmark.unit, problem=_NOT_SEEN)
+    changed = _added(pairs, *names) if functions else None
+    return InstructionCost(benchmark.name, benchmark.unit, len(pairs), changed, functions, _whole(pairs))
 
 
 def _added(pairs: Pairs, *names: str) -> Added:

@@ -6,8 +6,9 @@ it until its work is done.
 
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +16,13 @@ import numpy as np
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
 from patchwatt.guest import console, protocol
-from patchwatt.guest.benchmarks import Benchmark, Needs, Run
+from patchwatt.guest.benchmarks import Benchmark, Run
 from patchwatt.guest.boot import joined_options
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.link import GuestLost
+from patchwatt.guest.modules import LIST_MODULES, modules_listed
 from patchwatt.guest.qemu import Qemu, start_qemu
-from patchwatt.instructions.ramdisk import programs_archive, write_ramdisk
+from patchwatt.instructions.ramdisk import module_files, write_ramdisk
 from patchwatt.instructions.states import StartState
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.counts import Counts
@@ -35,6 +37,8 @@ SHIFT = 2
 """An instruction takes 2**SHIFT ns. Less makes the boot's busy waits long; more makes timer ticks frequent."""
 WORK_DIVISOR = 2
 """A count needs less work than a timing."""
+MAX_RAMDISK_MB = 180
+"""While the kernel unpacks it, it is in memory twice."""
 
 _KERNEL_OPTIONS = (
     *("console=ttyS0", "quiet", "rdinit=/sbin/init", "oops=panic", "panic=-1", "nokaslr"),
@@ -53,27 +57,34 @@ class Emulation:
         self._image = artifacts.path(kernel.image)
         self._hypervisor = emulator(settings)
         self._plugin = counting_plugin(settings.home, self._hypervisor)
-        self._programs = programs_archive(settings, Needs(frozenset({"stress-ng"}), {}, {}))
+        self._settings = settings
+        self._modules = artifacts.path(kernel.modules) if kernel.modules else None
         self._timeout = settings.boot_timeout + settings.run_timeout
         self._lock = threading.Lock()
         self._started: list[Qemu] = []
         self._is_stopped = False
 
-    def count(self, state: StartState, benchmark: Benchmark) -> Window:
-        """A run of the benchmark, less a run that only starts it."""
-        amounts = (NO_WORK, NO_WORK + max(1, benchmark.work // WORK_DIVISOR))
-        if amounts[1] > benchmark.max_work:
-            raise BenchmarkFailedError("its work cannot be raised, so it cannot be told from starting it")
+    def count(self, state: StartState, benchmark: Benchmark, modules: Collection[str] = ()) -> Window:
+        """A run of the benchmark, less a run that only starts it. The kernel can load the named modules."""
+        amounts = _amounts_for(benchmark)
+        files = module_files(self._modules, modules) if self._modules and modules else {}
+        listing = [("do", *LIST_MODULES)] if files else []
+        files[protocol.SCRIPT_FILE] = script_of(benchmark, amounts) + protocol.script(listing)
         with tempfile.TemporaryDirectory(prefix="patchwatt-instructions-") as folder:
             ramdisk, first, last = (Path(folder, name) for name in ("ramdisk", "first", "last"))
-            write_ramdisk(ramdisk, self._programs, script_of(benchmark, amounts))
+            write_ramdisk(ramdisk, self._settings, benchmark, files)
+            if (megabytes := ramdisk.stat().st_size >> 20) > MAX_RAMDISK_MB:
+                raise BenchmarkFailedError(
+                    f"its packages and files take {megabytes} MB, and the counting guest holds {MAX_RAMDISK_MB} MB"
+                )
             # The plugin writes each window under this name and then renames it. The link saves the first from the last.
             last.with_suffix(".partial").symlink_to(first)
             with self._booted(state, ramdisk, last) as qemu:
                 idle, busy = map(_work_done, runs_from(qemu, benchmark, amounts))
+                loaded = modules_listed(protocol.ask(qemu, listing[0])) if listing else {}
             if busy <= idle:
                 raise BenchmarkFailedError(f"its {busy} units of work cannot be told from starting it")
-            return Window(busy - idle, _read_counts(last).minus(_read_counts(first)))
+            return Window(busy - idle, replace(_read_counts(last).minus(_read_counts(first)), modules=loaded))
 
     def stop(self) -> None:
         """End every count, also those that are about to start."""
@@ -99,6 +110,20 @@ class Emulation:
                 yield qemu
             except (GuestLost, protocol.ProtocolError) as error:
                 raise BenchmarkFailedError(_explained(error, qemu.console)) from None
+
+
+def why_uncountable(benchmark: Benchmark) -> str | None:
+    if benchmark.uses_disk:
+        return "it does block I/O, and the counting guest has no disk, which would answer at the host's pace"
+    if benchmark.max_work <= NO_WORK:
+        return "its work cannot be raised, so it cannot be told from starting it"
+    return None
+
+
+def _amounts_for(benchmark: Benchmark) -> tuple[int, int]:
+    if problem := why_uncountable(benchmark):
+        raise BenchmarkFailedError(problem)
+    return NO_WORK, min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)
 
 
 def _work_done(run: Run) -> int:

@@ -1,36 +1,61 @@
-"""The guest's files as an initramfs, the same byte for byte every time. A disk would answer at the host's pace."""
+"""One benchmark's files as an initramfs, the same byte for byte every time. A disk would answer at the host's pace."""
 
 import shutil
 import stat
+import tarfile
 import tempfile
-from pathlib import Path
+from collections.abc import Collection, Mapping
+from pathlib import Path, PurePosixPath
 
 from patchwatt.debian.archive import Archive
 from patchwatt.files import atomically
-from patchwatt.guest.benchmarks import Needs
-from patchwatt.guest.cache import locked_cache
+from patchwatt.guest.benchmarks import Benchmark, needs_of
+from patchwatt.guest.cache import in_use, locked_cache, remove_old
 from patchwatt.guest.contents import contents_for, downloaded
-from patchwatt.guest.protocol import SCRIPT_FILE
+from patchwatt.guest.modules import MODULES_FOLDER
 from patchwatt.settings import Settings
 
+RAMDISKS_KEPT = 8
 
-def programs_archive(settings: Settings, needs: Needs) -> Path:
-    """Made when first needed."""
+_INDEXES = (".bin", ".softdep")
+
+
+def ramdisk_id(settings: Settings, benchmark: Benchmark) -> str:
+    """Other benchmarks' packages and files are no part of it."""
+    with locked_cache(settings) as cache:
+        return contents_for(needs_of([benchmark]), Archive(settings, cache), cache).id
+
+
+def write_ramdisk(target: Path, settings: Settings, benchmark: Benchmark, more: Mapping[str, bytes]) -> None:
+    needs = needs_of([benchmark])
     with locked_cache(settings) as cache:
         archive = Archive(settings, cache)
-        path = cache / "ramdisks" / f"{contents_for(needs, archive, cache).id}.cpio"
-        if not path.exists():
-            with atomically(path) as partial, tempfile.TemporaryDirectory(dir=partial.parent) as folder:
-                root = downloaded(needs, archive, cache).fill(Path(folder), archive).folder
-                entries = (_entry_for(file, root) for file in sorted(root.rglob("*")))
-                partial.write_bytes(b"".join([*entries, _entry("TRAILER!!!", 0)]))
-    return path
+        if not (kept := cache / "ramdisks" / contents_for(needs, archive, cache).id).exists():
+            contents = downloaded(needs, archive, cache)
+            kept = kept.with_name(contents.id)
+            with atomically(kept) as partial, tempfile.TemporaryDirectory(dir=partial.parent) as folder:
+                root = contents.fill(Path(folder), archive).folder
+                with partial.open("wb") as packed:
+                    packed.writelines(_entry_for(file, root) for file in sorted(root.rglob("*")))
+        with in_use(kept) as packed, target.open("wb") as ramdisk:
+            remove_old(kept.parent, RAMDISKS_KEPT)
+            shutil.copyfileobj(packed, ramdisk)
+            folders = {str(folder) for name in more for folder in PurePosixPath(name).parents[:-1]}
+            ramdisk.writelines(_entry(folder, stat.S_IFDIR | 0o755) for folder in sorted(folders))
+            ramdisk.writelines(_entry(name, stat.S_IFREG | 0o644, more[name]) for name in sorted(more))
+            ramdisk.write(_entry("TRAILER!!!", 0))
 
 
-def write_ramdisk(target: Path, programs: Path, script: bytes) -> None:
-    shutil.copyfile(programs, target)
-    with target.open("ab") as ramdisk:  # The kernel unpacks one archive after another.
-        ramdisk.write(_entry(SCRIPT_FILE, stat.S_IFREG | 0o644, script) + _entry("TRAILER!!!", 0))
+def module_files(archive: Path, names: Collection[str]) -> dict[str, bytes]:
+    """These modules, and the indexes in which modprobe looks them up. All of a distribution's would not fit."""
+    files = {}
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = PurePosixPath(member.name)
+            is_wanted = path.stem.replace("-", "_") in names if path.suffix == ".ko" else path.suffix in _INDEXES
+            if is_wanted and path.is_relative_to(MODULES_FOLDER) and (content := tar.extractfile(member)):
+                files[f"usr/{path}"] = content.read()
+    return files
 
 
 def _entry_for(file: Path, root: Path) -> bytes:

@@ -26,12 +26,13 @@ def cost_of(tmp_path):
         tally = Tally(WORK, {name: count * WORK for name, count in counts.items()})
         return Coverage(artifacts.add_bytes(tally.to_bytes()), None)
 
-    def cost(pre, post, changed=()):
+    def cost(pre, post, changed=(), module=None):
         sides = (
             {(state.name, "fork"): recorded(counts) for state, counts in zip(START_STATES, side, strict=True)}
             for side in (pre, post)
         )
         difference = CodeDifference(tuple(ChangedSymbol(name, ()) for name in changed))
+        difference = CodeDifference(modules={module: difference}) if module else difference
         return instruction_cost(artifacts, difference, FORK, *sides)
 
     return cost
@@ -63,3 +64,13 @@ def test_a_change_to_data_alone_has_no_figure_for_changed_functions(cost_of):
 def test_one_failed_state_leaves_no_figures(cost_of):
     cost = cost_of([{"f": 1}] * 4, [{"f": 1}] * 3 + ["it crashed"], ["f"])
     assert cost == InstructionCost("fork", "fork", problem="failed on the post kernel: it crashed")
+
+
+def test_changed_code_that_was_not_seen_to_run_is_not_called_free(cost_of):
+    cost = cost_of([{"f": 1}] * 4, [{"f": 1}] * 4, ["ext4_create"])
+    assert cost.changed is None and "no disk" in cost.problem
+
+
+def test_a_modules_function_is_told_from_the_kernels_of_that_name(cost_of):
+    pre, post = ([{"send": kernel, "send [sctp]": module}] * 4 for kernel, module in ((5, 10), (50, 13)))
+    assert cost_of(pre, post, ["send"], module="sctp").changed == Added(3, 3, 3)

@@ -69,3 +69,8 @@ def content_of(file):
         return file.read_bytes()
     except OSError:  # The process has ended.
         return b""
+
+
+def test_block_io_is_refused_by_name(lab):
+    [refused] = record(lab, lab.kernel(), [(FIRST, replace(FORK, group="io"))]).values()
+    assert "block I/O" in refused.problem

@@ -17,12 +17,15 @@ from patchwatt.errors import InfraError
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules, loaded_modules
 from patchwatt.guest.protocol import Result
+from patchwatt.instructions.tally import Tally
 from patchwatt.kernel.change import FileChange, Hunk
 from patchwatt.prefilter.counts import Counts
-from patchwatt.prefilter.coverage import Coverage
+from patchwatt.prefilter.coverage import Coverage, load_counts
+from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.heat_map import load_map, store_map
 from patchwatt.prefilter.hits import count_hits
 from patchwatt.prefilter.machine_code import compare_code
+from patchwatt.prefilter.modules import modules_of
 from patchwatt.processes import output_of
 
 SOURCE = """\
@@ -149,6 +152,13 @@ def test_the_map_holds_a_modules_hot_and_cold_lines(bench):
 
 def test_the_map_leaves_out_a_module_at_an_unknown_address(bench):
     assert list(bench.heat({})) == ["main.c"]
+
+
+def test_instructions_in_a_module_go_to_its_functions(bench):
+    kernel = bench.kernel(SOURCE)
+    counts = load_counts(bench.artifacts, bench.coverage(SOURCE, {".text": LOADED_AT}))["busy"]
+    tally = Tally.of(vmlinux_of(bench.artifacts, kernel), 1, counts, modules_of(bench.artifacts, kernel).linked)
+    assert tally.functions == {"transmit [a_proto]": counts.executions.sum()}
 
 
 def test_the_guest_gets_thousands_of_modules_on_a_disk_that_is_made_once(bench, lab, tmp_path):
