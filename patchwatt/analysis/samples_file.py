@@ -1,5 +1,6 @@
 """Reads a samples file: the one that `export` writes, or one that a person made."""
 
+import re
 import unicodedata
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pandas as pd
 from patchwatt.analysis.columns import SAMPLE_COLUMNS
 from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.number_column import NumberColumn
-from patchwatt.analysis.sheet import Sheet, read_sheet
+from patchwatt.analysis.sheet import Sheet, per_value, read_sheet
 from patchwatt.errors import UsageError
 
 _REQUIRED = {
@@ -23,6 +24,7 @@ _OPTIONAL = {column: () for column in (*SAMPLE_COLUMNS, "valid") if column not i
 }
 
 _UNITS = {"seconds": "s|secs?|seconds?", "joules": "J|joules?", "work": "ops"}
+_VARIED = (*_UNITS, "boot")
 _LARGEST = 1e30  # Squares of ratios of such numbers are still finite.
 _RANGE = f"{1 / _LARGEST:g} and {_LARGEST:g}"
 _SIDES = {"pre": "pre", "before": "pre", "post": "post", "after": "post"}
@@ -36,7 +38,7 @@ _ABSENT = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "
 
 def read_samples(path: Path) -> pd.DataFrame:
     """The valid samples, with all SAMPLE_COLUMNS; what the file lacks is NA. Raises UsageError, naming the row."""
-    reader = _Reader(path, read_sheet(path, _REQUIRED, _OPTIONAL))
+    reader = _Reader(path, read_sheet(path, _REQUIRED, _OPTIONAL, _VARIED))
     reader.drop_other_rows()
     columns = {
         "comparison": reader.names("comparison"),
@@ -48,17 +50,29 @@ def read_samples(path: Path) -> pd.DataFrame:
         "control": reader.flags("control", default=False),
         **reader.numbers(),
     }
-    return pd.DataFrame(columns)[list(SAMPLE_COLUMNS)].reset_index(drop=True)
+    return pd.DataFrame(columns, copy=False)[list(SAMPLE_COLUMNS)].reset_index(drop=True)
 
 
 def _one_spelling(names: pd.Series) -> pd.Series:
-    """`SOCK` among rows of `sock` is the same benchmark. The commonest spelling wins."""
-    keys = {
-        name: unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        for name in names.value_counts().keys().tolist()
-    }
+    """`SOCK` among rows of `sock` is the same benchmark. The commonest spelling wins, or else the first."""
+    counts = names.value_counts().to_dict()
+    spellings = sorted(names.unique(), key=lambda name: -counts[name])
+    keys = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in spellings}
     commonest = {key: name for name, key in reversed(keys.items())}
-    return names.replace({name: commonest[key] for name, key in keys.items() if commonest[key] != name})
+    return per_value(names, lambda each: each.map({name: commonest[key] for name, key in keys.items()}))
+
+
+def _label(text: pd.Series) -> pd.Series:
+    is_whole = text.str.fullmatch(r"[0-9]+\.0")  # A spreadsheet may write block 1 as 1.0.
+    if is_whole.any():
+        text = text.mask(is_whole, text.str.removesuffix(".0"))
+    is_absent = text.str.fullmatch("|".join(map(re.escape, _ABSENT)), case=False)
+    return text.mask(is_absent) if is_absent.any() else text
+
+
+def _design_name(word: str) -> str | None:
+    design = FIXED if word in _ABSENT else Design.named(word)
+    return design.name if design else None
 
 
 class _Reader:
@@ -70,43 +84,37 @@ class _Reader:
 
     def drop_other_rows(self) -> None:
         """Empty rows, remarks and invalid runs."""
-        is_filled = self._cells.ne("") & self._cells.notna()
-        self._cells = self._cells[is_filled.any(axis="columns")]
+        self._keep((self._cells.ne("") & self._cells.notna()).any(axis="columns"))
         if self._sheet.is_table:
-            self._cells = self._cells.drop(index=self._remarks())
-        self._cells = self._cells[self.flags("valid", default=True)]
+            self._keep(~self._cells.index.isin(self._remarks()))
+        self._keep(self.flags("valid", default=True))
         if self._cells.empty:
             raise UsageError(f"{self._path} holds no valid sample. It needs one row for each run.")
 
     def names(self, column: str) -> pd.Series:
-        names = self._text(column)
         if column in _REQUIRED:
-            self._refuse(names == "", column, "Fill it in on every row, or remove the row if it is not a run.")
-        if self._sheet.is_table:  # `export` keeps spreadsheets from taking such a name for a formula.
-            names = names.mask(names.str.match("'[-=+@]"), names.str.removeprefix("'"))
-        return names.mask(names == "").astype("string")
+            self._refuse(
+                self._text(column) == "", column, "Fill it in on every row, or remove the row if it is not a run."
+            )
+        return per_value(self._text(column), lambda text: self._unguarded(text).mask(text == ""))
 
     def labels(self, column: str) -> pd.Series:
-        labels = self.names(column)
-        is_whole = labels.str.fullmatch(r"[0-9]+\.0", na=False)  # A spreadsheet may write block 1 as 1.0.
-        return labels.mask(is_whole, labels.str.removesuffix(".0")).mask(labels.str.lower().isin(_ABSENT))
+        return per_value(self._text(column), lambda text: _label(self._unguarded(text)))
 
     def flags(self, column: str, default: bool) -> pd.Series:
-        words = self._text(column).str.lower()
+        words = per_value(self._text(column), lambda text: text.str.lower())
         self._refuse(~words.isin(["", *_TRUE, *_FALSE]), column, "Write true or false.")
         return ~words.isin(_FALSE) if default else words.isin(_TRUE)
 
     def designs(self) -> pd.Series:
-        words = self._text("design").str.lower()
-        designs = {word: FIXED if word in _ABSENT else Design.named(word) for word in words.unique()}
-        names = words.map({word: design and design.name for word, design in designs.items()})
+        names = per_value(self._text("design"), lambda text: text.str.lower().map(_design_name))
         self._refuse(names.isna(), "design", "Write fixed, or sequential with the floor and cap: sequential 6-138.")
-        return names.astype("string")
+        return names
 
     def sides(self) -> pd.Series:
-        words = self._text("side").str.lower()
-        self._refuse(~words.isin(_SIDES), "side", "Write pre or post (or before or after).")
-        return words.map(_SIDES).astype("string")
+        sides = self._sides()
+        self._refuse(sides.isna(), "side", "Write pre or post (or before or after).")
+        return sides
 
     def numbers(self) -> dict[str, pd.Series]:
         floats = self._cells.select_dtypes("number")
@@ -133,12 +141,24 @@ class _Reader:
             self._refuse((values < 1 / _LARGEST) | (values > _LARGEST), name, f"It must lie between {_RANGE}.")
         return {name: values.astype("Float64") for name, values in typed.items()}
 
+    def _keep(self, is_kept: pd.Series | np.ndarray) -> None:
+        if not is_kept.all():
+            self._cells = self._cells[is_kept]
+
+    def _sides(self) -> pd.Series:
+        return per_value(self._text("side"), lambda text: text.str.lower().map(_SIDES))
+
+    def _unguarded(self, text: pd.Series) -> pd.Series:
+        """`export` keeps spreadsheets from taking a name for a formula."""
+        is_guarded = text.str.match("'[-=+@]") & self._sheet.is_table
+        return text.mask(is_guarded, text.str.removeprefix("'")) if is_guarded.any() else text
+
     def _remarks(self) -> pd.Index:
         """Comments, code fences, totals and a row of units. None of them has a side."""
-        has_side = self._text("side").str.lower().isin(_SIDES)
-        rows = self._cells[~has_side]
-        is_remark = (self._text("side")[~has_side] == "") & self._text("seconds")[~has_side].str.fullmatch(_UNIT_CELL)
-        is_sparse = rows.reindex(columns=list(_REQUIRED), fill_value="").eq("").any(axis="columns")
+        rows = self._cells[self._sides().isna()].astype(str)
+        required = rows.reindex(columns=list(_REQUIRED), fill_value="").astype(str)
+        is_remark = (required["side"] == "") & required["seconds"].str.fullmatch(_UNIT_CELL)
+        is_sparse = required.eq("").any(axis="columns")
         for column in rows:
             is_remark |= is_sparse & rows[column].str.match(_REMARK)
         return rows.index[is_remark]
@@ -152,9 +172,11 @@ class _Reader:
         return cells.mask(cells.str.lower().isin(_ABSENT), "")
 
     def _text(self, column: str) -> pd.Series:
-        if column not in self._cells:
-            return pd.Series("", index=self._cells.index, dtype=str)
-        return self._cells[column].astype(str).fillna("")
+        """As categories, unless the column's values are too varied for that to save anything."""
+        cells = self._cells[column] if column in self._cells else pd.Series("", index=self._cells.index, dtype=str)
+        if isinstance(cells.dtype, pd.CategoricalDtype):
+            return cells
+        return cells.astype(str).fillna("").astype(str if column in _VARIED else "category")
 
     def _refuse(self, is_bad: pd.Series, column: str, cure: str) -> None:
         if not is_bad.any():

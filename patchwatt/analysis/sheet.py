@@ -3,14 +3,16 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.parquet
+from pandas.api.types import union_categoricals
 
 from patchwatt import tables
 from patchwatt.errors import UsageError
@@ -19,6 +21,7 @@ from patchwatt.text import decode, storable, trimmed
 _JSON_START = re.compile(r'\s*(\[\s*[{\]]|\{\s*")')
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _SPACES = re.compile(r"\s*")
+_ROWS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True)
@@ -30,17 +33,26 @@ class Sheet:
     separator: str | None = None
 
 
-def read_sheet(path: Path, required: tables.Columns, optional: tables.Columns) -> Sheet:
-    """The format is told from the content."""
+def per_value(cells: pd.Series, change: Callable[[pd.Series], pd.Series]) -> pd.Series:
+    """Changes text. Categories are changed once each, and stay categories."""
+    if not isinstance(cells.dtype, pd.CategoricalDtype):
+        return change(cells)
+    codes, values = pd.factorize(change(pd.Series(cells.cat.categories)))
+    changed = pd.Categorical.from_codes(codes[cells.cat.codes], values)
+    return pd.Series(changed, index=cells.index)
+
+
+def read_sheet(path: Path, required: tables.Columns, optional: tables.Columns, varied: Collection[str]) -> Sheet:
+    """The format is told from the content. Columns other than the `varied` repeat few values, and may be categories."""
     try:
         with path.open("rb") as file:
             head = file.read(4096)
         if head.startswith(b"PAR1"):
-            return Sheet(_read_parquet(path, required, optional), "row")
+            return Sheet(_read_parquet(path, required, optional, varied), "row")
         if not head.startswith(b"PK\3\4") and (path.suffix.lower() == ".json" or _JSON_START.match(decode(head, path))):
             return Sheet(_pick(_read_json(path), path, required, optional), "object")
         layout = tables.detect_layout(path, required, optional)
-        cells = _read_in_bulk(path, layout) if layout else None
+        cells = _read_in_bulk(path, layout, varied) if layout else None
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     row_word = "line" if layout else "row"
@@ -49,28 +61,46 @@ def read_sheet(path: Path, required: tables.Columns, optional: tables.Columns) -
     return Sheet(cells, row_word, is_table=True, separator=layout.separator if layout else None)
 
 
-def _read_in_bulk(path: Path, layout: tables.Layout) -> pd.DataFrame | None:
+def _read_in_bulk(path: Path, layout: tables.Layout, varied: Collection[str]) -> pd.DataFrame | None:
     """None for an irregular table, which the slower reader either understands or explains."""
+    # One column too many shows surplus cells: pandas overlooks them in the first row of a chunk.
+    kinds: dict[Hashable, Any] = dict.fromkeys(range(layout.width + 1), "S1")
+    kinds |= {at: str if column in varied else "category" for column, at in layout.columns.items()}
+    parts: dict[str, list[pd.Series]] = {column: [] for column in layout.columns}
     with path.open(encoding=layout.encoding, errors="replace") as file:
+        lines = sum(1 for _ in file)
+        file.seek(0)
         for _ in range(layout.header_line - 1):
             file.readline()
         try:
-            table = pd.read_csv(
+            for chunk in pd.read_csv(
                 file,
                 sep=layout.separator,
-                header=None,
-                dtype=str,
+                names=range(layout.width + 1),
+                dtype=kinds,
                 na_filter=False,
                 skip_blank_lines=False,
                 skipinitialspace=True,
-            )
+                chunksize=_ROWS_AT_ONCE,
+            ):
+                if (chunk[layout.width].to_numpy() != b"").any():
+                    return None
+                for column, at in layout.columns.items():
+                    parts[column].append(per_value(chunk[at], _text))
         except pd.errors.ParserError:
             return None
-    if table.shape[1] != layout.width or any(table[at].str.contains("\n", regex=False).any() for at in table):
+    cells = pd.DataFrame({column: _joined(parts.pop(column)) for column in layout.columns})
+    cells.index += layout.header_line
+    if cells.index[-1] != lines:  # Some cell holds a line break.
         return None
-    table.index += layout.header_line
-    cells = pd.DataFrame({column: _text(table[at]) for column, at in layout.columns.items()})
-    return cells[cells.ne(cells.iloc[0]).any(axis="columns")]
+    is_header = np.logical_and.reduce([cells[column] == cells[column].iloc[0] for column in cells])
+    return cells[~is_header] if is_header[1:].any() else cells.iloc[1:]
+
+
+def _joined(parts: list[pd.Series]) -> pd.Series:
+    if isinstance(parts[0].dtype, pd.CategoricalDtype):
+        return pd.Series(union_categoricals(parts))
+    return pd.concat(parts, ignore_index=True)
 
 
 def _read_row_by_row(path: Path, required: tables.Columns, optional: tables.Columns, row_word: str) -> pd.DataFrame:
@@ -104,9 +134,19 @@ def _read_json(path: Path) -> pd.DataFrame:
     return pd.DataFrame(objects, dtype=object)
 
 
-def _read_parquet(path: Path, required: tables.Columns, optional: tables.Columns) -> pd.DataFrame:
+def _read_parquet(
+    path: Path, required: tables.Columns, optional: tables.Columns, varied: Collection[str]
+) -> pd.DataFrame:
+    wanted = {**required, **optional}
     try:
-        table = pyarrow.parquet.read_table(path).to_pandas(ignore_metadata=True)
+        file = pyarrow.parquet.ParquetFile(path)
+        table = pd.DataFrame(index=range(file.metadata.num_rows))
+        for column, aliases in wanted.items():
+            for key in _keys_named(file.schema_arrow.names, [column, *aliases]):
+                values = file.read([key]).column(0).to_pandas()
+                if isinstance(values.dtype, pd.CategoricalDtype):
+                    values = values.astype(object)
+                table[key] = values if column in varied else _text(values).astype("category")
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"{path} is not a readable Parquet file ({error}). Export it again.") from None
     return _pick(table, path, required, optional)
@@ -119,8 +159,8 @@ def _pick(table: pd.DataFrame, path: Path, required: tables.Columns, optional: t
         if keys := _keys_named(table.columns, [column, *aliases]):
             values = table[keys[0]]
             for key in keys[1:]:
-                values = values.where(values.notna(), table[key])
-            cells[column] = values if pd.api.types.is_float_dtype(values) else _text(values)
+                values = values.astype(object).where(values.notna(), table[key].astype(object))
+            cells[column] = values if pd.api.types.is_float_dtype(values) else per_value(values, _text)
         elif column in required and len(table):
             raise UsageError(f"{path} has no column named {column}. It needs {', '.join(required)}.")
     return cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
@@ -130,11 +170,13 @@ def _keys_named(keys: Iterable[str], spellings: list[str]) -> list[str]:
     def plain(name: str) -> str:
         return re.sub(r"[\W_]+", "", name.casefold())
 
-    return [key for spelling in spellings for key in keys if plain(key) == plain(spelling)]
+    return list(dict.fromkeys(key for spelling in spellings for key in keys if plain(key) == plain(spelling)))
 
 
 def _text(values: pd.Series) -> pd.Series:
-    if not isinstance(values.dtype, pd.StringDtype):
+    if values.dtype.kind in "biuf":
+        values = values.astype(str)
+    elif not isinstance(values.dtype, pd.StringDtype):
         texts = values.astype(object).where(values.notna(), "")
         values = pd.Series([storable(str(value)) for value in texts], index=values.index, dtype=str)
     values = values.fillna("").str.strip()

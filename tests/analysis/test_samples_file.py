@@ -1,5 +1,6 @@
 import io
 import json
+from functools import cache
 
 import pandas as pd
 import pytest
@@ -20,12 +21,15 @@ NA,café,post,11.125,,b,1,kvm,50000
 TABLE = pd.read_csv(io.StringIO(CLEAN), keep_default_na=False, na_values=[""])
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="samples.csv"):
-        path = tmp_path / name
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("samples") / "samples.csv"
+
+    @cache
+    def read(content):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_samples(path)
+        samples = read_samples(path)
+        return samples.astype(dict.fromkeys(samples.select_dtypes(exclude=["number", "bool"]), "string"))
 
     return read
 
@@ -73,6 +77,7 @@ FORMS = {
     "JSON": TABLE.to_json(orient="records"),
     "JSON lines": TABLE.to_json(orient="records", lines=True),
     "Parquet": TABLE.to_parquet(),
+    "Parquet of categories, with empty columns": TABLE.assign(layout=None).astype("category").to_parquet(),
 }
 
 
@@ -171,6 +176,15 @@ def test_a_bad_file_says_what_is_wrong(read, content, message):
 def test_binary_formats_name_the_row_too(read, save, row):
     with pytest.raises(UsageError, match=f"{row}: seconds is '-2.5'"):
         read(save(TABLE.assign(seconds=[1, -2.5])))
+
+
+@pytest.mark.parametrize("line", [4, 5])
+def test_chunks_neither_change_a_file_nor_hide_a_fault(read, monkeypatch, line):
+    whole = read(FORMS["title, gaps and a comment"])
+    monkeypatch.setattr("patchwatt.analysis.sheet._ROWS_AT_ONCE", 3)
+    assert_frame_equal(read(FORMS["title, gaps and a comment"]), whole)
+    with pytest.raises(UsageError, match=f"line {line}: there are more cells"):
+        read(f"{HEADER}\n" + "a,b,pre,1\n" * (line - 2) + "a,b,pre,10,5\na,b,pre,1\n")
 
 
 def test_a_missing_file(tmp_path):
