@@ -8,17 +8,18 @@ _NO_VALUE = r"<not (?:supported|counted)>"
 # A time (-I), a CPU (-A), or a socket, die, core or node with its number of CPUs.
 _PLACE = r"(?:\s*\d+\.\d{{9}}{0})?(?:CPU\d+{0}|[SN]\d+(?:-[DC]\d+)*{0}\d+{0})?"
 _EVENT = r"[A-Za-z][\w.:=-]*(?:/[^/\s]*/\w*)?"
+_NUMBER = r"\d+(?:[.,]\d+)?"
 _SEPARATED = [
     re.compile(
-        rf"(?P<place>{_PLACE.format(mark)})(?P<value>{_NO_VALUE}|{number}){mark}(?P<unit>[A-Za-z]*){mark}"
-        rf"(?P<event>{_EVENT})(?:(?:{mark}{number}%)?{mark}\d+{mark}(?P<percent>{number}))?(?:{mark}.*)?"
+        rf"(?P<place>{_PLACE.format(mark)})(?P<value>{_NO_VALUE}|{_NUMBER}){mark}(?P<unit>[A-Za-z]*){mark}"
+        rf"(?P<event>{_EVENT})(?:(?:{mark}{_NUMBER}%)?{mark}\d+{mark}(?P<percent>{_NUMBER}))?(?:{mark}.*)?"
     )
-    for mark, number in ((r"[;\t|]", r"\d+(?:[.,]\d+)?"), (",", r"\d+(?:\.\d+)?"))
+    for mark in (r"[;\t|]", ",")
 ]
 _GROUPING = "[,.'\u2019 \u00a0\u202f]"
 _FOR_PEOPLE = re.compile(
     rf"(?P<place>{_PLACE.format(' +')}) *(?P<value>{_NO_VALUE}|\d+(?:{_GROUPING}\d+)*) +(?:(?P<unit>msec|ns|Joules) +)?"
-    rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>[\d.,]+)%\))?"
+    rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>{_NUMBER})%\))?"
 )
 
 
@@ -59,7 +60,7 @@ def _from_json(text: str) -> Line | None:
         row = json.loads(text)
         value = str(row["counter-value"])
         place = " ".join(str(row[key]) for key in ("interval", "cpu", "core", "die", "socket", "node") if key in row)
-        if not re.fullmatch(rf"{_NO_VALUE}|\d+(?:[.,]\d+)?", value):
+        if not re.fullmatch(rf"{_NO_VALUE}|{_NUMBER}", value):
             return None
         return Line(place, str(row["event"]), _value(value, True), float(row.get("pcnt-running", 100)))
     except (ValueError, KeyError, TypeError, RecursionError):

@@ -30,6 +30,7 @@
 #define MOST_ROWS (1 << 20) // 17 minutes. A longer record keeps every second row, then every fourth.
 #endif
 #define TRIES_AT_AN_EDGE 500
+#define TRIES_WHILE_HELD_UP 3
 // No CPU uses this much between two reads, so such a "wrap" was a reset.
 #define MOST_JOULES_A_WRAP 10000
 
@@ -116,10 +117,19 @@ static int update(struct counter *counter, int is_edge) {
     return 0;
 }
 
+// Returns the time of the reads. If they were held up, that time is unsure, so they are taken again.
+static uint64_t update_all(int is_edge) {
+    for (int tries = 1;; tries++) {
+        uint64_t began = now_ns();
+        for (int i = 0; i < counter_count; i++)
+            if (!counters[i].fault) counters[i].fault = update(&counters[i], is_edge);
+        uint64_t ended = now_ns();
+        if (ended - began < PERIOD_NS || tries == TRIES_WHILE_HELD_UP) return ended;
+    }
+}
+
 static void sample(int is_edge) {
-    for (int i = 0; i < counter_count; i++)
-        if (!counters[i].fault) counters[i].fault = update(&counters[i], is_edge);
-    uint64_t now = now_ns(), gap = reads ? now - last_read_ns : 0;
+    uint64_t now = update_all(is_edge), gap = reads ? now - last_read_ns : 0;
     if (gap > longest_gap_ns) longest_gap_ns = gap;
     if (!is_edge) summed_jitter_ns += gap > PERIOD_NS ? gap - PERIOD_NS : PERIOD_NS - gap;
     last_read_ns = now;

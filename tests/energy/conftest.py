@@ -1,0 +1,29 @@
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from patchwatt.energy.meter import open_meter
+from patchwatt.host.local import LocalHost
+from patchwatt.host.programs import compiled
+
+
+@pytest.fixture(scope="session")
+def sampler_program(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("home"), "sampler")
+
+
+@pytest.fixture
+def settings(settings, sampler_program):
+    shutil.copytree(sampler_program.parent, settings.home / "programs")
+    return settings
+
+
+@pytest.fixture
+def meter_of(settings):
+    with ExitStack() as held:
+
+        def opened(sysfs, core=None, host=LocalHost, **changes):
+            return held.enter_context(open_meter(settings.model_copy(update=changes), host(sysfs), core))
+
+        yield opened
