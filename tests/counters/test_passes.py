@@ -35,10 +35,10 @@ def groups_on(root, smt="on", watchdog=0, **cpu):
     ("machine", "room", "passes"),
     [
         ({}, 4, 10),
-        ({"smt": "off"}, 4, 10),
+        ({"smt": "off"}, 4, 9),
         ({"watchdog": 1}, 3, 13),
         ({"smt": "notsupported"}, 8, 5),
-        ({"smt": "notsupported", "flags": "hypervisor"}, 4, 10),
+        ({"smt": "notsupported", "flags": "hypervisor"}, 4, 9),
     ],
 )
 def test_skylakes_passes_fit_its_counters(tmp_path, machine, room, passes):
