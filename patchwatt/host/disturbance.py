@@ -69,10 +69,8 @@ def judge(activity: Activity, cores: Cores, *, is_native: bool = False) -> list[
 
 def _foreign_load(activity: Activity, cores: Cores, limits: Limits, seconds: float) -> Iterator[str]:
     busy = activity.busy
-    if (
-        cores.guest in busy
-        and (foreign := busy[cores.guest] - activity.own) > limits.on_guest_cpu * seconds + _ROUNDING
-    ):
+    foreign = 0 if cores.guest is None else busy.get(cores.guest, 0) - activity.own
+    if foreign > limits.on_guest_cpu * seconds + _ROUNDING:
         yield f"foreign load: {foreign / seconds:.0%} of the guest's CPU {cores.guest}"
     for cpu in sorted(cores.siblings & busy.keys()):
         if busy[cpu] > limits.on_sibling * seconds + _ROUNDING:

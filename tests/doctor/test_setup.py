@@ -11,6 +11,8 @@ from patchwatt.host.cores import choose_cores
 from patchwatt.host.topology import CPUS
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine
 
+pytestmark = pytest.mark.machine
+
 FOLDER = BUNDLE / "workers/measure"
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIExample me@desk"
 KEYS = "/var/lib/patchwatt/.ssh/authorized_keys"
@@ -64,7 +66,7 @@ def test_it_says_all_that_it_does_and_a_dry_run_does_none_of_it(tmp_path):
 
 
 def test_the_ssh_variant_admits_a_key_once_and_installs_no_worker(tmp_path):
-    host = bare(tuned_i7, tmp_path).set({"/key.pub": f"{KEY}\r", KEYS: "ssh-rsa AAAAother"})
+    host = bare(tuned_i7, tmp_path).set({"/key.pub": f"\ufeff {KEY} \r", KEYS: "ssh-rsa AAAAother"})
     for _ in range(2):
         assert set_up(host, "--ssh-only", host.file("/key.pub"), "--cpus", "3,7").returncode == 0
     assert host.file(KEYS).read_text() == f"ssh-rsa AAAAother\n{KEY}\n"
