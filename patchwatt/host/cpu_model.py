@@ -1,10 +1,10 @@
 """Which CPU a machine has, by the numbers that decide its registers and events."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from patchwatt.host.access import Host
-from patchwatt.host.state import processor
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class CpuModel:
 
 
 def cpu_model_of(host: Host) -> CpuModel:
-    facts = processor(host)
+    first_cpu = (host.read("/proc/cpuinfo").get("/proc/cpuinfo") or "").partition("\n\n")[0]
+    facts = dict(re.findall(r"^(.+?)[ \t]*: (.*)$", first_cpu, re.MULTILINE))
     family, model = (int(facts[key]) if facts.get(key, "").isdecimal() else None for key in ("cpu family", "model"))
     is_intel, flags = facts.get("vendor_id") == "GenuineIntel", frozenset(facts.get("flags", "").split())
     return CpuModel(is_intel, family, model, flags, facts.get("model name", "unknown"), facts.get("microcode"))
