@@ -8,6 +8,9 @@ from pathlib import Path
 
 from patchwatt.progress import Progress, silent
 
+LOCK_FILE = "patchwatt-machine.lock"
+TURNSTILE_FILE = "patchwatt-turnstile.lock"
+
 
 @contextmanager
 def file_lock(path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -33,8 +36,8 @@ def machine_lock(folder: Path, *, alone: bool, progress: Progress = silent) -> I
 
     with ExitStack() as held:
         # Whoever waits holds the turnstile, so a stream of builds cannot starve a measurement.
-        with file_lock(folder / "patchwatt-turnstile.lock", on_wait=announce):
-            held.enter_context(file_lock(folder / "patchwatt-machine.lock", shared=not alone, on_wait=announce))
+        with file_lock(folder / TURNSTILE_FILE, on_wait=announce):
+            held.enter_context(file_lock(folder / LOCK_FILE, shared=not alone, on_wait=announce))
         yield
 
 

@@ -6,21 +6,21 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import cast
 
 from patchwatt.errors import InfraError
 from patchwatt.host.access import Done, Process
+from patchwatt.host.roots import REAL_SYSFS, Roots
 from patchwatt.processes import child, find_program
 
 _PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-REAL_SYSFS = Path("/sys")
 
 
 @dataclass(frozen=True)
 class LocalHost:
     sysfs: Path = REAL_SYSFS
-    """Folders `proc` and `dev` beside a replaced one replace those too."""
 
     @property
     def name(self) -> str:
@@ -28,22 +28,20 @@ class LocalHost:
 
     @property
     def is_simulated(self) -> bool:
-        return self.sysfs != REAL_SYSFS
+        return self._roots.is_simulated
 
     def locate(self, path: str) -> str:
-        top, replacement = self._root_of(path)
-        return replacement + path.removeprefix(top)
+        return self._roots.locate(path)
 
     def read(self, *patterns: str) -> dict[str, str | None]:
         found: dict[str, str | None] = {}
-        for pattern in patterns:
-            top, replacement = self._root_of(pattern)
-            for match in sorted(glob.glob(glob.escape(replacement) + pattern.removeprefix(top))):  # noqa: PTH207
+        for root, rest in map(self._roots.split, patterns):
+            for match in sorted(glob.glob(glob.escape(root) + rest)):  # noqa: PTH207
                 try:
                     text = Path(match).read_text(errors="replace").strip()
                 except OSError:
                     text = None
-                found[top + match.removeprefix(replacement)] = text
+                found[self._roots.usual(match)] = text
         return found
 
     def write(self, path: str, text: str) -> None:
@@ -74,9 +72,6 @@ class LocalHost:
     def put(self, file: Path) -> str:
         return str(file.absolute())
 
-    def _root_of(self, path: str) -> tuple[str, str]:
-        top = "/".join(path.split("/")[:2])
-        if top == "/sys":
-            return top, str(self.sysfs)
-        beside = self.sysfs.parent / top.lstrip("/")
-        return (top, str(beside)) if top in ("/proc", "/dev") and beside.is_dir() else ("", "")
+    @cached_property
+    def _roots(self) -> Roots:
+        return Roots(self.sysfs, Path.is_dir)

@@ -20,7 +20,7 @@ class Boot:
     qemu_pid: int | None
 
     def edges(self) -> Edges | None:
-        """Of the window that just ended; ask in the `on_end` hook. None on this machine, where the hooks are on time."""
+        """Of the window that just ended; ask in the `on_end` hook. None on this machine, whose hooks are on time."""
         return self.guest.link.edges()
 
 

@@ -1,0 +1,159 @@
+"""A machine that boots each variant itself, once, and then returns to its own kernel."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from patchwatt.errors import InfraError, KernelError, PatchwattError
+from patchwatt.guest import clock, console, protocol
+from patchwatt.guest.guest import Guest, failing_as
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import Link
+from patchwatt.host.cores import Cores
+from patchwatt.host.ssh import Running, SshHost
+from patchwatt.machines.claim import await_boot, claimed, locked, machine_locked, reboot_limit
+from patchwatt.machines.command_line import CommandLine, nonce_in
+from patchwatt.machines.installer import HOLD_FILE, Installer, release_of
+from patchwatt.machines.machine import Boot, Mode
+from patchwatt.machines.relay import RelayLauncher
+from patchwatt.machines.variant import Variant
+from patchwatt.outcomes import Outcome
+from patchwatt.progress import Progress
+from patchwatt.settings import Settings
+
+_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+_DRIVERS = "It needs that machine's disk and network drivers: set config to a copy of its /boot/config-*."
+_RESET = "If it stays so, press its reset button: it will start its own kernel."
+
+
+@contextmanager
+def native_machine(
+    settings: Settings, host: SshHost, image: GuestImage, cores: Cores, progress: Progress
+) -> Iterator["NativeMachine"]:
+    installer = Installer(settings, host, image)
+    with ExitStack() as locks:
+        locks.enter_context(claimed(host, settings, progress))
+        installer.do("check", settings.native_boot)
+        try:
+            yield NativeMachine(installer, locks, cores, progress)
+        finally:
+            # What has to stay for now goes with the next job.
+            if host.is_connected and not nonce_in(host.running.command_line):
+                with suppress(InfraError):
+                    installer.do("clean")
+
+
+class NativeMachine:
+    mode: Mode = "native"
+    why_emulated = qemu_version = guest_cpu = guest_memory_mb = None
+
+    def __init__(self, installer: Installer, locks: ExitStack, cores: Cores, progress: Progress) -> None:
+        self._installer, self._locks, self._cores, self._progress = installer, locks, cores, progress
+        self._settings, self._host = installer.settings, installer.host
+        self._limit = reboot_limit(self._settings)
+        self._own_clock = self._host.run(["cat", _CLOCK_SOURCE]).output.strip()
+
+    @contextmanager
+    def boot(self, variant: Variant) -> Iterator[Boot]:
+        host, own, nonce = self._host, self._host.running, secrets.token_hex(8)
+        line = CommandLine.of(own.command_line, variant.options, nonce)
+        self._progress(f"booting {host.name} into {release_of(variant.image)}")
+        self._installer.reboot_into(variant, line, nonce)
+        self._arrive(own, nonce)
+        try:
+            self._locks.enter_context(locked(host, self._progress, HOLD_FILE))
+            self._locks.enter_context(machine_locked(host, self._settings, self._progress))
+            self._installer.do("disarm")
+            self._confirm(variant, line)
+            with self._guest(variant) as guest:
+                yield Boot(guest, host, None)
+        except PatchwattError as error:
+            if not host.answers(self._limit):
+                raise self._reason_for_loss() from error
+            with suppress(InfraError):
+                self._return(own)
+            raise
+        except BaseException:
+            with suppress(InfraError):  # Whoever interrupts us does not want to wait.
+                self._installer.do("leave")
+            raise
+        self._return(own)
+
+    def _arrive(self, own: Running, nonce: str) -> None:
+        host = self._host
+        has_booted = await_boot(host, lambda running: running.boot_id != own.boot_id, self._limit)
+        if not has_booted and host.is_connected:
+            raise InfraError(f"{host.name} did not go down within {self._limit:g} s.")
+        self._locks.close()
+        if not has_booted:
+            reason = f"The kernel did not come up: {host.name} has been silent for {self._limit:g} s. {_RESET}"
+            raise KernelError(Outcome.DID_NOT_BOOT, f"{reason} {_DRIVERS}")
+        if nonce_in(host.running.command_line) == nonce:
+            return
+        log = self._reclaim()
+        what = "panicked or was never started" if log is None else "started, but could not be reached over SSH"
+        reason = f"The kernel {what}, and {host.name} came back on its own kernel. {_DRIVERS}"
+        raise KernelError(Outcome.DID_NOT_BOOT, console.explain(reason, log) if log else reason, log)
+
+    def _confirm(self, variant: Variant, line: CommandLine) -> None:
+        name, running, release = self._host.name, self._host.running, release_of(variant.image)
+        if running.release != release:
+            raise InfraError(f"{name} booted {running.release} instead of {release}.")
+        if missing := line.missing_from(running.command_line):
+            raise InfraError(f"{name} booted without these options: {' '.join(missing)}")
+
+    @contextmanager
+    def _guest(self, variant: Variant) -> Iterator[Guest]:
+        command = self._installer.command("enter", "" if self._cores.guest is None else str(self._cores.guest))
+        with RelayLauncher(self._host, self._settings.home, self._cores.others).launch(lambda _: command) as wires:
+            link = _Chroot(wires)
+            link.allow(self._limit)
+            with failing_as(Outcome.DID_NOT_BOOT, "at boot", link):
+                ready = protocol.await_ready(link)
+            source = ready.clock_source
+            if source != self._own_clock and not clock.is_trusted(source, "kvm", variant.options):
+                raise InfraError(f"The kernel's clock source is {source}, not {self._own_clock}, so it would mistime.")
+            link.allow(self._settings.run_timeout)
+            yield Guest(link, ready)
+
+    def _return(self, own: Running) -> None:
+        host = self._host
+        self._progress(f"returning {host.name} to its own kernel")
+        self._installer.do("leave")
+        if not self._await_own_kernel():
+            raise InfraError(f"{host.name} did not return to its own kernel within {self._limit:g} s. {_RESET}")
+        self._reclaim()
+        if host.running.release != own.release:
+            raise InfraError(f"{host.name} came back on {host.running.release}, but ran {own.release} before.")
+
+    def _reason_for_loss(self) -> PatchwattError:
+        """A dropped connection and a crash look alike, until the machine is back."""
+        name = self._host.name
+        if not self._await_own_kernel():
+            return InfraError(f"{name} fell silent while measuring, and has not come back. {_RESET}")
+        if self._reclaim() is None:
+            return KernelError(Outcome.CRASHED, f"The kernel died while measuring. {name} came back on its own kernel.")
+        return InfraError(f"The connection to {name} was lost while measuring. It is back on its own kernel.")
+
+    def _await_own_kernel(self) -> bool:
+        variant_boot = self._host.running.boot_id
+        return await_boot(self._host, lambda running: running.boot_id != variant_boot, self._limit)
+
+    def _reclaim(self) -> str | None:
+        """Returns the variant's last log, which another job might remove before the lock is ours again."""
+        self._locks.close()
+        log = self._installer.last_log()
+        self._locks.enter_context(claimed(self._host, self._settings, self._progress))
+        return log
+
+
+class _Chroot(Link):
+    """Its console is /dev/kmsg."""
+
+    @property
+    def console(self) -> str:
+        return re.sub(r"(?m)^(?:\d+,\d+,[^;\n]*;| [A-Z_]+=.*\n)", "", super().console)
+
+    def _reason_for_exit(self, status: int | None) -> Exception:
+        return InfraError(f"The agent ended with status {status}: {self._complaint[-2000:] or 'it gave no reason'}")

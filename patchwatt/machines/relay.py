@@ -1,0 +1,112 @@
+"""Reaching a guest on another machine through `workers/measure/relay.c`, which also stamps the window's edges."""
+
+import queue
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from patchwatt.errors import InfraError
+from patchwatt.guest.wires import CommandFor, Edges, Wire, Wires
+from patchwatt.host.access import Host, Process
+from patchwatt.host.programs import compiled
+from patchwatt.host.topology import cpu_list
+
+_AGENT_DESCRIPTOR = 3
+_HEADER = struct.Struct("<IIQQ")
+_WIRES: tuple[Wire, ...] = ("agent", "console", "complaints")
+_STARTED, _EXITED = 3, 4
+_START_SECONDS = 60
+
+_Frame = tuple[int, Edges, bytes]
+
+
+class RelayLauncher:
+    def __init__(self, host: Host, home: Path, cpus: frozenset[int] = frozenset()) -> None:
+        self.host = host
+        self._relay = compiled(home, "relay")
+        self._placement = ("taskset", "-c", cpu_list(cpus)) if cpus else ()
+
+    def tsc_khz(self) -> int:
+        return self._tsc_mhz * 1000
+
+    @contextmanager
+    def launch(self, command_for: CommandFor) -> Iterator[Wires]:
+        command = [*self._placement, self.host.put(self._relay), "carry", *command_for(_AGENT_DESCRIPTOR)]
+        with self.host.spawn(command) as process:
+            yield _RelayedWires(self.host, process)
+
+    @cached_property
+    def _tsc_mhz(self) -> int:
+        done = self.host.run([self.host.put(self._relay), "tsc"])
+        if done.status:
+            raise InfraError(f"Cannot measure the TSC rate of {self.host.name}: {done.complaint.strip()}")
+        return int(done.output)
+
+
+class _RelayedWires:
+    def __init__(self, host: Host, process: Process) -> None:
+        self._host, self._process = host, process
+        self._frames: queue.SimpleQueue[_Frame | InfraError] = queue.SimpleQueue()
+        self._status: int | None = None
+        self.pid = 0
+        self.edges: Edges | None = None
+        threading.Thread(target=self._listen, daemon=True).start()
+        self.receive(_START_SECONDS)
+        if not self.pid:
+            raise InfraError(f"The relay on {host.name} did not start within {_START_SECONDS} s.")
+
+    @property
+    def is_open(self) -> bool:
+        return self._status is None
+
+    def send(self, data: bytes, seconds: float) -> None:
+        with suppress(OSError, ValueError):  # Receiving says why.
+            self._process.stdin.write(data)
+
+    def receive(self, seconds: float) -> list[tuple[Wire, bytes]]:
+        try:
+            frame = self._frames.get(timeout=seconds)
+        except queue.Empty:
+            return []
+        if isinstance(frame, InfraError):
+            self._frames.put(frame)
+            raise frame
+        kind, edges, data = frame
+        if kind == _STARTED:
+            self.pid = int(data)
+        elif kind == _EXITED:
+            self._status = int(data)
+        else:
+            self.edges = edges if _WIRES[kind] == "agent" else self.edges
+            return [(_WIRES[kind], data)]
+        return []
+
+    def confirm_reachable(self) -> None:
+        self._host.run(["true"])
+
+    def exit_status(self) -> int | None:
+        return self._status
+
+    def stop(self) -> None:
+        self._process.stdin.close()
+
+    def _listen(self) -> None:
+        try:
+            kind = _STARTED
+            while kind != _EXITED:
+                kind, length, sent, now = _HEADER.unpack(self._take(_HEADER.size))
+                self._frames.put((kind, (sent, now), self._take(length)))
+        except (InfraError, OSError, ValueError) as error:
+            self._frames.put(InfraError(str(error)))
+
+    def _take(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := self._process.stdout.read(count - len(data))):
+                complaint = self._process.stderr.read(2000).decode(errors="replace").strip()
+                raise InfraError(f"The relay on {self._host.name} ended: {complaint or 'it was killed or cut off'}")
+            data += more
+        return data

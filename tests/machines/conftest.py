@@ -1,0 +1,66 @@
+from contextlib import closing, contextmanager
+
+import pytest
+
+from patchwatt.guest.image import guest_image
+from patchwatt.host.cores import Cores
+from patchwatt.machines.open import open_host, open_machine
+from patchwatt.machines.variant import Variant
+from patchwatt.progress import silent
+from patchwatt.settings import Settings
+from tests.support import tiny
+from tests.support.ssh import Cable, loopback_sshd
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory):
+    with loopback_sshd(tmp_path_factory.mktemp("sshd")) as server:
+        yield server
+
+
+@pytest.fixture
+def cable(sshd):
+    with closing(Cable(sshd.port)) as cable:
+        yield cable
+
+
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    return tmp_path_factory.mktemp("programs")
+
+
+@pytest.fixture
+def settings(settings, programs):
+    """The C programs are compiled once."""
+    settings.home.mkdir()
+    (settings.home / "programs").symlink_to(programs)
+    return settings
+
+
+@pytest.fixture
+def remote(settings, sshd):
+    return settings.model_copy(update=sshd.login())
+
+
+@pytest.fixture(params=["local", "ssh"])
+def either(request, settings):
+    return settings if request.param == "local" else request.getfixturevalue("remote")
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    return Variant("tiny", tiny.kernel_with(tmp_path_factory.mktemp("tiny")), "", guest_image(Settings()))
+
+
+@pytest.fixture
+def attach():
+    @contextmanager
+    def attach(settings, variant, cores=None, progress=silent, **changes):
+        settings = settings.model_copy(update=changes)
+        with (
+            open_host(settings) as host,
+            open_machine(settings, host, variant.root, variant, cores or Cores(), progress) as machine,
+        ):
+            yield machine
+
+    return attach
