@@ -22,11 +22,12 @@ MODULES_FOLDER = "lib/modules"
 DISKS_KEPT = 4
 
 # On descriptor 3: each module's name, a line for each of its code sections, and an empty line to show the end.
+# The shell's `read` takes a byte at a time, which the files of sections refuse.
 _LISTING = """
 while read -r module rest; do
     echo "$module"
     for file in /sys/module/"$module"/sections/.*text*; do
-        if read -r address 2>/dev/null <"$file"; then echo "$module ${file##*/} $address"; fi
+        if [ -f "$file" ]; then echo "$module ${file##*/} $(cat "$file")"; fi
     done
 done </proc/modules >&3 && echo >&3
 """
