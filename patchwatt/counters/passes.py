@@ -31,7 +31,7 @@ def passes_for(host: Host) -> list[tuple[str, ...]]:
 
 
 def _general_counters(model: CpuModel, smt_control: str | None) -> int:
-    if "hypervisor" in model.flags:
+    if model.is_virtual:
         return 4
     # A thread gets its sibling's counters only if the firmware, not Linux, has turned SMT off.
     if model.is_one_of(_SKYLAKE_MODELS) and smt_control == "notsupported":

@@ -80,13 +80,17 @@ def counting(
     if guest_only:
         result.absent |= dict.fromkeys(filter(is_the_kernels, events), "only the guest's own kernel can count this")
     with ExitStack() as held:
-        if wanted() and held.enter_context(result._attached(host, wanted(), arguments(wanted()))):
+
+        def why_not_attached() -> str | None:
+            return held.enter_context(result._attached(host, wanted(), arguments(wanted()))) if wanted() else None
+
+        if why_not_attached():
             # One event that perf refuses must not cost the others.
             for event in wanted():
                 done = host.run([*_STAT, *arguments([event]), "--", "true"])
                 if done.status:
                     result.absent[event] = _cause(done.complaint)
-            if wanted() and (cause := held.enter_context(result._attached(host, wanted(), arguments(wanted())))):
+            if cause := why_not_attached():
                 result.absent |= dict.fromkeys(wanted(), cause)
         yield result
 

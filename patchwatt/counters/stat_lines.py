@@ -2,8 +2,10 @@
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _NO_VALUE = r"<not (?:supported|counted)>"
 # A time (-I), a CPU (-A), or a socket, die, core or node with its number of CPUs.
 _PLACE = r"(?:\s*\d+\.\d{{9}}{0})?(?:CPU\d+{0}|[SN]\d+(?:-[DC]\d+)*{0}\d+{0})?"
@@ -16,7 +18,7 @@ _SEPARATED = [
     )
     for mark in (r"[;\t|]", ",")
 ]
-_GROUPING = "[,.'\u2019 \u00a0\u202f]"
+_GROUPING = "[,.'\u2019 ]"
 _FOR_PEOPLE = re.compile(
     rf"(?P<place>{_PLACE.format(' +')}) *(?P<value>{_NO_VALUE}|\d+(?:{_GROUPING}\d+)*) +(?:(?P<unit>msec|ns|Joules) +)?"
     rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>{_NUMBER})%\))?"
@@ -35,11 +37,13 @@ class Line:
 
 def read_line(text: str) -> Line | None:
     """None for a line that holds no count."""
-    text = text.strip()
+    # Terminals add colours, and editors add other kinds of spaces and digits.
+    text = unicodedata.normalize("NFKC", _COLOUR.sub("", text)).strip()
     if text.startswith("{"):
         return _from_json(text)
+    text = re.sub(r" *([,;|\t]) *", r"\1", text.replace('"', ""))
     for form in (*_SEPARATED, _FOR_PEOPLE):
-        if found := form.fullmatch(text.replace('"', "")):
+        if found := form.fullmatch(text):
             percent = float((found["percent"] or "100").replace(",", "."))
             has_decimals = form is not _FOR_PEOPLE or found["unit"] in ("msec", "Joules")
             return Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)

@@ -1,7 +1,7 @@
 """The one meter: how long a window lasted, and how much energy the CPU packages used in it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
@@ -102,7 +102,7 @@ def open_meter(settings: Settings, host: Host, core: int | None) -> Iterator[Met
 
 
 def _first_that_works(settings: Settings, host: Host, core: int | None) -> tuple[str, list[Counter]]:
-    ways = {
+    ways: dict[str, tuple[str, Callable[[], list[Counter]]]] = {
         "powercap": ("RAPL powercap", lambda: find_zones(host)),
         "msr": ("RAPL MSRs", lambda: find_registers(host, settings.home, core)),
     }

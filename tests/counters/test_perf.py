@@ -65,6 +65,7 @@ def fault(pages):
         memory[:: mmap.PAGESIZE] = bytes(pages)
 
 
+@pytest.mark.machine
 def test_the_real_perf_counts_only_inside_the_window(real_perf):
     with counting(HOST, ["page-faults"], pid=os.getpid(), cpu=None, guest_only=False) as counted:
         fault(3000)
@@ -75,6 +76,7 @@ def test_the_real_perf_counts_only_inside_the_window(real_perf):
     assert 1000 <= counted.counts["page-faults"] < 3000
 
 
+@pytest.mark.machine
 def test_the_real_perf_follows_children_and_gets_past_an_event_that_it_refuses(real_perf):
     with counting(HOST, ["no-such-event", "context-switches"], pid=os.getpid(), cpu=None, guest_only=False) as counted:
         counted.start()
@@ -84,6 +86,7 @@ def test_the_real_perf_follows_children_and_gets_past_an_event_that_it_refuses(r
     assert "no-such-event" in counted.absent["no-such-event"]
 
 
+@pytest.mark.machine
 def test_the_real_perf_knows_every_generic_name(real_perf):
     names = [*events.IN_EVERY_PASS, "branches", *events.GENERIC, *events.GENERIC_STALLS]
     counted = one_window(names, pid=os.getpid(), guest_only=True)

@@ -29,6 +29,7 @@ FORMS = {
     "<not supported>,,LLC-loads,0,100,00,,\n",
     "from a spreadsheet": '\ufeff"1234.5"\t"msec"\t"task-clock"\t9\t100\r\n1234567\t\tcycles\t9\t100\t\t\r\n'
     "<not supported>\t\tLLC-loads\t0\t100\r\n",
+    "retyped": "1234.50, msec, task-clock, 9, 100\n\x1b[1m1234567\x1b[0m, , cycles \n<not\u00a0supported>,,LLC-loads",
     "intervals": "  1.000100000;1234.50;msec;task-clock;9;100.00;;\n  1.000100000;1234000;;cycles;9;100.00;;\n"
     "  2.000200000;<not counted>;;cycles;0;100.00;;\n  3.000300000;567;;cycles;9;100.00;;\n"
     "  3.000300000;<not supported>;;LLC-loads;0;100.00;;\n",
