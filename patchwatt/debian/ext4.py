@@ -48,7 +48,8 @@ def copy_with(image: Path, copy: Path, archive: Path, folder: str) -> None:
     """A copy of the image, as much larger as it takes to hold the archive's files in the empty `/usr/<folder>`."""
     output_of(["cp", "--reflink=auto", "--sparse=always", image, copy])
     with tempfile.TemporaryDirectory(dir=copy.parent) as scratch, tarfile.open(archive) as tar:
-        names, sizes = [], []
+        names: list[PurePosixPath] = []
+        sizes = []
         for member in tar:
             name = PurePosixPath(member.name)
             is_wanted = member.isfile() and name.is_relative_to(folder) and all(map(_PLAIN_NAME.fullmatch, name.parts))

@@ -93,7 +93,11 @@ def open_mirror(address: str) -> Iterator[Mirror]:
     if separator and scheme not in ("http", "https", "file"):
         raise UsageError(f"debian_mirror cannot be read over {scheme}. Give an http or https URL, or a folder.")
     if separator and scheme != "file":
-        with httpx.Client(timeout=SILENCE_SECONDS, follow_redirects=True, headers={"User-Agent": "patchwatt"}) as web:
+        try:
+            web = httpx.Client(timeout=SILENCE_SECONDS, follow_redirects=True, headers={"User-Agent": "patchwatt"})
+        except (ValueError, ImportError, httpx.InvalidURL):  # A SOCKS proxy needs a library that is not installed.
+            raise UsageError("http_proxy, https_proxy or all_proxy is not of the form http://HOST:PORT.") from None
+        with web:
             yield Mirror(address, web)
         return
     folder = address if separator else address.removeprefix("file:")  # apt writes file:/path.

@@ -128,3 +128,9 @@ def test_a_busy_mirror_is_tried_three_times_through_the_proxy(web, open_archive,
         names(open_archive(debian_mirror=web.url), "sed")
     assert web.asked == [f"{web.url}/dists/bookworm/InRelease"] * 3
     assert names(open_archive(debian_mirror=web.url), "sed") == ["sed"]
+
+
+def test_a_proxy_of_an_unknown_kind_is_named(web, open_archive, monkeypatch):
+    monkeypatch.setenv("http_proxy", web.url.replace("http", "gopher"))
+    with pytest.raises(UsageError, match="http_proxy"):
+        names(open_archive(debian_mirror=web.url), "sed")
