@@ -1,12 +1,116 @@
 """`benchmarks`."""
 
-from patchwatt.cli.options import Format, FormatOption
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from patchwatt.cli.options import Config, Format, FormatOption, Tree, Workloads
+
+if TYPE_CHECKING:
+    from patchwatt.guest.benchmarks import Benchmark
+    from patchwatt.settings import Settings
+    from patchwatt.stages.reach import KernelReach
+
+_HINT = "`patchwatt benchmarks --tree DIR --ref REF` builds a kernel and counts what each benchmark executes."
+_COLUMNS = ["name", "suites", "group", "origin", "substitute_for", "work", "unit"]
+_SUBSYSTEM_COLUMNS = ["subsystem", "lines", "emulated_lines", "emulated_pct", "benchmarks", "most_by"]
 
 
-def benchmarks(form: FormatOption = Format.TABLE) -> None:
-    """List the benchmarks and their fixed work."""
-    from patchwatt.cli.output import print_rows
-    from patchwatt.guest.benchmarks import load_benchmarks
+def benchmarks(
+    names: Annotated[list[str] | None, typer.Argument(help="Only these benchmarks or suites.")] = None,
+    workloads: Workloads = None,
+    tree: Tree = None,
+    ref: Annotated[str | None, typer.Option(help="Build this commit and count what each executes in it.")] = None,
+    config: Config = None,
+    subsystems: Annotated[bool, typer.Option("--subsystems", help="List the kernel's subsystems instead.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the benchmarks, and how much of the kernel each one executes."""
+    from patchwatt.cli.output import print_rows, say, tell
+    from patchwatt.errors import UsageError
+    from patchwatt.guest.benchmarks import select
+    from patchwatt.settings import load_settings
 
-    columns = ["name", "work", "unit", "description"]
-    print_rows([{key: getattr(each, key) for key in columns} for each in load_benchmarks().values()], columns, form)
+    if (tree or config) and not ref:
+        raise UsageError("Name the commit to build and count, as in --ref HEAD.")
+    settings = load_settings(repository=tree, config=config, workloads=workloads)
+    listed = select(names or (), settings.workloads)
+    found = _reach(settings, ref, listed)
+    if subsystems:
+        print_rows(_subsystem_rows(found) if found else [], _SUBSYSTEM_COLUMNS, form)
+    else:
+        more = ["emulated_lines", "emulated_pct"] if found or form is Format.CSV else ["description"]
+        print_rows([_row(each, found) for each in listed], [*_COLUMNS, *more], form)
+    notes = _summary(found, len(listed)) if found else [f"No kernel's coverage is known yet. {_HINT}"]
+    if not subsystems and any(each.is_substitute for each in listed):
+        notes.append("A substitute is our own, and is not comparable with the paper's figure for the original.")
+    (say if form is Format.TABLE else tell)("\n".join(["", *notes]))
+
+
+def _reach(settings: "Settings", ref: str | None, listed: Sequence["Benchmark"]) -> "KernelReach | None":
+    from patchwatt.stack.postgres import Server
+
+    if not (ref or settings.database_url or Server(settings.home).exists()):
+        return None
+
+    from patchwatt.cli.output import tell
+    from patchwatt.cli.session import session
+    from patchwatt.errors import InfraError
+    from patchwatt.stages.reach import reach_at, stored_reach
+
+    try:
+        with session(settings) as (context, _):
+            return reach_at(context, ref, listed) if ref else stored_reach(context, listed)
+    except InfraError as error:
+        if ref:
+            raise
+        tell(f"The stored coverage cannot be read: {error}")
+        return None
+
+
+def _row(benchmark: "Benchmark", found: "KernelReach | None") -> dict[str, Any]:
+    keys = ("name", "description", "suites", "group", "origin", "paper_name", "work", "max_work", "unit", "needs")
+    lines = found.reach.by_benchmark.get(benchmark.name) if found else None
+    return {key: getattr(benchmark, key) for key in keys} | {
+        "substitute_for": benchmark.paper_name if benchmark.is_substitute else None,
+        "version": benchmark.version,
+        "kernel": found.kernel if found else None,
+        "emulated_lines": lines,
+        "emulated_pct": _percent(lines, found.reach.lines) if found and lines is not None else None,
+        "problem": found.problems.get(benchmark.name) if found else None,
+    }
+
+
+def _subsystem_rows(found: "KernelReach") -> list[dict[str, Any]]:
+    return [
+        {
+            "subsystem": each.name,
+            "kernel": found.kernel,
+            "lines": each.lines,
+            "emulated_lines": each.executed,
+            "emulated_pct": _percent(each.executed, each.lines),
+            "benchmarks": len(each.benchmarks),
+            "most_by": next(iter(each.benchmarks), None),
+        }
+        for each in found.reach.subsystems
+    ]
+
+
+def _summary(found: "KernelReach", listed: int) -> list[str]:
+    reach = found.reach
+    notes = [f"{name}: {problem}" for name, problem in found.problems.items()]
+    notes.append(
+        f"Counted in emulation on {found.kernel}: {len(reach.by_benchmark)} of these {listed} benchmarks together "
+        f"execute {reach.executed:,} of its {reach.lines:,} lines of C ({_percent(reach.executed, reach.lines)} %)."
+    )
+    if untouched := [each.name for each in reach.subsystems if not each.executed]:
+        notes.append(f"None executes {', '.join(untouched)}. A change there is not exercised, which is not free.")
+    if len(reach.by_benchmark) + len(found.problems) < listed:
+        notes.append(f"The others have no count on this kernel. {_HINT}")
+    return notes
+
+
+def _percent(part: int, whole: int) -> float:
+    """Two digits, so that a little is not rounded to nothing."""
+    return float(f"{100 * part / max(whole, 1):.2g}")

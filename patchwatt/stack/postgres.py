@@ -49,6 +49,9 @@ class Server:
         address = f"{LOOPBACK}:{self._folder.port('postgres')}"
         return f"postgresql://{USER}:{self._folder.secret('postgres')}@{address}/{database}"
 
+    def exists(self) -> bool:
+        return self._data.is_dir()
+
     def is_running(self) -> bool:
         try:
             lines = self._pid_file.read_text().splitlines()

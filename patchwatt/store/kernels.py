@@ -60,6 +60,16 @@ def save_derived(db: Database, key: str, kernel_id: str, artifact: str) -> None:
     )
 
 
+def counted(db: Database, most: int) -> list[Kernel]:
+    """Kernels from which something was derived: bases first, and the most recently used first."""
+    rows = db.execute(
+        """select kernel from kernels where exists (select from derived where kernel_id = kernels.id)
+           order by exists (select from bases where kernel_id = kernels.id) desc, used_at desc limit %s""",
+        [most],
+    )
+    return [from_json(Kernel, row["kernel"]) for row in rows]
+
+
 def spare(db: Database) -> list[str]:
     """Built kernels that no unfinished job needs, the least recently used first."""
     rows = db.execute(

@@ -74,6 +74,8 @@ def _require_one_way_to_count(values: Mapping[str, Any]) -> None:
     if not (takes_work or values.get("repeat") or values.get("fixed_time")):
         advice = f"Put {WORK} where it takes its count, or add repeat = true to run it `work` times."
         raise MistakeError("command", f"it is not told how much to do. {advice}")
+    if values.get("repeat") and "check" not in values:
+        refuse(("done",), "with `repeat`, each exit with status 0 counts as one unit.")
     if "done" not in values and not values.get("repeat"):
         advice = r"Add a pattern that finds the units done in the output, as in done = '(\d+) requests completed'."
         raise MistakeError("done", f"it is missing, and a run that is not verified is not measured. {advice}")

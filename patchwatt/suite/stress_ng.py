@@ -7,11 +7,13 @@ import yaml
 
 from patchwatt.guest.protocol import REPORT_FILE, Result
 
-PACKAGE = "stress-ng"
+PROGRAM = PACKAGE = "stress-ng"
 MAX_WORK = 100_000_000
-LOAD = ("stress-ng", "--version")
+LOAD = (PROGRAM, "--version")
 """Brings the tool back into the page cache."""
 
+_THREADS_IN_A_BATCH = 1024
+_FEWEST_THREADS = 16
 _STATUS_MEANINGS = {
     1: "bad option",
     2: "the stressor failed",
@@ -26,8 +28,15 @@ _COMPLAINT = re.compile(r"\b(fail|error):|skip|cannot|unrecogni[sz]ed|invalid", 
 
 def command(stressor: str, work: int, options: Sequence[str]) -> list[str]:
     # A limit binds to the stressor named before it.
-    workload = [f"--{stressor}", "1", f"--{stressor}-ops", str(work), *options]
-    return ["stress-ng", *workload, "--seed", "1", "--metrics-brief", "--yaml", REPORT_FILE]
+    workload = [f"--{stressor}", "1", f"--{stressor}-ops", str(_safe_amount(stressor, work)), *options]
+    return [PROGRAM, *workload, "--seed", "1", "--metrics-brief", "--yaml", REPORT_FILE]
+
+
+def _safe_amount(stressor: str, work: int) -> int:
+    """pthread never joins its last thread, which crashes if it first runs once the stressor has returned. Joining the
+    others of its batch gives it time, so the last batch is never a small one."""
+    last_batch = (work - 1) % _THREADS_IN_A_BATCH + 1
+    return work + max(0, _FEWEST_THREADS - last_batch) if stressor == "pthread" else work
 
 
 def work_done(stressor: str, report: str) -> int | None:

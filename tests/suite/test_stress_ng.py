@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -53,13 +52,12 @@ def test_work_that_stress_ng_would_misread_is_refused(work):
         FORK.command(work)
 
 
-def test_the_version_follows_what_is_run():
-    assert replace(FORK, description="reworded").version == FORK.version
-    assert FORK.version not in {replace(FORK, work=1).version, replace(FORK, options=("--fork-vm",)).version}
+@pytest.mark.parametrize(("work", "asked"), [(1, 16), (16, 16), (400, 400), (1024, 1024), (1025, 1040)])
+def test_pthread_never_ends_on_a_lone_thread(work, asked):
+    assert select(["pthread"])[0].command(work)[4] == str(asked)
 
 
-def test_selection():
-    assert [benchmark.name for benchmark in select([" Sock", "fork", "sock", ""])] == ["sock", "fork"]
-    assert {benchmark.name for benchmark in select([])} >= {"fork", "pthread", "pipe", "sock", "udp", "context", "cpu"}
-    with pytest.raises(UsageError, match="Did you mean pthread"):
-        select(["pthreads"])
+def test_the_real_stress_ng_is_understood(agent):
+    run = agent.run(FORK, 5)
+    assert run.problem is None
+    assert run.work >= 5

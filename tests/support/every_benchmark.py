@@ -1,0 +1,30 @@
+"""Every built-in benchmark in the real guest. For a `linux` test that already has a real kernel."""
+
+from patchwatt.guest.benchmarks import Run, select
+from patchwatt.guest.boot import boot
+from patchwatt.guest.hypervisor import emulator
+from patchwatt.guest.image import guest_image
+from patchwatt.stages.context import open_context
+from patchwatt.store import kernels
+from patchwatt.suite.features import FEATURES, lacking
+
+SHARE_OF_THE_WORK = 10
+
+
+def check_every_benchmark(settings):
+    """On a kernel that was counted in this home. Each does its work, unless the config lacks what it needs."""
+    with open_context(settings) as context:
+        (kernel,) = kernels.counted(context.db, 1)
+        image, config = context.artifacts.path(kernel.image), context.artifacts.path(kernel.config).read_text()
+    wrong = {}
+    with boot(settings, emulator(settings), guest_image(settings), image) as guest:
+        for benchmark in select(["all"]):
+            work = max(2, benchmark.work // SHARE_OF_THE_WORK)
+            run = guest.run(benchmark, work)
+            if absent := [need for need in benchmark.needs if f"\n{FEATURES[need]}=y\n" not in config]:
+                is_right = run == Run(None, None, lacking(absent[0]))
+            else:
+                is_right = (run.problem, run.skipped) == (None, None) and run.work >= work
+            if not is_right:
+                wrong[benchmark.name] = run
+    assert not wrong, wrong
