@@ -26,20 +26,15 @@ def doctor(
 
 
 def _report(settings: "Settings", form: Format) -> None:
-    from contextlib import nullcontext
-
     from patchwatt.cli.output import print_rows, tell
     from patchwatt.cli.progress import showing_progress
     from patchwatt.doctor.examine import examine, try_out
     from patchwatt.host.facts import facts_of
-    from patchwatt.locks import machine_lock
     from patchwatt.machines.open import open_host
 
     with showing_progress() as display, open_host(settings) as host:
         facts = facts_of(host)
-        # Shared, so that it waits for a measurement but not for a build.
-        with nullcontext() if settings.ssh else machine_lock(settings.lock_dir, alone=False, progress=display):
-            findings = [*examine(host, settings), *try_out(host, settings, display)]
+        findings = [*examine(host, settings), *try_out(host, settings, display)]
         about = {"machine": host.name, "simulated": host.is_simulated}
     tell(f"{host.name}{' (simulated)' if host.is_simulated else ''}: {facts.cpu}, Linux {facts.kernel}")
     print_rows([vars(finding) | about for finding in findings], ["check", "status", "detail", "cure"], form)

@@ -6,6 +6,9 @@ from patchwatt.doctor import circumstances, instruments, kvm, processor
 from patchwatt.doctor.finding import Answer, Finding, Status
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.host.access import Host
+from patchwatt.host.ssh import SshHost
+from patchwatt.locks import machine_lock
+from patchwatt.machines.claim import claimed
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
@@ -40,8 +43,13 @@ def examine(host: Host, settings: Settings) -> list[Finding]:
 
 
 def try_out(host: Host, settings: Settings, progress: Progress = silent) -> list[Finding]:
-    """What has to be tried. It takes seconds and loads the machine, so it must not run beside a measurement."""
-    return _findings(TRIALS, host, settings, progress)
+    """What has to be tried. It takes seconds and loads the machine, so it waits for a measurement to end."""
+    if isinstance(host, SshHost):
+        lock = claimed(host, settings, progress)
+    else:
+        lock = machine_lock(settings.lock_dir, alone=False, progress=progress)
+    with lock:
+        return _findings(TRIALS, host, settings, progress)
 
 
 def _findings(checks: Checks, host: Host, settings: Settings, progress: Progress) -> list[Finding]:

@@ -12,6 +12,7 @@ from patchwatt.energy.meter import Reading
 from patchwatt.host.topology import CPUS
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine
 from tests.support.powercap import SimulatedPowercap
+from tests.support.ssh import loopback_sshd
 
 
 @pytest.mark.parametrize(
@@ -107,8 +108,19 @@ def test_the_self_test_reads_the_meter_around_a_load(tmp_path, settings, monkeyp
     assert instruments.meter(host, settings)[0] is Status.OK
 
 
+@pytest.fixture(params=["here", "over ssh"])
+def either_way(request, tmp_path_factory, monkeypatch):
+    if request.param == "here":
+        yield
+        return
+    with loopback_sshd(tmp_path_factory.mktemp("sshd")) as server:
+        for key, value in server.login().items():
+            monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
+        yield
+
+
 @pytest.mark.machine
-def test_a_laptop_gets_advice_tuning_and_exit_status_0(tmp_path, monkeypatch):
+def test_a_laptop_gets_advice_tuning_and_exit_status_0(either_way, tmp_path, monkeypatch):
     def doctor(*options):
         command = [sys.executable, "-m", "patchwatt", "doctor", "--format", "json", *options]
         return json.loads(subprocess.check_output(command))
@@ -118,6 +130,8 @@ def test_a_laptop_gets_advice_tuning_and_exit_status_0(tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHWATT_MODE", "emulated")
     found = {row["check"]: row for row in doctor()}
     assert (found["turbo"]["status"], found["meter"]["status"]) == ("advice", "problem")
+    assert found["isolation"]["detail"].startswith("guest on CPU 2, sampler on 11")
+    assert (found["temperature"]["detail"], found["swap"]["detail"]) == ("74 °C", "on: /swap file, /dev/zram0")
     assert "modprobe intel_rapl_msr" in found["meter"]["cure"]
     assert all(row["simulated"] for row in found.values())
     assert {"switch": f"{CPUS}/intel_pstate/no_turbo", "was": "0", "now": "1"} in doctor("--tune")

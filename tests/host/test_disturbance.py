@@ -4,7 +4,9 @@ from patchwatt.host.cores import choose_cores
 from patchwatt.host.disturbance import watch
 from patchwatt.host.local import LocalHost
 from patchwatt.host.topology import CPUS
+from patchwatt.machines.open import open_host
 from tests.support.hosts import laptop, tuned_i7, virtual_machine
+from tests.support.ssh import loopback_sshd
 
 QEMU = 4242
 THROTTLE = f"{CPUS}/cpu2/thermal_throttle/package_throttle"
@@ -76,3 +78,16 @@ def test_a_machine_that_tells_nothing_is_not_disturbed(tmp_path, settings):
     (tmp_path / "proc").mkdir()
     host = LocalHost(tmp_path / "sys")
     assert watch(host, choose_cores(host, settings), [QEMU]).disturbances() == []
+
+
+@pytest.mark.machine
+def test_over_ssh(tmp_path, tmp_path_factory, settings):
+    i7 = tuned_i7(tmp_path)
+    i7.set_process(QEMU, 0)
+    with loopback_sshd(tmp_path_factory.mktemp("sshd")) as server:
+        settings = settings.model_copy(update={**server.login(), "sysfs": i7.sysfs})
+        with open_host(settings) as host:
+            watching = watch(host, choose_cores(host, settings), [QEMU])
+            i7.pass_time(2, user={2: 1, 6: 0.2})
+            i7.set_process(QEMU, 200)
+            assert watching.disturbances() == ["foreign load: 20% of CPU 6, which shares the guest's core"]
