@@ -10,6 +10,8 @@ from patchwatt.host.cpu_model import CpuModel, cpu_model_of
 _SKYLAKE_MODELS = (0x4E, 0x5E, 0x55, 0x8E, 0x9E, 0xA5, 0xA6)
 # Intel has two offcore registers, and only its first four counters take events of retired loads and stores.
 _MOST_OF_A_KIND = {("llc-",): 2, ("l1-dcache-", "mem_load_retired."): 4}
+# This one needs those four too, but Linux does not know. It hands them out in order, so the event goes first.
+_FIRST_IN_ITS_PASS = "cycle_activity.stalls_mem_any"
 _WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
 _SMT_ACTIVE, _SMT_CONTROL = "/sys/devices/system/cpu/smt/active", "/sys/devices/system/cpu/smt/control"
 
@@ -50,4 +52,4 @@ def _packed(wanted: Sequence[str], room: int) -> list[list[str]]:
             group.append(event)
         else:
             groups.append([event])
-    return groups
+    return [sorted(group, key=lambda event: event != _FIRST_IN_ITS_PASS) for group in groups]

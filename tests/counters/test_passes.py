@@ -49,6 +49,7 @@ def test_skylakes_passes_fit_its_counters(tmp_path, machine, room, passes):
     assert ("cpu_clk_unhalted.thread_any" in counted) == ("smt" not in machine)
     assert room < 4 or set(groups[0]) >= TOP_DOWN_LEVEL_1
     for group in groups:
+        assert "cycle_activity.stalls_mem_any" not in group[1:]
         assert sum(event.startswith("llc-") for event in group) <= 2
         assert sum(event.startswith(("l1-dcache", "mem_load")) for event in group) <= 4
 

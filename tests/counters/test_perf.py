@@ -1,7 +1,5 @@
 import json
-import mmap
 import os
-import shutil
 import subprocess
 import sys
 
@@ -10,6 +8,7 @@ import pytest
 from patchwatt.counters import events
 from patchwatt.counters.perf import counting, why_unavailable
 from patchwatt.host.local import LocalHost
+from tests.support.perf import fault_pages, require_perf
 
 HOST = LocalHost()
 STAND_IN = """#!{python} -IS
@@ -43,15 +42,6 @@ def stand_in(tmp_path, monkeypatch):
     return printing
 
 
-@pytest.fixture
-def real_perf():
-    if not shutil.which("perf"):
-        pytest.skip("perf is not installed")
-    tried = subprocess.run(["perf", "stat", "-e", "page-faults:k", "true"], capture_output=True, check=False)
-    if tried.returncode:
-        pytest.skip("perf may not count here")
-
-
 def one_window(names, pid=None, cpu=None, guest_only=False):
     with counting(HOST, names, pid=pid, cpu=cpu, guest_only=guest_only) as counted:
         counted.start()
@@ -59,25 +49,21 @@ def one_window(names, pid=None, cpu=None, guest_only=False):
     return counted
 
 
-def fault(pages):
-    with mmap.mmap(-1, pages * mmap.PAGESIZE) as memory:
-        memory.madvise(mmap.MADV_NOHUGEPAGE)
-        memory[:: mmap.PAGESIZE] = bytes(pages)
-
-
 @pytest.mark.machine
-def test_the_real_perf_counts_only_inside_the_window(real_perf):
+def test_the_real_perf_counts_only_inside_the_window():
+    require_perf()
     with counting(HOST, ["page-faults"], pid=os.getpid(), cpu=None, guest_only=False) as counted:
-        fault(3000)
+        fault_pages(3000)
         counted.start()
-        fault(1000)
+        fault_pages(1000)
         counted.stop()
-        fault(3000)
+        fault_pages(3000)
     assert 1000 <= counted.counts["page-faults"] < 3000
 
 
 @pytest.mark.machine
-def test_the_real_perf_follows_children_and_gets_past_an_event_that_it_refuses(real_perf):
+def test_the_real_perf_follows_children_and_gets_past_an_event_that_it_refuses():
+    require_perf()
     with counting(HOST, ["no-such-event", "context-switches"], pid=os.getpid(), cpu=None, guest_only=False) as counted:
         counted.start()
         subprocess.run([sys.executable, "-IS", "-c", "import time\nfor _ in range(50): time.sleep(0.0005)"], check=True)
@@ -87,7 +73,8 @@ def test_the_real_perf_follows_children_and_gets_past_an_event_that_it_refuses(r
 
 
 @pytest.mark.machine
-def test_the_real_perf_knows_every_generic_name(real_perf):
+def test_the_real_perf_knows_every_generic_name():
+    require_perf()
     names = [*events.IN_EVERY_PASS, "branches", *events.GENERIC, *events.GENERIC_STALLS]
     counted = one_window(names, pid=os.getpid(), guest_only=True)
     assert {*counted.counts, *counted.absent} == set(names)
