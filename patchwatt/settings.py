@@ -80,7 +80,7 @@ class Settings(BaseModel):
     guest_core: int | None = Field(default=None, ge=0)
     sampler_core: int | None = Field(default=None, ge=0)
     meter: Literal["auto", "powercap", "msr", "none"] = "auto"
-    meter_command: str | None = None
+    meter_command: str | None = Field(default=None, repr=False)
     power_trace: bool = False
     counters: Literal["significant", "always", "never"] = "significant"
 

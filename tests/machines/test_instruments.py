@@ -1,12 +1,15 @@
 """The meters and perf on a machine that is reached over SSH."""
 
 import os
+import re
+from dataclasses import replace
 
 import pytest
 
 from patchwatt.counters.perf import counting
 from patchwatt.energy import wall
 from patchwatt.energy.meter import open_meter
+from patchwatt.guest.benchmarks import select
 from patchwatt.machines.open import open_host
 from tests.support.perf import fault_pages, require_perf
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap
@@ -43,3 +46,31 @@ def test_perf_is_switched_over_the_connection(remote):
         fault_pages(1000)
         counted.stop()
     assert 1000 <= counted.counts["page-faults"] < 5000
+
+
+def metered_run(machine, variant, settings):
+    (fork,) = select(["fork"])
+    readings = []
+    with machine.boot(variant) as boot, open_meter(settings, boot.host, None) as meter:
+        boot.guest.run(fork, fork.work, meter.start, lambda: readings.append((meter.stop(boot.edges()), boot.edges())))
+    return readings[0]
+
+
+def test_the_relays_edges_lie_inside_the_samplers_record(remote, attach, stand_in, tmp_path):
+    rapl = SimulatedPowercap(tmp_path / "sys")
+    settings = remote.model_copy(update={"sysfs": rapl.sysfs})
+    with attach(settings, stand_in) as machine, rapl.drawing(50):
+        reading, (first, last) = metered_run(machine, stand_in, settings)
+    assert reading.seconds == (last - first) / 1e9
+    # The thread that draws may get no turn in so short a window.
+    assert reading.joules or re.search("too short|did not move", reading.missing)
+
+
+def test_a_planted_difference_is_measured_exactly(settings, attach, stand_in, tmp_path, monkeypatch):
+    rapl = SimulatedPowercap(tmp_path / "sys")
+    rapl.charge_runs(monkeypatch, lambda guest: 0.0105 if "hungry" in guest.ready.command_line else 0.01)
+    with attach(settings, stand_in, sysfs=rapl.sysfs) as machine:
+        pre, post = (
+            metered_run(machine, replace(stand_in, options=word), settings)[0] for word in ("", "hungry")
+        )
+    assert post.joules / pre.joules == pytest.approx(1.05)
