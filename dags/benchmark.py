@@ -6,5 +6,5 @@ from operators.defaults import DAG_DEFAULTS, woken_by
 from operators.jobs import run_jobs
 from patchwatt.kinds import Kind
 
-with DAG("benchmark", description=__doc__, schedule=woken_by(Kind.MEASURE), **DAG_DEFAULTS):
-    run_jobs("measure", [Kind.MEASURE], queue="measure", wakes=[Kind.ANALYZE])
+with DAG("benchmark", description=__doc__, schedule=woken_by(Kind.MEASURE, Kind.CONFIRM), **DAG_DEFAULTS):
+    run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure", wakes=[Kind.RELAYOUT, Kind.ANALYZE])

@@ -6,5 +6,5 @@ from operators.defaults import DAG_DEFAULTS, woken_by
 from operators.jobs import run_jobs
 from patchwatt.kinds import Kind
 
-with DAG("build", description=__doc__, schedule=woken_by(Kind.BUILD), **DAG_DEFAULTS):
-    run_jobs("build", [Kind.BUILD], queue="build", wakes=[Kind.COUNT, Kind.MEASURE])
+with DAG("build", description=__doc__, schedule=woken_by(Kind.BUILD, Kind.RELAYOUT), **DAG_DEFAULTS):
+    run_jobs("build", [Kind.BUILD, Kind.RELAYOUT], queue="build", wakes=[Kind.COUNT, Kind.MEASURE, Kind.ANALYZE])

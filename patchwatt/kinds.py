@@ -9,7 +9,13 @@ class Kind(StrEnum):
     BUILD = "build"
     COUNT = "count"
     MEASURE = "measure"
+    RELAYOUT = "relayout"
+    CONFIRM = "confirm"
     ANALYZE = "analyze"
+
+    @property
+    def measures(self) -> bool:
+        return self in (Kind.MEASURE, Kind.CONFIRM)
 
     @property
     def asset(self) -> str:

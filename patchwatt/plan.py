@@ -34,6 +34,8 @@ class Plan:
     count_instructions: bool = False
     max_pairs: int | None = None
     """None leaves it to the machine. Equal to `pairs`, it makes the design a fixed one."""
+    guest_cpu: str | None = None
+    """The emulated model, on which it depends whether a mitigation applies."""
 
     @property
     def is_screened(self) -> bool:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import platform
 import re
 import tomllib
 from pathlib import Path
@@ -104,6 +105,11 @@ class Settings(BaseModel):
     @property
     def file(self) -> Path:
         return self.home / FILE_NAME
+
+    @property
+    def machine_name(self) -> str:
+        """Of the machine that measures."""
+        return self.ssh.rpartition("@")[2].lower() if self.ssh else platform.node()
 
     @field_validator("feeds", "benchmarks", "workloads", "stack_workers", mode="before")
     @classmethod

@@ -32,8 +32,8 @@ create table controls (
 create table layouts (
     comparison_id hash not null references comparisons,
     layout text not null,
-    pre_kernel hash not null references kernels,
-    post_kernel hash not null references kernels,
+    pre_kernel hash references kernels,
+    post_kernel hash references kernels,
     primary key (comparison_id, layout)
 );
 
@@ -60,7 +60,7 @@ create table boots (
     guest_core integer,
     sampler_core integer,
     idle_watts positive,
-    meter_caveats text[] not null,
+    caveats text[] not null,
     evidence jsonb not null,                   -- what the guest said about its mitigations
     patchwatt_version text not null,
     booted_at timestamptz not null
@@ -68,6 +68,8 @@ create table boots (
 create index on boots (comparison_id);
 
 alter table samples
+    alter seconds drop not null,               -- a benchmark that was skipped never started
+    add constraint valid_runs_took_time check (invalid is not null or seconds is not null),
     add core_joules positive,                  -- lies inside the package
     add dram_joules positive,
     add wall_joules positive,
@@ -89,7 +91,7 @@ create table counts (
     value double precision check (value >= 0 and value < 'infinity'),
     absent text,
     work bigint check (work >= 0),
-    seconds positive not null,
+    seconds positive,
     constraint value_or_reason check (num_nonnulls(value, absent) = 1)
 );
 create index on counts (comparison_id, setting_id);

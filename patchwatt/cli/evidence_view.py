@@ -1,5 +1,6 @@
 """How one CVE or comparison reads on a terminal: the outcome, then what it rests on."""
 
+from statistics import fmean
 from textwrap import indent
 
 from patchwatt.cli.options import Format
@@ -92,14 +93,20 @@ def _provenance(facts: Facts) -> list[tuple[str, object]]:
     for setting in facts["settings"]:
         lines += [
             ("Machine", f"{setting['machine']}, {setting['host_cpu']}, Linux {setting['host_kernel']}"),
-            ("Guest", f"{setting['mode']}, QEMU {setting['qemu_version']}, CPU {setting['guest_cpu']}"),
+            ("Untuned", setting["mode"] != "emulated" and ", ".join(setting["untuned"])),
+            ("Guest", setting["qemu_version"] and "{mode}, QEMU {qemu_version}, CPU {guest_cpu}".format_map(setting)),
             ("Why emulated", setting["why_emulated"]),
             ("Energy", setting["energy_missing"] and f"not measured: {setting['energy_missing']}"),
             ("Energy from", setting["energy_source"]),
+            ("Caveat", setting["caveats"]),
             (
                 "Left out",
                 setting["invalid_runs"]
                 and f"{setting['invalid_runs']} runs of {setting['benchmark']}: {setting['why_invalid']}",
             ),
         ]
+    if idle := [setting["idle_watts"] for setting in facts["settings"] if setting["idle_watts"]]:
+        lines.append(("Idle power", f"{fmean(idle):.1f} W"))
+    if disturbed := sum(setting["disturbed_runs"] for setting in facts["settings"]):
+        lines.append(("Disturbed", f"{disturbed} of the runs that count; the table `samples` says how"))
     return [*dict.fromkeys(lines), ("Repeat with", facts["repeat"])]

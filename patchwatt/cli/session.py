@@ -10,7 +10,7 @@ from patchwatt.settings import Settings
 from patchwatt.stack import api, control
 from patchwatt.stages import estimate, worker
 from patchwatt.stages.context import Context, open_context
-from patchwatt.store import backlog
+from patchwatt.store import backlog, machines
 from patchwatt.store.backlog import Scope, Waiting
 
 POLL_SECONDS = 2
@@ -57,6 +57,8 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
         if running := backlog.running(context.db):
             job = running[0]
             display(f"{job['name']}: {job['activity'] or job['kind']}", job["steps_done"] or 0, job["steps"])
+        elif paused := [row["name"] for row in machines.listed(context.db) if row["paused_reason"]]:
+            display(f"measuring on {', '.join(paused)} is paused; `patchwatt status` says why")
         else:
             display("waiting for Airflow to start the next job")
         time.sleep(POLL_SECONDS)

@@ -26,6 +26,10 @@ def print_status(facts: Facts) -> None:
     say()
     for cves in facts["paused_runs"]:
         say(f"Paused until you repeat it: patchwatt run {cves}")
+    for machine in facts["machines"]:
+        say(f"Machine {machine['name']}: {machine['mode']}, energy {machine['energy_source'] or 'not measured'}")
+        if machine["paused_reason"]:
+            say(f"  PAUSED until `patchwatt doctor --resume`: {machine['paused_reason']}")
     if checked := facts["audits"]["checked"]:
         kept = ", ".join(facts["audits"]["kept"]) or "none"
         say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")

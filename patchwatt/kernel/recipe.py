@@ -6,6 +6,7 @@ from patchwatt.errors import KernelError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.config import KernelConfig
 from patchwatt.kernel.cures import Cure, cures_for
+from patchwatt.kernel.layouts import LAYOUTS
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.requirements import RENAMED, REQUIREMENTS
 from patchwatt.kernel.toolchains import Toolchain, series_of, toolchain_for
@@ -67,7 +68,7 @@ def recipe_for(settings: Settings, repository: Repository, commit: str, config: 
 
 
 def recipes_for(
-    settings: Settings, repository: Repository, pre: str, post: str, config: KernelConfig
+    settings: Settings, repository: Repository, pre: str, post: str, config: KernelConfig, layout: str | None = None
 ) -> tuple[Recipe, Recipe]:
     """Both sides of a comparison, with the same toolchain, flags and cures."""
     series = {commit: series_of(repository.release_of(commit)) for commit in (pre, post)}
@@ -82,12 +83,13 @@ def recipes_for(
                 "With the cure, both sides would contain the change.",
             )
     toolchain = toolchain_for(settings, *series.values())
-    flags = _flags_for(toolchain)
+    flags = _flags_for(toolchain, layout)
     before, after = (
         Recipe(repository.tree_of(commit), series[commit], config, toolchain, flags, cures) for commit in (pre, post)
     )
     return before, after
 
 
-def _flags_for(toolchain: Toolchain) -> tuple[str, ...]:
-    return (*FLAGS, LINES_ONLY + (STATEMENT_MARKS if toolchain.gcc_major >= 8 else ""))
+def _flags_for(toolchain: Toolchain, layout: str | None = None) -> tuple[str, ...]:
+    marks = STATEMENT_MARKS if toolchain.gcc_major >= 8 else ""
+    return (*FLAGS, LINES_ONLY + marks + (f" {LAYOUTS[layout]}" if layout else ""))

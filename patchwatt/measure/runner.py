@@ -1,127 +1,67 @@
-"""The one runner: boots each side in turn, and takes every benchmark's time and energy the same way."""
+"""Boots each side in turn until every benchmark's answer is known."""
 
-from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
-from pathlib import Path
-from uuid import uuid4
+from collections.abc import Mapping, Sequence
 
-from patchwatt.energy.meter import Meter, Reading
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.guest.boot import boot
-from patchwatt.guest.guest import Guest
-from patchwatt.guest.hypervisor import Hypervisor
-from patchwatt.guest.image import GuestImage
+from patchwatt.machines.variant import Variant
 from patchwatt.measure.order import sides_in_order
-from patchwatt.measure.sample import Sample, Setting
+from patchwatt.measure.rig import Bench, Rig
+from patchwatt.measure.sample import Sample
+from patchwatt.measure.tally import DISTURBED, SKIPPED, Tally
 from patchwatt.progress import Progress
-from patchwatt.settings import Settings
-from patchwatt.sides import Side, blaming
-
-TRIES_PER_RUN = 2
-WARM_UP_SHARE = 10
-KVM_WORK_FACTOR = 20
+from patchwatt.sides import Side
 
 
-@dataclass(frozen=True)
-class Variant:
-    kernel_id: str
-    image: Path
-    options: str
-    root: GuestImage
-    """The guest's disk, with this kernel's modules."""
+def measure_pairs(
+    rig: Rig,
+    variants: Mapping[Side, Variant],
+    benchmarks: Sequence[Benchmark],
+    layout: str | None,
+    seed: str,
+    tally: Tally,
+    progress: Progress,
+) -> None:
+    """Fills in the runs that the tally lacks. Each sample is kept at once."""
+    rule = tally.rule
+    for block in range(1, rule.cap + 1):
+        benchmarks = [each for each in benchmarks if tally.needs(each.name, block)]
+        next_look = min(look for look in rule.design.looks if look >= block)
+        for done, side in enumerate(sides_in_order(seed, block), 2 * (block - 1)):
+            while missing := [each for each in benchmarks if tally.is_missing(each.name, side, block)]:
+                progress(f"measuring boots{f' with layout {layout}' if layout else ''}", done, 2 * next_look)
+                with rig.booted(side, variants[side]) as bench:
+                    for benchmark in missing:
+                        sample = _sample(rig, bench, benchmark, layout, block, tally)
+                        rig.keep(sample)
+                        tally.add(sample)
 
 
-def sized_for(mode: str, benchmark: Benchmark) -> Benchmark:
-    """The declared work takes about a second under emulation, and would be over in milliseconds under KVM."""
-    return benchmark if mode == "emulated" else replace(benchmark, work=benchmark.work * KVM_WORK_FACTOR)
-
-
-class Tally:
-    """Which runs there are already, so that a resumed job takes exactly the missing ones."""
-
-    def __init__(self, runs: Iterable[tuple[str, Side, int, str | None]]) -> None:
-        self._valid: set[tuple[str, Side, int]] = set()
-        self._invalid: Counter[tuple[str, Side, int]] = Counter()
-        self.problems: dict[str, str] = {}
-        for run in runs:
-            self.add(*run)
-
-    def add(self, benchmark: str, side: Side, block: int, invalid: str | None) -> None:
-        if invalid:
-            self._invalid[benchmark, side, block] += 1
-            self.problems[benchmark] = invalid
-        else:
-            self._valid.add((benchmark, side, block))
-
-    def is_missing(self, benchmark: str, side: Side, block: int) -> bool:
-        run = (benchmark, side, block)
-        return run not in self._valid and self._invalid[run] < TRIES_PER_RUN
-
-    def has_a_pair(self, benchmark: str) -> bool:
-        return any(
-            (benchmark, "post", block) in self._valid
-            for name, side, block in self._valid
-            if (name, side) == (benchmark, "pre")
-        )
-
-
-@dataclass(frozen=True)
-class Runner:
-    settings: Settings
-    hypervisor: Hypervisor
-    image: GuestImage
-    meter: Meter
-    toolchain: str | None
-
-    def setting_of(self, benchmark: Benchmark) -> Setting:
-        return Setting(
-            mode=self.hypervisor.mode,
-            qemu_version=self.hypervisor.version,
-            guest_cpu=self.hypervisor.cpu,
-            guest_memory_mb=self.settings.guest_memory_mb,
-            guest_image=self.image.id,
-            benchmark_version=benchmark.version,
-            toolchain=self.toolchain,
-            energy_source=self.meter.source,
-        )
-
-    def measure(
-        self,
-        variants: Mapping[Side, Variant],
-        benchmarks: Sequence[Benchmark],
-        blocks: range,
-        seed: str,
-        tally: Tally,
-        keep: Callable[[Sample], None],
-        progress: Progress,
-    ) -> None:
-        """Fill in the runs that the tally lacks. `keep` gets each sample at once."""
-        boots = [(block, side) for block in blocks for side in sides_in_order(seed, block)]
-        for done, (block, side) in enumerate(boots):
-            while missing := [benchmark for benchmark in benchmarks if tally.is_missing(benchmark.name, side, block)]:
-                progress("measuring boots", done, len(boots))
-                with blaming(side), closing(self._one_boot(variants[side], side, block, missing)) as samples:
-                    for sample in samples:
-                        keep(sample)
-                        tally.add(sample.benchmark, side, block, sample.invalid)
-
-    def _one_boot(
-        self, variant: Variant, side: Side, block: int, benchmarks: Sequence[Benchmark]
-    ) -> Generator[Sample, None, None]:
-        boot_id = uuid4()
-        with boot(self.settings, self.hypervisor, variant.root, variant.image, variant.options) as guest:
-            for benchmark in benchmarks:
-                # Page cache, slabs and the emulator's translations fill on first use.
-                guest.run(benchmark, max(1, benchmark.work // WARM_UP_SHARE))
-                reading, work, problem = self._metered(guest, benchmark)
-                yield Sample(
-                    *(self.setting_of(benchmark).id, benchmark.name, side, variant.kernel_id, block, boot_id),
-                    *(reading.seconds, reading.joules, reading.missing, work, problem),
-                )
-
-    def _metered(self, guest: Guest, benchmark: Benchmark) -> tuple[Reading, int | None, str | None]:
-        readings: list[Reading] = []
-        run = guest.run(benchmark, benchmark.work, self.meter.start, lambda: readings.append(self.meter.stop()))
-        return readings[0], run.work, run.problem
+def _sample(rig: Rig, bench: Bench, benchmark: Benchmark, layout: str | None, block: int, tally: Tally) -> Sample:
+    bench.warm_up(benchmark)
+    metered = bench.metered(benchmark, benchmark.work)
+    reading, run = metered.reading, metered.run
+    invalid = SKIPPED + run.skipped if run.skipped else run.problem
+    # A laptop may never be still, and still gets its labelled result.
+    is_strict = rig.cores.is_isolated or tally.has_repeats(benchmark.name, bench.record.side, block)
+    if not invalid and metered.disturbances and rig.policy.repeats is not None and is_strict:
+        invalid = DISTURBED + "; ".join(metered.disturbances)
+    domains = reading.domains if reading else {}
+    return Sample(
+        setting_id=rig.setting_of(benchmark, layout).id,
+        benchmark=benchmark.name,
+        side=bench.record.side,
+        kernel_id=bench.record.kernel_id,
+        block=block,
+        boot=bench.record.id,
+        design=tally.rule.design.name,
+        seconds=reading and reading.seconds,
+        joules=reading and reading.joules,
+        energy_missing=reading.missing if reading else "the benchmark did not start",
+        core_joules=domains.get("core"),
+        dram_joules=domains.get("dram"),
+        wall_joules=domains.get("wall"),
+        power_trace=list(reading.trace) if reading and reading.trace else None,
+        work=run.work,
+        invalid=invalid,
+        disturbances=metered.disturbances,
+    )

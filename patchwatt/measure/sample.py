@@ -1,36 +1,39 @@
-"""One run of one benchmark, and the setting that it was taken in."""
+"""What measuring leaves behind: boots, samples, counts, and the setting that they were taken in."""
 
-import platform
-import re
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
-from pathlib import Path
+from datetime import UTC, datetime
+from typing import Any
 from uuid import UUID, uuid4
 
+from patchwatt import __version__
 from patchwatt.hashing import hash_of
 from patchwatt.sides import Side
 
 
-def _cpu_fact(name: str) -> str | None:
-    found = re.search(rf"^{name}\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return found[1] if found else None
+def _now() -> datetime:
+    return datetime.now(UTC)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Setting:
     """Everything but the variant that a result depends on. Samples of different settings are never pooled."""
 
+    machine: str
     mode: str
-    qemu_version: str
-    guest_cpu: str
-    guest_memory_mb: int
-    guest_image: str
-    benchmark_version: str
-    toolchain: str | None
-    energy_source: str | None
-    machine: str = field(default_factory=platform.node)
-    host_kernel: str = field(default_factory=platform.release)
-    host_cpu: str | None = field(default_factory=lambda: _cpu_fact("model name"))
-    microcode: str | None = field(default_factory=lambda: _cpu_fact("microcode"))
+    host_kernel: str
+    host_cpu: str | None = None
+    microcode: str | None = None
+    untuned: tuple[str, ...] = ()
+    energy_source: str | None = None
+    qemu_version: str | None = None
+    guest_cpu: str | None = None
+    guest_memory_mb: int | None = None
+    guest_image: str | None = None
+    benchmark_version: str = ""
+    tools: str | None = None
+    toolchain: str | None = None
+    layout: str | None = None
 
     @property
     def id(self) -> str:
@@ -38,21 +41,68 @@ class Setting:
 
     @property
     def label(self) -> str:
-        simulated = ", simulated energy" if "simulated" in (self.energy_source or "") else ""
-        return f"{self.mode} on {self.machine}{simulated} ({self.id[:8]})"
+        """Analysis matches layouts and controls by what stands before the brackets."""
+        place = [f"{self.mode} on {self.machine}"]
+        place += ["untuned"] * bool(self.untuned and self.mode != "emulated")
+        place += ["simulated energy"] * ("simulated" in (self.energy_source or ""))
+        return f"{', '.join(place)} ({', '.join(filter(None, (self.tools, self.layout, self.id[:8])))})"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class BootRecord:
+    id: UUID = field(default_factory=uuid4)
+    side: Side
+    kernel_id: str
+    machine: str
+    release: str
+    command_line: str
+    clock_source: str
+    guest_core: int | None
+    sampler_core: int | None
+    idle_watts: float | None
+    caveats: tuple[str, ...]
+    evidence: dict[str, Any]
+    patchwatt_version: str = __version__
+    booted_at: datetime = field(default_factory=_now)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sample:
+    id: UUID = field(default_factory=uuid4)
     setting_id: str
     benchmark: str
     side: Side
     kernel_id: str
     block: int
     boot: UUID
-    seconds: float
+    design: str = "fixed"
+    seconds: float | None
     joules: float | None
     energy_missing: str | None
+    core_joules: float | None = None
+    dram_joules: float | None = None
+    wall_joules: float | None = None
+    power_trace: Sequence[float] | None = None
     work: int | None
     invalid: str | None
+    disturbances: tuple[str, ...] = ()
+    taken_at: datetime = field(default_factory=_now)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Count:
     id: UUID = field(default_factory=uuid4)
+    setting_id: str
+    benchmark: str
+    side: Side
+    block: int
+    boot: UUID
+    pass_number: int
+    event: str
+    value: float | None
+    absent: str | None
+    work: int | None
+    seconds: float | None
+
+
+Record = BootRecord | Sample | Count

@@ -21,10 +21,20 @@ T = TypeVar("T")
 class Context:
     settings: Settings
     database_url: str
-    db: Database
+    _connections: list[Database]
     artifacts: Artifacts
     progress: Progress
     _memory: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def db(self) -> Database:
+        return self._connections[-1]
+
+    def reconnected(self) -> Database:
+        """Replaces a connection that has broken. Only for a caller that holds no transaction and no lock on it."""
+        if self.db.closed:
+            self._connections.append(connect(self.database_url))
+        return self.db
 
     def remembered(self, key: Hashable, find: Callable[[], T]) -> T:
         """What thousands of jobs in a row would each look up again."""
@@ -47,6 +57,9 @@ class Context:
 @contextmanager
 def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Context]:
     url = postgres.database_url(settings)
-    with connect(url) as db:
-        migrate(db)
-        yield Context(settings, url, db, Artifacts(settings.home / "artifacts"), progress)
+    context = Context(settings, url, [connect(url)], Artifacts(settings.home / "artifacts"), progress)
+    try:
+        migrate(context.db)
+        yield context
+    finally:
+        context.db.close()

@@ -15,6 +15,8 @@ FIRST_GUESS = {
     Kind.MEASURE: (70.0, 1.0),
     Kind.ANALYZE: (1.0, 0.0),
 }
+CONFIRMING = (Kind.RELAYOUT, Kind.CONFIRM)
+"""Only significant results take this detour, and only on hardware, so there is no first guess for it."""
 COLD_BUILD_SECONDS = 360.0
 HAND_PICKED = 20
 """So few jobs were probably asked for because they are likely to be kept, so the usual shares do not apply."""
@@ -33,6 +35,11 @@ def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int =
             passing = (past["passed_on"] + passing * GUESS_WEIGHT) / (past["done"] + GUESS_WEIGHT)
         arriving += unfinished.get(kind, 0)
         total += arriving * seconds
+        for detour in CONFIRMING if kind is Kind.MEASURE else ():
+            if past and (taken := history.get(detour)):
+                total += (arriving * taken["done"] / past["done"] + unfinished.get(detour, 0)) * taken["seconds"]
+            else:
+                total += unfinished.get(detour, 0) * seconds
         arriving *= max(passing, HAND_PICKED_SHARE) if sum(unfinished.values()) <= HAND_PICKED else passing
     return total
 

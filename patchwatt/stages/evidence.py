@@ -12,7 +12,18 @@ from patchwatt.stack import control
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import known_records
-from patchwatt.store import backlog, comparisons, cves, kernels, outcomes, requests, results, samples, verdicts
+from patchwatt.store import (
+    backlog,
+    comparisons,
+    cves,
+    kernels,
+    machines,
+    outcomes,
+    requests,
+    results,
+    samples,
+    verdicts,
+)
 from patchwatt.store.database import Row
 
 Facts = dict[str, Any]
@@ -111,6 +122,7 @@ def overview(context: Context) -> Facts:
         "backfills": requests.backfills(db),
         "paused_runs": [each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
         "audits": results.audits(db),
+        "machines": machines.listed(db),
         "queue": queue,
         "running": backlog.running(db),
         "estimated_seconds_left": round(estimate.time_left(db, queue)),

@@ -23,21 +23,24 @@ def kernel_for(context: Context, repository: Repository, commit: str, recipe: Re
     return kernel
 
 
-def kernels_of(context: Context, comparison: Comparison) -> dict[Side, Kernel]:
+def kernels_of(context: Context, comparison: Comparison, layout: str | None = None) -> dict[Side, Kernel]:
     """Also builds again what was cleaned up or damaged since the build job."""
-    pre, post = (_stored(context, kernel_id) for kernel_id in (comparison.pre_kernel, comparison.post_kernel))
+    known = (comparison.pre_kernel, comparison.post_kernel)
+    if layout:
+        known = comparisons.layouts(context.db, comparison.id)[layout]
+    pre, post = (_stored(context, kernel_id) for kernel_id in known)
     if pre and post:
         return {"pre": pre, "post": post}
     if not comparison.source:
         raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
     source = comparison.source
     repository, config = context.repository(source.repository), comparisons.get_config(context.db, source.config_id)
-    recipes = recipes_for(context.settings, repository, source.pre, source.post, config)
+    recipes = recipes_for(context.settings, repository, source.pre, source.post, config, layout)
     built = {}
     for side, commit, recipe in zip(SIDES, (source.pre, source.post), recipes, strict=True):
         with blaming(side):
             built[side] = kernel_for(context, repository, commit, recipe)
-    comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id)
+    comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id, layout)
     return built
 
 

@@ -8,7 +8,7 @@ from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
 from patchwatt.guest.benchmarks import select
 from patchwatt.kinds import Kind
-from patchwatt.outcomes import Outcome
+from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
@@ -18,7 +18,7 @@ from patchwatt.store.database import Database, advisory_lock
 
 FAILURES = (
     *(Outcome.INFRASTRUCTURE_FAILED, Outcome.COMMIT_NOT_FOUND, Outcome.NO_PARENT_COMMIT, Outcome.DID_NOT_COMPILE),
-    *(Outcome.DID_NOT_BOOT, Outcome.CRASHED, Outcome.BENCHMARKS_FAILED),
+    *(Outcome.DID_NOT_BOOT, Outcome.CRASHED, Outcome.BENCHMARKS_FAILED, *REFUSALS),
 )
 
 
@@ -27,7 +27,16 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     fewest, most = settings.runs or settings.pairs, settings.runs or settings.max_pairs
     if most and most < fewest:
         raise UsageError(f"max_pairs ({most}) is less than pairs ({fewest}). Raise it, or lower pairs.")
-    return Plan(names, prefilter, settings.threshold, fewest, settings.method, settings.count_instructions, most)
+    return Plan(
+        names,
+        prefilter,
+        settings.threshold,
+        fewest,
+        settings.method,
+        settings.count_instructions,
+        most,
+        settings.guest_cpu,
+    )
 
 
 def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:

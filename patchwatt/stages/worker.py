@@ -8,14 +8,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from importlib import import_module
 
-from patchwatt.errors import KernelError, PatchwattError, UsageError
+from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
+from patchwatt.stages import control
 from patchwatt.stages.context import Context
 from patchwatt.stages.lease import leased
 from patchwatt.stages.result import Result
-from patchwatt.store import backlog, jobs
+from patchwatt.store import backlog, jobs, machines
 from patchwatt.store.backlog import EVERYTHING, Scope, Waiting
 
 log = logging.getLogger(__name__)
@@ -25,13 +26,29 @@ LOOK_AHEAD = 200
 SECONDS_BETWEEN_LOOKS = 5
 
 
+class BoundElsewhere(InfraError):
+    """Another machine has begun the comparison."""
+
+
 def run_job(context: Context, job_id: int) -> None:
     """Run one job, unless another worker has it. A finding is a result; any other error is recorded and raised."""
-    settings, is_measurement = context.settings, jobs.kind_of(context.db, job_id) is Kind.MEASURE
-    # Even a short job would show in a measurement's time and energy.
-    with machine_lock(settings.lock_dir, alone=is_measurement, progress=context.progress):
+    settings, kind = context.settings, jobs.kind_of(context.db, job_id)
+    measures = kind is not None and kind.measures
+    if measures and not machines.is_control(context.db, job_id):
+        _make_ready_to_measure(context, job_id)
+    # Even a short job would show in a measurement's time and energy. A machine over SSH has a lock of its own.
+    with machine_lock(settings.lock_dir, alone=measures and not settings.ssh, progress=context.progress):
         if job := jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", settings.lease_seconds):
             _run_claimed(context, job)
+
+
+def run_control(context: Context) -> str:
+    """Returns the id of its comparison."""
+    scope = control.submit_control(context)
+    assert scope.comparison_id
+    drain(context, scope)
+    control.pause_if_drifted(context, scope.comparison_id)
+    return scope.comparison_id
 
 
 def run_batch(context: Context, kinds: Collection[Kind], priority: int, job_ids: Sequence[int]) -> None:
@@ -50,6 +67,9 @@ def run_batch(context: Context, kinds: Collection[Kind], priority: int, job_ids:
         if backlog.is_wanted(context.db, EVERYTHING, job_id):
             try:
                 run_job(context, job_id)
+            except (BoundElsewhere, control.MachinePaused) as reason:
+                log.warning("Job %d stays queued. %s", job_id, reason)
+                jobs.put_off(context.db, job_id)
             except Exception as error:
                 log.exception("Job %d failed.", job_id)
                 errors.append(error)
@@ -59,6 +79,7 @@ def run_batch(context: Context, kinds: Collection[Kind], priority: int, job_ids:
 
 def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = lambda job: None) -> None:
     """Run the scope's jobs here until each has ended. Failures end up in the ledger."""
+    jobs.offer_again(context.db)
     while backlog.unfinished(context.db, scope):
         batch = backlog.waiting(context.db, scope, list(Kind), LOOK_AHEAD)
         if not batch:
@@ -69,10 +90,24 @@ def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = la
                 on_job(job)
                 try:
                     run_job(context, job.job_id)
+                except control.MachinePaused:
+                    raise
+                except BoundElsewhere as reason:
+                    context.progress(str(reason))
+                    time.sleep(PAUSE_SECONDS)
                 except Exception as error:
                     is_expected = isinstance(error, PatchwattError | OSError)
                     log.warning("%s: %s failed: %s", job.name, job.kind, error, exc_info=not is_expected)
                     time.sleep(PAUSE_SECONDS)
+
+
+def _make_ready_to_measure(context: Context, job_id: int) -> None:
+    control.refuse_if_paused(context)
+    if control.is_due(context):
+        run_control(context)
+        control.refuse_if_paused(context)
+    if (machine := jobs.bind(context.db, job_id, context.settings.machine_name)) != context.settings.machine_name:
+        raise BoundElsewhere(f"waiting for {machine}, which began to measure it")
 
 
 def _run_claimed(context: Context, job: jobs.Job) -> None:

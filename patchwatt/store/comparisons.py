@@ -77,8 +77,25 @@ def named(db: Database, name: str) -> Comparison | None:
     return from_json(Comparison, row) if row else None
 
 
-def set_kernels(db: Database, comparison_id: str, pre: str, post: str) -> None:
-    db.execute("update comparisons set pre_kernel = %s, post_kernel = %s where id = %s", [pre, post, comparison_id])
+def set_kernels(db: Database, comparison_id: str, pre: str, post: str, layout: str | None) -> None:
+    kernels = "set pre_kernel = %s, post_kernel = %s"
+    if layout:
+        db.execute(
+            f"update layouts {kernels} where comparison_id = %s and layout = %s", [pre, post, comparison_id, layout]
+        )
+    else:
+        db.execute(f"update comparisons {kernels} where id = %s", [pre, post, comparison_id])
+
+
+def want_layouts(db: Database, comparison_id: str, names: list[str]) -> None:
+    for name in names:
+        insert(db, "layouts", {"comparison_id": comparison_id, "layout": name})
+
+
+def layouts(db: Database, comparison_id: str) -> dict[str, tuple[str | None, str | None]]:
+    """The two kernels of each layout that is wanted, once they are built."""
+    rows = db.execute("select * from layouts where comparison_id = %s order by layout desc", [comparison_id])
+    return {row["layout"]: (row["pre_kernel"], row["post_kernel"]) for row in rows}
 
 
 def add_config(db: Database, config: KernelConfig, own_toolchain: str | None) -> str:

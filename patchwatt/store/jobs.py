@@ -14,10 +14,11 @@ from patchwatt.text import storable
 
 MAX_ATTEMPTS = 3
 
-CLAIMABLE = "(state = 'queued' or state = 'running' and lease_until < now())"
+CLAIMABLE = """((state = 'queued' or state = 'running' and lease_until < now())
+                and (not_before is null or not_before < now()))"""
 _LET_GO = "token = null, lease_until = null, activity = null, steps_done = null, steps = null"
 _AFRESH = """state = 'queued', attempts = 0, outcome = null, reason = null, log = null, queued_at = now(),
-             finished_at = null"""
+             finished_at = null, machine = null"""
 
 
 class LeaseLost(InfraError):
@@ -67,6 +68,38 @@ def claim(db: Database, job_id: int, worker: str, lease_seconds: float) -> Job |
         return None
     inputs = (row[column] or "" for column in ("fix_id", "comparison_id", "plan_id"))
     return Job(job_id, Kind(row["kind"]), row["token"], row["queued_at"], *inputs)
+
+
+def bind(db: Database, job_id: int, machine: str) -> str:
+    """The machine that is to measure: the one that began the comparison, unless that has been gone for a day."""
+    with db.transaction():
+        row = db.execute(
+            """select began.id, began.machine, greatest(began.started_at, m.seen_at) < now() - interval '1 day' as is_gone
+               from jobs j
+               join jobs began using (comparison_id, plan_id)
+               left join machines m on m.name = began.machine
+               where j.id = %s and began.kind = 'measure' for update of began""",
+            [job_id],
+        ).fetchone()
+        if row and row["machine"] and not row["is_gone"]:
+            return str(row["machine"])
+        if row:
+            db.execute("update jobs set machine = %s where id = %s", [machine, row["id"]])
+    return machine
+
+
+def put_off(db: Database, job_id: int) -> None:
+    """Leave a job to another machine. While all machines are paused, that goes for every job that measures."""
+    db.execute(
+        """update jobs set not_before = now() + interval '1 minute'
+           where id = %s or state = 'queued' and kind in ('measure', 'confirm')
+                            and (select bool_and(paused_reason is not null) from machines)""",
+        [job_id],
+    )
+
+
+def offer_again(db: Database) -> None:
+    db.execute("update jobs set not_before = null where state in ('queued', 'running') and not_before is not null")
 
 
 def renew(db: Database, job: Job, lease_seconds: float, activity: str | None, done: int, total: int | None) -> bool:
@@ -127,6 +160,11 @@ def measure_again(db: Database, analyze_job_ids: Collection[int]) -> None:
             "delete from jobs where id = any(%s) and outcome = 'measured' returning comparison_id, plan_id",
             [list(analyze_job_ids)],
         ).fetchall()
+        db.cursor().executemany(
+            """delete from jobs
+               where kind in ('relayout', 'confirm') and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",
+            ended,
+        )
         db.cursor().executemany(
             f"""update jobs set {_AFRESH}
                 where kind = 'measure' and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",

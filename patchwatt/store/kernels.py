@@ -79,6 +79,9 @@ def spare(db: Database) -> list[str]:
              and used_at < coalesce((select min(started_at) from unfinished where state = 'running'), now())
              and id not in (select unnest(array[pre_kernel, post_kernel]) from comparisons
                             where pre_kernel is not null and id in (select comparison_id from unfinished))
+             and id not in (select unnest(array[pre_kernel, post_kernel]) from layouts
+                            where pre_kernel is not null and comparison_id in (select comparison_id from unfinished))
+             and id not in (select control_kernel from machines)
              and id not in (select kernel_id from bases where kernel_id is not null
                             and exists (select from unfinished where kind in ('ingest', 'screen')))
            order by used_at"""

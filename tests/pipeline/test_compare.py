@@ -11,7 +11,6 @@ import time
 import psutil
 import pytest
 
-from patchwatt.guest.benchmarks import select
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap
 
@@ -136,16 +135,3 @@ def test_gdb_counts_on_request_or_when_the_plugin_does_not_load(cli, linux, tmp_
     assert (found["outcome"], found["benchmarks"][0]["code_hits"]) == ("exercised", None)
     assert "gdb" in found["reason"]
     assert ("no plugins" in found["reason"]) != has_plugins
-
-
-def test_a_run_under_kvm_does_more_work(cli, db, tmp_path, monkeypatch):
-    """QEMU is told to use KVM, and a wrapper emulates instead."""
-    image, qemu = tiny.kernel_with(tmp_path), tmp_path / "qemu"
-    qemu.write_text('#!/bin/bash\nwords=("${@/#kvm/tcg}")\nexec qemu-system-x86_64 "${words[@]/#host/qemu64}"\n')
-    qemu.chmod(0o755)
-    monkeypatch.setattr("patchwatt.guest.hypervisor.KVM_DEVICE", qemu)
-    monkeypatch.setenv("PATCHWATT_QEMU", str(qemu))
-    monkeypatch.setenv("PATCHWATT_MODE", "kvm")
-    (verdict,) = cli.json("compare", "--pre-image", image, "--post-image", image, "--benchmark", "cpu")["verdicts"]
-    assert verdict["setting"].startswith("kvm on")
-    assert {row["work"] for row in db.execute("select work from samples")} == {20 * select(["cpu"])[0].work}

@@ -12,8 +12,9 @@ HASH = "a" * 64
 
 @pytest.fixture
 def sample(db, job_id):
-    setting_id = samples.add_setting(db, Setting("emulated", "7.2", "qemu64", 512, HASH, "v1", None, None), None)
-    return Sample(setting_id, "cpu", "pre", HASH, 1, uuid4(), 1.5, None, "no RAPL", 160, None)
+    setting_id = samples.add_setting(db, Setting(machine="m", mode="emulated", host_kernel="6.1"), None)
+    place = {"setting_id": setting_id, "benchmark": "cpu", "side": "pre", "kernel_id": HASH, "block": 1}
+    return Sample(**place, boot=uuid4(), seconds=1.5, joules=None, energy_missing="no RAPL", work=160, invalid=None)
 
 
 def test_a_sample_sent_twice_is_stored_once_and_an_invalid_one_does_not_count(db, sample):
@@ -24,7 +25,7 @@ def test_a_sample_sent_twice_is_stored_once_and_an_invalid_one_does_not_count(db
 
 def test_bad_rows_are_kept_out(db, sample):
     for bad in (
-        *({"seconds": value} for value in (0.0, -1.0, float("nan"), float("inf"))),
+        *({"seconds": value} for value in (None, 0.0, -1.0, float("nan"), float("inf"))),
         {"joules": 0.0, "energy_missing": None},
         {"energy_missing": None},
         {"joules": 3.0},

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.support import tiny
 from tests.support.tiny import TinyLinux
 
 
@@ -73,6 +74,27 @@ def db(database_url):
 @pytest.fixture
 def linux(tmp_path):
     return TinyLinux.create(tmp_path / "linux")
+
+
+@pytest.fixture(scope="session")
+def ready(tmp_path_factory):
+    """The words that compare a ready stand-in kernel with itself."""
+    image = tiny.kernel_with(tmp_path_factory.mktemp("ready"))
+    return ("compare", "--pre-image", image, "--post-image", image)
+
+
+@pytest.fixture
+def kvm(cli, tmp_path, monkeypatch):
+    """QEMU is told to use KVM, and a wrapper emulates instead. Runs stay few and short, and no load disturbs them."""
+    qemu = tmp_path / "qemu"
+    qemu.write_text('#!/bin/bash\nwords=("${@/#kvm/tcg}")\nexec qemu-system-x86_64 "${words[@]/#host/qemu64}"\n')
+    qemu.chmod(0o755)
+    (tmp_path / "proc").mkdir()
+    monkeypatch.setattr("patchwatt.guest.hypervisor.KVM_DEVICE", qemu)
+    monkeypatch.setattr("patchwatt.measure.rig.IDLE_SECONDS", 0.01)
+    chosen = {"qemu": qemu, "mode": "kvm", "sysfs": tmp_path / "sys", "max_pairs": 5, "run_seconds": 0.01}
+    for key, value in (chosen | {"counters": "never", "control_hours": 0}).items():
+        monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
 
 
 def write_fixes(path, fixes, fixed_in="6.2"):

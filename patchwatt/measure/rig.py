@@ -1,0 +1,122 @@
+"""A machine with its instruments. Every run is taken here, so all are taken the same way."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+from patchwatt.energy.meter import Meter, Reading, open_meter
+from patchwatt.guest.benchmarks import Benchmark, Run
+from patchwatt.guest.guest import Guest
+from patchwatt.host.access import Host
+from patchwatt.host.cooling import Cooling
+from patchwatt.host.cores import Cores
+from patchwatt.host.disturbance import watch
+from patchwatt.host.facts import facts_of
+from patchwatt.machines.machine import Boot, Machine
+from patchwatt.machines.variant import Variant
+from patchwatt.measure.policy import Policy
+from patchwatt.measure.sample import BootRecord, Record, Setting
+from patchwatt.settings import Settings
+from patchwatt.sides import Side, blaming
+
+IDLE_SECONDS = 0.25
+COOL_DOWN_LIMIT_SECONDS = 30
+WARM_UP_SHARE, WARM_UP_SECONDS = 0.1, 0.3
+
+
+class Keep(Protocol):
+    def __call__(self, *records: Record) -> None: ...
+
+
+@dataclass(frozen=True)
+class Metered:
+    run: Run
+    reading: Reading | None
+    """None if the benchmark was skipped, or its set-up failed."""
+    disturbances: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Bench:
+    """One boot, ready to be measured."""
+
+    boot: Boot
+    meter: Meter
+    cores: Cores
+    cooling: Cooling | None
+    record: BootRecord
+    run_seconds: float | None
+
+    def warm_up(self, benchmark: Benchmark) -> None:
+        """Page cache, slabs, the CPU's clock and an emulator's translations settle on first use."""
+        share = min(WARM_UP_SHARE, WARM_UP_SECONDS / self.run_seconds) if self.run_seconds else WARM_UP_SHARE
+        if self.cooling:
+            self.cooling.wait(COOL_DOWN_LIMIT_SECONDS)
+        self.boot.guest.run(benchmark, max(1, round(benchmark.work * share)))
+
+    def metered(self, benchmark: Benchmark, work: int) -> Metered:
+        boot, watches, windows = self.boot, [], []
+
+        def start() -> None:
+            watches.append(watch(boot.host, self.cores, [boot.qemu_pid] if boot.qemu_pid else []))
+            self.meter.start()
+
+        def stop() -> None:
+            windows.append((self.meter.stop(boot.edges()), tuple(watches[0].disturbances())))
+
+        run = boot.guest.run(benchmark, work, start, stop)
+        return Metered(run, *windows[0]) if windows else Metered(run, None, ())
+
+
+@dataclass(frozen=True)
+class Rig:
+    settings: Settings
+    host: Host
+    machine: Machine
+    cores: Cores
+    cooling: Cooling | None
+    policy: Policy
+    setting: Setting
+    """What all benchmarks and layouts have in common."""
+    tools: Mapping[str, str]
+    prove: Callable[[Side, Guest], dict[str, Any]]
+    keep: Keep
+
+    def setting_of(self, benchmark: Benchmark, layout: str | None = None) -> Setting:
+        tools = ", ".join(f"{name} {self.tools[name]}" for name in benchmark.packages if name in self.tools)
+        return replace(self.setting, benchmark_version=benchmark.version, tools=tools or None, layout=layout)
+
+    @contextmanager
+    def booted(self, side: Side, variant: Variant) -> Iterator[Bench]:
+        with ExitStack() as held:
+            with blaming(side):
+                boot = held.enter_context(self.machine.boot(variant))
+            evidence = self.prove(side, boot.guest)
+            meter = held.enter_context(open_meter(self.settings, boot.host, self.cores.sampler))
+            # A reboot undoes the tuning that was applied at run time.
+            lost = set(facts_of(boot.host).untuned) - set(self.setting.untuned) if not boot.qemu_pid else ()
+            record = BootRecord(
+                side=side,
+                kernel_id=variant.kernel_id,
+                machine=self.setting.machine,
+                **vars(boot.guest.ready),
+                guest_core=self.cores.guest,
+                sampler_core=self.cores.sampler,
+                evidence=evidence,
+                idle_watts=_idle_watts(meter),
+                caveats=(*meter.caveats, *sorted(lost)),
+            )
+            self.keep(record)
+            with blaming(side):
+                yield Bench(boot, meter, self.cores, self.cooling, record, self.policy.run_seconds)
+
+
+def _idle_watts(meter: Meter) -> float | None:
+    if meter.source is None:
+        return None
+    meter.start()
+    time.sleep(IDLE_SECONDS)
+    idle = meter.stop()
+    return idle.joules / idle.seconds if idle.joules else None

@@ -1,0 +1,20 @@
+"""The confirm job: measures what was significant again, under each other layout."""
+
+from patchwatt.errors import KernelError
+from patchwatt.kinds import Kind
+from patchwatt.stages.context import Context
+from patchwatt.stages.measuring import measuring
+from patchwatt.stages.result import Result
+from patchwatt.store import comparisons
+from patchwatt.store.jobs import Job
+
+
+def run(context: Context, job: Job) -> Result:
+    try:
+        with measuring(context, job) as session:
+            significant = session.significant(session.measure(session.benchmarks))
+            for layout in comparisons.layouts(context.db, job.comparison_id):
+                session.measure(significant, layout)
+    except KernelError as finding:
+        return Result(Kind.ANALYZE, f"It was not confirmed under other layouts. {finding.reason}", log=finding.log)
+    return Result(Kind.ANALYZE)

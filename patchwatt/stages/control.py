@@ -1,0 +1,86 @@
+"""A machine's controls: one kernel against itself, from time to time. Drift pauses the machine."""
+
+from datetime import timedelta
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.hashing import hash_of
+from patchwatt.measure.drift import drift_of
+from patchwatt.measure.policy import policy_for
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.stages.context import Context
+from patchwatt.stages.submit import start
+from patchwatt.store import jobs, kernels, machines
+from patchwatt.store.backlog import Scope
+from patchwatt.store.comparisons import Comparison
+
+BENCHMARKS = ("context", "cpu")
+"""System calls, and user space alone."""
+PAIRS = 6
+
+
+class MachinePaused(InfraError):
+    """Its jobs stay queued."""
+
+
+def refuse_if_paused(context: Context) -> None:
+    name = context.settings.machine_name
+    machines.seen(context.db, name)
+    if reason := (machines.get(context.db, name) or {}).get("paused_reason"):
+        raise MachinePaused(
+            f"Measuring on {name} is paused: {reason} `patchwatt doctor` looks for the cause, and "
+            "`patchwatt doctor --resume` goes on with the machine as it is now."
+        )
+
+
+def resume(context: Context) -> bool:
+    """False if the machine was not paused. Later controls are judged by the next ones."""
+    jobs.offer_again(context.db)
+    return machines.resume(context.db, context.settings.machine_name)
+
+
+def is_due(context: Context) -> bool:
+    if not (machine := machines.get(context.db, context.settings.machine_name)):
+        return False
+    if machines.unfinished_control(context.db, machine["name"]):
+        return True
+    hours, last = policy_for(context.settings, machine["mode"]).control_hours, machine["controlled_at"]
+    if not hours or (last and last > machine["resumed_at"] and machine["now"] - last < timedelta(hours=hours)):
+        return False
+    kernel = kernels.use(context.db, machine["control_kernel"])
+    if not (kernel and all(map(context.artifacts.is_intact, kernels.artifacts_of(kernel)))):
+        machines.forget(context.db, machine["name"])
+        return False
+    return True
+
+
+def submit_control(context: Context) -> Scope:
+    db, name = context.db, context.settings.machine_name
+    if not (machine := machines.get(db, name)):
+        raise UsageError(f"{name} has no kernel for a control yet. It keeps the first that it measures.")
+    if unfinished := machines.unfinished_control(db, name):
+        return Scope(**unfinished)
+    kernel, options, now = machine["control_kernel"], machine["control_options"], machine["now"]
+    comparison = Comparison(
+        id=hash_of("control", name, now.isoformat()),
+        name=f"control on {name} at {now:%Y-%m-%d %H:%M:%S}",
+        pre_kernel=kernel,
+        post_kernel=kernel,
+        pre_options=options,
+        post_options=options,
+    )
+    with db.transaction():
+        plan_id = start(db, comparison, Plan(BENCHMARKS, Prefilter.NONE, 1, PAIRS, max_pairs=PAIRS))
+        machines.add_control(db, name, comparison.id)
+    return Scope(comparison_id=comparison.id, plan_id=plan_id)
+
+
+def pause_if_drifted(context: Context, comparison_id: str) -> None:
+    """Does nothing unless the comparison is a control of this machine."""
+    name = context.settings.machine_name
+    found = [
+        f"The {row['metric']} of {row['benchmark']} {drift}."
+        for row in machines.control_series(context.db, name, comparison_id)
+        if (drift := drift_of(row["controls"], context.settings.drift_pct))
+    ]
+    if found:
+        machines.pause(context.db, name, " ".join(found))

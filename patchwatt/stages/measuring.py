@@ -1,0 +1,96 @@
+"""Sets a machine up for one comparison, for the jobs that measure."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from patchwatt.analysis.stopping import Rule
+from patchwatt.counters.passes import passes_for
+from patchwatt.counters.perf import why_unavailable
+from patchwatt.guest.benchmarks import Benchmark
+from patchwatt.guest.image import guest_image
+from patchwatt.kinds import Kind
+from patchwatt.machines.variant import Variant
+from patchwatt.measure.counter_runs import count_pairs
+from patchwatt.measure.policy import rule_for
+from patchwatt.measure.rig import Rig
+from patchwatt.measure.runner import measure_pairs
+from patchwatt.measure.tally import Tally
+from patchwatt.plan import Prefilter
+from patchwatt.sides import Side
+from patchwatt.stages.calibrate import calibrated
+from patchwatt.stages.context import Context
+from patchwatt.stages.rigging import open_rig, variants_of
+from patchwatt.store import comparisons, results, samples, sweeps
+from patchwatt.store.comparisons import Comparison
+from patchwatt.store.jobs import Job
+from patchwatt.store.spool import Spool
+
+COUNTER_PAIRS = 3
+
+
+@dataclass(frozen=True)
+class Session:
+    context: Context
+    job: Job
+    comparison: Comparison
+    rig: Rig
+    rule: Rule
+    spool: Spool
+    variants: Mapping[str | None, Mapping[Side, Variant]]
+    """By layout."""
+    benchmarks: Sequence[Benchmark]
+
+    def measure(self, benchmarks: Sequence[Benchmark], layout: str | None = None) -> Tally:
+        setting_ids = self._setting_ids(benchmarks, layout)
+        taken = samples.taken(self.context.db, self.comparison.id, setting_ids, since=self.job.queued_at)
+        tally, seed = Tally(self.rule, self.rig.policy.repeats, taken), self.comparison.id + (layout or "")
+        measure_pairs(self.rig, self.variants[layout], benchmarks, layout, seed, tally, self.context.progress)
+        self.spool.deliver()
+        return tally
+
+    def significant(self, tally: Tally) -> list[Benchmark]:
+        return [each for each in self.benchmarks if tally.decision(each.name).significant]
+
+    def count_events(self, tally: Tally, significant: Sequence[Benchmark]) -> str | None:
+        """Returns why it could not."""
+        measured = [each for each in self.benchmarks if tally.has_a_pair(each.name)]
+        wanted = {"always": measured, "significant": significant, "never": []}[self.context.settings.counters]
+        is_emulated = self.rig.machine.mode == "emulated"
+        if not wanted or (is_emulated and self.context.settings.counters != "always"):
+            return None
+        if why := "they would count the emulator" if is_emulated else why_unavailable(self.rig.host):
+            return f"Counters were not taken: {why}."
+        taken = samples.counted(self.context.db, self.comparison.id, self._setting_ids(wanted, None))
+        pairs = self.rule.cap if self.rule.fixed and self.context.settings.counters == "always" else COUNTER_PAIRS
+        count_pairs(
+            self.rig, self.variants[None], wanted, passes_for(self.rig.host), pairs, taken, self.context.progress
+        )
+        self.spool.deliver()
+        return None
+
+    def _setting_ids(self, benchmarks: Sequence[Benchmark], layout: str | None) -> list[str]:
+        rig = self.rig
+        settings = (rig.setting_of(each, layout) for each in benchmarks)
+        return [samples.add_setting(self.context.db, setting, rig.machine.why_emulated) for setting in settings]
+
+
+@contextmanager
+def measuring(context: Context, job: Job) -> Iterator[Session]:
+    db, settings = context.db, context.settings
+    spool = Spool(settings.home / "spool", context.reconnected)
+    spool.deliver()
+    comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
+    kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
+    benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
+    image = guest_image(settings)
+    layouts = (None, *(comparisons.layouts(db, comparison.id) if job.kind is Kind.CONFIRM else ()))
+    with ExitStack() as held:
+        variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}
+        pre, keep = variants[None]["pre"], partial(spool.keep, comparison.id)
+        rig = held.enter_context(open_rig(context, comparison, plan, image, pre, keep))
+        benchmarks = calibrated(context, rig, pre, benchmarks)
+        sweeps.note_settings(db, job, [rig.setting_of(each).id for each in benchmarks])
+        rule = rule_for(plan, rig.policy, settings.margin_pct)
+        yield Session(context, job, comparison, rig, rule, spool, variants, benchmarks)

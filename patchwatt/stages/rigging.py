@@ -1,0 +1,79 @@
+"""From the settings to a machine with its instruments, and from a comparison to what it boots."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from patchwatt.energy.meter import open_meter
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.modules import image_with_modules
+from patchwatt.host.cooling import Cooling
+from patchwatt.host.cores import choose_cores
+from patchwatt.host.facts import facts_of
+from patchwatt.machines.open import open_host, open_machine
+from patchwatt.machines.variant import Variant
+from patchwatt.measure.policy import policy_for
+from patchwatt.measure.rig import Keep, Rig
+from patchwatt.measure.sample import Setting
+from patchwatt.plan import Plan
+from patchwatt.sides import Side, blaming
+from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import kernels_of
+from patchwatt.stages.proof import prover_for
+from patchwatt.store import kernels, machines
+from patchwatt.store.comparisons import Comparison
+
+
+def variants_of(
+    context: Context, comparison: Comparison, layout: str | None, image: GuestImage, held: ExitStack
+) -> dict[Side, Variant]:
+    artifacts = context.artifacts
+    return {
+        side: Variant(
+            kernel.id,
+            artifacts.path(kernel.image),
+            comparison.options(side),
+            held.enter_context(image_with_modules(image, artifacts, kernel)),
+            artifacts.path(kernel.modules) if kernel.modules else None,
+        )
+        for side, kernel in kernels_of(context, comparison, layout).items()
+    }
+
+
+@contextmanager
+def open_rig(
+    context: Context, comparison: Comparison, plan: Plan, image: GuestImage, pre: Variant, keep: Keep
+) -> Iterator[Rig]:
+    settings = context.settings.model_copy(update={"guest_cpu": plan.guest_cpu or context.settings.guest_cpu})
+    with open_host(settings) as host, ExitStack() as held:
+        cores = choose_cores(host, settings)
+        with blaming("pre"):
+            machine = held.enter_context(open_machine(settings, host, image, pre, cores, context.progress))
+        facts, findings = facts_of(host), []
+        with open_meter(settings, host, cores.sampler) as meter:
+            setting = Setting(
+                machine=settings.machine_name,
+                mode=machine.mode,
+                host_kernel=facts.kernel,
+                host_cpu=facts.cpu,
+                microcode=facts.microcode,
+                untuned=(*facts.untuned, *meter.caveats),
+                energy_source=meter.source,
+                qemu_version=machine.qemu_version,
+                guest_cpu=machine.guest_cpu,
+                guest_memory_mb=machine.guest_memory_mb,
+                guest_image=image.id,
+                toolchain=kernels.toolchain_of(context.db, pre.kernel_id),
+            )
+        yield Rig(
+            settings=settings,
+            host=host,
+            machine=machine,
+            cores=cores,
+            cooling=None if machine.mode == "emulated" else Cooling(host),
+            policy=policy_for(settings, machine.mode),
+            setting=setting,
+            tools=image.tools,
+            prove=prover_for(context, comparison),
+            keep=keep,
+        )
+    machines.report_in(context.db, setting, findings, pre.kernel_id, pre.options)
