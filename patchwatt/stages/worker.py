@@ -4,7 +4,8 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
 
@@ -32,13 +33,8 @@ class BoundElsewhere(InfraError):
 
 def run_job(context: Context, job_id: int) -> None:
     """Run one job, unless another worker has it. A finding is a result; any other error is recorded and raised."""
-    settings, kind = context.settings, jobs.kind_of(context.db, job_id)
-    measures = kind is not None and kind.measures
-    if measures and not machines.is_control(context.db, job_id):
-        _make_ready_to_measure(context, job_id)
-    # Even a short job would show in a measurement's time and energy. A machine over SSH has a lock of its own.
-    with machine_lock(settings.lock_dir, alone=measures and not settings.ssh, progress=context.progress):
-        if job := jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", settings.lease_seconds):
+    with _claimed(context, job_id) as job:
+        if job:
             _run_claimed(context, job)
 
 
@@ -89,16 +85,36 @@ def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = la
             if backlog.is_wanted(context.db, scope, job.job_id):
                 on_job(job)
                 try:
-                    run_job(context, job.job_id)
-                except control.MachinePaused:
-                    raise
+                    _run_or_log(context, job)
                 except BoundElsewhere as reason:
                     context.progress(str(reason))
                     time.sleep(PAUSE_SECONDS)
-                except Exception as error:
-                    is_expected = isinstance(error, PatchwattError | OSError)
-                    log.warning("%s: %s failed: %s", job.name, job.kind, error, exc_info=not is_expected)
-                    time.sleep(PAUSE_SECONDS)
+
+
+def _run_or_log(context: Context, waiting: Waiting) -> None:
+    """An error before the claim is raised: it uses up no try, and would come back for ever."""
+    with _claimed(context, waiting.job_id) as job:
+        try:
+            if job:
+                _run_claimed(context, job)
+            return
+        except Exception as error:
+            is_expected = isinstance(error, PatchwattError | OSError)
+            log.warning("%s: %s failed: %s", waiting.name, waiting.kind, error, exc_info=not is_expected)
+    time.sleep(PAUSE_SECONDS)
+
+
+@contextmanager
+def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
+    settings, kind = context.settings, jobs.kind_of(context.db, job_id)
+    measures = kind is not None and kind.measures
+    if measures and not machines.is_control(context.db, job_id):
+        _make_ready_to_measure(context, job_id)
+    with ExitStack() as held:
+        # Even a short job would show in a measurement's time and energy. A machine over SSH has a lock of its own.
+        if not (measures and settings.ssh):
+            held.enter_context(machine_lock(settings.lock_dir, alone=measures, progress=context.progress))
+        yield jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", settings.lease_seconds)
 
 
 def _make_ready_to_measure(context: Context, job_id: int) -> None:

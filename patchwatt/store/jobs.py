@@ -74,7 +74,8 @@ def bind(db: Database, job_id: int, machine: str) -> str:
     """The machine that is to measure: the one that began the comparison, unless that has been gone for a day."""
     with db.transaction():
         row = db.execute(
-            """select began.id, began.machine, greatest(began.started_at, m.seen_at) < now() - interval '1 day' as is_gone
+            """select began.id, began.machine,
+                      greatest(began.started_at, m.seen_at) < now() - interval '1 day' as is_gone
                from jobs j
                join jobs began using (comparison_id, plan_id)
                left join machines m on m.name = began.machine
