@@ -8,7 +8,7 @@ create table machines (
     control_kernel hash not null references kernels,
     control_options text not null,
     paused_reason text,
-    resumed_at timestamptz not null default '-infinity',   -- drift is judged by the controls since
+    resumed_at timestamptz not null default now(),   -- drift is judged by the controls since
     seen_at timestamptz not null default now()
 );
 

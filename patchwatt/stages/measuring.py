@@ -84,7 +84,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
     kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
     benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
-    image = guest_image(settings)
+    image = guest_image(settings, context.progress)
     layouts = (None, *(comparisons.layouts(db, comparison.id) if job.kind is Kind.CONFIRM else ()))
     with ExitStack() as held:
         variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from patchwatt.doctor.examine import examine
 from patchwatt.energy.meter import open_meter
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.modules import image_with_modules
@@ -48,7 +49,7 @@ def open_rig(
         cores = choose_cores(host, settings)
         with blaming("pre"):
             machine = held.enter_context(open_machine(settings, host, image, pre, cores, context.progress))
-        facts, findings = facts_of(host), []
+        facts, findings = facts_of(host), examine(host, settings)
         with open_meter(settings, host, cores.sampler) as meter:
             setting = Setting(
                 machine=settings.machine_name,
