@@ -41,7 +41,7 @@ def _on_evidence(result: Any) -> Iterator[str]:
         side = "post" if result.n_pre else "pre"
         yield f"There is no {side} run with a value to compare."
         return
-    units = result.units
+    units = int(result.units)
     if result.paired:
         amount = f"{_count(units, 'pair')} of boots"
     else:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import pandas as pd
@@ -68,7 +68,8 @@ def _read_in_bulk(path: Path, layout: tables.Layout, varied: Collection[str]) ->
     kinds |= {at: str if column in varied else "category" for column, at in layout.columns.items()}
     parts: dict[str, list[pd.Series]] = {column: [] for column in layout.columns}
     with path.open(encoding=layout.encoding, errors="replace") as file:
-        lines = sum(1 for _ in file)
+        if (lines := _count_lines(file)) is None:
+            return None
         file.seek(0)
         for _ in range(layout.header_line - 1):
             file.readline()
@@ -95,6 +96,16 @@ def _read_in_bulk(path: Path, layout: tables.Layout, varied: Collection[str]) ->
         return None
     is_header = np.logical_and.reduce([cells[column] == cells[column].iloc[0] for column in cells])
     return cells[~is_header] if is_header[1:].any() else cells.iloc[1:]
+
+
+def _count_lines(file: TextIO) -> int | None:
+    """None if there is a NUL, at which pandas would silently end its cell."""
+    count, last = 0, "\n"
+    while block := file.read(1 << 20):
+        if "\0" in block:
+            return None
+        count, last = count + block.count("\n"), block[-1]
+    return count + (last != "\n")
 
 
 def _joined(parts: list[pd.Series]) -> pd.Series:
@@ -178,7 +189,7 @@ def _text(values: pd.Series) -> pd.Series:
         values = values.astype(str)
     elif not isinstance(values.dtype, pd.StringDtype):
         texts = values.astype(object).where(values.notna(), "")
-        values = pd.Series([storable(str(value)) for value in texts], index=values.index, dtype=str)
+        values = pd.Series([storable(str(value).strip("\0")) for value in texts], index=values.index, dtype=str)
     values = values.fillna("").str.strip()
     if (is_unusual := values.str.contains("[^ -~]")).any():
         values[is_unusual] = values[is_unusual].map(_cleaned)
@@ -186,4 +197,4 @@ def _text(values: pd.Series) -> pd.Series:
 
 
 def _cleaned(text: str) -> str:
-    return trimmed(unicodedata.normalize("NFC", _COLOUR_CODE.sub("", text)))
+    return trimmed(unicodedata.normalize("NFC", _COLOUR_CODE.sub("", text).strip("\0")))

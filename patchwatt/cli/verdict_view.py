@@ -17,7 +17,7 @@ _WIDTH = 100
 _HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
 _TO_THE_LEFT = ("benchmark", "metric", "verdict")
 _BRACKETS_WITH_HASH = re.compile(r" \((?:.*, )?[0-9a-f]{8}\)$")
-_PAPER = "The paper's method: mean overhead, its SEM, and Mann-Whitney's p (* is below 0.05), over n runs a side."
+_PAPER = "mean, SEM, MW p: the paper's analysis, over n runs a side. * is Mann-Whitney's p below 0.05."
 
 Line = tuple[str, ...] | str
 """The cells of a row, or text across the table."""
@@ -40,10 +40,7 @@ def print_verdicts(verdicts: Iterable[Facts], form: Format) -> None:
         for row in chain([first], verdicts):
             place = row["machine"] or _BRACKETS_WITH_HASH.sub("", row["setting"] or "")
             (tables.get(place) or tables.setdefault(place, _Table(place))).add(row)
-        for number, table in enumerate(tables.values()):
-            print("\n" * bool(number), end="")
-            for line in table.lines():
-                say(line)
+        say("\n\n".join("\n".join(table.lines()) for table in tables.values()))
 
 
 class _Table:

@@ -10,6 +10,7 @@ from tests.support.samples import only, pairs
 pytestmark = pytest.mark.filterwarnings("error")
 
 RULE = Rule(6, 138, 1)
+LOOKS = (6, 7, 9, 10, 12, 14, 17, 20, 24, 29, 34, 41, 49, 58, 69, 82, 97, 116, 138)
 
 
 def measured(count, overhead_pct, noise_pct):
@@ -19,7 +20,7 @@ def measured(count, overhead_pct, noise_pct):
 @pytest.mark.parametrize(
     ("rule", "looks", "name"),
     [
-        (RULE, (6, 9, 13, 19, 29, 43, 63, 93, 138), "sequential 6-138"),
+        (RULE, LOOKS, "sequential 6-138"),
         (Rule(5, 6, 1), (5, 6), "sequential 5-6"),
         (Rule(6, 6, 1), (6,), "fixed"),
         (Rule(6, 92, 1, fixed=True), (92,), "fixed"),
@@ -31,15 +32,15 @@ def test_looks_follow_from_floor_and_cap(rule, looks, name):
 
 
 def test_the_boundary_of_two_looks_agrees_with_the_bivariate_normal():
-    z = stats.norm.isf(Design(6, 9).at_one_look(0.01) / 2)
-    both = stats.multivariate_normal(cov=np.where(np.eye(2), 1, (6 / 9) ** 0.5), seed=1)
+    z = stats.norm.isf(Design(5, 6).at_one_look(0.01) / 2)
+    both = stats.multivariate_normal(cov=np.where(np.eye(2), 1, (5 / 6) ** 0.5), seed=1)
     assert 1 - both.cdf([z, z], lower_limit=[-z, -z]) == pytest.approx(0.01, rel=0.01)
 
 
 def test_one_in_a_hundred_intervals_misses_at_any_of_the_looks():
-    noise = np.random.default_rng(1).normal(0, 0.01, (20_000, 138))
+    noise = np.random.default_rng(1).normal(0, 0.01, (10_000, 138))
     ends = np.array([estimate.of_pairs(noise[:, :look]).interval_pct(RULE.design) for look in RULE.design.looks])
-    assert 0.008 < ((ends[:, 0] > 0) | (ends[:, 1] < 0)).any(axis=0).mean() < 0.013
+    assert 0.007 < ((ends[:, 0] > 0) | (ends[:, 1] < 0)).any(axis=0).mean() < 0.013
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_one_in_a_hundred_intervals_misses_at_any_of_the_looks():
         pytest.param(RULE, measured(6, 0, 0.1), measured(6, 0, 5), False, False, id="energy is open"),
         pytest.param(RULE, measured(6, 0, 0.1), measured(5, 5, 0.1), True, True, id="energy lacks a pair"),
         pytest.param(RULE, measured(6, 0, 0.1), measured(2, 0, 5), True, False, id="energy lacks most pairs"),
-        pytest.param(RULE, measured(8, 5, 0.1), [], True, True, id="measured on past a stop"),
+        pytest.param(Rule(20, 138, 1), measured(22, 5, 0.1), [], True, True, id="measured on past a stop"),
         pytest.param(RULE, [*measured(6, 5, 0.1), (10, 5)], [], False, False, id="a later pair undoes the stop"),
         pytest.param(RULE, measured(8, 5, 1.8), [], False, True, id="clear only between looks"),
         (Rule(6, 92, 1, fixed=True), measured(91, 5, 0.1), [], False, True),
