@@ -13,14 +13,23 @@ if TYPE_CHECKING:
 def doctor(
     tune: Annotated[bool, typer.Option("--tune", help="Apply the run-time settings, until the next boot.")] = False,
     undo: Annotated[bool, typer.Option("--undo", help="Restore what --tune changed.")] = False,
+    control: Annotated[bool, typer.Option("--control", help="Measure a kernel against itself now.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on measuring on a machine that drift paused.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Say what the measuring machine can measure, what would disturb it, and the cure for each."""
+    from patchwatt.errors import UsageError
     from patchwatt.settings import load_settings
 
+    if (tune or undo) + control + resume > 1:
+        raise UsageError("Give one of --tune, --undo, --control and --resume.")
     settings = load_settings()
     if tune or undo:
         _tune(settings, form, undo=undo)
+    elif control:
+        _control(settings, form)
+    elif resume:
+        _resume(settings)
     else:
         _report(settings, form)
 
@@ -56,3 +65,30 @@ def _tune(settings: "Settings", form: Format, *, undo: bool) -> None:
         raise InfraError(
             "\n  ".join([f"Not everything could be changed. If rights are lacking, use {root}.", *result.failures])
         )
+
+
+def _control(settings: "Settings", form: Format) -> None:
+    from patchwatt.cli.evidence_view import print_evidence
+    from patchwatt.cli.session import session
+    from patchwatt.cli.waiting import fail_if_infrastructure_did
+    from patchwatt.stages.control import refuse_if_paused
+    from patchwatt.stages.evidence import about_comparison
+    from patchwatt.stages.worker import run_control
+
+    with session(settings) as (context, _):
+        refuse_if_paused(context)
+        facts = about_comparison(context, run_control(context))
+        print_evidence(facts, form)
+        fail_if_infrastructure_did([facts])
+        refuse_if_paused(context)
+
+
+def _resume(settings: "Settings") -> None:
+    from patchwatt.cli.output import tell
+    from patchwatt.cli.session import session, wake_stack
+    from patchwatt.stages.control import resume
+
+    with session(settings) as (context, _):
+        was_paused = resume(context)
+        wake_stack(context)
+    tell(f"{settings.machine_name} {'measures again' if was_paused else 'was not paused'}.")
