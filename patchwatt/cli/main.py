@@ -24,6 +24,7 @@ from patchwatt.cli import (
     show,
     stack,
     status,
+    sweep,
     worker,
 )
 from patchwatt.cli.signals import stop_on_signals
@@ -34,7 +35,7 @@ INTERRUPTED = 130
 COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, stack.up, stack.down, status.status, worker.worker, doctor.doctor),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
-    *(compare.compare, compare.prefilter, meter.meter, benchmarks.benchmarks, image.image),
+    *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
     *(results.analyze, results.export),
 ]
 

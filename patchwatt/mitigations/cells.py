@@ -46,7 +46,9 @@ def cells_for(designs: Sequence[str], options: Sequence[str]) -> list[Cell]:
     if not chosen and not named:
         chosen = {DEFAULT_DESIGN}
     control = Cell(CONTROL, None, baseline(), baseline())
-    return [control, *(cell for cell in known.values() if cell.design in chosen or cell.name in named)]
+    cells = [control, *(cell for cell in known.values() if cell.design in chosen or cell.name in named)]
+    # Leaving out any of the mitigations on one switch is the same comparison.
+    return list({(cell.pre_options, cell.post_options): cell for cell in cells}.values())
 
 
 def _single(mitigation: Mitigation, option: Option) -> Cell:

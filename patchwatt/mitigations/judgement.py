@@ -14,8 +14,8 @@ from patchwatt.outcomes import Outcome
 def judge(options: str, other_options: str, output: str) -> dict[str, Any]:
     """The proof of one side's boot, from the output of `evidence.command()`. Raises KernelError if there is none.
 
-    Beside the evidence it holds `active`, the mode of each mitigation that is on, and `unknown`, the files that say
-    something that the table does not know.
+    Beside the evidence it holds `active`, the mode of each mitigation that is on, and `beyond_reach`, the files
+    that report a mitigation which no option of the table switches.
     """
     return _Boot(options, other_options, output).proof()
 
@@ -44,7 +44,7 @@ class _Boot:
         for each in self.mitigations:
             if each.off and self.wishes[each.name] == each.off:
                 self.check_off(each, tested)
-        return asdict(self.evidence) | {"active": self.active, "unknown": self.unknown_texts()}
+        return asdict(self.evidence) | {"active": self.active, "beyond_reach": self.beyond_reach()}
 
     def is_off_opposite(self, mitigation: Mitigation) -> bool:
         return self.others[mitigation.name] == mitigation.off
@@ -105,15 +105,16 @@ class _Boot:
     def why_inactive(self, mitigation: Mitigation) -> str:
         state = self.states[mitigation.name]
         if state.complaint:
-            return "it is not compiled in" if "compile" in state.complaint else "the kernel turned it down"
+            words = state.complaint.rpartition(": ")[2].rstrip(".")
+            return "it is not compiled in" if "compile" in words else f'the kernel says "{words}"'
         if mitigation.file and state.text is None:
             return "this kernel does not have it"
         return state.obstacle or (f"{ALL_OFF} beats it" if ALL_OFF in self.options.split() else mitigation.otherwise)
 
-    def unknown_texts(self) -> dict[str, str]:
-        known = {each.file for each in self.mitigations if self.states[each.name].is_clear}
+    def beyond_reach(self) -> dict[str, str]:
+        switched = {each.file for each in self.mitigations if each.name in self.active}
         files = self.evidence.files.items()
-        return {file: text for file, text in files if file not in known and "Mitigation" in text}
+        return {file: text for file, text in files if file not in switched and text.startswith("Mitigation")}
 
     def refuse(self, outcome: Outcome, sentence: str, mitigation: Mitigation | None = None) -> NoReturn:
         quotes = []

@@ -39,6 +39,26 @@ def cells(db: Database, sweep_id: int) -> list[Row]:
     ).fetchall()
 
 
+def proofs(db: Database, comparison_id: str, setting_ids: list[str]) -> dict[str, Row]:
+    """By side, what the latest boot in these settings proved."""
+    rows = db.execute(
+        """select distinct on (b.side) b.side, b.evidence from samples s join boots b on b.id = s.boot
+           where s.comparison_id = %s and s.setting_id = any(%s) order by b.side, b.booted_at desc""",
+        [comparison_id, setting_ids],
+    )
+    return {row["side"]: row["evidence"] for row in rows}
+
+
+def usual_seconds(db: Database, machine: str, mode: str) -> dict[str, float]:
+    """How long a run of each benchmark has taken there."""
+    rows = db.execute(
+        """select benchmark, percentile_cont(0.5) within group (order by seconds) as seconds from valid_samples
+           where machine = %s and mode = %s group by benchmark""",
+        [machine, mode],
+    )
+    return {row["benchmark"]: row["seconds"] for row in rows}
+
+
 def note_settings(db: Database, job: jobs.Job, setting_ids: Iterable[str]) -> None:
     """Record where a measure job runs. If it leads others, those that were refused elsewhere are proven again."""
     here = {"job": job.id, "leader": job.comparison_id, "plan": job.plan_id, "settings": sorted(set(setting_ids))}

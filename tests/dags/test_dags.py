@@ -45,7 +45,9 @@ def dags(tmp_path_factory):
 
 
 def test_conventions(dags):
-    assert sorted(dags) == ["analyze", "backfill", "benchmark", "build", "ingest_cves", "prefilter", "wake_up"]
+    assert sorted(dags) == [
+        *("analyze", "backfill", "benchmark", "build", "ingest_cves", "prefilter", "sweep_mitigations", "wake_up")
+    ]
     assert dags["ingest_cves"]["cron"] == "17 6 * * 1"
     assert sorted(uri for dag in dags.values() for uri in dag["woken_by"]) == sorted(kind.asset for kind in Kind)
     for dag in dags.values():
@@ -56,6 +58,7 @@ def test_conventions(dags):
 
     for dag, task, successors in [
         ("wake_up", "wake", list(Kind)),
+        ("sweep_mitigations", "request", list(Kind)),
         ("ingest_cves", "resolve", [Kind.INGEST, Kind.SCREEN, Kind.BUILD]),
         ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.MEASURE]),
         ("build", "build", [Kind.BUILD, Kind.COUNT, Kind.MEASURE]),

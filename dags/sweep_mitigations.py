@@ -1,0 +1,56 @@
+"""Starts, pauses or resumes a sweep: what each CPU mitigation costs on one kernel."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import DAG, Param, task
+
+from operators.context import task_context
+from operators.defaults import ASSETS, DAG_DEFAULTS, on
+from patchwatt.mitigations.cells import DEFAULT_DESIGN, cells_for, every_cell
+from patchwatt.mitigations.table import table
+from patchwatt.settings import load_settings
+from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
+
+TEXT, LIST, NUMBER = (["null", kind] for kind in ("string", "array", "integer"))
+
+FORM = {
+    "ref": Param(None, type=TEXT, title="Kernel", description="Such as v6.12, in the repository of the settings."),
+    "image": Param(None, type=TEXT, title="Or a ready kernel", description="Its path on the control worker."),
+    "designs": Param(
+        None,
+        type=LIST,
+        examples=list(table().designs),
+        values_display={name: f"{name}: {about}" for name, about in table().designs.items()},
+        title="Designs",
+        description=f"With no design and no single option: {DEFAULT_DESIGN}.",
+    ),
+    "options": Param(None, type=LIST, examples=list(every_cell()), title="Single options"),
+    "benchmarks": Param(
+        None, type=LIST, title="Benchmarks or suites", description="One a line. Default: the settings'."
+    ),
+    "cpu": Param(None, type=TEXT, title="Guest CPU", description="As QEMU names it. Default: the settings'."),
+    "runs": Param(None, type=NUMBER, minimum=5, title="Runs a side", description="Default: until it is settled."),
+    "action": Param("start", enum=["start", "pause", "resume"], title="Action"),
+    "sweep": Param(None, type=NUMBER, title="Sweep", description="The one to pause or resume. Default: the latest."),
+}
+
+
+@task(outlets=list(ASSETS.values()), **on("control"))
+def request(params: dict[str, Any] | None = None) -> str:
+    assert params
+    with task_context() as context:
+        sweep_id = params["sweep"]
+        if params["action"] == "start":
+            kernel = KernelChoice(params["ref"], Path(params["image"]) if params["image"] else None)
+            cells = cells_for(params["designs"] or [], params["options"] or [])
+            chosen = load_settings(
+                benchmarks=params["benchmarks"], guest_cpu=params["cpu"] or None, runs=params["runs"]
+            )
+            sweep_id = submit_sweep(replace(context, settings=chosen), kernel, cells)
+        return steer(context.db, sweep_id, on_the_stack=params["action"] != "pause")
+
+
+with DAG("sweep_mitigations", description=__doc__, schedule=None, params=FORM, **DAG_DEFAULTS):
+    request()

@@ -1,0 +1,165 @@
+"""How a sweep reads: the paper's two tables, cut into panels that fit the terminal, and what is missing from them."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from patchwatt.cli.options import Format
+from patchwatt.cli.output import ABSENT, Facts, Rows, duration, printable, say, write_csv, write_json
+from patchwatt.outcomes import Outcome
+from patchwatt.stages.sweep_preview import Preview
+from patchwatt.stages.sweep_results import ALL_BENCHMARKS, INSIGNIFICANT, NOT_MEASURED
+
+LIST_COLUMNS = ("sweep", "kernel", "state", "comparisons", "pending", "requested_at")
+CSV_COLUMNS = (
+    *("row", "option", "benchmark", "group", "metric", "finding", "overhead_pct", "ci_low", "ci_high", "confidence"),
+    *("n_pairs", "q_value", "p_mannwhitney", "outcome", "reason", "place", "guest_cpu"),
+)
+
+_WIDTH_IN_A_PIPE = 120
+_GAP = "   "
+_MARKS = {INSIGNIFICANT: "*", "negligible": "~"}
+_HEADINGS = {
+    Outcome.FELL_BACK: "No effect, fell back (the cost of the option itself is unknown)",
+    Outcome.DOES_NOT_APPLY: "No effect, does not apply here (its cost elsewhere is unknown)",
+}
+
+
+def print_sweep(result: Facts, form: Format) -> None:
+    if form is Format.JSON:
+        return write_json(result)
+    if form is Format.CSV:
+        return write_csv(_csv_rows(result), CSV_COLUMNS)
+    _wrapped(f"Sweep {result['sweep']} of {result['kernel']}, {result['state']}")
+    for place in result["places"]:
+        _wrapped(_place_line(place))
+    _print_tables(result)
+    _print_options(result)
+    return None
+
+
+def print_preview(preview: Preview, form: Format) -> None:
+    if form is Format.JSON:
+        return write_json(vars(preview))
+    if form is Format.CSV:
+        return write_csv([vars(preview) | {"options": len(preview.options)}], list(vars(preview)))
+    _wrapped(f"{len(preview.options)} comparisons of {preview.benchmarks} benchmarks: {'; '.join(preview.options)}.")
+    if preview.already_ended:
+        say(f"{len(preview.already_ended)} of them have ended.")
+    say(f"{preview.boots} boots. Estimated machine time, {preview.mode}: {duration(preview.estimated_seconds)}.")
+    if preview.most_boots > preview.boots:
+        say(f"Unsettled results get more pairs: at most {preview.most_boots} boots, {duration(preview.most_seconds)}.")
+    return _wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
+
+
+def _place_line(place: Facts) -> str:
+    cpu = place["host_cpu"] if place["guest_cpu"] in (None, "host") else place["guest_cpu"]
+    caveat = " Emulated time says little about hardware." if place["mode"] == "emulated" else ""
+    return f"Measured {place['label']}, CPU {cpu}.{caveat}"
+
+
+def _print_tables(result: Facts) -> None:
+    options = [each["option"] for each in result["options"] if each["outcome"] == Outcome.MEASURED]
+    if not options:
+        return
+    emulated = ", emulated" if any(place["mode"] == "emulated" for place in result["places"]) else ""
+    for metric, title in (("runtime", "Time"), ("energy", "Energy")):
+        cells = [each for each in result["cells"] if each["metric"] == metric and each["option"] in options]
+        say()
+        if metric == "energy" and all(cell["finding"] == NOT_MEASURED for cell in cells):
+            _wrapped(f"Energy: not measured. {result['energy_missing'] or ''}")
+            continue
+        say(f"{title}: overhead in % [99 % interval]{emulated}")
+        _print_panels(_grid(cells, [each for each in result["geometric_means"] if each["metric"] == metric], options))
+    say()
+    _wrapped(
+        f"* insignificant   ~ negligible: within {result['margin_pct']:g} %   {ABSENT} not measured   "
+        "! not of the whole group. Means are geometric, with 95 % intervals."
+    )
+    gaps = [cell for cell in result["cells"] if cell["metric"] == "runtime" and cell["option"] in options]
+    for name, why in {cell["benchmark"]: cell["reason"] for cell in gaps if cell["finding"] == NOT_MEASURED}.items():
+        _wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
+
+
+def _grid(cells: Rows, means: Rows, options: Sequence[str]) -> list[list[str]]:
+    """By column, the first of which names the rows. The mean of one benchmark would only repeat it."""
+    groups = {cell["benchmark"]: cell["group"] for cell in cells}
+    members = [*groups.values(), *[ALL_BENCHMARKS] * len(groups) * (len(set(groups.values())) > 1)]
+    averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]
+    texts = {(cell["option"], cell["benchmark"]): _figure(cell) for cell in cells}
+    texts |= {(mean["option"], f"mean of {mean['group']}"): _figure(mean) for mean in means}
+    rows = [*groups, *(f"mean of {group}" for group in averaged)]
+    columns = [["", "", *map(printable, rows)]]
+    for option in options:
+        name, equals, value = option.partition("=")
+        heading = [name + equals, value] if equals else ["", name]
+        columns.append([*heading, *(texts.get((option, row), ABSENT) for row in rows)])
+    return columns
+
+
+def _figure(cell: Facts) -> str:
+    if cell["overhead_pct"] is None:
+        return ABSENT
+    interval = "unknown" if cell["ci_low"] is None else f"{_percent(cell['ci_low'])}, {_percent(cell['ci_high'])}"
+    marks = _MARKS.get(cell["finding"], "") + "!" * bool(cell.get("left_out"))
+    return f"{_percent(cell['overhead_pct'])}{marks} [{interval}]"
+
+
+def _percent(value: float) -> str:
+    return f"{value:+.{1 if abs(value) < 9.95 else 0}f}"
+
+
+def _print_panels(columns: list[list[str]]) -> None:
+    names, *rest = ([text.ljust(max(map(len, column))) for text in column] for column in columns)
+    panels = [[names]]
+    for column in rest:
+        if len(panels[-1]) > 1 and len(_GAP.join(each[0] for each in [*panels[-1], column])) > _width():
+            panels.append([names])
+        panels[-1].append(column)
+    for panel in panels:
+        first, second, *rows = (_GAP.join(texts) for texts in zip(*panel, strict=True))
+        say(
+            "\n".join(line.rstrip() for line in (*([""] * bool(first.strip())), first, second, "─" * len(first), *rows))
+        )
+
+
+def _print_options(result: Facts) -> None:
+    if proven := [each for each in result["options"] if each["in_effect"]]:
+        say("\nProven in every boot")
+        for each in proven:
+            beneath = f", on top of {_modes(each['on_both_sides'])}" if each["on_both_sides"] else ""
+            _wrapped(f"{each['option']}: {_modes(each['in_effect'])}{beneath}", indent=2)
+    if result["beyond_reach"]:
+        texts = "; ".join(f"{file} ({text})" for file, text in result["beyond_reach"].items())
+        _wrapped(f"No option turns these off, so the baseline has them: {texts}", indent=2)
+    for outcome in Outcome:
+        if outcome is not Outcome.MEASURED and (ended := [o for o in result["options"] if o["outcome"] == outcome]):
+            say()
+            _wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
+            for each in ended:
+                sentence = (each["reason"] or "").partition("\n")[0] if outcome in _HEADINGS else each["reason"] or ""
+                is_named = sentence.startswith(each["option"])
+                _wrapped(sentence if is_named else f"{each['option']}: {sentence}".removesuffix(": "), indent=2)
+
+
+def _modes(active: Facts) -> str:
+    return ", ".join(f"{name} ({mode})" for name, mode in active.items())
+
+
+def _csv_rows(result: Facts) -> Iterator[Facts]:
+    outcomes = {each["option"]: each["outcome"] for each in result["options"]}
+    places = {"place": [each["label"] for each in result["places"]]}
+    places["guest_cpu"] = [each["guest_cpu"] for each in result["places"] if each["guest_cpu"]]
+    for kind, rows in (("benchmark", result["cells"]), ("geometric mean", result["geometric_means"])):
+        for row in rows:
+            yield dict.fromkeys(CSV_COLUMNS) | row | places | {"row": kind, "outcome": outcomes[row["option"]]}
+
+
+def _wrapped(text: str, indent: int = 0) -> None:
+    for number, line in enumerate(text.splitlines()):
+        first = " " * (indent + 2 * bool(number))
+        say(textwrap.fill(line, _width(), initial_indent=first, subsequent_indent=first + "  ", break_on_hyphens=False))
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns

@@ -1,0 +1,92 @@
+"""A sweep: one kernel, and a comparison for each mitigation, as one request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from patchwatt.errors import UsageError
+from patchwatt.hashing import hash_of
+from patchwatt.mitigations.cells import CONTROL, Cell
+from patchwatt.outcomes import REFUSALS
+from patchwatt.plan import Prefilter
+from patchwatt.stages.context import Context
+from patchwatt.stages.pairing import Sides, of_sides, open_repository
+from patchwatt.stages.submit import FAILURES, plan_from, start
+from patchwatt.store import comparisons, jobs, requests, sweeps
+from patchwatt.store.comparisons import Comparison
+from patchwatt.store.database import Database, Row
+from patchwatt.text import storable
+
+CONTROL_NAME = "all off against itself"
+
+
+@dataclass(frozen=True)
+class KernelChoice:
+    """A commit of the repository that the settings name, or a ready image."""
+
+    ref: str | None = None
+    image: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.ref and self.image:
+            raise UsageError("Name the kernel by a ref or by a ready image, not by both.")
+
+
+def comparisons_of(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> dict[str, Comparison]:
+    """By cell. They are the ones that `compare` makes of the same options."""
+    if kernel.image:
+        sides = Sides(pre_image=kernel.image, post_image=kernel.image)
+    elif kernel.ref:
+        commit = open_repository(context).resolve(kernel.ref)
+        sides = Sides(commit, commit)
+    else:
+        raise UsageError("Name the kernel: --ref REF for a commit of --tree, or --image FILE for a ready one.")
+    found = {}
+    for cell in cells:
+        name = CONTROL_NAME if cell.name == CONTROL else cell.name
+        named = replace(sides, pre_options=cell.pre_options, post_options=cell.post_options, name=name)
+        found[cell.name] = of_sides(context, named)
+    return found
+
+
+def submit_sweep(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> int:
+    """Queue what is missing, and return the sweep's number. The workers take its jobs only once it is steered so."""
+    db, plan = context.db, plan_from(context.settings, Prefilter.NONE)
+    groups = {benchmark.name: benchmark.group for benchmark in context.benchmarks(plan.benchmarks)}
+    by_cell = comparisons_of(context, kernel, cells)
+    labels = {comparison.id: name for name, comparison in by_cell.items()}
+    with db.transaction():
+        for comparison in by_cell.values():
+            start(db, comparison, plan, rename=True)
+        sweep_id = requests.for_comparisons(db, "sweep", hash_of(plan.id, list(labels)), plan.id, labels)
+        sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL])), groups)
+        standing = sweeps.cells(db, sweep_id)
+        # A refusal stands until the control finds that the setting has changed.
+        jobs.requeue(db, [row["job_id"] for row in standing if row["outcome"] in set(FAILURES) - set(REFUSALS)])
+        jobs.measure_again(db, [row["job_id"] for row in standing])
+    return sweep_id
+
+
+def steer(db: Database, sweep_id: int | None, *, on_the_stack: bool) -> str:
+    """Hand a sweep to the workers, or take it from them."""
+    sweep = stored(db, sweep_id)
+    requests.set_state(db, sweep["id"], "active" if on_the_stack else "paused")
+    return f"Sweep {sweep['id']} of {sweep['kernel']} is {'queued' if on_the_stack else 'paused'}."
+
+
+def stored(db: Database, sweep_id: int | None) -> Row:
+    """Without a number, the one that was asked for last."""
+    every = sweeps.every(db)
+    if not (matching := [row for row in every if sweep_id in (None, row["id"])]):
+        present = ", ".join(str(row["id"]) for row in every) or "none"
+        raise UsageError(f"There is no sweep{'' if sweep_id is None else f' {sweep_id}'}. Present ones: {present}.")
+    return matching[-1]
+
+
+def _title(db: Database, kernel: KernelChoice, control: Comparison) -> str:
+    if kernel.image:
+        return kernel.image.name
+    assert control.source
+    return (
+        f"{kernel.ref} ({control.source.pre[:12]}, config {comparisons.get_config(db, control.source.config_id).name})"
+    )
