@@ -66,7 +66,7 @@ def main() -> None:
     parser.add_argument("--format", default="json")
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10])
     options = parser.parse_args()
-    seconds = []
+    seconds: list[float] = []
     with tempfile.TemporaryDirectory() as home:
         path = Path(home, "samples.csv")
         for millions in options.millions:

@@ -1,6 +1,6 @@
 """Machine time, power, false discoveries and coverage of the default verdicts, beside the paper's method. Simulated.
 
-    python benchmarks/verdicts.py [--shape FILE | --normal] [--comparisons N] [--real SHARE] [--energy] [--seed N]
+    python -m benchmarks.verdicts [--shape FILE | --normal] [--comparisons N] [--real SHARE] [--energy] [--seed N]
 
 Of the comparisons, 80 % cost nothing, 10 % cost 1 % and 10 % cost 5 %. Both methods see the same runs, each freshly
 booted. The paper's takes 92 a side and tests at p < 0.05; its power is also given after our correction. Ours stops by
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from verdicts_noise import Shape
 
+from benchmarks.verdicts_noise import Shape
 from patchwatt.analysis.design import Design
 from patchwatt.analysis.stopping import Rule, settled
 from patchwatt.analysis.verdicts import FALSE_DISCOVERY_RATE, q_values, verdicts
@@ -36,14 +36,14 @@ def pairs_taken(log_values: np.ndarray) -> np.ndarray:
 
 def analyzed(log_values: np.ndarray, taken: np.ndarray, design: str) -> pd.DataFrame:
     """The runtime rows, in the order of the comparisons."""
-    comparison, block, post = np.indices(log_values.shape[1:])
-    is_taken = block < taken[comparison]
-    names = [f"{number:09}" for number in range(len(taken))]
+    is_taken = np.broadcast_to((np.arange(RULE.cap) < taken[:, np.newaxis])[..., np.newaxis], log_values.shape[1:])
+    comparison, block, post = np.nonzero(is_taken)
+    names = pd.Index([f"{number:09}" for number in range(len(taken))])
     samples = pd.DataFrame(
         {
-            "comparison": pd.Categorical.from_codes(comparison[is_taken], names),
-            "side": pd.Categorical.from_codes(post[is_taken], ["pre", "post"]),
-            "block": block[is_taken],
+            "comparison": pd.Categorical.from_codes(comparison, names),
+            "side": pd.Categorical.from_codes(post, pd.Index(["pre", "post"])),
+            "block": block,
             **{name: np.exp(values[is_taken]) for name, values in zip(("seconds", "joules"), log_values, strict=False)},
         }
     )

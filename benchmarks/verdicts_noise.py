@@ -1,6 +1,6 @@
 """The shape of real noise, for the simulation in verdicts.py: fits it to a samples file, and draws from it.
 
-    python benchmarks/verdicts_noise.py SAMPLES "Where they come from" > benchmarks/verdicts_noise.json
+    python -m benchmarks.verdicts_noise SAMPLES "Where they come from" > benchmarks/verdicts_noise.json
 
 The samples need `boot` and `block`. Only the shape is kept: the simulation scales it to each deviation.
 """

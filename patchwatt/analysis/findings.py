@@ -46,8 +46,8 @@ def _ours(runs: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     # Pairs beyond the cap had looks of their own. Doubling keeps the number of boundaries to compute small.
     looks["cap"] *= 2 ** np.ceil(np.log2((found["units"] / looks["cap"]).clip(lower=1)))
     parts = []
-    for (floor, cap), alike in found.groupby([looks["floor"].fillna(FIXED.floor), looks["cap"].fillna(FIXED.cap)]):
-        design = Design(int(floor), int(cap))
+    for _, same in looks.fillna({"floor": FIXED.floor, "cap": FIXED.cap}).astype(int).groupby(["floor", "cap"]):
+        design, alike = Design(*same.iloc[0].tolist()), found.loc[same.index]
         each = Estimate(*(alike[field].to_numpy() for field in Estimate._fields))
         low, high = each.interval_pct(design)
         parts.append(alike.assign(ci_low=low, ci_high=high, p_value=each.p_value(design), design=design.name))

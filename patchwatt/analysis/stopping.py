@@ -54,8 +54,9 @@ def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:
 
 
 def _calls(rule: Rule, found: estimate.Estimate) -> np.ndarray:
-    return estimate.judge(*found.interval_pct(rule.design), rule.margin_pct)
+    low, high = found.interval_pct(rule.design)
+    return estimate.judge(low, high, rule.margin_pct)
 
 
 def _log_ratios(pairs: Sequence[tuple[float, float]]) -> np.ndarray:
-    return np.diff(np.log(np.array(pairs, dtype=float))).T
+    return np.asarray(np.diff(np.log(np.array(pairs, dtype=float))).T)

@@ -56,7 +56,7 @@ def _corrected(found: pd.DataFrame, family: pd.Series, prefix: str) -> pd.DataFr
 
 def _noise_floor(found: pd.DataFrame) -> pd.DataFrame:
     """Twice the root mean square of the controls' overheads. A control that hit 0 by luck counts with its error."""
-    size = np.maximum(found["overhead_pct"].astype(float).abs(), found["sem_pct"].astype(float))
+    size = found[["overhead_pct", "sem_pct"]].astype(float).abs().max(axis="columns", skipna=False)
     squares = (size**2).where(found["control"].astype(bool))
     floor = pd.Series(np.nan, index=found.index)
     source = pd.Series(index=found.index, dtype="string")

@@ -51,16 +51,16 @@ def current_verdicts(context: Context, margin_pct: float) -> list[Row]:
 def stored_samples(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFrame:
     """The columns that `export` writes, and `comparison_id`."""
     frame = pd.DataFrame(verdicts.samples(db, comparison_ids), columns=[*verdicts.EXPORT_COLUMNS, "comparison_id"])
-    measures = [column for column in frame if column.endswith(("seconds", "joules"))]
+    measures = [column for column in verdicts.EXPORT_COLUMNS if column.endswith(("seconds", "joules"))]
     return frame.astype(dict.fromkeys(measures, "float64") | {"block": "Int64", "work": "Int64", "control": "boolean"})
 
 
 def rows_of(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
     """Plain values, with None for what is absent."""
-    names = list(frame)
+    names = frame.columns.tolist()
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         part = frame.iloc[start : start + _ROWS_AT_ONCE]
-        for values in zip(*(part[name].to_numpy(object, na_value=None) for name in names), strict=True):
+        for values in part.astype(object).where(part.notna(), None).to_numpy().tolist():
             yield dict(zip(names, values, strict=True))
 
 
