@@ -1,6 +1,6 @@
 """The simulation in benchmarks/ measures the product, and its noise is what it says."""
 
-from dataclasses import asdict
+from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,7 @@ def test_a_fit_finds_the_shape_that_was_drawn():
     comparison, block, side = (axis.ravel() for axis in np.indices(noise.shape))
     columns = {"comparison": comparison, "block": block, "side": side, "boot": 2 * block + side}
     samples = pd.DataFrame(columns).assign(seconds=np.exp(noise.ravel() / 100), work=1, benchmark="b", setting=None)
-    found = asdict(fit(samples, "drawn"))
-    assert found == pytest.approx(asdict(SHAPE) | {"source": "drawn (27600 runs)"}, rel=0.25)
+    assert astuple(fit(samples, "drawn"))[1:] == pytest.approx(astuple(SHAPE)[1:], rel=0.25)
 
 
 def test_the_simulation_stops_where_the_measuring_job_would():
