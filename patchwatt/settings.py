@@ -4,7 +4,6 @@ import difflib
 import os
 import platform
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,11 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from patchwatt.errors import UsageError
 from patchwatt.plan import Method, Prefilter
-from patchwatt.text import decode, trimmed
+from patchwatt.text import trimmed
+from patchwatt.toml_file import read_toml
 from patchwatt.versions import MAINLINE, Version, branch_name
 
 FILE_NAME = "patchwatt.toml"
-MAX_FILE_BYTES = 2**20
 MOST_PAIRS = 10_000
 
 _PATH_KEYS = (
@@ -148,19 +147,7 @@ def load_settings(**options: object) -> Settings:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    try:
-        with file.open("rb") as opened:
-            data = opened.read(MAX_FILE_BYTES + 1)
-        if len(data) > MAX_FILE_BYTES:
-            raise UsageError(f"{file} is larger than 1 MiB, so it is not a settings file.")
-        # Floats stay text, or `since = 6.10` would mean 6.1.
-        table = tomllib.loads(_as_typed(decode(data, file)), parse_float=str)
-    except FileNotFoundError:
-        return {}
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f'{file}: {error}. Write each line as key = "value", with straight quotes.') from None
+    table = read_toml(file, "settings", may_be_absent=True)
     values: dict[str, Any] = {}
     for spelled, value in table.items():
         key = _known_key(spelled, value, file)
@@ -168,12 +155,6 @@ def _read(file: Path) -> dict[str, Any]:
             raise UsageError(f"{file} sets {key} twice.")
         values[key] = _cleaned(value, file.parent if key in _PATH_KEYS else None)
     return {key: value for key, value in values.items() if value != ""}
-
-
-def _as_typed(text: str) -> str:
-    """Without what editors and web pages add: other line ends, no-break spaces and the fence around a code block."""
-    lines = re.split(r"\r\n?|\n", text.replace("\u00a0", " "))
-    return "\n".join("" if line.startswith("```") else line for line in lines)
 
 
 def _known_key(spelled: str, value: object, file: Path) -> str:

@@ -11,12 +11,14 @@ from patchwatt.text import decode
 MAX_FILE_BYTES = 2**20
 
 
-def read_toml(file: Path, kind: str) -> dict[str, Any]:
+def read_toml(file: Path, kind: str, *, may_be_absent: bool = False) -> dict[str, Any]:
     """Floats stay text, or 6.10 would mean 6.1. `kind` completes "it is not a ... file"."""
     try:
         with file.open("rb") as opened:
             data = opened.read(MAX_FILE_BYTES + 1)
     except OSError as error:
+        if may_be_absent and isinstance(error, FileNotFoundError):
+            return {}
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise UsageError(f"{file} is larger than 1 MiB, so it is not a {kind} file.")
