@@ -13,6 +13,7 @@ from patchwatt.host.roots import BESIDE_SYSFS, Roots
 from patchwatt.host.ssh_connection import Connection
 from patchwatt.host.ssh_files import Files
 from patchwatt.host.ssh_login import Address
+from patchwatt.processes import GRACE_SECONDS
 from patchwatt.settings import Settings
 
 _INTRODUCE = """
@@ -59,11 +60,11 @@ class SshHost:
 
     def answers(self, seconds: float) -> bool:
         """If it does not, the connection is closed."""
-        return self._connection.ping(min(seconds, self._settings.lease_seconds))
+        return self._connection.ping(self._patience(seconds))
 
     def reconnect(self, seconds: float) -> None:
         self.close()
-        self._connect(min(max(1, seconds), self._settings.lease_seconds))
+        self._connect(self._patience(seconds))
 
     def close(self) -> None:
         """Whatever was spawned ends."""
@@ -101,6 +102,9 @@ class SshHost:
 
     def put(self, file: Path) -> str:
         return self._files.put(file)
+
+    def _patience(self, seconds: float) -> float:
+        return min(max(GRACE_SECONDS, seconds), self._settings.lease_seconds)
 
     def _connect(self, seconds: float) -> None:
         tether = compiled(self._settings.home, "tether")

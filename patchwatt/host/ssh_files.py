@@ -36,11 +36,7 @@ class Files:
         return path
 
     def _path_of(self, file: Path) -> str:
-        try:
-            status = file.stat()
-            return f"{self._folder}/{_digest(file, status.st_ino, status.st_size, status.st_ctime_ns)}"
-        except OSError as error:
-            raise InfraError(f"Cannot read {file}: {error.strerror}.") from None
+        return f"{self._folder}/{name_of(file)}"
 
     def _shell(self, script: str, *arguments: str) -> int:
         return self._connection.call(["sh", "-c", script, "sh", *arguments]).status
@@ -49,6 +45,14 @@ class Files:
         done = self._connection.call(command, pieces)
         if done.status:
             raise InfraError(f"Cannot copy {file.name} to {self._connection.address}: {done.complaint.strip()}")
+
+
+def name_of(file: Path) -> str:
+    try:
+        status = file.stat()
+        return _digest(file, status.st_ino, status.st_size, status.st_ctime_ns)
+    except OSError as error:
+        raise InfraError(f"Cannot read {file}: {error.strerror}.") from None
 
 
 @lru_cache

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from patchwatt.errors import UsageError
 from patchwatt.guest.boot import joined_options
 
 EARLY_FOLDER = "/lib/patchwatt-native"
@@ -10,6 +11,7 @@ EARLY_FOLDER = "/lib/patchwatt-native"
 
 _NONCE = "patchwatt.boot="
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+_REBOOT_ON_FAILURE = ("oops=panic", "panic=10", "rd.shell=0", "rd.emergency=reboot")  # The last two are for dracut.
 _THE_LOADERS = ("BOOT_IMAGE=", "initrd=", "init=")
 
 
@@ -21,8 +23,10 @@ class CommandLine:
 
     @classmethod
     def of(cls, own: str, options: str, nonce: str) -> "CommandLine":
+        if options.count('"') % 2:
+            raise UsageError(f"The kernel options {options!r} open a quote and do not close it.")
         (own_words, own_rest), (words, rest) = _halves(own), _halves(options)
-        every = [*own_words, "oops=panic", "panic=10", *words]  # The last of a name counts.
+        every = [*own_words, *_REBOOT_ON_FAILURE, *words]  # The last of a name counts.
         inits = [word.replace('"', "").removeprefix("init=") for word in every if word.startswith("init=")]
         kept = [word for word in every if not word.startswith(_THE_LOADERS)]
         for_init = ["--", *own_rest, *rest] if own_rest or rest else []

@@ -39,7 +39,7 @@ class Installer:
             error = UsageError if done.status == _REFUSED else InfraError
             raise error(f"Native mode cannot go on with {self.host.name}: {done.complaint.strip()[-2000:]}")
 
-    def reboot_into(self, variant: Variant, line: CommandLine, nonce: str) -> None:
+    def arm(self, variant: Variant, line: CommandLine, nonce: str) -> None:
         put = self.host.put
         release, kernel = release_of(variant.image), put(variant.image)
         patience = round(reboot_limit(self.settings) / 2)  # The other half is for the way back.
@@ -48,9 +48,9 @@ class Installer:
             *(str(patience), line.real_init, put(variant.modules) if variant.modules else ""),
         )
         if self.settings.native_boot == "kexec":
-            self.do("kexec", kernel, line.text)
+            self.do("load", kernel, line.text)
         else:
-            self.do("grub", kernel, line.for_grub, nonce)
+            self.do("add_entry", kernel, line.for_grub, nonce)
 
     def last_log(self) -> str | None:
         """The variant's kernel log, if it lived until the deadman or somebody else shut it down."""

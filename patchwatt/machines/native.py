@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Self
 
 from patchwatt.errors import InfraError, KernelError, PatchwattError
 from patchwatt.guest import clock, console, protocol
@@ -27,39 +28,41 @@ _DRIVERS = "It needs that machine's disk and network drivers: set config to a co
 _RESET = "If it stays so, press its reset button: it will start its own kernel."
 
 
-@contextmanager
-def native_machine(
-    settings: Settings, host: SshHost, image: GuestImage, cores: Cores, progress: Progress
-) -> Iterator["NativeMachine"]:
-    installer = Installer(settings, host, image)
-    with ExitStack() as locks:
-        locks.enter_context(claimed(host, settings, progress))
-        installer.do("check", settings.native_boot)
-        try:
-            yield NativeMachine(installer, locks, cores, progress)
-        finally:
-            # What has to stay for now goes with the next job.
-            if host.is_connected and not nonce_in(host.running.command_line):
-                with suppress(InfraError):
-                    installer.do("clean")
-
-
 class NativeMachine:
     mode: Mode = "native"
     why_emulated = qemu_version = guest_cpu = guest_memory_mb = None
 
-    def __init__(self, installer: Installer, locks: ExitStack, cores: Cores, progress: Progress) -> None:
-        self._installer, self._locks, self._cores, self._progress = installer, locks, cores, progress
-        self._settings, self._host = installer.settings, installer.host
-        self._limit = reboot_limit(self._settings)
-        self._own_clock = self._host.run(["cat", _CLOCK_SOURCE]).output.strip()
+    def __init__(self, settings: Settings, host: SshHost, image: GuestImage, cores: Cores, progress: Progress) -> None:
+        self._settings, self._host, self._cores, self._progress = settings, host, cores, progress
+        self._installer, self._limit = Installer(settings, host, image), reboot_limit(settings)
+        self._locks = ExitStack()
+        self._is_at_rest = False
+        """Whether it runs its own kernel, will go on doing so, and is locked for us."""
+
+    def __enter__(self) -> Self:
+        with ExitStack() as on_failure:
+            on_failure.push(self._locks)
+            self._claim()
+            self._installer.do("check", self._settings.native_boot)
+            self._own_clock = self._host.run(["cat", _CLOCK_SOURCE]).output.strip()
+            on_failure.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._locks, suppress(InfraError):
+            if self._is_at_rest:  # Otherwise the next job cleans up.
+                self._installer.do("clean")
 
     @contextmanager
     def boot(self, variant: Variant) -> Iterator[Boot]:
+        if not self._is_at_rest:
+            self._claim()
         host, own, nonce = self._host, self._host.running, secrets.token_hex(8)
         line = CommandLine.of(own.command_line, variant.options, nonce)
         self._progress(f"booting {host.name} into {release_of(variant.image)}")
-        self._installer.reboot_into(variant, line, nonce)
+        self._installer.arm(variant, line, nonce)
+        self._is_at_rest = False
+        self._installer.do("kexec" if self._settings.native_boot == "kexec" else "reboot")
         self._arrive(own, nonce)
         try:
             self._locks.enter_context(locked(host, self._progress, HOLD_FILE))
@@ -68,7 +71,7 @@ class NativeMachine:
             self._confirm(variant, line)
             with self._guest(variant) as guest:
                 yield Boot(guest, host, None)
-        except PatchwattError as error:
+        except (PatchwattError, GeneratorExit) as error:
             if not host.answers(self._limit):
                 raise self._reason_for_loss() from error
             with suppress(InfraError):
@@ -76,7 +79,7 @@ class NativeMachine:
             raise
         except BaseException:
             with suppress(InfraError):  # Whoever interrupts us does not want to wait.
-                self._installer.do("leave")
+                self._installer.do("reboot")
             raise
         self._return(own)
 
@@ -120,7 +123,7 @@ class NativeMachine:
     def _return(self, own: Running) -> None:
         host = self._host
         self._progress(f"returning {host.name} to its own kernel")
-        self._installer.do("leave")
+        self._installer.do("reboot")
         if not self._await_own_kernel():
             raise InfraError(f"{host.name} did not return to its own kernel within {self._limit:g} s. {_RESET}")
         self._reclaim()
@@ -142,10 +145,14 @@ class NativeMachine:
 
     def _reclaim(self) -> str | None:
         """Returns the variant's last log, which another job might remove before the lock is ours again."""
-        self._locks.close()
         log = self._installer.last_log()
-        self._locks.enter_context(claimed(self._host, self._settings, self._progress))
+        self._claim()
         return log
+
+    def _claim(self) -> None:
+        self._locks.close()
+        self._locks.enter_context(claimed(self._host, self._settings, self._progress))
+        self._is_at_rest = True
 
 
 class _Chroot(Link):

@@ -12,7 +12,7 @@ from patchwatt.host.ssh import SshHost
 from patchwatt.machines.claim import claimed
 from patchwatt.machines.consent import require_consent, require_rebootable
 from patchwatt.machines.machine import Machine
-from patchwatt.machines.native import native_machine
+from patchwatt.machines.native import NativeMachine
 from patchwatt.machines.relay import RelayLauncher
 from patchwatt.machines.variant import Variant
 from patchwatt.machines.virtual import VirtualMachine
@@ -40,7 +40,7 @@ def open_machine(
         yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
     elif settings.mode == "native":
         require_rebootable(host)
-        with native_machine(settings, host, image, cores, progress) as machine:
+        with NativeMachine(settings, host, image, cores, progress) as machine:
             yield machine
     else:
         with claimed(host, settings, progress):

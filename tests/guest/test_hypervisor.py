@@ -76,3 +76,15 @@ def test_nothing_is_probed_for_emulation_or_without_the_device(choose, fake_qemu
     with pytest.raises(InfraError, match="does not exist"):
         choose("kvm")
     assert fake_qemu.accelerators == []
+
+
+def test_a_machine_on_which_kvm_has_worked_never_falls_back(choose, fake_qemu):
+    fake_qemu.does(WORKS)
+    assert choose().mode == "kvm"
+    fake_qemu.does(KVM_IS_BROKEN, version="9.0.0")
+    with pytest.raises(InfraError, match=r"KVM has worked on .* before, but .*KVM internal error"):
+        choose()
+    hypervisor.KVM_DEVICE.unlink()
+    with pytest.raises(InfraError, match="does not exist"):
+        choose()
+    assert choose("emulated").mode == "emulated"

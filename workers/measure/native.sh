@@ -82,6 +82,7 @@ step_stage() {
     if [ -n "${6:-}" ]; then install_modules "$1" "$6"; fi
     choose_initramfs "$1" "${6:-}"
     # The copy is on the machine's own file system, so that no loop device is measured.
+    [ -e /dev/loop-control ] || modprobe loop
     unshare --mount sh -c 'mount -t ext4 -o loop,ro "$1" "$2/disk" && cp -a "$2/disk" "$2/root"' sh "$2" "$STATE"
     cp "$3" "$EARLY/deadman"
     printf %s "$5" >"$EARLY/real-init"
