@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError
 from patchwatt.kernel import conda
 from patchwatt.kernel.diagnostics import failure_of
@@ -44,7 +45,8 @@ class Kbuild:
             *(flag for cure in recipe.cures for flag in cure.flags),
         ]
         if not self.container and shutil.which("ccache"):
-            self._variables.append(f"CC=ccache {self._prefix}gcc")
+            script = shutil.copyfile(BUNDLE / "workers/builder/cached-cc", workspace.folder / "cached-cc")
+            self._variables.append(f"CC=sh {script} {self._prefix}gcc")
             self._environment |= _ccache_environment(settings, recipe)
 
     def make(self, *targets: str, on_object: Callable[[], None] = lambda: None) -> None:
@@ -86,9 +88,8 @@ def _ccache_environment(settings: Settings, recipe: Recipe) -> dict[str, str]:
         "CCACHE_DIR": str(Path(os.environ.get("CCACHE_DIR") or settings.home / "ccache").absolute()),
         "CCACHE_COMPILERCHECK": f"string:{recipe.toolchain.name}",
         "CCACHE_NOHASHDIR": "1",
-        # Depend mode would overlook `.incbin`, and a base folder would defeat the prefix maps.
-        "CCACHE_NODEPEND": "1",
-        "CCACHE_BASEDIR": "",
+        "CCACHE_DEPEND": "1",  # otherwise a miss runs the preprocessor twice
+        "CCACHE_BASEDIR": "",  # a base folder would defeat the prefix maps
         "CCACHE_NOHARDLINK": "1",  # objtool rewrites objects in place
         # Files fresh from a checkout are safe to cache: the folder is locked.
         "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime",
