@@ -7,8 +7,9 @@ import httpx
 import tenacity
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.feeds.sources import canonical, without_secrets
+from patchwatt.feeds.sources import canonical
 from patchwatt.progress import Progress
+from patchwatt.urls import without_secrets
 
 SILENCE_SECONDS = 30.0
 TOTAL_SECONDS = 1800.0

@@ -11,12 +11,13 @@ import tenacity
 from patchwatt.errors import InfraError
 from patchwatt.feeds import download
 from patchwatt.feeds.archives import check_file_size
-from patchwatt.feeds.sources import canonical, without_secrets
+from patchwatt.feeds.sources import canonical
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
 from patchwatt.locks import file_lock
 from patchwatt.processes import child, output_of
 from patchwatt.progress import Progress
+from patchwatt.urls import without_secrets
 
 _REF = "refs/heads/feed"
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 from patchwatt.errors import UsageError
 from patchwatt.text import storable
+from patchwatt.urls import without_secrets
 
 DEFAULT_FEEDS = (
     "https://git.kernel.org/pub/scm/linux/security/vulns.git",
@@ -15,7 +16,6 @@ DEFAULT_FEEDS = (
 
 _URL = re.compile(r"([a-z][a-z0-9+]*)://(?:([^/]*)@)?([^/?#]*)([^?#]*)(\?[^#]*)?(?:#.*)?", re.I | re.S)
 _SCP = re.compile(r"\w[\w.-]*@\w[\w.-]*:.+")
-_SECRET = re.compile(r"([?&][^=&]*(?:token|key|secret|sig|pass|auth|credential)[^=&]*=)([^&]+)", re.I)
 _FORGES = ("github.com", "gitlab.com", "codeberg.org")
 
 
@@ -54,13 +54,4 @@ def canonical(source: str) -> str:
         return source.strip()
     scheme, user = url[1].lower(), (url[2] or "").partition(":")[0]
     login = f"{user}@" if user and scheme.endswith("ssh") else ""
-    query = _SECRET.sub(r"\1***", url[5] or "")
-    return storable(f"{scheme}://{login}{url[3].lower()}{url[4].rstrip('/')}{query}")
-
-
-def without_secrets(message: str, source: str) -> str:
-    """Git and HTTP clients quote URLs in their complaints."""
-    message = _SECRET.sub(r"\1***", re.sub(r"://[^/\s]*@", "://", message))
-    url = _URL.fullmatch(source.strip())
-    password = (url[2] or "").partition(":")[2] if url else ""
-    return message.replace(password, "***") if password else message
+    return storable(f"{scheme}://{login}{url[3].lower()}{url[4].rstrip('/')}{without_secrets(url[5] or '')}")

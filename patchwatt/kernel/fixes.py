@@ -71,20 +71,15 @@ def _why_not_found(repository: Repository, commit: str) -> str:
 
 
 def _read_commit(repository: Repository, commit: str) -> _Commit:
-    # The object itself, because git log hides the parents at a shallow clone's boundary.
-    headers = [
-        line.split(" ") for line in repository.git("cat-file", "commit", commit).partition("\n\n")[0].split("\n")
-    ]
-    parent = next((words[1] for words in headers if words[0] == "parent"), None)
-    if parent is None:
+    read = repository.commit(commit)
+    if read.parent is None:
         raise KernelError(Outcome.NO_PARENT_COMMIT, f"{commit[:12]} is a root commit: nothing came before it.")
-    if not repository.find_commits([parent]):
+    if not repository.find_commits([read.parent]):
         raise KernelError(
             Outcome.NO_PARENT_COMMIT,
             f"{repository.name} is a shallow clone that ends at {commit[:12]}. Deepen it with `git fetch --unshallow`.",
         )
-    date = next(words[-2] for words in headers if words[0] == "committer")
-    return _Commit(commit, parent, int(date) if date.isdecimal() else 0)
+    return _Commit(commit, read.parent, read.date)
 
 
 def _oldest_first(repository: Repository, commits: list[_Commit]) -> list[_Commit]:

@@ -76,7 +76,7 @@ class Git:
     def attempt(self, *arguments: str | Path, stdin: bytes = b"") -> Reply:
         # GitPython can add variables but not remove them.
         unset = [f"--unset={name}" for name in os.environ if _is_dropped(name) and name not in self._variables]
-        launcher = [find_program("setpriv"), "--pdeathsig", "TERM", "--", "env", *unset]
+        launcher = [find_program("setpriv"), "--pdeathsig", "TERM", "--", *(["env", *unset] if unset else [])]
         runner: Any = git.Git()
         process = runner.execute(
             [*launcher, "git", "-C", str(self._folder), *map(str, arguments)],

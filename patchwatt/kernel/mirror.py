@@ -11,10 +11,11 @@ from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.isolated_git import Git
-from patchwatt.kernel.origin import Clone, Origin, without_password
+from patchwatt.kernel.origin import Clone, Origin
 from patchwatt.kernel.transfer import transfer
 from patchwatt.locks import file_lock
 from patchwatt.progress import Progress, silent
+from patchwatt.urls import without_secrets
 
 MOST_PACKS = 50
 KEPT = "refs/patchwatt"
@@ -29,7 +30,7 @@ class Mirror:
         self._origin = origin
         self._stall_seconds = stall_seconds
         self._address = str(origin.common_dir) if isinstance(origin, Clone) else origin.source
-        words = re.findall(r"[\w-]+", without_password(self._address).removesuffix(".git"), re.ASCII) or ["root"]
+        words = re.findall(r"[\w-]+", without_secrets(self._address).removesuffix(".git"), re.ASCII) or ["root"]
         self._folder = home.absolute() / "mirrors" / f"{words[-1][:40]}-{hash_of(self._address)[:16]}"
         self.git_dir = self._folder / "mirror.git"
         self.git = Git.bare(self.git_dir)

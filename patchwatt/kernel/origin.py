@@ -49,10 +49,6 @@ def locate(source: str) -> Origin:
     return _clone_at(folder)
 
 
-def without_password(text: str) -> str:
-    return re.sub(r"(https?://)[^/@\s]*@", r"\1", text)
-
-
 def _clone_at(folder: Path) -> Clone:
     if not os.access(folder, os.F_OK):
         raise UsageError(f"{folder} does not exist, or you may not read it. {_CURE}")

@@ -2,19 +2,31 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.errors import UsageError
+from patchwatt.errors import InfraError, UsageError
 from patchwatt.kernel import checkout
 from patchwatt.kernel.isolated_git import Git
 from patchwatt.kernel.mirror import Mirror
-from patchwatt.kernel.origin import Clone, Origin, locate, without_password
+from patchwatt.kernel.objects import GitObject, Objects
+from patchwatt.kernel.origin import Clone, Origin, locate
 from patchwatt.kernel.transfer import STALL_SECONDS
 from patchwatt.progress import Progress, silent
+from patchwatt.urls import without_secrets
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
 _FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _VERSION_LINE = re.compile(r"^(VERSION|PATCHLEVEL|SUBLEVEL|EXTRAVERSION)[ \t]*:?=[ \t]*([^\s#]*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    tree: str
+    parent: str | None
+    """The first, also at a shallow clone's boundary, where git log hides it."""
+    date: int
 
 
 class Repository:
@@ -22,9 +34,10 @@ class Repository:
         self._origin = origin
         self._mirror = mirror
         self.source = origin.source
-        self.name = without_password(origin.source)
+        self.name = without_secrets(origin.source)
         self.git_dir = mirror.git_dir
         self.git = mirror.git
+        self._objects = Objects(mirror.git_dir)
 
     @classmethod
     def open(
@@ -56,7 +69,8 @@ class Repository:
     def find_commits(self, ids: Iterable[str]) -> dict[str, str]:
         """The full id for each full or short id that names exactly one commit."""
         ids = list(ids)
-        found = _commits_in(self.git, ids)
+        commits = ((given, self._objects.get(f"{digits}^{{commit}}")) for given, digits in _digits_of(ids).items())
+        found = _really_named({given: commit.id for given, commit in commits if commit})
         if isinstance(self._origin, Clone):
             newer = _commits_in(self._origin.git, [given for given in ids if given not in found])
             if newer:
@@ -70,8 +84,15 @@ class Repository:
             return []
         return sorted(_commits_in(self.git, self.git("rev-parse", f"--disambiguate={short_id}").split()))
 
+    def commit(self, name: str) -> Commit:
+        found = self._object(f"{name}^{{commit}}")
+        lines = found.content.partition(b"\n\n")[0].decode(errors="replace").split("\n")
+        headers = {key: value for key, _, value in (line.partition(" ") for line in reversed(lines))}
+        date = re.search(r" (\d{1,18}) \S+$", headers.get("committer", ""), re.ASCII)
+        return Commit(found.id, headers["tree"], headers.get("parent"), int(date[1]) if date else 0)
+
     def tree_of(self, commit: str) -> str:
-        return self.git("rev-parse", "--verify", "--end-of-options", f"{commit}^{{tree}}")
+        return self._object(f"{commit}^{{tree}}").id
 
     def subject_of(self, commit: str) -> str:
         return self.git("log", "--no-walk", "--format=%s", "--end-of-options", commit, "--")
@@ -84,11 +105,8 @@ class Repository:
 
     def read(self, commit: str, path: str) -> bytes | None:
         """A file's content, or None where the commit has no such file."""
-        if not path.isprintable() or path.startswith(("./", "../")):
-            return None
-        reply = self.git.expect("cat-file", "--batch", stdin=f"{commit}:{path}\n".encode())
-        header, _, content = reply.output.partition(b"\n")
-        return content[:-1] if re.fullmatch(rb"[0-9a-f]+ blob \d+", header) else None
+        found = None if path.startswith(("./", "../")) else self._objects.get(f"{commit}:{path}")
+        return found.content if found and found.kind == "blob" else None
 
     def check_out(self, commit: str, folder: Path) -> None:
         """Make a private folder hold exactly that commit. Anything else in it is deleted."""
@@ -99,6 +117,11 @@ class Repository:
         commit = self.git("commit-tree", "-p", parent, tree, stdin=f"{subject}\n".encode())
         self._mirror.keep(commit)
         return commit
+
+    def _object(self, name: str) -> GitObject:
+        if found := self._objects.get(name):
+            return found
+        raise InfraError(f"The mirror {self.git_dir} lacks {name}.")
 
     def _resolve_in(self, git: Git, ref: str) -> str:
         if ref.isprintable() and not ref.startswith(("-", "^")):
@@ -125,14 +148,21 @@ def release_in(makefile: bytes) -> str | None:
 
 
 def _commits_in(git: Git, ids: Iterable[str]) -> dict[str, str]:
-    wanted = {given: digits for given in ids if _ID.fullmatch(digits := given.strip().lower())}
-    if not wanted:
+    if not (wanted := _digits_of(ids)):
         return {}
     questions = "".join(f"{digits}^{{commit}}\n" for digits in wanted.values())
     answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=questions.encode()).splitlines()
+    return _really_named(dict(zip(wanted, answers, strict=True)))
+
+
+def _digits_of(ids: Iterable[str]) -> dict[str, str]:
+    return {given: digits for given in ids if _ID.fullmatch(digits := given.strip().lower())}
+
+
+def _really_named(answers: dict[str, str]) -> dict[str, str]:
+    """A branch whose name looks like an id answers too."""
     return {
         given: answer
-        for (given, digits), answer in zip(wanted.items(), answers, strict=True)
-        # A branch whose name looks like an id answers too.
-        if _FULL_ID.fullmatch(answer) and answer.startswith(digits)
+        for given, answer in answers.items()
+        if _FULL_ID.fullmatch(answer) and answer.startswith(given.strip().lower())
     }

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from patchwatt.errors import InfraError
 from patchwatt.kernel.isolated_git import environment
-from patchwatt.kernel.origin import Origin, Remote, without_password
+from patchwatt.kernel.origin import Origin, Remote
 from patchwatt.processes import child
 from patchwatt.progress import Progress
+from patchwatt.urls import without_secrets
 
 STALL_SECONDS = 300.0
 
@@ -24,7 +25,7 @@ _NETWORK_SETTINGS = r"^(http|url|credential|ssh)\.|^core\.(sshcommand|gitproxy)$
 def transfer(origin: Origin, arguments: list[str | Path], progress: Progress, stall_seconds: float) -> None:
     is_remote = isinstance(origin, Remote)
     variables = environment() | _NEVER_ASK | (_users_network_settings() if is_remote else {})
-    name = without_password(origin.source)
+    name = without_secrets(origin.source)
     last_words: deque[str] = deque(maxlen=6)
     progress(f"fetching {name}")
     with child(["git", *arguments], env=variables, cwd="/", stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as git:
@@ -38,7 +39,7 @@ def transfer(origin: Origin, arguments: list[str | Path], progress: Progress, st
         except TimeoutError:
             raise InfraError(f"{name} sent nothing for {stall_seconds:g} s. Check the network and try again.") from None
         if git.wait():
-            complaint = without_password("\n".join(last_words))
+            complaint = without_secrets("\n".join(last_words))
             raise InfraError(f"Could not fetch {name}. Check the address and your access to it.\n{complaint}")
 
 

@@ -9,12 +9,14 @@ import numpy as np
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.change import FileChange
+from patchwatt.kernel.config import Options
 from patchwatt.kernel.repository import Repository
+from patchwatt.prefilter.conditions import is_configured_out
 from patchwatt.prefilter.counts import Integers
 from patchwatt.prefilter.cpu_dependence import CPU_SPECIFIC_PATH
 from patchwatt.prefilter.edited_functions import DoubtError, edits_of
 from patchwatt.prefilter.heat_map import HeatMap, load_map
-from patchwatt.prefilter.in_build import is_outside_build
+from patchwatt.prefilter.in_build import is_outside_build, options_of
 from patchwatt.prefilter.outline import Item, outline
 from patchwatt.prefilter.used_files import used_files_of
 
@@ -59,8 +61,9 @@ def screen(
         }
         if not any(each.alters_code for each in edits.values()):
             raise DoubtError("no function changes, so the machine code may be the same")
+        options = options_of(artifacts, heat_map.base.config)
         peaks = [
-            (function.name, _peak(heat_map, path, function, _read(repository, base_commit, path)))
+            (function.name, _peak(heat_map, options, path, function, _read(repository, base_commit, path)))
             for path, each in edits.items()
             for function in each.functions
         ]
@@ -100,13 +103,17 @@ def _require_mapped(heat_map: HeatMap, file: FileChange) -> None:
         raise DoubtError(f"the map lacks {file.path}")
 
 
-def _peak(heat_map: HeatMap, path: str, function: Item, base_source: bytes) -> Integers:
+def _peak(heat_map: HeatMap, options: Options, path: str, function: Item, base_source: bytes) -> Integers:
     """For each benchmark, the hits on the function's hottest line. It is found by its text, wherever it has moved."""
-    lines = {line for item in outline(base_source) or () if item.text == function.text for line in item.lines}
+    twins = (
+        item for item in outline(base_source) or () if (item.text, item.guards) == (function.text, function.guards)
+    )
+    lines = {line for item in twins for line in item.lines}
     if not lines:
         raise DoubtError(f"{function.name} has changed since the base release")
     file = heat_map.files[path]
-    if lines.isdisjoint(file.lines_with_code):
+    # Any other function without code may have been merged with its twin, or folded into its callers.
+    if lines.isdisjoint(file.lines_with_code) and not is_configured_out(function.guards, options):
         raise DoubtError(f"the map lacks {function.name}")
     rows = [[0] * len(heat_map.benchmarks), *(file.hits[line] for line in lines & file.hits.keys())]
     return np.asarray(np.max(rows, axis=0), np.int64)

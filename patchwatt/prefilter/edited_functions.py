@@ -45,7 +45,8 @@ def edits_of(file: FileChange, pre_source: bytes, post_source: bytes) -> Edits:
     if any(_DEFINITION.search(item.text) for item in (*old, *new)):
         raise DoubtError(f"a changed function of {file.path} defines a macro")
     for item in new:
-        is_known = item.text in pre_texts or any(item.name == each.name for each in old)
+        twins = (each for each in pre if each.text == item.text or (each in old and each.name == item.name))
+        is_known = any(each.guards == item.guards for each in twins)
         if not (is_known or _is_new_helper(item, pre_source)):
             raise DoubtError(f"{item.name} is new, and may be called from elsewhere")
     commented = [item for item in pre if item not in old and any(item.text == each.text for each in new)]

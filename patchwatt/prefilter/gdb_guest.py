@@ -9,13 +9,16 @@ from pathlib import Path
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
+from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.boot import boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
+from patchwatt.guest.modules import image_with_modules
 from patchwatt.guest.protocol import END_MARK, START_MARK
+from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.coverage import NO_WORK
 from patchwatt.prefilter.gdb_process import Breakpoint, Gdb, start_gdb
 from patchwatt.prefilter.session import BenchmarkFailedError
@@ -48,7 +51,9 @@ class DebuggedGuest:
     @retry(retry=retry_if_exception_type(BenchmarkFailedError), stop=stop_after_attempt(2), reraise=True)
     def net_hits(self, benchmark: Benchmark, enough: int) -> Tally:
         """Less those of a run of no work. Counting stops once there are `enough`."""
-        self._run(benchmark, NO_WORK)  # The first use reads programs from disk and fills caches.
+        # The first use reads programs from disk and fills caches. Most often it also shows that nothing is hit.
+        if not any((first := self.gross_hits(benchmark, 1)).hits):
+            return first
         nothing = [0] * len(self.breakpoints)
         idle_work, idle = self._count(benchmark, NO_WORK, nothing, MOST_STARTUP_HITS)
         if idle.is_cut_short:
@@ -63,6 +68,10 @@ class DebuggedGuest:
             if sum(net) >= enough or not busy.is_cut_short:
                 return Tally(net, busy.is_cut_short)
             limit *= 2  # It did more than the declared work, so each hit counts for less.
+
+    def gross_hits(self, benchmark: Benchmark, enough: int) -> Tally:
+        """Of one run, those of starting up included."""
+        return self._count(benchmark, benchmark.work, [0] * len(self.breakpoints), enough)[1]
 
     def _count(self, benchmark: Benchmark, work: int, allowances: list[int], limit: int) -> tuple[int, Tally]:
         addresses = [each.addresses for each in self.breakpoints]
@@ -90,15 +99,27 @@ class DebuggedGuest:
 
 
 @contextmanager
+def emulated_guest(
+    settings: Settings, artifacts: Artifacts, kernel: Kernel, options: str, qemu_args: Sequence[str] = ()
+) -> Iterator[Guest]:
+    image = artifacts.path(kernel.image)
+    with (
+        image_with_modules(guest_image(settings), artifacts, kernel) as root,
+        boot(settings, emulator(settings), root, image, f"nokaslr {options}".strip(), qemu_args) as guest,
+    ):
+        yield guest
+
+
+@contextmanager
 def debugged_guest(
-    settings: Settings, image: Path, options: str, breakpoints: Sequence[Breakpoint]
+    settings: Settings, artifacts: Artifacts, kernel: Kernel, options: str, breakpoints: Sequence[Breakpoint]
 ) -> Iterator[DebuggedGuest]:
     # Whoever reaches the stub controls QEMU, so it is in a folder that only this user can enter.
     with tempfile.TemporaryDirectory(prefix="patchwatt-gdb-") as folder:
         stub = f"socket,id=gdb,path={folder.replace(',', ',,')}/stub,server=on,wait=off"
         arguments = ("-chardev", stub, "-gdb", "chardev:gdb")
         with (
-            boot(settings, emulator(settings), guest_image(settings), image, f"nokaslr {options}", arguments) as guest,
+            emulated_guest(settings, artifacts, kernel, options, arguments) as guest,
             start_gdb(Path(folder)) as gdb,
         ):
             threading.Thread(target=_stop_with, args=(gdb, guest), daemon=True).start()

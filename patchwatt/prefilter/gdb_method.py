@@ -8,14 +8,13 @@ from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
 from patchwatt.prefilter.elf import vmlinux_of
-from patchwatt.prefilter.gdb_guest import DebuggedGuest, TooHotError, debugged_guest
+from patchwatt.prefilter.gdb_guest import DebuggedGuest, TooHotError, debugged_guest, emulated_guest
 from patchwatt.prefilter.gdb_process import Breakpoint, find_breakpoints
 from patchwatt.prefilter.hits import Hits, LineHits
 from patchwatt.prefilter.session import BenchmarkFailedError
-from patchwatt.prefilter.used_files import used_files_of
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
-from patchwatt.sides import Side, blaming
+from patchwatt.sides import SIDES, Side, blaming
 
 
 @dataclass
@@ -49,29 +48,27 @@ def count_with_gdb(
         if not (undecided := [each for each in benchmarks if not findings[each.name].is_decided]):
             break
         progress(f"setting breakpoints in the {side} kernel")
-        breakpoints, in_modules = _breakpoints_of(artifacts, kernels[side], side, change)
-        if in_modules:
-            for benchmark in undecided:
-                findings[benchmark.name].doubt = f"{in_modules[0]} may be in a module, where gdb sets no breakpoints"
-        elif breakpoints:
+        if breakpoints := breakpoints_of(artifacts, kernels[side], side, change):
             has_breakpoints = True
-            image = artifacts.path(kernels[side].image)
-            with blaming(side), debugged_guest(settings, image, options[side], breakpoints) as guest:
+            with blaming(side), debugged_guest(settings, artifacts, kernels[side], options[side], breakpoints) as guest:
                 for done, benchmark in enumerate(undecided):
                     progress(f"counting {benchmark.name}'s hits with gdb on the {side} kernel", done, len(undecided))
                     _count(guest, side, benchmark, threshold, findings[benchmark.name])
     return [_judge(name, found, change, threshold, has_breakpoints) for name, found in findings.items()]
 
 
-def _breakpoints_of(
-    artifacts: Artifacts, kernel: Kernel, side: Side, change: Sequence[FileChange]
-) -> tuple[list[Breakpoint], list[str]]:
-    """Also the changed files whose code may be in a module."""
+def check_that_both_boot(
+    settings: Settings, artifacts: Artifacts, kernels: Mapping[Side, Kernel], options: Mapping[Side, str]
+) -> None:
+    for side in SIDES:
+        with blaming(side), emulated_guest(settings, artifacts, kernels[side], options[side]):
+            pass
+
+
+def breakpoints_of(artifacts: Artifacts, kernel: Kernel, side: Side, change: Sequence[FileChange]) -> list[Breakpoint]:
     changed = {file.path: file.pre_lines if side == "pre" else file.post_lines for file in change}
-    if not (lines := {path: numbers for path, numbers in changed.items() if numbers}):
-        return [], []
-    breakpoints, absent = find_breakpoints(vmlinux_of(artifacts, kernel).path, lines)
-    return breakpoints, [path for path in absent if kernel.modules and path in used_files_of(artifacts, kernel)]
+    lines = {path: numbers for path, numbers in changed.items() if numbers}
+    return find_breakpoints(vmlinux_of(artifacts, kernel).path, lines) if lines else []
 
 
 def _count(guest: DebuggedGuest, side: Side, benchmark: Benchmark, threshold: int, found: _Findings) -> None:

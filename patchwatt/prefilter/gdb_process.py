@@ -80,12 +80,11 @@ def start_gdb(folder: Path | None = None, vmlinux: Path | None = None) -> Iterat
             process.kill()  # It puts off SIGTERM while its Python waits, and has nothing to clean up.
 
 
-def find_breakpoints(vmlinux: Path, lines: Mapping[str, Sequence[int]]) -> tuple[list[Breakpoint], list[str]]:
-    """One for each line that has code of its own, and the files of which vmlinux has no code at all."""
-    found, absent = [], []
+def find_breakpoints(vmlinux: Path, lines: Mapping[str, Sequence[int]]) -> list[Breakpoint]:
+    """One for each line that has code of its own."""
     with start_gdb(vmlinux=vmlinux) as gdb:
-        for path, numbers in lines.items():
-            if (located := gdb.ask(do="locate", path=path, lines=numbers)) is None:
-                absent.append(path)
-            found += [Breakpoint(path, line, tuple(addresses)) for line, addresses in located or ()]
-    return found, absent
+        return [
+            Breakpoint(path, line, tuple(addresses))
+            for path, numbers in lines.items()
+            for line, addresses in gdb.ask(do="locate", path=path, lines=numbers)
+        ]

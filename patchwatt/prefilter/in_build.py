@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
-from patchwatt.kernel.change import FileChange
+from patchwatt.kernel.config import Options, parse_options
 from patchwatt.kernel.repository import Repository
 from patchwatt.prefilter.config_options import options_for
 from patchwatt.prefilter.used_files import used_files_of
@@ -18,13 +18,12 @@ _FILES_NAMED = 3
 
 
 def dismiss(
-    repository: Repository, artifacts: Artifacts, base: Kernel, base_commit: str, change: Sequence[FileChange]
+    repository: Repository, artifacts: Artifacts, base: Kernel, base_commit: str, files: Sequence[str]
 ) -> str | None:
     """Why the change is not in this build, or None if it may be."""
-    paths = [file.path for file in change]
-    if not paths or not all(is_outside_build(repository, artifacts, base, base_commit, path) for path in paths):
+    if not files or not all(is_outside_build(repository, artifacts, base, base_commit, path) for path in files):
         return None
-    paths.sort(key=lambda path: not path.endswith(".c"))  # These can name their option.
+    paths = sorted(files, key=lambda path: not path.endswith(".c"))  # These can name their option.
     reasons = [_why(repository, artifacts, base, base_commit, path) for path in paths[:_FILES_NAMED]]
     others = [f"{len(paths) - _FILES_NAMED} more unused"] if len(paths) > _FILES_NAMED else []
     return "; ".join([*reasons, *others])
@@ -45,8 +44,8 @@ def _why(repository: Repository, artifacts: Artifacts, base: Kernel, base_commit
         return f"{path} is documentation"
     if architecture := _OTHER_ARCHITECTURE.match(path):
         return f"{path} is for the architecture {architecture[1]}"
-    enabled = _enabled_options(artifacts, base.config)
-    if missing := [option for option in options_for(repository, base_commit, path) if option not in enabled]:
+    options, needed = options_of(artifacts, base.config), options_for(repository, base_commit, path)
+    if missing := [name for name in needed if options.get(name.removeprefix("CONFIG_")) not in ("y", "m")]:
         return f"{path} is built only with {' and '.join(missing)}"
     return f"{path} is not {'compiled' if path.endswith('.c') else 'included'} in this build"
 
@@ -57,6 +56,5 @@ def _files_of(repository: Repository, commit: str) -> frozenset[str]:
 
 
 @lru_cache(maxsize=4)
-def _enabled_options(artifacts: Artifacts, config: str | None) -> frozenset[str]:
-    text = artifacts.path(config).read_text(errors="replace") if config else ""
-    return frozenset(re.findall(r"^(CONFIG_\w+)=[ym]$", text, re.MULTILINE))
+def options_of(artifacts: Artifacts, config: str | None) -> Options:
+    return parse_options(artifacts.path(config).read_text(errors="replace")) if config else {}

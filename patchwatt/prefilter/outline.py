@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
 
+from patchwatt.prefilter.conditions import Guards, Nesting
+
 _LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _COMMENT_OR_LITERAL = re.compile(rf"/\*.*?\*/|//[^\n]*|{_LITERAL}", re.DOTALL)
 _STRUCTURE = re.compile(rf"[{{}};]|^[ \t]*#(?:[^\n\\]|\\.)*|{_LITERAL}", re.DOTALL | re.MULTILINE)
@@ -24,6 +26,7 @@ class Item:
     text: str
     """Without comments, and with single spaces."""
     lines: range
+    guards: Guards
 
     @property
     def name(self) -> str:
@@ -37,6 +40,7 @@ def outline(source: bytes) -> tuple[Item, ...] | None:
     """None if the braces do not match, as they may not across `#else`."""
     code = _COMMENT_OR_LITERAL.sub(_without_comment, source.decode("latin-1"))
     items: list[Item] = []
+    nesting = Nesting()
     start, line, depth, is_function = 0, 1, 0, False
 
     def close(kind: Kind, end: int) -> None:
@@ -44,7 +48,8 @@ def outline(source: bytes) -> tuple[Item, ...] | None:
         if first := _NOT_SPACE.search(code, start, end):
             first_line = line + code.count("\n", start, first.start())
             last_line = first_line + code.count("\n", first.start(), end)
-            items.append(Item(kind, " ".join(code[start:end].split()), range(first_line, last_line + 1)))
+            text = " ".join(code[start:end].split())
+            items.append(Item(kind, text, range(first_line, last_line + 1), nesting.guards))
         start, line = end, line + code.count("\n", start, end)
 
     for token in _STRUCTURE.finditer(code):
@@ -62,9 +67,11 @@ def outline(source: bytes) -> tuple[Item, ...] | None:
                 close(Kind.FUNCTION, token.end())
         elif depth == 0 and mark == ";":
             close(Kind.DECLARATION, token.end())
-        elif depth == 0 and mark == "#":
-            close(Kind.DECLARATION, token.start())
-            close(Kind.DIRECTIVE, token.end())
+        elif mark == "#":
+            if depth == 0:
+                close(Kind.DECLARATION, token.start())
+                close(Kind.DIRECTIVE, token.end())
+            nesting.follow(token[0])
     close(Kind.DECLARATION, len(code))
     return None if depth else tuple(items)
 

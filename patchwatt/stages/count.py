@@ -1,7 +1,7 @@
 """The count job, the prefilter's exact tier: which benchmarks execute the code that differs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
@@ -9,7 +9,7 @@ from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.prefilter.difference import CodeDifference
-from patchwatt.prefilter.gdb_method import count_with_gdb
+from patchwatt.prefilter.gdb_method import check_that_both_boot, count_with_gdb
 from patchwatt.prefilter.hits import Hits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.plugin import PluginUnavailableError
@@ -40,6 +40,8 @@ def run(context: Context, job: Job) -> Result:
     pair = _pair_of(context, comparison)
     if pair.difference.is_same and plan.prefilter is not Prefilter.EXHAUSTIVE:
         return Result(Outcome.SAME_MACHINE_CODE, SAME_CODE)
+    ruled_out = results.ruled_out(db, comparison.id, job.plan_id)
+    plan = replace(plan, benchmarks=tuple(name for name in plan.benchmarks if name not in ruled_out))
     why_gdb = "It was counted with gdb breakpoints, which see only changed lines." if plan.method is Method.GDB else ""
     try:
         hits = _with_gdb(context, pair, plan) if why_gdb else _with_plugin(context, pair, plan)
@@ -84,6 +86,8 @@ def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
 
 
 def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
+    if plan.prefilter is Prefilter.EXHAUSTIVE:  # Counting boots only a kernel that has a breakpoint.
+        check_that_both_boot(context.settings, context.artifacts, pair.kernels, pair.options)
     if modules := ", ".join(pair.difference.modules):
         doubt = f"kept in doubt: gdb sets no breakpoints in the modules {modules}"
         return [Hits(name, None, None, True, doubt) for name in plan.benchmarks]

@@ -6,7 +6,6 @@ from typing import Any
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record
-from patchwatt.kernel.origin import without_password
 from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.stack import control
 from patchwatt.stages import estimate
@@ -25,6 +24,7 @@ from patchwatt.store import (
     verdicts,
 )
 from patchwatt.store.database import Row
+from patchwatt.urls import without_secrets
 
 Facts = dict[str, Any]
 
@@ -74,16 +74,17 @@ def about_cve(context: Context, record: Record) -> Facts:
 def about_comparison(context: Context, comparison_id: str, plan_id: str | None = None) -> Facts:
     db = context.db
     comparison = comparisons.get(db, comparison_id)
-    comparison = replace(comparison, repository=comparison.repository and without_password(comparison.repository))
+    comparison = replace(comparison, repository=comparison.repository and without_secrets(comparison.repository))
     standing = outcomes.of_comparison(db, comparison_id, plan_id)
     assert standing, "a comparison is stored together with its first job"
     plan = comparisons.get_plan(db, standing["plan_id"])
     config = comparison.config_id and comparisons.get_config(db, comparison.config_id).name
     kernel = kernels.use(db, comparison.post_kernel) if comparison.post_kernel else None
     hits = results.hits(db, comparison_id, standing["plan_id"])
-    if not hits and not plan.pairs:
+    if not plan.pairs:
         absent: Facts = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}
-        hits = [{"name": name, **absent, "instructions": None} for name in plan.benchmarks]
+        rows = {row["name"]: row for row in hits}
+        hits = [rows.get(name) or {"name": name, **absent, "instructions": None} for name in plan.benchmarks]
     build = {"config": config, "toolchain": kernel and kernels.toolchain_of(db, kernel.id)}
     return _standing(context, standing) | {
         "name": comparison.name,
@@ -150,7 +151,7 @@ def _run_command(context: Context, fix: Row) -> str:
         "run",
         fix["cve_id"],
         "--tree",
-        without_password(target.repository),
+        without_secrets(target.repository),
         "--branch",
         target.branch,
     ]

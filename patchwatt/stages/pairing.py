@@ -70,7 +70,7 @@ def open_repository(context: Context) -> Repository:
 def _place_in_history(repository: Repository, commit: str) -> list[int]:
     """Kernels that are built in this order differ little from one to the next."""
     release = [int(number) for number in re.findall(r"\d{1,9}", repository.release_of(commit))]
-    return [*release, int(repository.git("log", "--no-walk", "--format=%ct", commit, "--"))]
+    return [*release, repository.commit(commit).date]
 
 
 def _of_refs(context: Context, sides: Sides) -> Comparison:

@@ -20,23 +20,28 @@ def run(context: Context, job: Job) -> Result:
     source = comparison.source
     assert source, "ready images go straight to measuring"
     repository = context.repository(source.repository)
-    change = change_between(repository, source.pre, source.post)
-    if not change:
+    if not comparison.files:
         return Result(Outcome.SAME_MACHINE_CODE, "The two sides have the same files.")
     try:
         base = base_for(context, source)
-        if reason := dismiss(repository, context.artifacts, base.kernel, base.commit, change):
+        if reason := dismiss(repository, context.artifacts, base.kernel, base.commit, comparison.files):
             return Result(Outcome.NOT_IN_BUILD, f"Tier 1: {reason}")
         if plan.prefilter is not Prefilter.TIERS:
             return Result(Kind.BUILD)
         base_map = map_of(context, base, plan.benchmarks)
     except (KernelError, PluginUnavailableError) as error:
         return Result(Kind.BUILD, f"The base kernel cannot screen it: {error}")
+    change = change_between(repository, source.pre, source.post)
     screening = screen(
         repository, context.artifacts, base_map, base.commit, source.pre, change, plan.threshold, source.post
     )
     if screening.benchmarks:
-        return Result(Kind.BUILD, f"Tier 2: {screening.reason}")
+        cold = [name for name in plan.benchmarks if name not in screening.benchmarks]
+        return Result(
+            Kind.BUILD,
+            f"Tier 2: {screening.reason}",
+            lambda: results.rule_out(context.db, comparison.id, job.plan_id, cold),
+        )
     # Tier 2 is a heuristic, so the exact tier checks a share of its drops, picked by the comparison's hash.
     if int(comparison.id, 16) % 10_000 < context.settings.audit_pct * 100:
         return Result(

@@ -23,17 +23,29 @@ def repository(settings, history):
     return Repository.open(settings.home, history.folder)
 
 
-def test_reads_commits_and_leaves_no_process(repository, history):
-    before = psutil.Process().children()
+def test_reads_commits(repository, history):
     assert repository.resolve("HEAD~1") == repository.resolve(":/First") == history.first
     assert repository.subject_of(history.second) == "Second"
     assert repository.tree_of(history.first) == history.git("rev-parse", "HEAD~1^{tree}")
     assert repository.read(history.first, "gone.c") == b"gone\n"
     assert repository.read(history.second, "gone.c") is None
     assert repository.read(history.second, "mm") is None
-    assert psutil.Process().children() == before
     with pytest.raises(UsageError, match="is not Linux"):
         repository.release_of(history.first)
+
+
+def test_one_git_answers_every_question_is_replaced_if_it_dies_and_ends_with_the_repository(tmp_path, history):
+    before = set(psutil.Process().children())
+    repository = Repository.open(tmp_path / "other home", history.folder)
+    assert repository.read(history.first, "gone.c") == b"gone\n"
+    (first,) = set(psutil.Process().children()) - before
+    assert repository.commit(history.second).parent == history.first
+    assert set(psutil.Process().children()) - before == {first}
+    first.kill()
+    os.waitid(os.P_PID, first.pid, os.WEXITED | os.WNOWAIT)
+    assert repository.read(history.first, "gone.c") == b"gone\n"
+    del repository
+    assert set(psutil.Process().children()) <= before
 
 
 @pytest.mark.parametrize(

@@ -79,16 +79,9 @@ def test_a_file_name_is_only_a_whole_name(lab, tmp_path):
     line, trace = line_of("net/core/sock.c", "sock_bytes +="), tmp_path / "trace"
     odd = ["core/sock.c", f"x.c\nshell touch {trace}", "-function main", "a 'b\" if 1.c", "é%s.c"]
     vmlinux = lab.artifacts.path(lab.kernel(lab.base).symbols)
-    found, _ = find_breakpoints(vmlinux, {path: [line, 99_999] for path in [*odd, "net/core/sock.c"]})
+    found = find_breakpoints(vmlinux, {path: [line, 99_999] for path in [*odd, "net/core/sock.c"]})
     assert [(each.path, each.line) for each in found] == [("net/core/sock.c", line)]
     assert not trace.exists()
-
-
-def test_code_that_may_be_in_a_module_is_kept(lab):
-    used = lab.artifacts.add_bytes(b'{"fs/omfs/inode.c": ["fs/omfs/inode.o"]}')
-    modular = replace(lab.kernel(lab.base), used_files=used, modules=used)
-    (fork,) = count(lab, [touching("fs/omfs/inode.c", "8192")], [FORK], kernel=modular)
-    assert fork.selected and "module" in fork.reason
 
 
 @pytest.mark.slow

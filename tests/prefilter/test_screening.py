@@ -2,25 +2,26 @@ import pytest
 
 from patchwatt.kernel.change import FileChange
 from patchwatt.prefilter.base_map import screen
+from patchwatt.prefilter.conditions import is_configured_out
 from patchwatt.prefilter.config_options import options_for
 from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.heat_map import store_map
 from patchwatt.prefilter.in_build import dismiss
+from patchwatt.prefilter.outline import outline
 from tests.support import tiny
 
 EVERY = ("fork", "sock", "cpu")
 
 
 def dismissal(lab, *paths):
-    change = [FileChange(path, "modified", ()) for path in paths]
-    return dismiss(lab.repository, lab.artifacts, lab.kernel(lab.base), lab.base, change)
+    return dismiss(lab.repository, lab.artifacts, lab.kernel(lab.base), lab.base, paths)
 
 
-def screened(lab, *edits, pre=None, coverage=None):
+def screened(lab, *edits, pre=None, base=None, coverage=None):
     pre = pre or lab.base
     post = lab.commit(*edits, parent=pre)
     heat = store_map(lab.artifacts, lab.kernel(lab.base), coverage or lab.coverage(lab.base))
-    return screen(lab.repository, lab.artifacts, heat, lab.base, pre, lab.change(pre, post), 100, post)
+    return screen(lab.repository, lab.artifacts, heat, base or lab.base, pre, lab.change(pre, post), 100, post)
 
 
 def in_fork(old, new):
@@ -100,6 +101,47 @@ def test_doubt_passes_a_change_on(lab, edit, reason):
     result = screened(lab, edit)
     assert result.benchmarks == EVERY
     assert reason in result.reason
+
+
+@pytest.mark.parametrize(
+    ("opening", "possible"), [("#ifdef CONFIG_OMFS_FS", ()), ("#ifdef DEBUG", EVERY), ("#ifdef CONFIG_NET", EVERY)]
+)
+def test_a_function_without_code_is_dropped_only_if_the_config_leaves_it_out(lab, opening, possible):
+    spare = f"{opening}\nstatic inline int spare(void)\n{{\n\treturn 7;\n}}\n#endif\n"
+    # At the file's end, it leaves the base kernel and its map as they are.
+    base = lab.commit(in_fork("\treturn 0;\n}\n", f"\treturn 0;\n}}\n{spare}"))
+    assert screened(lab, in_fork("return 7", "return 8"), pre=base, base=base).benchmarks == possible
+
+
+def test_a_function_that_leaves_its_ifdef_is_passed_on(lab):
+    hook = "void arch_hook(void)\n{\n}\n"
+    base = lab.commit(in_fork("\treturn 0;\n}\n", f"\treturn 0;\n}}\n#ifdef CONFIG_OMFS_FS\n{hook}#endif\n"))
+    moved = screened(lab, in_fork(hook, ""), in_fork("/* Runs once", f"{hook}/* Runs once"), pre=base, base=base)
+    assert moved.benchmarks == EVERY
+
+
+@pytest.mark.parametrize(
+    ("directives", "is_out"),
+    [
+        ("#ifndef CONFIG_ON", True),
+        ("#ifdef CONFIG_ON\n#else", True),
+        ("#ifdef CONFIG_OFF\n#else", False),
+        ("#ifdef CONFIG_OFF\n#endif", False),
+        ("#ifdef CONFIG_OFF\n# if A\n# endif", True),
+        ("#ifdef CONFIG_MODULE", True),
+        ("#ifdef CONFIG_NUMBER", False),
+        ("#if IS_ENABLED(CONFIG_MODULE)", False),
+        ("#if A && \\\n IS_ENABLED(CONFIG_OFF)", True),
+        ("#if defined(CONFIG_OFF) || A", False),
+        ("#if defined(CONFIG_OFF) || !defined CONFIG_ON", True),
+        ("#if !(A && defined(CONFIG_OFF) && B)", False),
+        ("#if A\n#elif defined(CONFIG_ON)\n#else", True),
+        ("#if 0", True),
+    ],
+)
+def test_conditions_are_read_as_far_as_the_config_decides_them(directives, is_out):
+    function = outline(f"{directives}\nvoid f(void)\n{{\n}}\n".encode())[-1]
+    assert is_configured_out(function.guards, {"ON": "y", "MODULE": "m", "NUMBER": "0"}) == is_out
 
 
 def test_a_function_that_changed_since_the_base_is_passed_on(lab):

@@ -20,10 +20,10 @@ def reply(answer: dict) -> None:
     print(json.dumps(answer), file=channel, flush=True)
 
 
-def locate(path: str, lines: list) -> list | None:
-    """The addresses of each line that has code of its own. None if the kernel has no code from this file."""
+def locate(path: str, lines: list) -> list:
+    """The addresses of each line that has code of its own."""
     if not is_known(path):
-        return None
+        return []
     found = []
     for line in lines:
         trial = gdb.Breakpoint(source=path, line=line)

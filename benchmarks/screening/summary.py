@@ -1,11 +1,11 @@
 """What the screening benchmark's results say, as far as they go."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from benchmarks.screening_record import Entry
+from benchmarks.screening.record import Entry
 from patchwatt.outcomes import Outcome
 
 STAGES = ("submit", "screen", "build", "count")
@@ -66,34 +66,42 @@ def _tally(names: Iterable[str]) -> str:
 
 
 def _bulk(results: Entry) -> Iterator[str]:
-    entries = _entries(results, "bulk")
-    cpu, wall = (_total(entries, ["screen"], clock) for clock in ("cpu", "wall"))
-    yield (
-        f"Tiers 1 and 2 with a warm map, as {len(entries):,} screen jobs: {cpu:.1f} s, wall {wall:.1f} s "
-        f"(target: under {BULK_TARGET_SECONDS} s). Putting them in the ledger: {_total(entries, ['submit']):.1f} s."
-    )
+    yield f"{len(results['phases']['bulk']):,} changes as CVEs, with a warm map, the database's time included:"
+    for kind, each in results["bulk"].items():
+        yield f"  {each['jobs']:,} {kind} jobs: {each['cpu']:.1f} s, wall {each['wall']:.1f} s"
+    yield f"The screen jobs are tiers 1 and 2 (target: under {BULK_TARGET_SECONDS} s)."
 
 
 def _baselines(results: Entry) -> Iterator[str]:
-    counted, gdb, builds = _compiling(results), 0.0, 0.0
-    share_outside = fmean(each["outcome"] == Outcome.NOT_IN_BUILD for each in counted)
+    share_outside = fmean(each["outcome"] == Outcome.NOT_IN_BUILD for each in _compiling(results))
+    total: dict[str, float] = defaultdict(float)
     yield "The paper's way, on a random sample from each group, weighted by the group's share:"
     for group, share in (("in the build", 1 - share_outside), ("outside the build", share_outside)):
-        names = results["phases"]["baselines"][group]
-        group_gdb, group_builds = (
-            fmean(results[part][name]["cpu"] for name in names) for part in ("gdb seconds", "incremental")
-        )
-        timed = f"two incremental builds {group_builds:.1f} s, gdb {group_gdb:.1f} s"
-        yield f"  {group} ({share:.1%}, {len(names)} timed): {timed}"
-        gdb, builds = gdb + share * group_gdb, builds + share * group_builds
+        timed = [_parts_of(results, name) for name in results["phases"]["baselines"][group]]
+        means = {part: fmean(each[part] for each in timed) for part in timed[0]}
+        listed = ", ".join(f"{part} {seconds:.1f} s" for part, seconds in means.items())
+        yield f"  {group} ({share:.1%}, {len(timed)} timed): {listed}"
+        for part, seconds in means.items():
+            total[part] += share * seconds
+    clean, incremental = 2 * results["once"]["base build"]["cpu"], total["incremental builds"]
     for name, seconds, target in (
-        ("two clean builds", 2 * results["once"]["base build"]["cpu"] + gdb, CLEAN_TARGET),
-        ("incremental builds", builds + gdb, INCREMENTAL_TARGET),
+        ("With two clean builds", clean + total["guests"], f" (target: {CLEAN_TARGET})"),
+        ("With incremental builds", incremental + total["guests"], f" (target: {INCREMENTAL_TARGET})"),
+        ("The same, booting nothing without a breakpoint", incremental + total["guests with a breakpoint"], ""),
     ):
-        times = seconds / _per_change(results)
-        yield f"With {name}: {seconds:.1f} s a change, {times:.1f} times the tiers' (target: {target})."
-    yield "The cold base build stands for every clean build. Both baselines use patchwatt's compiler flags, and its"
-    yield "gdb method, which boots nothing without a breakpoint and stops counting at the threshold."
+        whole = seconds + total["finding breakpoints"]
+        yield f"{name}: {whole:.1f} s a change, {whole / _per_change(results):.1f} times the tiers'{target}."
+    yield "The cold base build stands for every clean build. All baselines use patchwatt's compiler flags."
+
+
+def _parts_of(results: Entry, name: str) -> dict[str, float]:
+    gdb = results["gdb seconds"][name]
+    return {
+        "incremental builds": results["builds"][name]["cpu"],
+        "finding breakpoints": gdb["breakpoints"]["cpu"],
+        "guests": gdb["guests"]["cpu"],
+        "guests with a breakpoint": gdb["guests"]["cpu"] if gdb["has breakpoints"] else 0,
+    }
 
 
 def _recall(results: Entry) -> Iterator[str]:
@@ -115,4 +123,5 @@ def _recall(results: Entry) -> Iterator[str]:
         why = checked[name]["tier 3 reasons"].get(benchmark) or results["changes"][name]["reasons"]
         yield f"  {name}, {benchmark}. gdb: {checked[name]['gdb reasons'][benchmark]}. Tiers: {why}"
     unchecked = [f"{name} ({each['outcome']})" for name, each in results["gdb"].items() if "outcome" in each]
+    unchecked += (f"{name} (does not compile alone)" for name in results["do not compile"])
     yield f"Could not be checked: {', '.join(unchecked) or 'none'}."

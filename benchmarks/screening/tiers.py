@@ -2,17 +2,20 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import nullcontext
 from dataclasses import replace
 
-from benchmarks.screening_changes import Change, Changes
-from benchmarks.screening_record import Entry, Record
-from patchwatt.errors import InfraError
+from benchmarks.screening.changes import Change, Changes
+from benchmarks.screening.record import Entry, Record
+from patchwatt.errors import InfraError, KernelError
+from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.config import load_config
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
+from patchwatt.sides import Side
 from patchwatt.stages import bases, pairing, submit, worker
 from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import kernels_of
 from patchwatt.store import comparisons
 from patchwatt.store.comparisons import Comparison
 
@@ -22,28 +25,45 @@ log = logging.getLogger("screening")
 class Tiers:
     def __init__(self, context: Context, record: Record, changes: Changes) -> None:
         self.context, self.record, self.changes = context, record, changes
-        self.plan = replace(submit.plan_from(context.settings, Prefilter.TIERS), pairs=0)
+        self.plan = replace(submit.plan_from(context.settings, Prefilter.TIERS), pairs=0, count_instructions=False)
         self.config = load_config(context.settings.config)
         self._config_id = comparisons.add_config(context.db, self.config, None)
-        with record.timing("once", "mirror"):
+        with nullcontext() if "tiers" in record.entry("phases") else record.timing("once", "mirror"):
             self.repository = context.repository(str(changes.repository))
 
     def comparison_of(self, change: Change) -> Comparison:
         return pairing.of_commits(self.repository, self._config_id, change.pre, change.post, change.name, change.name)
 
-    def timing_database(self, *keys: str) -> AbstractContextManager[None]:
-        return self.record.timing_database(self.context.db.info.backend_pid, *keys)
+    def base(self) -> bases.Base:
+        source = self.comparison_of(self.changes.drawn[0]).source
+        assert source
+        return bases.base_for(self.context, source)
 
     def prepare_base(self) -> None:
         """What the first screen job would do, timed in its two parts."""
-        source = self.comparison_of(self.changes.drawn[0]).source
-        assert source
+        if "tiers" in self.record.entry("phases"):
+            return
         log.info("building the base kernel")
         with self.record.timing("once", "base build"):
-            base = bases.base_for(self.context, source)
+            base = self.base()
         log.info("mapping the base kernel")
         with self.record.timing("once", "base map"):
             bases.map_of(self.context, base, self.plan.benchmarks)
+
+    def kernels_of(self, change: Change) -> dict[Side, Kernel]:
+        """Builds them, untimed, if the tiers did not."""
+        return kernels_of(
+            self.context, comparisons.get(self.context.db, self.record.entry("changes", change.name)["id"])
+        )
+
+    def compiles(self, change: Change) -> bool:
+        self.run([change], list(Kind))
+        if change.name not in (failures := self.record.entry("do not compile")):
+            try:
+                self.kernels_of(change)
+            except KernelError as finding:
+                failures[change.name] = finding.reason
+        return change.name not in failures
 
     def run(self, changes: Sequence[Change], kinds: Collection[Kind]) -> None:
         """Takes each change through those kinds of job that it is due for."""

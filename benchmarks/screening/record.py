@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from patchwatt.files import atomically
+from patchwatt.store.database import Database
 
 Entry = dict[str, Any]
 SAVE_EVERY_SECONDS = 5
@@ -47,9 +48,9 @@ class Record:
                 self.save()
 
     @contextmanager
-    def timing_database(self, backend_pid: int, *keys: str) -> Iterator[None]:
+    def timing_database(self, db: Database, *keys: str) -> Iterator[None]:
         """The server is no child of this process, so its time is taken apart."""
-        server = psutil.Process(psutil.Process(backend_pid).ppid())
+        server = psutil.Process(psutil.Process(db.info.backend_pid).ppid())
         before = _cpu_seconds_of(server)
         try:
             yield

@@ -1,0 +1,1 @@
+"""How fast the prefilter screens changes, and what it misses."""
