@@ -232,3 +232,18 @@ def test_the_shortcut_skips_only_folders_of_plain_objects(tmp_path, folder, is_v
     (tmp_path / "Makefile").write_text("all:\n\t@echo visited\n")
     command = ["env", "WANTED_FOLDERS=net net/core", "sh", BUNDLE / "workers/builder/make-some", f"obj={folder}"]
     assert ("visited" in output_of(command, cwd=tmp_path)) == is_visited
+
+
+def test_the_cache_does_not_hide_a_change_to_an_included_binary(tmp_path):
+    (tmp_path / "blob.S").write_text('.incbin "blob"\n')
+    compiler = [
+        "env",
+        f"CCACHE_DIR={tmp_path}",
+        "CCACHE_DEPEND=1",
+        "CCACHE_SLOPPINESS=include_file_ctime,include_file_mtime",
+    ]
+    compiler += ["sh", BUNDLE / "workers/builder/cached-cc", "gcc", "-Wp,-MMD,blob.d", "-c", "-o", "blob.o", "blob.S"]
+    for content in (b"first content", b"other content"):
+        (tmp_path / "blob").write_bytes(content)
+        output_of(compiler, cwd=tmp_path)
+        assert content in (tmp_path / "blob.o").read_bytes()

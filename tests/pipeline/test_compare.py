@@ -135,3 +135,10 @@ def test_gdb_counts_on_request_or_when_the_plugin_does_not_load(cli, linux, tmp_
     assert (found["outcome"], found["benchmarks"][0]["code_hits"]) == ("exercised", None)
     assert "gdb" in found["reason"]
     assert ("no plugins" in found["reason"]) != has_plugins
+
+
+@pytest.mark.machine
+def test_the_papers_way_boots_a_kernel_that_has_no_breakpoint(cli, linux):
+    macro = tiny.insertion("init: stop", "init/main.c", "void start_kernel(", '#define run_agent() panic("no init")')
+    words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(macro), "--benchmark", "cpu")
+    assert cli.json("prefilter", *words, "--method", "gdb", "--exhaustive")["outcome"] == "did not boot"
