@@ -57,7 +57,7 @@ def _beside_tiers(tiers: Tiers, change: Change, theirs: list[Hits]) -> Entry:
     found: Entry = {
         "gdb keeps": [each.benchmark for each in theirs if each.selected],
         "gdb in doubt": [each.benchmark for each in theirs if each.selected and each.line_hits is None],
-        "gdb failed": [each.benchmark for each in theirs if not each.selected and each.line_hits is None],
+        "gdb failed": [each.benchmark for each in theirs if each.has_failed],
         "tiers keep": [row["name"] for row in ours if row["selected"]],
         "gdb reasons": {each.benchmark: each.reason for each in theirs},
         "tier 3 reasons": {row["name"]: row["reason"] for row in ours},

@@ -68,7 +68,8 @@ def screen(
             for function in each.functions
         ]
     except DoubtError as doubt:
-        return Screening((*heat_map.benchmarks, *heat_map.failed_benchmarks), f"passed on, because {doubt}")
+        every = (*heat_map.benchmarks, *heat_map.failed_benchmarks, *heat_map.skipped_benchmarks)
+        return Screening(every, f"passed on, because {doubt}")
     lines = sum(max(hunk.pre_count, hunk.post_count) for file in built for hunk in file.hunks)
     # A new loop can reach the threshold in a single call.
     hits_per_call = threshold if any(each.may_add_loop for each in edits.values()) else lines * SAFETY_MARGIN
@@ -89,6 +90,8 @@ def _decide(heat_map: HeatMap, peaks: list[tuple[str, Integers]], enough: float)
         reason = f"on the base release, no benchmark runs {listed}" + (" often enough" if heat.any() else "")
     if heat_map.failed_benchmarks:
         reason += f"; {', '.join(heat_map.failed_benchmarks)} failed there, and so cannot be ruled out"
+    if heat_map.skipped_benchmarks and not warm:
+        reason += f"; this config cannot run {', '.join(heat_map.skipped_benchmarks)}"
     return Screening((*warm, *heat_map.failed_benchmarks), reason)
 
 

@@ -21,7 +21,7 @@ from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.coverage import NO_WORK
 from patchwatt.prefilter.gdb_process import Breakpoint, Gdb, start_gdb
-from patchwatt.prefilter.session import BenchmarkFailedError
+from patchwatt.prefilter.session import BenchmarkFailedError, work_of
 from patchwatt.settings import Settings
 
 MOST_STARTUP_HITS = 2000
@@ -54,6 +54,8 @@ class DebuggedGuest:
         # The first use reads programs from disk and fills caches. Most often it also shows that nothing is hit.
         if not any((first := self.gross_hits(benchmark, 1)).hits):
             return first
+        if benchmark.work == NO_WORK:  # Such as a run of fixed time, which cannot be asked to do less.
+            return self.gross_hits(benchmark, enough)
         nothing = [0] * len(self.breakpoints)
         idle_work, idle = self._count(benchmark, NO_WORK, nothing, MOST_STARTUP_HITS)
         if idle.is_cut_short:
@@ -76,26 +78,21 @@ class DebuggedGuest:
     def _count(self, benchmark: Benchmark, work: int, allowances: list[int], limit: int) -> tuple[int, Tally]:
         addresses = [each.addresses for each in self.breakpoints]
         self.guest.link.allow(self.run_timeout + SECONDS_PER_HIT * (sum(allowances) + limit))
-        self.gdb.ask(
-            do="count", addresses=addresses, allowances=allowances, limit=limit, start=START_MARK, end=END_MARK
-        )
-        try:
-            done = self._run(benchmark, work)
-        except BenchmarkFailedError:
-            self.gdb.answer()
-            raise
-        return done, Tally(**self.gdb.answer())
+        tallies = []
 
-    def _run(self, benchmark: Benchmark, work: int) -> int:
+        # Not earlier: for a run that is skipped, or whose set-up fails, gdb would wait for ever.
+        def attach() -> None:
+            self.gdb.ask(
+                do="count", addresses=addresses, allowances=allowances, limit=limit, start=START_MARK, end=END_MARK
+            )
+
         try:
-            run = self.guest.run(benchmark, work)
+            run = self.guest.run(benchmark, work, attach, lambda: tallies.append(Tally(**self.gdb.answer())))
         except InfraError as error:
             if self.gdb.process.returncode is None:
                 raise
             raise self.gdb.reason_for_exit() from error
-        if run.problem or run.work is None:
-            raise BenchmarkFailedError(run.problem or "it did not say how much work it did")
-        return run.work
+        return work_of(run), tallies[0]
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.gdb_guest import DebuggedGuest, TooHotError, debugged_guest, emulated_guest
 from patchwatt.prefilter.gdb_process import Breakpoint, find_breakpoints
 from patchwatt.prefilter.hits import Hits, LineHits
-from patchwatt.prefilter.session import BenchmarkFailedError
+from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.sides import SIDES, Side, blaming
@@ -24,11 +24,11 @@ class _Findings:
     lines: list[LineHits] = field(default_factory=list)
     is_cut_short: bool = False
     doubt: str | None = None
-    failure: str | None = None
+    absent: Hits | None = None
 
     @property
     def is_decided(self) -> bool:
-        return bool(self.is_cut_short or self.doubt or self.failure)
+        return bool(self.is_cut_short or self.doubt or self.absent)
 
 
 def count_with_gdb(
@@ -74,8 +74,10 @@ def breakpoints_of(artifacts: Artifacts, kernel: Kernel, side: Side, change: Seq
 def _count(guest: DebuggedGuest, side: Side, benchmark: Benchmark, threshold: int, found: _Findings) -> None:
     try:
         tally = guest.net_hits(benchmark, threshold)
-    except BenchmarkFailedError as failure:
-        found.failure = f"failed on the {side} kernel: {failure}"
+    except (BenchmarkFailedError, BenchmarkSkippedError) as error:
+        found.absent = Hits.absent(
+            benchmark.name, side, str(error), is_skipped=isinstance(error, BenchmarkSkippedError)
+        )
     except TooHotError as doubt:
         found.doubt = str(doubt)
     else:
@@ -85,8 +87,8 @@ def _count(guest: DebuggedGuest, side: Side, benchmark: Benchmark, threshold: in
 
 
 def _judge(name: str, found: _Findings, change: Sequence[FileChange], threshold: int, has_breakpoints: bool) -> Hits:
-    if found.failure:
-        return Hits(name, None, None, False, found.failure)
+    if found.absent:
+        return found.absent
     if found.doubt:
         return Hits(name, None, None, True, f"kept in doubt: {found.doubt}")
     total = _total(found.lines, change)

@@ -31,6 +31,8 @@ class HeatMap:
     base: Kernel
     benchmarks: list[str]
     failed_benchmarks: list[str]
+    skipped_benchmarks: list[str]
+    """The base lacks a feature that they need."""
     files: dict[str, FileHeat]
 
 
@@ -39,8 +41,9 @@ _FORMAT = TypeAdapter(HeatMap)
 
 def store_map(artifacts: Artifacts, base: Kernel, coverage: Mapping[str, Coverage]) -> str:
     counts = load_counts(artifacts, coverage)
-    failed = [name for name in coverage if name not in counts]
-    heat_map = HeatMap(base, list(counts), failed, _files(artifacts, base, list(counts.values())))
+    skipped = [name for name, each in coverage.items() if each.is_skipped]
+    failed = [name for name in coverage if name not in counts and name not in skipped]
+    heat_map = HeatMap(base, list(counts), failed, skipped, _files(artifacts, base, list(counts.values())))
     return artifacts.add_bytes(zlib.compress(_FORMAT.dump_json(heat_map)))
 
 

@@ -32,12 +32,22 @@ class LineHits:
 class Hits:
     benchmark: str
     line_hits: int | None
-    """None if the benchmark failed."""
+    """None if the benchmark was not counted."""
     code_hits: int | None
     selected: bool
     reason: str
     lines: tuple[LineHits, ...] = ()
     """The changed lines that ran."""
+
+    @classmethod
+    def absent(cls, benchmark: str, side: Side, problem: str | None, *, is_skipped: bool) -> "Hits":
+        return cls(
+            benchmark, None, None, False, f"{'skipped' if is_skipped else 'failed'} on the {side} kernel: {problem}"
+        )
+
+    @property
+    def has_failed(self) -> bool:
+        return self.reason.startswith("failed")
 
 
 def count_hits(
@@ -65,8 +75,9 @@ def count_hits(
             about_modules = _doubts_about_modules(difference, old_counts[name], new_counts[name])
             hits.append(_judge(name, old, new, [*doubts, *difference.doubts, *about_modules], threshold))
         else:
-            side, failed = ("post", post_coverage[name]) if name in old_counts else ("pre", pre_coverage[name])
-            hits.append(Hits(name, None, None, False, f"failed on the {side} kernel: {failed.problem}"))
+            side: Side = "post" if name in old_counts else "pre"
+            lacking = (post_coverage if side == "post" else pre_coverage)[name]
+            hits.append(Hits.absent(name, side, lacking.problem, is_skipped=lacking.is_skipped))
     return hits
 
 

@@ -103,7 +103,11 @@ def _decide(hits: list[Hits], difference: CodeDifference, plan: Plan) -> tuple[K
     if difference.is_same:
         return Outcome.SAME_MACHINE_CODE, SAME_CODE
     # The benchmark that failed may be the very one that executes the change.
-    if failed := [f"{each.benchmark} {each.reason}" for each in hits if each.line_hits is None]:
+    if failed := [f"{each.benchmark} {each.reason}" for each in hits if each.has_failed]:
         return Outcome.BENCHMARKS_FAILED, "\n".join(failed)
-    tried = ", ".join(plan.benchmarks)
-    return Outcome.NOT_EXERCISED, f"Tier 3: the change runs fewer than {plan.threshold} times in {tried}."
+    tried, skipped = (
+        ", ".join(each.benchmark for each in hits if (each.line_hits is None) == is_skipped)
+        for is_skipped in (False, True)
+    )
+    counted = f"the change runs fewer than {plan.threshold} times in {tried}" if tried else "no benchmark could run"
+    return Outcome.NOT_EXERCISED, f"Tier 3: {counted}." + (f" This config cannot run {skipped}." if skipped else "")

@@ -138,6 +138,18 @@ def test_gdb_counts_on_request_or_when_the_plugin_does_not_load(cli, linux, tmp_
 
 
 @pytest.mark.machine
+@pytest.mark.parametrize("method", ["plugin", "gdb"])
+def test_a_skipped_benchmark_has_not_failed(cli, linux, method):
+    words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(tiny.COLD_FIX), "--method", method)
+    found = cli.json("prefilter", *words, "--benchmark", "sctp", "--benchmark", "udp")
+    assert (found["outcome"], "times in udp. This config cannot run sctp." in found["reason"]) == (
+        "not exercised",
+        True,
+    )
+    assert [row["hits"] for row in found["benchmarks"]] == [None, 0]
+
+
+@pytest.mark.machine
 def test_the_papers_way_boots_a_kernel_that_has_no_breakpoint(cli, linux):
     macro = tiny.insertion("init: stop", "init/main.c", "void start_kernel(", '#define run_agent() panic("no init")')
     words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(macro), "--benchmark", "cpu")

@@ -154,6 +154,13 @@ def test_a_benchmark_that_failed_on_the_base_stays_possible(lab):
     assert screened(lab, tiny.COLD_FIX, coverage=coverage).benchmarks == ("sock",)
 
 
+def test_a_benchmark_that_the_base_cannot_run_stays_possible_only_in_doubt(lab):
+    coverage = lab.coverage(lab.base) | {"sock": Coverage(None, "no network", is_skipped=True)}
+    cold = screened(lab, tiny.COLD_FIX, coverage=coverage)
+    assert (cold.benchmarks, "cannot run sock" in cold.reason) == ((), True)
+    assert "sock" in screened(lab, tiny.MACRO_FIX, coverage=coverage).benchmarks
+
+
 @pytest.mark.parametrize(("path", "possible"), [("tools/testing/selftests/a.c", ()), ("tools/objtool/check.c", EVERY)])
 def test_of_the_tools_only_those_that_the_build_runs_are_passed_on(lab, path, possible):
     heat = store_map(lab.artifacts, lab.kernel(lab.base), lab.coverage(lab.base))
