@@ -16,7 +16,6 @@ from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.resume import resumable
 from patchwatt.kernel.workspace import open_workspace
 from patchwatt.locks import machine_lock
-from patchwatt.outcomes import Outcome
 from patchwatt.prefilter.gdb_guest import debugged_guest, emulated_guest
 from patchwatt.prefilter.gdb_method import breakpoints_of
 from patchwatt.progress import silent
@@ -38,8 +37,7 @@ def time_gdb(tiers: Tiers, sample: Sequence[Change]) -> None:
     """Only the fixed kernel is debugged, and a run's hits are counted only up to the threshold."""
     record, settings, artifacts = tiers.record, tiers.context.settings, tiers.context.artifacts
     for change in _not_yet_timed(tiers, sample, "gdb seconds"):
-        is_outside = record.entry("changes", change.name)["outcome"] == Outcome.NOT_IN_BUILD
-        kernels = dict.fromkeys(SIDES, tiers.base().kernel) if is_outside else tiers.kernels_of(change)
+        kernels = tiers.kernels_of(change) if tiers.is_in_build(change) else dict.fromkeys(SIDES, tiers.base().kernel)
         with machine_lock(settings.lock_dir, alone=False):
             with record.timing("gdb seconds", change.name, "breakpoints"):
                 files = change_between(tiers.repository, change.pre, change.post)

@@ -11,7 +11,6 @@ from benchmarks.screening.paper import time_builds, time_gdb
 from benchmarks.screening.recall import check_with_gdb
 from benchmarks.screening.tiers import Tiers
 from patchwatt.kinds import Kind
-from patchwatt.outcomes import Outcome
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ def take_through_tiers(tiers: Tiers, sizes: Sizes) -> list[str]:
         tiers.prepare_base()
         tiers.run(changes, [Kind.SCREEN])
         tiers.run(changes, list(Kind))
+    tiers.record.entry("in the build").update({change.name: tiers.is_in_build(change) for change in changes})
     return [change.name for change in changes]
 
 
@@ -62,9 +62,7 @@ def check_recall(tiers: Tiers, sizes: Sizes) -> list[str]:
 def _compiling(tiers: Tiers, *, in_build: bool) -> Iterator[Change]:
     """In the order of the draw. A change outside the build is not compiled."""
     for change in tiers.changes.drawn:
-        tiers.run([change], [Kind.SCREEN])
-        is_outside = tiers.record.entry("changes", change.name).get("outcome") == Outcome.NOT_IN_BUILD
-        if is_outside != in_build and (is_outside or tiers.compiles(change)):
+        if tiers.is_in_build(change) == in_build and (not in_build or tiers.compiles(change)):
             yield change
 
 

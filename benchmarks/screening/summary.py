@@ -73,7 +73,11 @@ def _bulk(results: Entry) -> Iterator[str]:
 
 
 def _baselines(results: Entry) -> Iterator[str]:
-    share_outside = fmean(each["outcome"] == Outcome.NOT_IN_BUILD for each in _compiling(results))
+    share_outside = fmean(
+        not is_in_build
+        for name, is_in_build in results["in the build"].items()
+        if results["changes"][name]["outcome"] != Outcome.DID_NOT_COMPILE
+    )
     total: dict[str, float] = defaultdict(float)
     yield "The paper's way, on a random sample from each group, weighted by the group's share:"
     for group, share in (("in the build", 1 - share_outside), ("outside the build", share_outside)):

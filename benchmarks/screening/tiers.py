@@ -9,9 +9,11 @@ from benchmarks.screening.changes import Change, Changes
 from benchmarks.screening.record import Entry, Record
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
+from patchwatt.prefilter.used_files import used_files_of
 from patchwatt.sides import Side
 from patchwatt.stages import bases, pairing, submit, worker
 from patchwatt.stages.context import Context
@@ -49,6 +51,11 @@ class Tiers:
         log.info("mapping the base kernel")
         with self.record.timing("once", "base map"):
             bases.map_of(self.context, base, self.plan.benchmarks)
+
+    def is_in_build(self, change: Change) -> bool:
+        """Tier 1 does not tell: it passes on some files that the build does not use, such as self-tests."""
+        used = used_files_of(self.context.artifacts, self.base().kernel)
+        return any(file.path in used for file in change_between(self.repository, change.pre, change.post))
 
     def kernels_of(self, change: Change) -> dict[Side, Kernel]:
         """Builds them, untimed, if the tiers did not."""
