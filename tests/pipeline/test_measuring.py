@@ -78,7 +78,7 @@ def test_sides_of_different_benchmark_versions_are_never_compared(cli, db, ready
 
     image = measuring.guest_image(load_settings())
     for version in ("0.14.02", "0.17.01"):
-        monkeypatch.setattr(measuring, "guest_image", lambda _, v=version: replace(image, tools={"stress-ng": v}))
+        monkeypatch.setattr(measuring, "guest_image", lambda *_, v=version: replace(image, tools={"stress-ng": v}))
         rows = cli.json(*ready, *CPU)["verdicts"]
     assert [(row["n_pre"], row["n_post"]) for row in rows] == [(5, 5), (5, 5)]
     header, *lines = cli("export").out.splitlines()
@@ -198,7 +198,8 @@ def test_drift_pauses_the_machine_until_it_is_resumed(cli, db, ready, monkeypatc
     assert column(db, "select count(*) from controls") == [1]
 
     speed[0] *= 1.08
-    db.execute("update controls set created_at = now() - interval '25 hours'")
+    db.execute("update machines set resumed_at = resumed_at - interval '25 hours'")
+    db.execute("update controls set created_at = created_at - interval '25 hours'")
     assert "runtime of cpu has moved by +8.0 %" in cli(*ready, *CPU, *HUNGRY, expect=3).err
     assert "PAUSED" in cli("status").out
     assert column(db, "select attempts from jobs where state = 'queued'") == [0]
