@@ -36,7 +36,7 @@ def demo(
     try:
         _type("up")
         _type("ingest", str(linux.fixes_csv))
-        _type("run", *FIXES, *tree)
+        _type("run", *FIXES, *tree, "--benchmark", "quick")
         _type(*one_kernel, "--pre-options", "pti=off", "--post-options", "pti=on", "--benchmark", "context")
         _type(*one_kernel, "--name", "control", "--benchmark", "fork")
         _type("show", FIXES[1])

@@ -70,7 +70,5 @@ def test_a_planted_difference_is_measured_exactly(settings, attach, stand_in, tm
     rapl = SimulatedPowercap(tmp_path / "sys")
     rapl.charge_runs(monkeypatch, lambda guest: 0.0105 if "hungry" in guest.ready.command_line else 0.01)
     with attach(settings, stand_in, sysfs=rapl.sysfs) as machine:
-        pre, post = (
-            metered_run(machine, replace(stand_in, options=word), settings)[0] for word in ("", "hungry")
-        )
+        pre, post = (metered_run(machine, replace(stand_in, options=word), settings)[0] for word in ("", "hungry"))
     assert post.joules / pre.joules == pytest.approx(1.05)
