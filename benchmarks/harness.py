@@ -66,7 +66,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as home:
         os.environ["PATCHWATT_HOME"] = home
         print(
-            "| `run_seconds` | Mode | A run took | Harness a boot | Share of the machine's time | Calibration, once |"
+            "| `run_seconds` | Mode | A run took | Harness a boot | Share of the time | Calibration, once |"
         )
         print("|---|---|---|---|---|---|")
         try:
