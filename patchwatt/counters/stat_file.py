@@ -49,9 +49,9 @@ def parse(text: str) -> Counts:
     for raw in text.removeprefix("\ufeff").splitlines():
         line = read_line(raw) if len(raw) <= _LONGEST_LINE else None
         if line and (event := _NAME.fullmatch(line.event) or _NAME.fullmatch(line.event.strip("/"))):
-            name, modifiers = event["name"].lower(), (event["inner"] or "") + (event["outer"] or "")
+            name, modifiers = usual_name(event["name"]), (event["inner"] or "") + (event["outer"] or "")
             rings = "".join(sorted(set(modifiers) & set("uk")))
-            lines[_SAME_EVENT.get(name, name)]["" if rings == "ku" else rings].append((event["pmu"] or "", line))
+            lines[name]["" if rings == "ku" else rings].append((event["pmu"] or "", line))
     result = Counts()
     for name, by_ring in lines.items():
         if set(by_ring) == {"u"}:
@@ -65,6 +65,10 @@ def parse(text: str) -> Counts:
         else:
             result.counts[name] = count.value
     return result
+
+
+def usual_name(event: str) -> str:
+    return _SAME_EVENT.get(event.lower(), event.lower())
 
 
 def _added(parts: list[_Count | str]) -> _Count | str:

@@ -1,0 +1,23 @@
+"""Perf counters, read back."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from patchwatt.store.database import Database
+
+_COLUMNS = (
+    *("comparison_id", "comparison", "benchmark", "setting", "host_cpu"),
+    *("side", "boot", "pass", "event", "value", "work"),
+)
+
+
+def of(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFrame:
+    """A row for each event of each run, of some comparisons or of all."""
+    rows = db.execute(
+        f"""select {", ".join(_COLUMNS)} from valid_counts
+            where work > 0 and (%(ids)s::text[] is null or comparison_id = any(%(ids)s))
+            order by comparison collate "C", benchmark collate "C", setting, event collate "C", block, pass""",
+        {"ids": comparison_ids if comparison_ids is None else list(comparison_ids)},
+    )
+    return pd.DataFrame(rows.fetchall(), columns=list(_COLUMNS))

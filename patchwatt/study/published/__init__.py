@@ -1,0 +1,54 @@
+"""What the papers found, to stand beside our results. Only figures are taken from them; whoever shows one cites it."""
+
+from importlib.resources import files
+
+import pandas as pd
+
+RAUSCHER = (
+    "F. Rauscher, B. Herzog, T. Hönig, D. Gruss: Systematic Analysis of Kernel Security Performance and Energy Costs. "
+    "ASIA CCS 2025, doi:10.1145/3708821.3736197, CC BY 4.0"
+)
+HERZOG = (
+    "B. Herzog, S. Reif, J. Preis, W. Schröder-Preikschat, T. Hönig: The Price of Meltdown and Spectre. "
+    "EuroSec 2021, doi:10.1145/3447852.3458721"
+)
+HUERTA_LILJA = (
+    "Y. A. Huerta, D. J. Lilja: Revisiting the effects of the Spectre and Meltdown patches using the top-down "
+    "microarchitectural method and purchasing power parity theory. TBench 2021, doi:10.1016/j.tbench.2021.100011"
+)
+RAUSCHER_MACHINE = "Intel i7-6700K, under KVM"
+
+FUNNEL = {"mapped to a fix": 1616, "built and booted": 1545, "measured": 108, "significant": 62}
+"""Rauscher et al.'s CVEs. Each step is a part of the one before."""
+QUADRANTS_PCT = {
+    "slower, more energy": 42.2,
+    "faster, more energy": 2.4,
+    "faster, less energy": 53.0,
+    "slower, less energy": 2.4,
+}
+"""Of their results for CVE fixes."""
+PEARSON_R = 0.84
+"""Of their results for CVE fixes."""
+
+
+def mitigation_overheads() -> pd.DataFrame:
+    """Rauscher et al.'s Tables 3 and 4, from Linux 6.2 and 54 runs a side. They give no figure that is insignificant.
+
+    Columns: benchmark, option, runtime_pct, runtime_significant, energy_pct, energy_significant.
+    """
+    return _read("mitigation-overheads")
+
+
+def case_studies() -> pd.DataFrame:
+    """Rauscher et al.'s section 4.3. Columns: cve, benchmark, metric, overhead_pct, sem, n, note."""
+    return _read("case-studies")
+
+
+def herzog_correlations() -> pd.DataFrame:
+    """Herzog et al.'s Table 1 and section 4.3. Columns: x, y, spearman, source."""
+    return _read("herzog-correlations")
+
+
+def _read(name: str) -> pd.DataFrame:
+    with (files(__name__) / f"{name}.csv").open("rb") as file:
+        return pd.read_csv(file)

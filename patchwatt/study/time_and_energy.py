@@ -1,0 +1,105 @@
+"""Energy overhead against runtime overhead: quadrants, significance in one metric only, and the linear fit."""
+
+from enum import StrEnum
+from typing import Any
+
+import pandas as pd
+
+from patchwatt.study.correlation import line_through, pearson, spearman
+
+SMALL_PCT = 10
+QUADRANTS = {
+    "slower, more energy": (1, 1),
+    "faster, more energy": (-1, 1),
+    "faster, less energy": (-1, -1),
+    "slower, less energy": (1, -1),
+}
+"""The first to the fourth, by the signs of runtime and energy."""
+ON_AN_AXIS = "on an axis"
+_RESULT = ["machine", "family", "comparison", "benchmark", "setting"]
+_DIFFERENT = ["higher", "lower"]
+
+
+class Significance(StrEnum):
+    VERDICT = "verdict"
+    """Our overhead, significant if the verdict is higher or lower."""
+    PAPER = "paper"
+    """The mean overhead, significant if Mann-Whitney's p is below 0.05."""
+
+
+def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.VERDICT) -> pd.DataFrame:
+    """One row for each result, from its verdicts on runtime and on energy. Controls are left out.
+
+    Columns: machine, family, comparison, benchmark, setting, runtime_pct, runtime_significant, energy_pct,
+    energy_significant, power_verdict. Where energy was not measured, `energy_pct` is NaN.
+    """
+    rows = verdicts[~verdicts["control"].astype(bool) & verdicts["overhead_pct"].notna()]
+    if significance is Significance.PAPER:
+        pct, significant = rows["mean_overhead_pct"], rows["mannwhitney_significant"].eq(True).fillna(False)
+    else:
+        pct, significant = rows["overhead_pct"], rows["verdict"].isin(_DIFFERENT)
+    rows = rows.assign(pct=pct.astype(float), significant=significant).astype(dict.fromkeys(_RESULT, "string"))
+
+    def of(metric: str, *more: str) -> pd.DataFrame:
+        names = {name: f"{metric}_{name}" for name in ("pct", "significant")}
+        return rows.loc[rows["metric"] == metric, [*_RESULT, *names, *more]].rename(columns=names)
+
+    points = of("runtime").merge(of("energy", "power_verdict"), how="left", on=_RESULT)
+    return points.assign(
+        **{name: points[name].eq(True).fillna(False).astype(bool) for name in points if name.endswith("significant")}
+    )
+
+
+def relation(points: pd.DataFrame) -> dict[str, Any]:
+    """Takes the points of one machine. As in the paper, quadrants and fits use those significant in either metric."""
+    points = points.dropna(subset=["runtime_pct", "energy_pct"])
+    runtime, energy = points["runtime_significant"], points["energy_significant"]
+    significant = points[runtime | energy]
+    kinds = {"both": runtime & energy, "runtime only": runtime & ~energy, "energy only": energy & ~runtime}
+    counts = {name: int(is_of_kind.sum()) for name, is_of_kind in kinds.items()}
+    power = points["power_verdict"].dropna() if "power_verdict" in points else pd.Series()
+    return {
+        "results": len(points),
+        "significant": len(significant),
+        "significant_in": counts,
+        "in_one_metric_pct": _share(len(significant) - counts["both"], len(significant)),
+        "quadrants": quadrants(significant),
+        "fit": fit(significant),
+        "power": {verdict: int((power == verdict).sum()) for verdict in (*_DIFFERENT, "negligible", "inconclusive")}
+        if len(power)
+        else None,
+    }
+
+
+def quadrants(points: pd.DataFrame) -> list[dict[str, Any]]:
+    counts = {
+        name: int(((runtime * points["runtime_pct"] > 0) & (energy * points["energy_pct"] > 0)).sum())
+        for name, (runtime, energy) in QUADRANTS.items()
+    }
+    counts[ON_AN_AXIS] = len(points) - sum(counts.values())
+    return [{"quadrant": name, "results": n, "share_pct": _share(n, len(points))} for name, n in counts.items()]
+
+
+def fit(points: pd.DataFrame) -> dict[str, Any]:
+    """Energy on runtime by least squares: for all the points, and again for those with both inside ±10 %."""
+    x, y = points["runtime_pct"], points["energy_pct"]
+    is_small = (x.abs() <= SMALL_PCT) & (y.abs() <= SMALL_PCT)
+    line = line_through(x, y)
+    overall_line = {"r_squared_of_overall_line": line and line.r_squared(x[is_small], y[is_small])}
+    return {"overall": _fitted(x, y), "small": _fitted(x[is_small], y[is_small]) | overall_line}
+
+
+def _fitted(x: pd.Series, y: pd.Series) -> dict[str, Any]:
+    line = line_through(x, y)
+    return {
+        "n": len(x),
+        "slope": line and line.slope,
+        "intercept": line and line.intercept,
+        "r_squared": line and line.r_squared(x, y),
+        "pearson_r": pearson(x, y),
+        "spearman": spearman(x, y),
+    }
+
+
+def _share(part: int, whole: int) -> float | None:
+    return 100 * part / whole if whole else None

@@ -1,0 +1,120 @@
+"""A CPU's table of formulas: its events, the terms made of them, and the tree of nodes."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from patchwatt.counters.stat_file import usual_name
+from patchwatt.errors import UsageError
+from patchwatt.text import trimmed
+from patchwatt.toml_file import read_toml
+from patchwatt.topdown.expression import Expression
+
+SKYLAKE_FILE = Path(__file__).with_name("skylake.toml")
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class Node(_Strict):
+    formula: str
+    clock: str
+    """The event or term by whose change its PPP is normalised."""
+    under: str | None = None
+
+
+class _File(_Strict):
+    name: str
+    events: dict[str, str] = Field(min_length=1)
+    terms: dict[str, str] = {}
+    smt_on: dict[str, str] = {}
+    smt_off: dict[str, str] = {}
+    nodes: dict[str, Node] = Field(min_length=1, max_length=500)
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """For one state of SMT."""
+
+    events: Mapping[str, str]
+    expressions: Mapping[str, Expression]
+    """Each comes after those that it uses."""
+    needs: Mapping[str, frozenset[str]]
+    """The events behind each name."""
+
+    def values(self, counts: Mapping[str, float]) -> dict[str, float]:
+        """Of every name. NaN where an event is missing or a formula divides by zero."""
+        known = {name: counts.get(event, math.nan) for name, event in self.events.items()}
+        for name, expression in self.expressions.items():
+            known[name] = expression.value(known.__getitem__)
+        return known
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    nodes: Mapping[str, Node]
+    by_smt: Mapping[bool, Formulas]
+
+    def tree(self, under: str | None = None, level: int = 1) -> Iterator[tuple[str, int]]:
+        """Each node with its level, followed by those under it."""
+        for name, node in self.nodes.items():
+            if node.under == under:
+                yield name, level
+                yield from self.tree(name, level + 1)
+
+    def events(self, smt: bool, *nodes: str) -> list[str]:
+        """What these nodes need, or all nodes."""
+        formulas = self.by_smt[smt]
+        names = [used for name in nodes or self.nodes for used in (name, self.nodes[name].clock)]
+        needed = {event for name in names for event in formulas.needs[name]}
+        return [event for event in dict.fromkeys(formulas.events.values()) if event in needed]
+
+
+@cache
+def skylake() -> Table:
+    return read_table(SKYLAKE_FILE)
+
+
+def read_table(path: Path) -> Table:
+    try:
+        file = _File.model_validate(read_toml(path, "formulas"))
+        table = Table(file.name, file.nodes, {True: _formulas(file, file.smt_on), False: _formulas(file, file.smt_off)})
+        if stray := file.nodes.keys() - dict(table.tree()).keys():
+            raise ValueError(f"nodes.{min(stray)}: `under` must name a node that leads to the top")
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        raise UsageError(f"{path}: {'.'.join(map(str, error['loc']))}: {error['msg']}.") from None
+    except ValueError as error:
+        raise UsageError(f"{path}: {error}.") from None
+    return table
+
+
+def _formulas(file: _File, of_smt: Mapping[str, str]) -> Formulas:
+    events = {name: usual_name(trimmed(event)) for name, event in file.events.items()}
+    expressions: dict[str, Expression] = {}
+    for name, text in [*file.terms.items(), *of_smt.items(), *((n, node.formula) for n, node in file.nodes.items())]:
+        if name in expressions or name in events:
+            raise ValueError(f"{name} is defined twice")
+        try:
+            expressions[name] = Expression(text)
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    uses = {name: expression.names for name, expression in expressions.items()}
+    for name, used in [*uses.items(), *((name, [node.clock]) for name, node in file.nodes.items())]:
+        if unknown := [each for each in used if each not in events and each not in expressions]:
+            raise ValueError(f"{name} uses {unknown[0]}, which is no event, term or node with SMT both on and off")
+    try:
+        order = [name for name in TopologicalSorter(uses).static_order() if name in expressions]
+    except CycleError as circle:
+        raise ValueError(f"{' and '.join(sorted(set(circle.args[1])))} is defined by itself") from None
+    needs = {name: frozenset([event]) for name, event in events.items()}
+    for name in order:
+        needs[name] = frozenset(event for used in uses[name] for event in needs[used])
+    return Formulas(events, {name: expressions[name] for name in order}, needs)
