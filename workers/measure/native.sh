@@ -6,6 +6,7 @@ set -eu
 STATE=/var/lib/patchwatt-native
 EARLY=/lib/patchwatt-native # on a file system that is mounted before init starts
 ENTRY=patchwatt-once
+BOOT_ID=/proc/sys/kernel/random/boot_id
 GRUB=grub
 [ ! -f /boot/grub2/grub.cfg ] || GRUB=grub2
 CUSTOM=/boot/$GRUB/custom.cfg
@@ -50,6 +51,8 @@ step_check() {
 
 # Removes the one-shot entry. The lines of custom.cfg that are not ours stay.
 step_disarm() {
+    # systemd's next reboot would start a kernel that is still loaded.
+    if [ "$(cat "$EARLY/loaded" 2>/dev/null)" = "$(cat "$BOOT_ID")" ]; then kexec --unload || true; fi
     if "$GRUB-editenv" "/boot/$GRUB/grubenv" list 2>/dev/null | grep -qx "next_entry=$ENTRY"; then
         "$GRUB-editenv" "/boot/$GRUB/grubenv" unset next_entry
     fi
@@ -139,10 +142,14 @@ make_initramfs() {
 }
 
 # KERNEL COMMAND_LINE
-step_kexec() {
+step_load() {
     set -- --load "$1" --command-line="$2"
     if [ -e "$STATE/initrd" ]; then set -- "$@" --initrd="$STATE/initrd"; fi
+    cat "$BOOT_ID" >"$EARLY/loaded"
     kexec "$@" || refuse 'kexec refused the kernel. Turn Secure Boot off, or set native_boot to "grub".'
+}
+
+step_kexec() {
     if [ -d /run/systemd/system ]; then
         detached "systemctl kexec"
     else
@@ -151,7 +158,7 @@ step_kexec() {
 }
 
 # KERNEL QUOTED_WORDS NONCE. The entry is one line, and reboots if GRUB cannot load it.
-step_grub() {
+step_add_entry() {
     folder=/boot/$ENTRY-$3
     mkdir "$folder"
     cp "$1" "$folder/kernel"
@@ -165,10 +172,9 @@ step_grub() {
     printf 'menuentry %s { search --no-floppy --set=root --file %s; if linux %s %s; then if %s; then boot; fi; fi; reboot; }\n' \
         "$ENTRY" "$path/kernel" "$path/kernel" "$2" "$initrd" >>"$CUSTOM"
     "$GRUB-editenv" "/boot/$GRUB/grubenv" set "next_entry=$ENTRY"
-    detached reboot
 }
 
-step_leave() {
+step_reboot() {
     detached reboot
 }
 
