@@ -1,10 +1,9 @@
 """Results on standard output, as a table, JSON or CSV. Outside text stays text in all three."""
 
-import csv
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from rich import box
@@ -12,13 +11,14 @@ from rich.console import Console
 from rich.table import Table
 
 from patchwatt.cli.options import Format
+from patchwatt.formats import duration as duration
+from patchwatt.formats import write_csv as write_csv
 
 Facts = Mapping[str, Any]
 Rows = Sequence[Facts]
 
 ABSENT = "-"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _WIDTH_IN_A_PIPE = 160
 
 
@@ -38,12 +38,6 @@ def tell(text: str) -> None:
 
 def write_json(value: object, file: TextIO | None = None) -> None:
     print(json.dumps(value, indent=2, default=str, allow_nan=False), file=file)
-
-
-def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], file: TextIO | None = None) -> None:
-    writer = csv.writer(file or sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
-    writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
 
 
 def print_table(rows: Rows, columns: Sequence[str], *, right: Sequence[str] = ()) -> None:
@@ -70,21 +64,6 @@ def print_rows(rows: Rows, columns: Sequence[str], form: Format, *, empty: str =
         print_table(rows, columns)
     else:
         tell(empty)
-
-
-def duration(seconds: float) -> str:
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{max(seconds, 1):.0f} s"
-
-
-def _csv_cell(value: object) -> object:
-    if isinstance(value, list | tuple):
-        value = " ".join(map(str, value))
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA) else value
 
 
 def _table_cell(value: object) -> str:

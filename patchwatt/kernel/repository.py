@@ -49,6 +49,13 @@ class Repository:
         mirror.make_once(progress)
         return cls(origin, mirror)
 
+    @classmethod
+    def if_mirrored(cls, home: Path, source: str) -> "Repository | None":
+        """For a caller that cannot wait for a clone."""
+        origin = locate(source)
+        mirror = Mirror(home, origin, STALL_SECONDS)
+        return cls(origin, mirror) if mirror.git_dir.exists() else None
+
     def fetch(self, progress: Progress = silent) -> None:
         self._mirror.fetch_branches(progress)
 

@@ -79,7 +79,7 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
     assert standing, "a comparison is stored together with its first job"
     plan = comparisons.get_plan(db, standing["plan_id"])
     config = comparison.config_id and comparisons.get_config(db, comparison.config_id).name
-    kernel = kernels.use(db, comparison.post_kernel) if comparison.post_kernel else None
+    kernel = kernels.get(db, comparison.post_kernel) if comparison.post_kernel else None
     hits = results.hits(db, comparison_id, standing["plan_id"])
     if not plan.pairs:
         absent: Facts = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}

@@ -12,6 +12,10 @@ def save(db: Database, kernel: Kernel, toolchain: str | None) -> None:
     )
 
 
+def get(db: Database, kernel_id: str) -> Kernel:
+    return from_json(Kernel, one(db, "select kernel from kernels where id = %s", kernel_id)["kernel"])
+
+
 def use(db: Database, kernel_id: str) -> Kernel | None:
     """The kernel, if it was ever built. Its artifacts may be gone."""
     row = db.execute("update kernels set used_at = now() where id = %s returning kernel", [kernel_id]).fetchone()
