@@ -10,7 +10,7 @@ from patchwatt.analysis.estimate import CONFIDENCE, TRIM, Estimate, judge, perce
 from patchwatt.analysis.groups import group
 
 METRICS = {"runtime": "seconds", "energy": "joules"}
-METHOD = f"revision 1, confidence {CONFIDENCE}, trim {TRIM}"
+METHOD = f"revision 2, confidence {CONFIDENCE}, trim {TRIM}"
 """Stored findings of another method are computed again. Raise the revision with any change to a result."""
 PAPER_ALPHA = 0.05
 _POWER = {"overhead_pct": "power_pct", "ci_low": "power_ci_low", "ci_high": "power_ci_high", "p_value": "power_p_value"}

@@ -2,8 +2,12 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special
+
+from patchwatt.analysis.estimate import CONFIDENCE
 
 _SAME_QUESTION = ["comparison", "benchmark", "metric", "machine"]
+_FIGURES = ["layout", "overhead_pct", "sem_pct", "ci_low", "ci_high", "call"]
 _SUFFIXES = ("", "_other")
 _DESCRIBED = ["layout_other", "overhead_pct_other", "ci_low_other", "ci_high_other"]
 
@@ -16,7 +20,7 @@ def fold(rows: pd.DataFrame) -> pd.DataFrame:
     is_other = (rows["layout"] != "").astype(bool)
     if not is_other.any():
         return rows.assign(confirmation=None, other_layouts=None)
-    figures = rows[[*_SAME_QUESTION, "layout", "overhead_pct", "ci_low", "ci_high", "call"]].rename_axis("row")
+    figures = rows[[*_SAME_QUESTION, *_FIGURES]].rename_axis("row")
     both = (
         figures[~is_other].reset_index().merge(figures[is_other].reset_index(), on=_SAME_QUESTION, suffixes=_SUFFIXES)
     )
@@ -27,7 +31,10 @@ def fold(rows: pd.DataFrame) -> pd.DataFrame:
     near, far = ends.min(axis="columns"), ends.max(axis="columns")
     least_effect = both[["ci_low", "ci_high"]].abs().min(axis="columns")
     agrees = (near > 0) & ((both["call_other"] != "negligible") | (far >= least_effect))
-    contradicts = ~agrees & (far < both["overhead_pct"].abs())
+    # A result that was picked for being significant tends to be too large, so its own error must count as well.
+    shortfall = sign * (both["overhead_pct"] - both["overhead_pct_other"])
+    by_chance = special.ndtri((1 + CONFIDENCE) / 2) * np.hypot(both["sem_pct"], both["sem_pct_other"])
+    contradicts = ~agrees & (far < both["overhead_pct"].abs()) & (shortfall > by_chance)
 
     tested = pd.DataFrame({"agrees": agrees, "contradicts": contradicts})[both["call"].isin(["higher", "lower"])]
     votes = tested.groupby(both["row"]).agg({"agrees": "all", "contradicts": "any"}).astype(bool)

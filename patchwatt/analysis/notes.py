@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from patchwatt.analysis.estimate import CONFIDENCE, TRIM
+from patchwatt.analysis.units import FEW_UNITS
 
 NEEDS = [
     *("paired", "units", "n_pre", "n_post", "lone_runs", "no_energy", "no_work", "no_partner", "mismatch"),
     *("call", "sem_pct", "ci_low", "ci_high", "mean_overhead_pct", "margin_pct", "metric", "setting", "layout"),
 ]
 """The attributes of a `result`."""
-_FEW_UNITS = 5
 _INTERVAL = f"{CONFIDENCE * 100:g} % interval"
 _PAIRED = f"paired t on boots, {TRIM * 100:g} % trimmed, {_INTERVAL}"
 
@@ -46,13 +46,15 @@ def _on_evidence(result: Any) -> Iterator[str]:
         amount = f"{_count(units, 'pair')} of boots"
     else:
         amount = f"{_count(units, 'run' if result.lone_runs else 'boot')} on a side"
-    if math.isnan(result.sem_pct):
+    if units < 2:
         yield f"With only {amount} the spread is unknown; it takes at least 2."
+    elif math.isnan(result.sem_pct):
+        yield f"The values do not vary, but with only {amount} that may be rounding, so the spread is unknown."
     elif result.sem_pct == 0:
         yield "The values that count do not vary, so the interval has no width: check that they are not rounded."
     elif result.call == "inconclusive":
         yield f"The {_INTERVAL} includes 0 and does not fit inside the ±{result.margin_pct:g} % margin."
-        yield f"That is from {'only ' * (units < _FEW_UNITS)}{amount}; more would narrow it."
+        yield f"That is from {'only ' * (units < FEW_UNITS)}{amount}; more would narrow it."
     if result.sem_pct and max(result.ci_low - result.mean_overhead_pct, result.mean_overhead_pct - result.ci_high) > 0:
         yield "The mean overhead lies outside the interval: a few boots differ greatly from the rest."
 

@@ -8,6 +8,9 @@ import pandas as pd
 
 from patchwatt.analysis import estimate
 
+FEW_UNITS = 5
+"""Fewer values than this are easily equal through rounding, which does not show that they have no spread."""
+
 
 def assign_units(runs: pd.DataFrame) -> pd.DataFrame:
     """Adds `paired`, and `unit`: the block where blocks pair the boots, else the boot, else the run itself.
@@ -44,6 +47,7 @@ def estimates(runs: pd.DataFrame) -> pd.DataFrame:
     for size, starts in (sizes.cumsum() - sizes).groupby(sizes):
         table = log_ratios[starts.to_numpy()[:, np.newaxis] + np.arange(size)]
         found.loc[starts.index, list(estimate.Estimate._fields)] = np.column_stack(estimate.of_pairs(table))
+    found.loc[(found["error"] == 0) & (found["units"] < FEW_UNITS), ["error", "freedom"]] = np.nan
     return found.assign(paired=paired)
 
 

@@ -66,6 +66,12 @@ def test_other_layouts_confirm_a_result_or_not(sign, verdict):
     assert found[3]["other_layouts"].startswith(f"L1 {sign * 0.3:+.2f}% (")
 
 
+def test_a_cost_that_was_overstated_by_chance_is_not_blamed_on_layout():
+    row = only(effect(4.3, 1), effect(1.9, 0.5, layout="L"))
+    assert (row["verdict"], row["confirmation"]) == ("higher", "undecided")
+    assert row["other_layouts"] == "L +1.90% (-0.13..+3.98)"
+
+
 def test_layouts_confirm_nothing_that_was_not_found_or_ran_elsewhere():
     assert only(effect(0, 0.1), effect(4, 0.1, layout="L"))["confirmation"] is None
     ordinary, other = rows(effect(4, 0.1, machine="a"), effect(4, 0.1, layout="L", machine="b"))

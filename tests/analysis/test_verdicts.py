@@ -128,6 +128,15 @@ def test_constant_values(make, post, overhead, verdict):
 
 
 @pytest.mark.parametrize("make", [runs, pairs])
+@pytest.mark.parametrize("post", [10.0, 10.2])
+def test_a_few_rounded_values_prove_nothing(make, post):
+    row = only(make([10.0] * 2, [post] * 2))
+    assert row["overhead_pct"] == pytest.approx(10 * (post - 10))
+    assert (row["verdict"], row["ci_low"], row["p_value"]) == ("inconclusive", None, None)
+    assert "may be rounding" in row["note"]
+
+
+@pytest.mark.parametrize("make", [runs, pairs])
 @pytest.mark.parametrize(("pre", "post", "absent"), [(PRE, [], "post"), ([], POST, "pre")])
 def test_a_missing_side(make, pre, post, absent):
     row = only(make(pre, post))
