@@ -51,11 +51,14 @@ def _report(settings: "Settings", form: Format) -> None:
 
 def _tune(settings: "Settings", form: Format, *, undo: bool) -> None:
     from patchwatt.cli.output import print_rows
+    from patchwatt.cli.progress import showing_progress
     from patchwatt.doctor import tuning
     from patchwatt.errors import InfraError
+    from patchwatt.machines.claim import lock_of
     from patchwatt.machines.open import open_host
 
-    with open_host(settings) as host:
+    # A measurement that is under way has already labelled its samples tuned or untuned.
+    with showing_progress() as display, open_host(settings) as host, lock_of(host, settings, display):
         result = (tuning.undo if undo else tuning.tune)(host, settings.home)
     nothing = "This user has tuned nothing since the machine booted." if undo else "There is nothing to tune."
     if result.changes or not result.failures:

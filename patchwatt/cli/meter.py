@@ -1,6 +1,7 @@
 """`meter`."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,6 +10,7 @@ from patchwatt.cli.options import Format, FormatOption
 
 if TYPE_CHECKING:
     from patchwatt.energy.meter import Reading
+    from patchwatt.settings import Settings
 
 STANDARD_ERROR = 2
 USUAL_DOMAINS = ("core", "dram", "wall")
@@ -28,10 +30,11 @@ def meter(
     from patchwatt.settings import load_settings
 
     settings = load_settings()
-    with open_meter(settings, LocalHost(settings.sysfs), settings.sampler_core) as instrument:
+    with open_meter(settings, LocalHost(settings.sysfs), settings.sampler_core) as instrument, ExitStack() as held:
+        environment = held.enter_context(_alone(settings)) if instrument.source or instrument.wall else None
         instrument.start()
         try:
-            status = subprocess.run(command, stdout=STANDARD_ERROR, check=False).returncode
+            status = subprocess.run(command, stdout=STANDARD_ERROR, env=environment, check=False).returncode
         except OSError as error:
             raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
         reading = instrument.stop()
@@ -48,6 +51,22 @@ def meter(
             say(line)
     if status:
         raise UsageError(f"{command[0]} failed with status {status}, so these are the figures of a failed run.")
+
+
+@contextmanager
+def _alone(settings: "Settings") -> Iterator[dict[str, str]]:
+    """Another job's energy would count as the command's. Gives an environment in which that may be patchwatt itself."""
+    import os
+    import tempfile
+
+    from patchwatt.cli.output import tell
+    from patchwatt.locks import machine_lock
+
+    with (
+        machine_lock(settings.lock_dir, alone=True, progress=lambda text, *_: tell(text)),
+        tempfile.TemporaryDirectory() as inner,
+    ):
+        yield os.environ | {"PATCHWATT_LOCK_DIR": inner}
 
 
 def _described(reading: "Reading", caveats: tuple[str, ...]) -> Iterator[str]:

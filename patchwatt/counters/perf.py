@@ -11,8 +11,8 @@ from patchwatt.host.access import Host, Process
 _STAT = ("env", "LC_ALL=C", "perf", "stat", "-x", ";")
 _CONTROLLED = ("-D", "-1", "--control", "fd:0,1")
 _SAYING_ITS_PID = ("sh", "-c", 'echo $$; exec "$@"', "sh")
-_NO_PERF = "perf is not installed: `sudo apt-get install linux-perf`"
-_NO_RIGHTS = "perf may not count the kernel's work: run as root, or `sudo sysctl kernel.perf_event_paranoid=-1`"
+_NO_PERF = "perf is not installed: `sudo apt-get install linux-perf` (on Ubuntu, linux-tools-generic)"
+_NO_RIGHTS = "perf may not count the kernel's work: run as root, or `sudo sysctl kernel.perf_event_paranoid=0`"
 
 
 class Counting(Counts):

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
-from patchwatt.doctor import circumstances, instruments, kvm, processor
+from patchwatt.doctor import circumstances, instruments, kvm, native, processor
 from patchwatt.doctor.finding import Answer, Finding, Status
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.host.access import Host
-from patchwatt.host.ssh import SshHost
-from patchwatt.locks import machine_lock
-from patchwatt.machines.claim import claimed
+from patchwatt.machines.claim import lock_of
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
@@ -33,7 +31,6 @@ TRIALS: Checks = {
     "meter": instruments.meter,
     "energy filtering": instruments.filtering,
     "counters": instruments.counters,
-    "kvm": kvm.kvm,
 }
 
 
@@ -44,12 +41,9 @@ def examine(host: Host, settings: Settings) -> list[Finding]:
 
 def try_out(host: Host, settings: Settings, progress: Progress = silent) -> list[Finding]:
     """What has to be tried. It takes seconds and loads the machine, so it waits for a measurement to end."""
-    if isinstance(host, SshHost):
-        lock = claimed(host, settings, progress)
-    else:
-        lock = machine_lock(settings.lock_dir, alone=False, progress=progress)
-    with lock:
-        return _findings(TRIALS, host, settings, progress)
+    booting: Checks = {"native mode": native.native_mode} if settings.mode == "native" else {"kvm": kvm.kvm}
+    with lock_of(host, settings, progress):
+        return _findings({**TRIALS, **booting}, host, settings, progress)
 
 
 def _findings(checks: Checks, host: Host, settings: Settings, progress: Progress) -> list[Finding]:

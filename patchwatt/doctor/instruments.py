@@ -7,6 +7,7 @@ from patchwatt.counters.perf import why_unavailable
 from patchwatt.doctor.finding import SET_UP, TUNE, Answer, Status
 from patchwatt.energy.meter import Meter, Reading, open_meter
 from patchwatt.energy.msr import is_filtering
+from patchwatt.energy.sampler import AT_REST
 from patchwatt.host import state
 from patchwatt.host.access import Host
 from patchwatt.host.cores import choose_cores
@@ -38,9 +39,9 @@ def judge_self_test(rest: Reading, load: Reading) -> Answer:
     if load_watts < RISE * rest_watts:
         cure = "Try again on an idle machine. If it still does not rise, do not trust this meter."
         return Status.PROBLEM, f"{seen}, so it does not follow the work", cure
-    if load.absent:
-        lacking = "; ".join(f"no {domain} energy: {why}" for domain, why in load.absent.items())
-        return Status.ADVICE, f"{seen}; {lacking}", "Package energy is not affected. For wall, check meter_command."
+    if lacking := [f"no {domain} energy: {why}" for domain, why in load.absent.items() if not why.endswith(AT_REST)]:
+        cure = "Package energy is not affected. For wall, check meter_command."
+        return Status.ADVICE, "; ".join([seen, *lacking]), cure
     return Status.OK, "; also ".join([seen, *filter(None, [", ".join(load.domains)])])
 
 

@@ -15,8 +15,6 @@ _NOT_INSTALLED = 127
 
 
 def kvm(host: Host, settings: Settings) -> Answer:
-    if settings.mode == "native":
-        return Status.OK, "not needed in native mode"
     if settings.mode == "emulated":
         return Status.ADVICE, "not tried, since emulation was asked for", 'Set mode = "auto" for times that hold.'
     emulated, emulated_seconds = _start(host, settings, ("-accel", "tcg"), settings.boot_timeout)

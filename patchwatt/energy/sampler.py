@@ -14,6 +14,8 @@ from patchwatt.host.access import Host, Process
 
 # RAPL moves about once a millisecond. Only a window of many such ticks shows that a counter is stuck.
 _STUCK_AFTER_SECONDS = 0.02
+AT_REST = "did not move, so that part is asleep or not metered"
+"""Usual for a desktop's `uncore`, which is its graphics, and for its `psys`."""
 _SYSFS_CURE = "check that PATCHWATT_SYSFS, if set, names a copy of /sys"
 _FAULTS = {
     -1: f"is empty: {_SYSFS_CURE}",
@@ -113,6 +115,8 @@ def _why_absent(counter: Counter, fault: int, seconds: float) -> str:
         return f"{counter} {_FAULTS.get(fault) or f'cannot be read ({os.strerror(fault)}): see `dmesg`'}"
     if seconds < _STUCK_AFTER_SECONDS:
         return f"{seconds * 1000:.2f} ms is too short for the energy counter to tick: measure a longer run"
+    if counter.domain != PACKAGE:
+        return f"{counter} {AT_REST}"
     return (
         f"the counter {counter} did not move in {seconds:.2f} s: "
         "measure on bare metal, and check that the firmware has RAPL turned on"

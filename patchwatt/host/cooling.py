@@ -43,13 +43,13 @@ class Cooling:
 
     def __init__(self, host: Host, sleep: Callable[[float], None] = time.sleep) -> None:
         self._host, self._sleep = host, sleep
-        self._sensors = package_sensors(host)
         self._idle: float | None = None
 
     def wait(self, limit_seconds: float) -> bool:
         """False if the package was still cooling at the limit. Without a sensor it returns at once."""
+        sensors = package_sensors(self._host)  # Each boot in native mode numbers them anew.
         readings: list[float] = []
-        while (celsius := hottest(self._host, self._sensors)) is not None:
+        while (celsius := hottest(self._host, sensors)) is not None:
             readings.append(celsius)
             if self._idle is not None and celsius <= self._idle + NEAR_CELSIUS:
                 self._idle = min(self._idle, celsius)

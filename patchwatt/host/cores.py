@@ -65,4 +65,6 @@ def _guest(topology: Topology, sampler: int | None) -> int | None:
 
 def _sampler(topology: Topology, guest: int, rest: frozenset[int]) -> int:
     # A package's counter is read on one of its own CPUs. From another package, that could interrupt the guest's.
-    return max(rest, key=lambda cpu: (topology.package[cpu] == topology.package[guest], cpu in topology.isolated, cpu))
+    near = {cpu for cpu in rest if topology.package[cpu] == topology.package[guest]}
+    # A core's first CPU, which stays online when a kernel in native mode turns SMT off.
+    return max(rest, key=lambda cpu: (cpu in near, cpu in topology.isolated, min(topology.threads[cpu]), -cpu))

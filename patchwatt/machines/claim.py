@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from patchwatt.errors import InfraError, PatchwattError
+from patchwatt.host.access import Host
 from patchwatt.host.ssh import Running, SshHost
-from patchwatt.locks import LOCK_FILE, TURNSTILE_FILE
+from patchwatt.locks import LOCK_FILE, TURNSTILE_FILE, machine_lock
 from patchwatt.machines.command_line import nonce_in
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
@@ -19,6 +20,13 @@ _USUAL_LOCK_FOLDER = 'if [ -n "$(find /run/lock/ -maxdepth 0 -perm -002)" ]; the
 
 def reboot_limit(settings: Settings) -> float:
     return settings.boot_timeout if "boot_timeout" in settings.model_fields_set else REBOOT_SECONDS
+
+
+def lock_of(host: Host, settings: Settings, progress: Progress) -> AbstractContextManager[None]:
+    """Keeps measurements off the machine, here or over SSH."""
+    if isinstance(host, SshHost):
+        return claimed(host, settings, progress)
+    return machine_lock(settings.lock_dir, alone=False, progress=progress)
 
 
 @contextmanager

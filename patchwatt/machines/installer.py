@@ -28,7 +28,6 @@ _REFUSED = 2
 class Installer:
     settings: Settings
     host: SshHost
-    image: GuestImage
 
     def command(self, step: str, *arguments: str) -> list[str]:
         return ["sh", self.host.put(_SCRIPT), step, *arguments]
@@ -39,12 +38,12 @@ class Installer:
             error = UsageError if done.status == _REFUSED else InfraError
             raise error(f"Native mode cannot go on with {self.host.name}: {done.complaint.strip()[-2000:]}")
 
-    def arm(self, variant: Variant, line: CommandLine, nonce: str) -> None:
+    def arm(self, variant: Variant, image: GuestImage, line: CommandLine, nonce: str) -> None:
         put = self.host.put
         release, kernel = release_of(variant.image), put(variant.image)
         patience = round(reboot_limit(self.settings) / 2)  # The other half is for the way back.
         self.do(
-            *("stage", release, put(self.image.path), put(compiled(self.settings.home, "deadman"))),
+            *("stage", release, put(image.path), put(compiled(self.settings.home, "deadman"))),
             *(str(patience), line.real_init, put(variant.modules) if variant.modules else ""),
         )
         if self.settings.native_boot == "kexec":

@@ -24,7 +24,7 @@ from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
-_DRIVERS = "It needs that machine's disk and network drivers: set config to a copy of its /boot/config-*."
+_DRIVERS = "It needs that machine's disk and network drivers; docs/remote.md says how to make such a config."
 _RESET = "If it stays so, press its reset button: it will start its own kernel."
 
 
@@ -34,7 +34,7 @@ class NativeMachine:
 
     def __init__(self, settings: Settings, host: SshHost, image: GuestImage, cores: Cores, progress: Progress) -> None:
         self._settings, self._host, self._cores, self._progress = settings, host, cores, progress
-        self._installer, self._limit = Installer(settings, host, image), reboot_limit(settings)
+        self._image, self._installer, self._limit = image, Installer(settings, host), reboot_limit(settings)
         self._locks = ExitStack()
         self._is_at_rest = False
         """Whether it runs its own kernel, will go on doing so, and is locked for us."""
@@ -60,7 +60,7 @@ class NativeMachine:
         host, own, nonce = self._host, self._host.running, secrets.token_hex(8)
         line = CommandLine.of(own.command_line, variant.options, nonce)
         self._progress(f"booting {host.name} into {release_of(variant.image)}")
-        self._installer.arm(variant, line, nonce)
+        self._installer.arm(variant, self._image, line, nonce)
         self._is_at_rest = False
         self._installer.do("kexec" if self._settings.native_boot == "kexec" else "reboot")
         self._arrive(own, nonce)
@@ -69,6 +69,7 @@ class NativeMachine:
             self._locks.enter_context(machine_locked(host, self._settings, self._progress))
             self._installer.do("disarm")
             self._confirm(variant, line)
+            self._installer.do("settle")
             with self._guest(variant) as guest:
                 yield Boot(guest, host, None)
         except (PatchwattError, GeneratorExit) as error:

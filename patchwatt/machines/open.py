@@ -1,5 +1,6 @@
 """From the settings to the machine that measures."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
@@ -37,7 +38,8 @@ def open_machine(
     if settings.mode == "native":
         require_consent(settings)
     if not isinstance(host, SshHost):
-        yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
+        with _kept_to(cores.others):
+            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
     elif settings.mode == "native":
         require_rebootable(host)
         with NativeMachine(settings, host, image, cores, progress) as machine:
@@ -46,3 +48,14 @@ def open_machine(
         with claimed(host, settings, progress):
             launcher = RelayLauncher(host, settings.home, cores.others)
             yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image, launcher), cores)
+
+
+@contextmanager
+def _kept_to(cpus: frozenset[int]) -> Iterator[None]:
+    """This thread and what it starts. Without isolation, nothing else keeps them off the guest's core."""
+    usual = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, usual & cpus or usual)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, usual)

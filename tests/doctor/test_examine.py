@@ -96,7 +96,8 @@ def test_power_must_rise_under_load(load, status, detail):
 @pytest.mark.machine
 def test_the_self_test_reads_the_meter_around_a_load(tmp_path, settings, monkeypatch):
     host = virtual_machine(tmp_path)
-    tree, run = SimulatedPowercap(host.sysfs), type(host).run
+    zones = {"intel-rapl:0": "package-0", "intel-rapl:0:0": "uncore"}  # The graphics of a headless machine sleep.
+    tree, run = SimulatedPowercap(host.sysfs, zones), type(host).run
 
     def run_and_draw(self, command, timeout=60):
         tree.use(5000 if command[0] == "sh" else 0)

@@ -1,8 +1,12 @@
+import csv
 import time
+from itertools import cycle
+from statistics import fmean
 
 import psutil
 import pytest
 
+from patchwatt.energy.meter import Meter
 from tests.support.powercap import PACKAGE_ZONE, SimulatedPowercap
 
 TWO_SOCKETS = {
@@ -152,3 +156,23 @@ def test_a_window_that_was_never_stopped_is_forgotten(meter_of, tmp_path):
     meter.start()
     tree.use(9)
     assert measure(meter, tree, {PACKAGE_ZONE: 1}).joules == 1
+
+
+@pytest.mark.machine
+def test_runs_without_dram_are_averaged_and_exported(cli, ready, tmp_path, monkeypatch):
+    tree = SimulatedPowercap(tmp_path / "sys", {PACKAGE_ZONE: "package-0", "intel-rapl:0:0": "core"})
+    joules, stop = cycle([11, 11, 12, 12, 13, 13]), Meter.stop
+
+    def stop_after_using(meter, edges=None):
+        tree.use(next(joules))
+        tree.use(8, "intel-rapl:0:0")
+        return stop(meter, edges)
+
+    monkeypatch.setattr(Meter, "stop", stop_after_using)
+    monkeypatch.setattr("patchwatt.measure.rig._idle_watts", lambda _: None)
+    monkeypatch.setenv("PATCHWATT_SYSFS", str(tree.sysfs))
+    verdicts = cli.json(*ready, "--benchmark", "cpu", "--runs", "6")["verdicts"]
+    assert [(row["n_pre"], row["overhead_pct"]) for row in verdicts if row["metric"] == "energy"] == [(6, 0)]
+    rows = list(csv.DictReader(cli("export").out.splitlines()))
+    assert fmean(float(row["joules"]) for row in rows) == 12
+    assert {(float(row["core_joules"]), row["dram_joules"]) for row in rows} == {(8, "")}

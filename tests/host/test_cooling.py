@@ -37,6 +37,14 @@ def test_a_room_that_has_warmed_costs_one_wait(tmp_path):
     assert package.wait_from(39) == (True, 0)
 
 
+def test_the_sensor_is_found_again_after_a_reboot(tmp_path):
+    package = Package(tmp_path)
+    package.wait_from(31)
+    folder = package.host.file("/sys/class/hwmon/hwmon1")
+    (folder.rename(folder.with_name("hwmon7")) / "temp1_input").write_text("60000")
+    assert package.wait_from(31, limit=1) == (False, 1)
+
+
 def test_sensors(tmp_path):
     server, guest = amd_server(tmp_path / "amd"), virtual_machine(tmp_path / "vm")
     assert hottest(server, package_sensors(server)) == 45

@@ -13,13 +13,13 @@ from tests.support.hosts import amd_server, laptop, machine, tuned_i7, virtual_m
 @pytest.mark.parametrize(
     ("make", "expected"),
     [
-        (tuned_i7, Cores(2, {6}, 7, {0, 1, 4, 5}, True)),
-        (lambda root: tuned_i7(root, "3,7"), Cores(3, {7}, 6, {0, 1, 4, 5}, True)),
-        (lambda root: tuned_i7(root, "3"), Cores(3, {7}, 6, {0, 1, 4, 5}, False)),
+        (tuned_i7, Cores(2, {6}, 3, {0, 1, 4, 5}, True)),
+        (lambda root: tuned_i7(root, "3,7"), Cores(3, {7}, 2, {0, 1, 4, 5}, True)),
+        (lambda root: tuned_i7(root, "3"), Cores(3, {7}, 2, {0, 1, 4, 5}, False)),
         (lambda root: tuned_i7(root, "1,3,7"), Cores(3, {7}, 1, {0, 2, 4, 6}, True)),
         (laptop, Cores(2, {3}, 11, {0, 1, *range(4, 11)}, False)),
-        (amd_server, Cores(15, {31}, 30, {*range(14), *range(16, 30)}, False)),
-        (lambda root: machine(root, [(0, 2), (1, 3)]), Cores(1, {3}, 2, {0}, False)),
+        (amd_server, Cores(15, {31}, 14, {*range(14), *range(16, 30)}, False)),
+        (lambda root: machine(root, [(0, 2), (1, 3)]), Cores(1, {3}, 0, {2}, False)),
         (lambda root: machine(root, [(0,), (1,)], isolated="1"), Cores(1, set(), 0, {0}, True)),
         (lambda root: machine(root, [(0, 1)]), Cores()),
         (virtual_machine, Cores()),
@@ -31,7 +31,7 @@ def test_cores(make, expected, tmp_path, settings):
 
 
 def test_the_sampler_stays_in_the_guests_package(tmp_path, settings):
-    assert choose_cores(amd_server(tmp_path).set({f"{CPUS}/isolated": "3,19"}), settings).sampler == 23
+    assert choose_cores(amd_server(tmp_path).set({f"{CPUS}/isolated": "3,19"}), settings).sampler == 7
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_the_sampler_stays_in_the_guests_package(tmp_path, settings):
     ],
 )
 def test_isolated_cpus_outside_our_cpuset_are_not_used(files, tmp_path, settings):
-    assert choose_cores(tuned_i7(tmp_path).set(files), settings) == Cores(1, {5}, 4, {0}, False)
+    assert choose_cores(tuned_i7(tmp_path).set(files), settings) == Cores(1, {5}, 0, {4}, False)
 
 
 def test_the_users_choice_is_followed_or_refused(tmp_path, settings):

@@ -50,6 +50,7 @@ def test_the_virtual_cpu_is_pinned_apart_from_qemus_other_threads(either, attach
     with attach(either, stand_in, cores, guest_cpu="Haswell,-pcid") as machine, machine.boot(stand_in) as boot:
         assert (machine.mode, machine.guest_cpu) == ("emulated", "Haswell,-pcid")
         assert boot.guest.run(FORK, 5).work == 5
+        assert either.ssh or os.sched_getaffinity(0) == cores.others
         threads = {
             int(task.name): (task / "comm").read_text() for task in Path(f"/proc/{boot.qemu_pid}/task").iterdir()
         }
@@ -57,6 +58,7 @@ def test_the_virtual_cpu_is_pinned_apart_from_qemus_other_threads(either, attach
         for thread, name in threads.items():
             assert os.sched_getaffinity(thread) == ({cores.guest} if "CPU" in name else cores.others)
     assert has_ended(boot.qemu_pid)
+    assert sorted(os.sched_getaffinity(0)) == cpus
 
 
 def test_the_network_is_not_in_the_window(remote, attach, stand_in):

@@ -35,6 +35,8 @@ GRUB_MODULES = "biosdisk ext2 normal linux loadenv test search configfile reboot
 FILES = "root/.cache/patchwatt/files"
 CUSTOM_ENTRY = "menuentry mine { reboot; }\n"
 
+# With fixed addresses QEMU translates each program once, and not at each start.
+_FOR_EMULATION = "tsc=reliable no_timer_check cryptomgr.notests norandmaps nokaslr init_on_alloc=0 lsm=capability"
 # The lines that matter of what update-grub writes.
 _GRUB_CFG = """
 load_env
@@ -103,9 +105,9 @@ def install(settings, folder, *copied):
     server, root = Server(folder, "root"), unpacked(settings, folder / "root", PACKAGES)
     (release,) = (each.name for each in root.place("lib/modules").iterdir())
     output_of(["depmod", "-b", root.folder, release])
-    options = f"root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet tsc=reliable tsc_early_khz={host_tsc_khz()}"
+    options = f"root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet tsc_early_khz={host_tsc_khz()} {_FOR_EMULATION}"
     for path, text in {
-        "boot/grub/grub.cfg": _GRUB_CFG.format(release=release, options=f"{options} no_timer_check cryptomgr.notests"),
+        "boot/grub/grub.cfg": _GRUB_CFG.format(release=release, options=options),
         "boot/grub/custom.cfg": CUSTOM_ENTRY,
         "boot/grub/grubenv": "# GRUB Environment Block\n".ljust(1024, "#"),
         "etc/initramfs-tools/conf.d/small": "MODULES=list\n",

@@ -178,6 +178,11 @@ step_reboot() {
     detached reboot
 }
 
+# sshd answers while other services are still starting.
+step_settle() {
+    if [ -d /run/systemd/system ]; then timeout 120 systemctl is-system-running --wait || true; fi
+}
+
 # Under the relay: the agent's socket is descriptor 3, and our output is the console.
 step_enter() {
     cat /dev/kmsg 3>&- &
