@@ -1,9 +1,12 @@
 """The analyze job: from a comparison's samples to its verdicts. Other comparisons add only their stored findings."""
 
+import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow
+import pyarrow.csv
 
 from patchwatt.analysis.findings import METHOD, findings
 from patchwatt.analysis.verdicts import CONCLUSIONS_NEED, conclusions
@@ -14,7 +17,7 @@ from patchwatt.store import outcomes, verdicts
 from patchwatt.store.database import Database, Row
 from patchwatt.store.jobs import Job
 
-_COMPARISONS_AT_ONCE = 200
+_SAMPLES_AT_ONCE = 200_000
 _ROWS_AT_ONCE = 10_000
 
 
@@ -36,9 +39,9 @@ def current_verdicts(context: Context, margin_pct: float) -> list[Row]:
     db = context.db
     with db.transaction(force_rollback=margin_pct != context.settings.margin_pct):
         verdicts.lock(db)
-        outdated = verdicts.outdated(db, METHOD, margin_pct)
-        for start in range(0, len(outdated), _COMPARISONS_AT_ONCE):
-            _store_findings(db, stored_samples(db, outdated[start : start + _COMPARISONS_AT_ONCE]), margin_pct)
+        sizes = pd.Series(verdicts.outdated(db, METHOD, margin_pct), dtype=int)
+        for _, batch in sizes.groupby(sizes.cumsum() // _SAMPLES_AT_ONCE):
+            _store_findings(db, stored_samples(db, batch.index.tolist()), margin_pct)
         _conclude(db)
         rows = verdicts.of(db)
     obsolete = outcomes.obsolete_comparisons(db)
@@ -50,9 +53,29 @@ def current_verdicts(context: Context, margin_pct: float) -> list[Row]:
 
 def stored_samples(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFrame:
     """The columns that `export` writes, and `comparison_id`."""
-    frame = pd.DataFrame(verdicts.samples(db, comparison_ids), columns=[*verdicts.EXPORT_COLUMNS, "comparison_id"])
-    measures = [column for column in verdicts.EXPORT_COLUMNS if column.endswith(("seconds", "joules"))]
-    return frame.astype(dict.fromkeys(measures, "float64") | {"block": "Int64", "work": "Int64", "control": "boolean"})
+    kinds = {column: pyarrow.string() for column in (*verdicts.EXPORT_COLUMNS, "comparison_id")}
+    kinds |= {column: pyarrow.float64() for column in kinds if column.endswith(("seconds", "joules"))}
+    kinds |= {"block": pyarrow.int64(), "work": pyarrow.int64(), "control": pyarrow.bool_()}
+    as_postgres_writes = pyarrow.csv.ConvertOptions(
+        column_types=kinds,
+        true_values=["t"],
+        false_values=["f"],
+        null_values=[""],
+        strings_can_be_null=True,
+        quoted_strings_can_be_null=False,
+    )
+    with tempfile.TemporaryFile() as file:
+        verdicts.copy_samples(db, comparison_ids, file)
+        file.seek(0)
+        table = pyarrow.csv.read_csv(
+            file,
+            pyarrow.csv.ReadOptions(use_threads=False),
+            pyarrow.csv.ParseOptions(newlines_in_values=True),
+            as_postgres_writes,
+        )
+    nullable = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.bool_(): pd.BooleanDtype()}
+    frame: pd.DataFrame = table.to_pandas(types_mapper=nullable.get)
+    return frame
 
 
 def rows_of(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,7 @@
 """Verdicts, and the samples that they come from."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import IO
 
 from patchwatt.analysis.columns import CONCLUSION_COLUMNS, FINDING_COLUMNS, SAMPLE_COLUMNS, VERDICT_COLUMNS
 from patchwatt.store.database import Database, Row
@@ -10,26 +11,32 @@ _FOUND = [column for column in FINDING_COLUMNS if column != "comparison"]
 _SQL_TYPES = {"string": "text", "Float64": "float8", "Int64": "integer"}
 
 
-def samples(db: Database, comparison_ids: Sequence[str] | None) -> list[Row]:
-    """The rows of a samples file. Its `machine` includes the mode, and whether the machine was tuned."""
+def copy_samples(db: Database, comparison_ids: Sequence[str] | None, file: IO[bytes]) -> None:
+    """Writes a samples file: as rows of Python objects, a million samples would take gigabytes.
+
+    Its `machine` includes the mode, and whether the machine was tuned. Only all samples together are sorted.
+    """
     columns = ("split_part(setting, ' (', 1) as machine" if each == "machine" else each for each in EXPORT_COLUMNS)
-    return db.execute(
-        f"""select {", ".join(columns)}, comparison_id from valid_samples join families using (comparison_id)
-            {"" if comparison_ids is None else "where comparison_id = any(%(ids)s)"} order by comparison, taken_at""",
-        {"ids": comparison_ids},
-    ).fetchall()
+    chosen = "true" if comparison_ids is None else "comparison_id = any(%(ids)s::text[])"
+    query = f"""copy (
+        with named as materialized (select * from families where {chosen})
+        select {", ".join(columns)}, comparison_id from valid_samples join named using (comparison_id) where {chosen}
+        {"order by comparison, taken_at" if comparison_ids is None else ""}
+    ) to stdout (format csv, header, encoding 'utf8')"""
+    with db.cursor().copy(query, {"ids": list(comparison_ids or ())}) as copy:
+        file.writelines(copy)
 
 
-def outdated(db: Database, method: str, margin_pct: float) -> list[str]:
-    """The comparisons that have new samples, or whose verdicts are of another method or margin."""
+def outdated(db: Database, method: str, margin_pct: float) -> dict[str, int]:
+    """The comparisons that have new samples, or whose verdicts are of another method or margin, with their sizes."""
     rows = db.execute(
-        """select comparison_id from (
+        """select comparison_id, now.samples from (
                select comparison_id, count(*) as samples from samples where invalid is null group by comparison_id
            ) now left join analyses a using (comparison_id)
            where (a.samples, a.method, a.margin_pct) is distinct from (now.samples, %s, %s) order by comparison_id""",
         [method, margin_pct],
     )
-    return [row["comparison_id"] for row in rows]
+    return {row["comparison_id"]: row["samples"] for row in rows}
 
 
 def lock(db: Database) -> None:

@@ -74,6 +74,19 @@ def test_only_new_samples_or_another_method_or_margin_are_analyzed_again(db, con
     assert [row["verdict"] for row in analyze.current_verdicts(context, 5)] == ["negligible"] * 2
     assert analyzed_again() == set(), "a margin that was only tried leaves nothing behind"
     measure(db, 2, effect(2, 0.1, benchmark="pipe"))
-    assert verdicts.outdated(db, analyze.METHOD, 1) == [other]
-    assert verdicts.outdated(db, "another method", 1) == verdicts.outdated(db, analyze.METHOD, 2) == [one, other]
+    assert verdicts.outdated(db, analyze.METHOD, 1) == {other: 24}
+    assert (
+        verdicts.outdated(db, "another method", 1) == verdicts.outdated(db, analyze.METHOD, 2) == {one: 12, other: 24}
+    )
     assert analyzed_again() == {other}
+
+
+def test_stored_samples_keep_their_text_and_digits(db, context):
+    names = ["NA", 'a,"b"\nc', "007", "café"]
+    for number, name in enumerate(names, 1):
+        measure(db, number, effect(1 / 3, 0.1, benchmark=name))
+    stored = analyze.stored_samples(db)
+    assert list(stored["benchmark"].unique()) == names
+    assert list(stored["seconds"]) == list(effect(1 / 3, 0.1)["seconds"]) * len(names)
+    assert stored[["joules", "layout"]].isna().all(axis=None)
+    assert list(analyze.stored_samples(db, [])) == list(stored)
