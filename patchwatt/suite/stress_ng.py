@@ -29,7 +29,7 @@ _COMPLAINT = re.compile(r"\b(fail|error):|skip|cannot|unrecogni[sz]ed|invalid", 
 def command(stressor: str, work: int, options: Sequence[str]) -> list[str]:
     # A limit binds to the stressor named before it.
     workload = [f"--{stressor}", "1", f"--{stressor}-ops", str(_safe_amount(stressor, work)), *options]
-    return [PROGRAM, *workload, "--seed", "1", "--metrics-brief", "--yaml", REPORT_FILE]
+    return [PROGRAM, *workload, "--no-rand-seed", "--metrics-brief", "--yaml", REPORT_FILE]
 
 
 def _safe_amount(stressor: str, work: int) -> int:

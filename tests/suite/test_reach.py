@@ -17,7 +17,7 @@ def test_lines_are_counted_once_for_each_benchmark_that_runs_them():
         "fs/ext4/more/dir.c": FileHeat([7], {}),
         "arch/x86/kvm/x86.c": FileHeat([1, 2], {}),
     }
-    reach = reach_of(HeatMap(Kernel("id", "image"), ["fork", "io"], [], files))
+    reach = reach_of(HeatMap(Kernel("id", "image"), ["fork", "io"], [], [], files))
     assert (reach.lines, reach.executed, reach.by_benchmark) == (6, 2, {"fork": 1, "io": 2})
     assert reach.subsystems == [Subsystem("fs/ext4", 4, 2, ("io", "fork")), Subsystem("arch/x86/kvm", 2, 0, ())]
 
