@@ -36,6 +36,8 @@ class Plan:
     """None leaves it to the machine. Equal to `pairs`, it makes the design a fixed one."""
     guest_cpu: str | None = None
     """The emulated model, on which it depends whether a mitigation applies."""
+    limit_pct: float | None = None
+    """A gate's limit. Measuring then ends when it is known on which side of that the overhead lies."""
 
     @property
     def is_screened(self) -> bool:

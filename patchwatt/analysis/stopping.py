@@ -19,6 +19,8 @@ class Rule:
     margin_pct: float
     fixed: bool = False
     """The paper's design: one look, at the cap."""
+    limit_pct: float | None = None
+    """A gate's. The question is then on which side of it the overhead lies."""
 
     @property
     def design(self) -> Design:
@@ -50,7 +52,11 @@ def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> De
 def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:
     """Whether the answer is known at a look. Takes a row for each test, and a column for each pair."""
     found = estimate.of_pairs(log_ratios)
-    return np.asarray((_calls(rule, found) == "negligible") | (found.p_value(rule.design) <= STOP_AT_P))
+    has_verdict = (_calls(rule, found) == "negligible") | (found.p_value(rule.design) <= STOP_AT_P)
+    if rule.limit_pct is None:
+        return np.asarray(has_verdict)
+    low, high = found.interval_pct(rule.design)
+    return np.asarray((high <= rule.limit_pct) | ((low > rule.limit_pct) & has_verdict))
 
 
 def _calls(rule: Rule, found: estimate.Estimate) -> np.ndarray:

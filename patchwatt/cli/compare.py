@@ -1,10 +1,12 @@
 """`compare` and `prefilter`, which run their jobs in this process."""
 
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
 from patchwatt.cli.options import (
     Benchmarks,
     Config,
@@ -48,16 +50,22 @@ def compare(
     method: Method = None,
     exhaustive: Exhaustive = False,
     no_prefilter: Annotated[bool, typer.Option("--no-prefilter", help="Measure every benchmark.")] = False,
+    fail_above: FailAbove = None,
+    allow: Allow = None,
+    summary: SummaryFile = None,
+    mail: MailFile = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
     from patchwatt.cli.evidence_view import print_evidence
     from patchwatt.cli.waiting import fail_if_infrastructure_did
+    from patchwatt.gate.summary import of_comparison
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
     from patchwatt.stages.pairing import Sides
     from patchwatt.stages.submit import plan_from
 
+    gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
     settings = load_settings(
         repository=tree,
         config=config,
@@ -70,9 +78,14 @@ def compare(
     )
     sides = Sides(pre, post, patch, pre_image, post_image, pre_options, post_options, name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
-    facts = _see_to_the_end(settings, sides, plan_from(settings, tiers))
-    print_evidence(facts, form)
+    facts = _see_to_the_end(settings, sides, replace(plan_from(settings, tiers), limit_pct=fail_above))
+    latest = _in_the_latest_settings(facts)
+    decision = gate.on_comparison(latest) if gate else None
+    if not summaries.replace_the_result:
+        print_evidence(facts | {"gate": decision and asdict(decision)}, form)
+    summaries.write(of_comparison(latest, gate, decision))
     fail_if_infrastructure_did([facts])
+    end_with(decision, form, summaries)
 
 
 def prefilter(
@@ -89,8 +102,6 @@ def prefilter(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show which benchmarks execute a change, and how often."""
-    from dataclasses import replace
-
     from patchwatt.cli.evidence_view import HIT_COLUMNS, print_evidence
     from patchwatt.cli.output import write_csv
     from patchwatt.cli.waiting import fail_if_infrastructure_did
@@ -109,6 +120,15 @@ def prefilter(
     else:
         print_evidence(facts, form)
     fail_if_infrastructure_did([facts])
+
+
+def _in_the_latest_settings(facts: dict[str, Any]) -> dict[str, Any]:
+    """What an earlier run found on another machine, or emulated, does not decide this one."""
+    labels = {None, *facts["measured_in"]} if facts["outcome"] == "measured" else set()
+    return facts | {
+        "verdicts": [row for row in facts["verdicts"] if row["setting"] in labels],
+        "settings": [row for row in facts["settings"] if row["label"] in labels],
+    }
 
 
 def _see_to_the_end(settings: "Settings", sides: "Sides", plan: "Plan") -> dict[str, Any]:

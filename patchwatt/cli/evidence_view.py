@@ -2,6 +2,7 @@
 
 from textwrap import indent
 
+from patchwatt.cli.counter_view import print_counter_tables
 from patchwatt.cli.options import Format
 from patchwatt.cli.output import Facts, Rows, print_table, say, write_json
 from patchwatt.cli.verdict_view import print_verdicts
@@ -28,6 +29,7 @@ def print_evidence(facts: Facts, form: Format) -> None:
     if facts["verdicts"]:
         say()
         print_verdicts(facts["verdicts"], form)
+    print_counter_tables(facts["counters"])
     say()
     for label, value in provenance(facts):
         say(f"{label + ':':<14}{value}")

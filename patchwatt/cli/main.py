@@ -19,12 +19,15 @@ from patchwatt.cli import (
     image,
     ingest,
     meter,
+    predict,
     results,
     run,
     show,
     stack,
     status,
+    study,
     sweep,
+    topdown,
     worker,
 )
 from patchwatt.cli.signals import stop_on_signals
@@ -36,7 +39,7 @@ COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, stack.up, stack.down, status.status, worker.worker, doctor.doctor),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
     *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
-    *(results.analyze, results.export),
+    *(results.analyze, results.export, study.study, topdown.topdown, predict.predict),
 ]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

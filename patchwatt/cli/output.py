@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
@@ -29,6 +30,14 @@ def printable(text: str) -> str:
 
 def say(text: str = "") -> None:
     print(printable(text))
+
+
+def say_wrapped(text: str, width: int = 100) -> None:
+    say(textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False))
+
+
+def figure(value: float | None, form: str) -> str:
+    return ABSENT if value is None else format(value, form)
 
 
 def tell(text: str) -> None:

@@ -1,11 +1,13 @@
 """`analyze` and `export`."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
 from patchwatt.cli.options import Format, FormatOption
 
 if TYPE_CHECKING:
@@ -28,22 +30,45 @@ class FileFormat(StrEnum):
 def analyze(
     file: Annotated[Path | None, typer.Argument(help="A samples file. Default: the database.")] = None,
     margin: Margin = None,
+    fail_above: FailAbove = None,
+    allow: Allow = None,
+    summary: SummaryFile = None,
+    mail: MailFile = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compute verdicts from samples."""
+    from patchwatt.cli.verdict_view import print_verdicts
+    from patchwatt.gate.summary import of_verdicts
+
+    gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
+    if not (gate or summaries.are_wanted):
+        print_verdicts(_verdicts(file, margin), form)
+        return
+    rows = list(_verdicts(file, margin))
+    changes = [row for row in rows if not row["control"]] or rows
+    decision = gate.on_verdicts(changes) if gate else None
+    if gate:
+        for row in changes:
+            row["gate"] = gate.on_verdict(row)[0]
+    if not summaries.replace_the_result:
+        print_verdicts(rows, form)
+    if summaries.are_wanted:
+        summaries.write(of_verdicts(changes, gate, decision))
+    end_with(decision, form, summaries)
+
+
+def _verdicts(file: Path | None, margin: float | None) -> Iterable[dict[str, Any]]:
     from patchwatt.analysis.samples_file import read_samples
     from patchwatt.analysis.verdicts import verdicts
-    from patchwatt.cli.verdict_view import print_verdicts
     from patchwatt.settings import load_settings
     from patchwatt.stages.analyze import current_verdicts, rows_of
     from patchwatt.stages.context import open_context
 
     margin = load_settings(margin_pct=margin).margin_pct
     if file:
-        print_verdicts(rows_of(verdicts(read_samples(file), margin)), form)
-        return
+        return rows_of(verdicts(read_samples(file), margin))
     with open_context(load_settings()) as context:
-        print_verdicts(current_verdicts(context, margin), form)
+        return current_verdicts(context, margin)
 
 
 def export(

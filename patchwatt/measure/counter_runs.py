@@ -36,10 +36,10 @@ def count_pairs(
             with rig.booted(side, variants[side]) as bench:
                 for benchmark, (number, events) in missing:
                     bench.warm_up(benchmark)
-                    rig.keep(*_counts(rig, bench, benchmark, block, number, events))
+                    rig.keep(*counts_of_a_run(rig, bench, benchmark, block, number, events))
 
 
-def _counts(
+def counts_of_a_run(
     rig: Rig, bench: Bench, benchmark: Benchmark, block: int, number: int, events: tuple[str, ...]
 ) -> Iterator[Count]:
     boot, is_guest, edges = bench.boot, rig.machine.mode == "kvm", []

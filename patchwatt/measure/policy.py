@@ -30,4 +30,4 @@ def policy_for(settings: Settings, mode: str) -> Policy:
 
 def rule_for(plan: Plan, policy: Policy, margin_pct: float) -> Rule:
     cap = plan.max_pairs or max(plan.pairs, policy.max_pairs or 0)
-    return Rule(plan.pairs, cap, margin_pct, fixed=cap == plan.pairs)
+    return Rule(plan.pairs, cap, margin_pct, fixed=cap == plan.pairs, limit_pct=plan.limit_pct)

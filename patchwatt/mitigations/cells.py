@@ -8,6 +8,7 @@ from patchwatt.errors import UsageError
 from patchwatt.mitigations.table import Mitigation, Option, table
 
 CONTROL = "control"
+ALL_ON = "all on"
 DEFAULT_DESIGN = "paper"
 EVERY_DESIGN = "all"
 
@@ -31,7 +32,7 @@ def baseline(without: Iterable[str | None] = ()) -> str:
 def every_cell() -> dict[str, Cell]:
     mitigations = table().mitigations.values()
     cells = [_single(each, option) for each in mitigations for option in each.options.values()]
-    cells.append(Cell("all on", "herzog", baseline(), ""))
+    cells.append(Cell(ALL_ON, "herzog", baseline(), ""))
     cells += [_all_but(each) for each in mitigations if each.off and each.modes]
     return {cell.name: cell for cell in cells}
 

@@ -6,10 +6,12 @@ from typing import Any
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record
+from patchwatt.measure.tally import SKIPPED
 from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.stack import control
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
+from patchwatt.stages.counters import counter_tables
 from patchwatt.stages.submit import known_records
 from patchwatt.store import (
     backlog,
@@ -86,6 +88,8 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
         rows = {row["name"]: row for row in hits}
         hits = [rows.get(name) or {"name": name, **absent, "instructions": None} for name in plan.benchmarks]
     build = {"config": config, "toolchain": kernel and kernels.toolchain_of(db, kernel.id)}
+    settings = samples.settings_of(db, comparison_id) if plan.pairs else []
+    measured_in = samples.latest_settings(db, comparison_id, standing["plan_id"])
     return _standing(context, standing) | {
         "name": comparison.name,
         "title": comparison.subject,
@@ -94,7 +98,10 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
         "verdicts": [
             row for row in verdicts.of(db, comparison_id) if plan.pairs and row["benchmark"] in plan.benchmarks
         ],
-        "settings": samples.settings_of(db, comparison_id) if plan.pairs else [],
+        "settings": settings,
+        "measured_in": measured_in,
+        "unmeasured": _unmeasured(hits, [each for each in settings if each["label"] in measured_in]),
+        "counters": counter_tables(db, comparison_id) if plan.pairs else [],
         "repeat": _compare_command(comparison, config, plan),
     }
 
@@ -132,7 +139,24 @@ def overview(context: Context) -> Facts:
 
 def _nothing() -> Facts:
     empty: Facts = dict.fromkeys(("title", "outcome", "reason", "stage", "log", "comparison", "repeat"))
-    return empty | {"benchmarks": [], "verdicts": [], "settings": []}
+    return empty | {
+        "benchmarks": [],
+        "verdicts": [],
+        "settings": [],
+        "measured_in": [],
+        "unmeasured": [],
+        "counters": [],
+    }
+
+
+def _unmeasured(hits: list[Row], settings: list[Row]) -> list[str]:
+    """The benchmarks that failed. One that the kernel lacks a feature for has not."""
+    failed = [f"{row['name']} {row['reason']}" for row in hits if row["reason"].startswith("failed")]
+    return failed + [
+        f"{row['benchmark']} has no valid run: {row['why_invalid']}"
+        for row in settings
+        if not row["valid_runs"] and not row["why_invalid"].startswith(SKIPPED)
+    ]
 
 
 def _standing(context: Context, row: Row) -> Facts:
@@ -175,6 +199,7 @@ def _compare_command(comparison: comparisons.Comparison, config: str | None, pla
 def _plan_options(plan: Plan) -> list[str]:
     flags = {Prefilter.EXHAUSTIVE: ["--exhaustive"], Prefilter.NONE: ["--no-prefilter"]}.get(plan.prefilter, [])
     flags += ["--method", "gdb"] if plan.method is Method.GDB else []
+    flags += [] if plan.limit_pct is None else ["--fail-above", f"{plan.limit_pct:g}"]
     benchmarks = [word for name in plan.benchmarks for word in ("--benchmark", name)]
     return [
         *flags,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from patchwatt.analysis.stopping import Rule
+from patchwatt.counters.events import HERZOG
 from patchwatt.counters.passes import passes_for
 from patchwatt.counters.perf import why_unavailable
 from patchwatt.guest.benchmarks import Benchmark
@@ -17,6 +18,7 @@ from patchwatt.measure.policy import rule_for
 from patchwatt.measure.rig import Rig
 from patchwatt.measure.runner import measure_pairs
 from patchwatt.measure.tally import Tally
+from patchwatt.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.plan import Prefilter
 from patchwatt.sides import Side
 from patchwatt.stages.calibrate import calibrated
@@ -28,6 +30,7 @@ from patchwatt.store.jobs import Job
 from patchwatt.store.spool import Spool
 
 COUNTER_PAIRS = 3
+MODEL_PAIRS = 1
 
 
 @dataclass(frozen=True)
@@ -57,18 +60,25 @@ class Session:
         """Returns why it could not."""
         measured = [each for each in self.benchmarks if tally.has_a_pair(each.name)]
         wanted = {"always": measured, "significant": significant, "never": []}[self.context.settings.counters]
+        for_model = measured if self.context.settings.counters == "significant" and self._feeds_a_model() else []
         is_emulated = self.rig.machine.mode == "emulated"
-        if not wanted or (is_emulated and self.context.settings.counters != "always"):
+        if not (wanted or for_model) or (is_emulated and self.context.settings.counters != "always"):
             return None
         if why := "they would count the emulator" if is_emulated else why_unavailable(self.rig.host):
             return f"Counters were not taken: {why}."
-        taken = samples.counted(self.context.db, self.comparison.id, self._setting_ids(wanted, None))
         pairs = self.rule.cap if self.rule.fixed and self.context.settings.counters == "always" else COUNTER_PAIRS
-        count_pairs(
-            self.rig, self.variants[None], wanted, passes_for(self.rig.host), pairs, taken, self.context.progress
-        )
-        self.spool.deliver()
+        self._count(wanted, passes_for(self.rig.host), pairs)
+        self._count(for_model, [HERZOG], MODEL_PAIRS)
         return None
+
+    def _feeds_a_model(self) -> bool:
+        """`predict` needs the rates of every benchmark, with all mitigations off and with the kernel's defaults."""
+        return bool(sweeps.labels_of(self.context.db, self.job) & {CONTROL, ALL_ON})
+
+    def _count(self, benchmarks: Sequence[Benchmark], passes: Sequence[tuple[str, ...]], pairs: int) -> None:
+        taken = samples.counted(self.context.db, self.comparison.id, self._setting_ids(benchmarks, None))
+        count_pairs(self.rig, self.variants[None], benchmarks, passes, pairs, taken, self.context.progress)
+        self.spool.deliver()
 
     def _setting_ids(self, benchmarks: Sequence[Benchmark], layout: str | None) -> list[str]:
         rig = self.rig

@@ -21,3 +21,9 @@ def of(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFram
         {"ids": comparison_ids if comparison_ids is None else list(comparison_ids)},
     )
     return pd.DataFrame(rows.fetchall(), columns=list(_COLUMNS))
+
+
+def why_absent(db: Database, comparison_id: str) -> dict[str, str]:
+    """By event, for those that some run did not count."""
+    query = "select event, min(absent) as why from counts where comparison_id = %s and value is null group by event"
+    return {row["event"]: row["why"] for row in db.execute(query, [comparison_id])}

@@ -9,6 +9,12 @@ def funnel(db: Database) -> list[Row]:
     return db.execute("select outcome, cves from funnel order by position").fetchall()
 
 
+def measured_cves(db: Database) -> dict[str, str]:
+    """The name of each one's comparison."""
+    query = "select cve_id, name from cve_outcomes join comparisons on id = comparison_id where outcome = 'measured'"
+    return {row["cve_id"]: row["name"] for row in db.execute(query)}
+
+
 def of_request(db: Database, request_id: int) -> list[Row]:
     return db.execute("select * from request_outcomes where request_id = %s order by cve_id", [request_id]).fetchall()
 

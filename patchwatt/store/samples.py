@@ -66,6 +66,17 @@ def settings_of(db: Database, comparison_id: str) -> list[Row]:
     ).fetchall()
 
 
+def latest_settings(db: Database, comparison_id: str, plan_id: str) -> list[str]:
+    """The labels of those in which its measure job last ran."""
+    rows = db.execute(
+        """select t.label from jobs j join job_settings js on js.job_id = j.id
+           join settings t on t.id = any(setting_ids)
+           where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by 1""",
+        [comparison_id, plan_id],
+    )
+    return [row["label"] for row in rows]
+
+
 def _row(values: dict[str, object]) -> dict[str, object]:
     return {column: _column(value) for column, value in values.items()}
 

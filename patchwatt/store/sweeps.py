@@ -39,6 +39,19 @@ def cells(db: Database, sweep_id: int) -> list[Row]:
     ).fetchall()
 
 
+def labels_of(db: Database, job: jobs.Job) -> set[str]:
+    """What sweeps call the job's comparison."""
+    query = """select label from requested_comparisons join sweeps using (request_id)
+               where (comparison_id, plan_id) = (%s, %s)"""
+    return {row["label"] for row in db.execute(query, [job.comparison_id, job.plan_id])}
+
+
+def note_of(db: Database, comparison_id: str, plan_id: str) -> str | None:
+    """What its measure job had to say, such as why it took no counters."""
+    query = "select reason from jobs where (comparison_id, plan_id, kind) = (%s, %s, 'measure')"
+    return (db.execute(query, [comparison_id, plan_id]).fetchone() or {}).get("reason")
+
+
 def proofs(db: Database, comparison_id: str, setting_ids: list[str]) -> dict[str, Row]:
     """By side, what the latest boot in these settings proved."""
     rows = db.execute(

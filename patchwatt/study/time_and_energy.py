@@ -27,6 +27,11 @@ class Significance(StrEnum):
     """The mean overhead, significant if Mann-Whitney's p is below 0.05."""
 
 
+def place_of(machine: str | None, setting: str | None) -> str:
+    """Where a result was measured. A samples file may have only the setting, which also names a benchmark's version."""
+    return machine or (setting or "").partition(" (")[0]
+
+
 def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.VERDICT) -> pd.DataFrame:
     """One row for each result, from its verdicts on runtime and on energy. Controls are left out.
 

@@ -76,6 +76,10 @@ class Table:
         needed = {event for name in names for event in formulas.needs[name]}
         return [event for event in dict.fromkeys(formulas.events.values()) if event in needed]
 
+    def top_events(self, smt: bool) -> list[str]:
+        """Without these there is no analysis."""
+        return self.events(smt, *(name for name, node in self.nodes.items() if node.under is None))
+
 
 @cache
 def skylake() -> Table:

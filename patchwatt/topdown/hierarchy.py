@@ -63,7 +63,7 @@ def _means(counts: pd.DataFrame) -> dict[str, float]:
 
 
 def _refuse_without_top_nodes(table: Table, smt: bool, means: Mapping[Any, Mapping[str, float]]) -> None:
-    needed = table.events(smt, *(name for name, level in table.tree() if level == 1))
+    needed = table.top_events(smt)
     for side in SIDES:
         if missing := [event for event in needed if event not in means[side]]:
             raise UsageError(

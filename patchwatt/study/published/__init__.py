@@ -30,6 +30,22 @@ QUADRANTS_PCT = {
 PEARSON_R = 0.84
 """Of their results for CVE fixes."""
 
+_EVENTS = {
+    "instructions": "instructions",
+    "branches_retired": "branches",
+    "branch_misses": "branch-misses",
+    "stalled_cycles": "cycle_activity.stalls_total",
+    "misprediction_recovery_cycles": "int_misc.recovery_cycles",
+    "baclears": "baclears.any",
+    "uops_issued": "uops_issued.any",
+    "l1d_loads": "l1-dcache-loads",
+    "l1d_stores": "l1-dcache-stores",
+    "llc_loads": "llc-loads",
+    "llc_stores": "llc-stores",
+    "dtlb_load_misses": "dtlb-load-misses",
+    "dtlb_store_misses": "dtlb-store-misses",
+}
+
 
 def mitigation_overheads() -> pd.DataFrame:
     """Rauscher et al.'s Tables 3 and 4, from Linux 6.2 and 54 runs a side. They give no figure that is insignificant.
@@ -42,6 +58,13 @@ def mitigation_overheads() -> pd.DataFrame:
 def case_studies() -> pd.DataFrame:
     """Rauscher et al.'s section 4.3. Columns: cve, benchmark, metric, overhead_pct, sem, n, note."""
     return _read("case-studies")
+
+
+def counter_changes(cve: str, benchmark: str) -> dict[str, float]:
+    """The percentages of one case study, by our names of the events. Of a figure quoted twice, the first."""
+    rows = case_studies().drop_duplicates(["cve", "benchmark", "metric"])
+    rows = rows[(rows["cve"] == cve) & (rows["benchmark"] == benchmark.removeprefix("pts-"))]
+    return {_EVENTS[name]: pct for name, pct in rows[["metric", "overhead_pct"]].to_numpy() if name in _EVENTS}
 
 
 def herzog_correlations() -> pd.DataFrame:

@@ -1,0 +1,77 @@
+"""The gate and the summaries, which `compare` and `analyze` share."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from patchwatt.cli.options import Format
+from patchwatt.errors import UsageError
+from patchwatt.gate.decision import Allowance, Decision, Gate
+
+if TYPE_CHECKING:
+    from patchwatt.gate.summary import Summary
+
+STANDARD_OUTPUT = Path("-")
+
+FailAbove = Annotated[
+    float | None,
+    typer.Option(metavar="PCT", help="Exit with 1 if time or energy rises by more, and with 4 if that is undecided."),
+]
+Allow = Annotated[list[Allowance] | None, typer.Option(help="Let the gate pass on this too. May be repeated.")]
+SummaryFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary; - prints it.")]
+MailFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write text for a mailing list; - prints it.")]
+
+
+def gate_from(limit_pct: float | None, allowed: list[Allowance] | None) -> Gate | None:
+    if limit_pct is None and allowed:
+        raise UsageError("--allow is about the gate. Give --fail-above PCT too.")
+    return None if limit_pct is None else Gate(limit_pct, frozenset(allowed or ()))
+
+
+@dataclass(frozen=True)
+class Summaries:
+    markdown: Path | None
+    mail: Path | None
+
+    def __post_init__(self) -> None:
+        """Complains now, not after hours of measuring."""
+        if self.markdown and self.markdown == self.mail:
+            raise UsageError("--summary and --mail name the same place.")
+        for path in {self.markdown, self.mail} - {STANDARD_OUTPUT}:
+            if path and (path.is_dir() or not os.access(path if path.exists() else f"{path.parent}/.", os.W_OK)):
+                raise UsageError(f"Cannot write {path}. Name a file in a folder that exists and that you may write to.")
+
+    @property
+    def are_wanted(self) -> bool:
+        return bool(self.markdown or self.mail)
+
+    @property
+    def replace_the_result(self) -> bool:
+        return STANDARD_OUTPUT in (self.markdown, self.mail)
+
+    def write(self, summary: "Summary") -> None:
+        from patchwatt.cli.output import printable
+        from patchwatt.gate.mail import as_mail
+        from patchwatt.gate.markdown import as_markdown
+
+        for path, written in ((self.markdown, as_markdown), (self.mail, as_mail)):
+            if path == STANDARD_OUTPUT:
+                print(printable(written(summary)), end="")
+            elif path:
+                path.write_text(printable(written(summary)), encoding="utf-8")
+
+
+def end_with(decision: Decision | None, form: Format, summaries: Summaries) -> None:
+    import textwrap
+
+    from patchwatt.cli.output import say, tell
+
+    if decision is None:
+        return
+    lines = [textwrap.fill(each, 100, initial_indent="  ", subsequent_indent="    ") for each in decision.reasons]
+    if not summaries.replace_the_result:
+        (say if form is Format.TABLE else tell)("\n".join(["", decision.headline, *lines]))
+    raise typer.Exit(decision.result.exit_code)

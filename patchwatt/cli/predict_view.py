@@ -1,0 +1,93 @@
+"""How predictions read: each beside the model's own error, and never like a measurement."""
+
+from patchwatt.cli.options import Format
+from patchwatt.cli.output import ABSENT, Facts, figure, print_table, say, say_wrapped, write_csv, write_json
+from patchwatt.prediction.rates import RATES
+from patchwatt.study import published
+
+CSV_COLUMNS = (
+    *("workload", "option", "metric", "predicted_pct", "ci_low", "ci_high", "extrapolated", "benchmarks"),
+    *("held_out_error", "held_out_bias", "held_out_inside_interval", "error_without_counters"),
+    *("sweep", "place", "counted_with", "warnings"),
+)
+_SHORT = ("IPC", "BPC", "syscalls", "switches")
+
+
+def print_predictions(found: Facts, form: Format) -> None:
+    if form is Format.JSON:
+        return write_json(found)
+    if form is Format.CSV:
+        return write_csv(({**found, **fit} for fit in found["fits"]), CSV_COLUMNS)
+    say_wrapped(f"Model of sweep {found['sweep']} of {found['kernel']}, {found['place']}")
+    say(f"\nCounter rates, with the mitigations {found['counted_with']}")
+    _print([_rate_line(name, each) for name, each in found["rates"].items()], found)
+    say("\nSpearman correlation with the overhead")
+    _print([*map(_correlation_line, found["fits"]), _herzog_line()], found)
+    say("\nMeasured on the benchmarks: the geometric mean in %, and the model's mean error in points")
+    _print([_fit_line(fit) for fit in found["fits"]], found)
+    say_wrapped(
+        "held out: each benchmark by the model of the others. no counters: by the others' mean. "
+        "inside: how many lay in their predicted interval."
+    )
+    if found["workload"]:
+        say(f"\nPredicted for {found['workload']}, not measured")
+        _print([_prediction_line(fit) for fit in found["fits"]], found)
+    else:
+        say("\nGive a perf stat file or --workload for a prediction.")
+    if not any(fit["metric"] == "energy" for fit in found["fits"]):
+        say("Energy: not measured on enough benchmarks, so it is not predicted.")
+    for text in found["warnings"]:
+        say_wrapped(f"Warning: {text}")
+    return None
+
+
+def _print(lines: list[dict[str, str]], found: Facts) -> None:
+    columns = [name for name in lines[0] if name != "workload" or found["workload"]]
+    print_table(lines, columns, right=[name for name in columns if name not in ("rate", "option", "metric", "note")])
+
+
+def _rate_line(name: str, rate: Facts) -> dict[str, str]:
+    figures = {"lowest": rate["low"], "highest": rate["high"], "workload": rate["workload"]}
+    return {"rate": name.replace("_", " ")} | {heading: figure(value, ".4g") for heading, value in figures.items()}
+
+
+def _correlation_line(fit: Facts) -> dict[str, str]:
+    rates = {short: fit["spearman"].get(name) for short, name in zip(_SHORT, RATES, strict=True)}
+    rates["runtime"] = fit["spearman_of_runtime_and_energy"] if fit["metric"] == "energy" else None
+    return {"option": fit["option"], "metric": fit["metric"]} | {key: figure(r, "+z.2f") for key, r in rates.items()}
+
+
+def _herzog_line() -> dict[str, str]:
+    rows = published.herzog_correlations()
+    theirs = dict(rows.loc[rows["y"] == "energy_overhead", ["x", "spearman"]].to_numpy())
+    about = {"option": "Herzog et al., all on", "metric": "energy"}
+    return _correlation_line(about | {"spearman": theirs, "spearman_of_runtime_and_energy": theirs["runtime_overhead"]})
+
+
+def _fit_line(fit: Facts) -> dict[str, str]:
+    mean = fit["measured_geometric_mean"]
+    return {
+        "option": fit["option"],
+        "metric": fit["metric"],
+        "mean": figure(mean and mean["overhead_pct"], "+z.1f"),
+        "95 % interval": _interval(mean),
+        "held out": f"{fit['held_out_error']:.2f}",
+        "no counters": f"{fit['error_without_counters']:.2f}",
+        "inside": f"{fit['held_out_inside_interval']} of {fit['benchmarks']}",
+    }
+
+
+def _prediction_line(fit: Facts) -> dict[str, str]:
+    notes = ["extrapolated"] * fit["extrapolated"]
+    notes += ["no better than the mean"] * (fit["held_out_error"] >= fit["error_without_counters"] > 0)
+    return {
+        "option": fit["option"],
+        "metric": fit["metric"],
+        "predicted %": f"{fit['predicted_pct']:+z.1f}",
+        "95 % interval": _interval(fit),
+        "note": ", ".join(notes),
+    }
+
+
+def _interval(row: Facts | None) -> str:
+    return f"{row['ci_low']:+z.1f}..{row['ci_high']:+z.1f}" if row and row["ci_low"] is not None else ABSENT

@@ -1,0 +1,1 @@
+"""Herzog et al.'s model: a workload's overhead under a mitigation, from four counter rates."""

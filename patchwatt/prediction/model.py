@@ -1,0 +1,107 @@
+"""A linear regression of overhead on counter rates, with its error on benchmarks that it has not seen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from patchwatt.study.correlation import spearman
+
+CONFIDENCE = 0.95
+SPARE_BENCHMARKS = 4
+"""Beyond one for each input: one for the constant, one to hold out, and two for the spread."""
+_NEGLIGIBLE_SINGULAR_VALUE = 1e-9
+
+
+class Prediction(NamedTuple):
+    predicted_pct: float
+    ci_low: float
+    ci_high: float
+
+
+@dataclass(frozen=True)
+class Model:
+    rates: pd.DataFrame
+    """A row for each benchmark, and a column for each input."""
+    overhead: pd.Series
+
+    def predict(self, rates: Mapping[str, float]) -> Prediction:
+        """The interval is for one new workload, if it is like the benchmarks."""
+        design, inverse = self._design
+        weights = inverse @ self.overhead.to_numpy()
+        residuals = self.overhead.to_numpy() - design @ weights
+        freedom = len(design) - round(np.trace(design @ inverse))
+        spread = np.sqrt(residuals @ residuals / freedom * (1 + self._leverage(rates)))
+        centre, reach = self._row(rates) @ weights, special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * spread
+        return Prediction(float(centre), float(centre - reach), float(centre + reach))
+
+    def outside_range(self, rates: Mapping[str, float]) -> list[str]:
+        """The inputs that lie beyond those of every benchmark."""
+        return [str(name) for name, each in self.rates.items() if not each.min() <= rates[str(name)] <= each.max()]
+
+    def is_unlike_all(self, rates: Mapping[str, float]) -> bool:
+        """Whether the inputs together lie further out than those of any benchmark, as they can when none does alone."""
+        design, inverse = self._design
+        row = self._row(rates)
+        has_new_direction = not np.allclose(row @ inverse @ design, row, atol=1e-6)
+        return has_new_direction or self._leverage(rates) > np.diag(design @ inverse).max() * (1 + 1e-9)
+
+    def described(self) -> dict[str, Any]:
+        _, inverse = self._design
+        constant, *weights = inverse @ self.overhead.to_numpy()
+        slopes = np.array(weights) / self._scale
+        return {
+            "benchmarks": len(self.rates),
+            "intercept": float(constant - slopes @ self.rates.mean()),
+            "coefficients": dict(zip(self.rates, slopes.tolist(), strict=True)),
+            "spearman": {name: spearman(each, self.overhead) for name, each in self.rates.items()},
+            **self._held_out(),
+        }
+
+    def _held_out(self) -> dict[str, Any]:
+        """Each benchmark in turn, by the model of all others. Their mean is what one would guess without counters."""
+        rows, guesses = [], []
+        for name, rates in self.rates.to_dict("index").items():
+            others = Model(self.rates.drop(name), self.overhead.drop(name))
+            predicted = others.predict({str(key): value for key, value in rates.items()})
+            rows.append(
+                {"benchmark": name, "measured_pct": float(self.overhead.loc[[name]].iloc[0]), **predicted._asdict()}
+            )
+            guesses.append(others.overhead.mean())
+        found = pd.DataFrame(rows)
+        measured, errors = found["measured_pct"], found["predicted_pct"] - found["measured_pct"]
+        return {
+            "held_out_error": float(errors.abs().mean()),
+            "held_out_bias": float(errors.mean()),
+            "held_out_inside_interval": int(measured.between(found["ci_low"], found["ci_high"]).sum()),
+            "error_without_counters": float((measured - guesses).abs().mean()),
+            "held_out": rows,
+        }
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return self.rates.to_numpy(float)
+
+    @cached_property
+    def _scale(self) -> np.ndarray:
+        """The rates differ by orders of magnitude."""
+        deviation = self._values.std(axis=0)
+        return np.where(deviation > 1e-12 * np.abs(self._values).max(axis=0), deviation, 1)
+
+    def _row(self, rates: Mapping[str, float]) -> np.ndarray:
+        values = np.array([rates[name] for name in self.rates.columns])
+        return np.asarray([1, *((values - self._values.mean(axis=0)) / self._scale)])
+
+    @cached_property
+    def _design(self) -> tuple[np.ndarray, np.ndarray]:
+        """With its pseudo-inverse, which also takes inputs that are constant or that move together."""
+        scaled = (self._values - self._values.mean(axis=0)) / self._scale
+        design = np.column_stack([np.ones(len(scaled)), scaled])
+        return design, np.linalg.pinv(design, _NEGLIGIBLE_SINGULAR_VALUE)
+
+    def _leverage(self, rates: Mapping[str, float]) -> float:
+        return float(np.square(self._row(rates) @ self._design[1]).sum())

@@ -1,0 +1,41 @@
+"""The stored counters of one comparison, as tables and as Top-Down."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from patchwatt.errors import UsageError
+from patchwatt.feeds.record import CVE_PATTERN, cve_id
+from patchwatt.store import comparisons, counts, outcomes
+from patchwatt.store.database import Database
+
+Facts = dict[str, Any]
+
+
+def comparison_called(db: Database, name: str) -> str:
+    """The id of a comparison, or of a CVE's."""
+    if CVE_PATTERN.fullmatch(name.strip()) and (
+        found := (outcomes.of_cve(db, cve_id(name)) or {}).get("comparison_id")
+    ):
+        return str(found)
+    if comparison := comparisons.named(db, name):
+        return comparison.id
+    raise UsageError(
+        f"{name!r} is neither a measured CVE nor the name of a comparison. `patchwatt analyze` lists those."
+    )
+
+
+def by_benchmark(db: Database, comparison_id: str) -> Iterator[tuple[Facts, pd.DataFrame]]:
+    """Settings are never pooled."""
+    names = ["comparison", "benchmark", "setting", "host_cpu"]
+    for values, part in counts.of(db, [comparison_id]).fillna({"host_cpu": ""}).groupby(names, sort=False):
+        yield dict(zip(names, values, strict=True)), part
+
+
+def counter_tables(db: Database, comparison_id: str) -> list[Facts]:
+    if not (parts := list(by_benchmark(db, comparison_id))):
+        return []
+    from patchwatt.study.counter_table import counter_table  # scipy.stats takes a second to import
+
+    return [about | {"events": events} for about, part in parts if (events := counter_table(part))]

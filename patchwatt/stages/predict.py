@@ -1,0 +1,158 @@
+"""Fits Herzog et al.'s model on a stored sweep, and applies it. docs/predict.md describes the keys."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from patchwatt.errors import UsageError
+from patchwatt.mitigations.cells import ALL_ON, CONTROL
+from patchwatt.outcomes import Outcome
+from patchwatt.prediction.model import CONFIDENCE, SPARE_BENCHMARKS, Model
+from patchwatt.prediction.rates import RATES, rates_of
+from patchwatt.stages.context import Context
+from patchwatt.stages.sweep_results import ALL_BENCHMARKS, result_of
+from patchwatt.store import counts, samples, sweeps
+from patchwatt.store.database import Database, Row
+from patchwatt.study.correlation import spearman
+
+Facts = dict[str, Any]
+
+_NO_PREDICTION = dict.fromkeys(("predicted_pct", "ci_low", "ci_high"))
+
+
+@dataclass(frozen=True)
+class Training:
+    """A sweep, and the counter rates of its benchmarks."""
+
+    result: Facts
+    cell: Row
+    """The comparison on whose post side they were counted."""
+    rates: pd.DataFrame
+    warnings: Sequence[str]
+
+    @property
+    def events(self) -> list[str]:
+        return ["cycles", *(RATES[name][0] for name in self.rates.columns)]
+
+
+def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | None) -> Training:
+    """With `mitigated` None, the rates are those under the kernel's defaults if the sweep has them."""
+    db, result = context.db, result_of(context, sweep_id)
+    cells = {row["label"]: row for row in sweeps.cells(db, result["sweep"]) if row["outcome"] == Outcome.MEASURED}
+    name = f"Sweep {result['sweep']}"
+    if CONTROL not in cells or len(cells) == 1:
+        raise UsageError(f"{name} has measured no option. `patchwatt sweep --show {result['sweep']}` says why.")
+    if len(places := {place["label"] for place in result["places"]}) > 1:
+        raise UsageError(f"{name} ran in several places ({'; '.join(sorted(places))}). Run it again on one machine.")
+    if mitigated and ALL_ON not in cells:
+        raise UsageError(f'{name} has no counts with the mitigations on. Sweep with --option "{ALL_ON}" too.')
+    cell = cells[ALL_ON if mitigated is not False and ALL_ON in cells else CONTROL]
+    rates = _rates_in(db, cell)
+    if rates.empty:
+        why = sweeps.note_of(db, cell["comparison_id"], cell["plan_id"])
+        raise UsageError(
+            f"{name} has no counters to fit the model on. {why or ''} They need perf and hardware that is not "
+            "emulated, and the setting `counters` other than never.".replace("  ", " ")
+        )
+    absent = counts.why_absent(db, cell["comparison_id"])
+    warnings = [
+        f"The model lacks {rate.replace('_', ' ')}: {absent.get(event, 'not counted')}."
+        for rate, (event, _) in RATES.items()
+        if rate not in rates
+    ]
+    return Training(result, cell, rates.dropna(), warnings)
+
+
+def predictions(
+    training: Training, options: Sequence[str], rates: Mapping[str, float] | None, warnings: Sequence[str] = ()
+) -> Facts:
+    """Without `rates` it only fits."""
+    result = training.result
+    fits = [fit for option in chosen_options(training, options) for fit in _fits(training, option, rates)]
+    whole = Model(training.rates, pd.Series())
+    ranges = {
+        name: {"low": float(each.min()), "high": float(each.max()), "workload": rates and rates[str(name)]}
+        for name, each in training.rates.items()
+    }
+    return {
+        **{key: result[key] for key in ("sweep", "kernel")},
+        "place": result["places"][0]["label"],
+        "counted_with": "on" if training.cell["label"] == ALL_ON else "off",
+        "confidence": CONFIDENCE,
+        "rates": ranges,
+        "fits": fits,
+        "warnings": [*training.warnings, *warnings, *(_on_range(whole, rates) if rates else ())],
+    }
+
+
+def chosen_options(training: Training, options: Sequence[str]) -> list[str]:
+    """Refuses what cannot be fitted."""
+    usable = {option: len(_overheads(training, option, "runtime")) for option in _measured(training)}
+    if unknown := [option for option in options if option not in usable]:
+        raise UsageError(f"The sweep has not measured {unknown[0]!r}, only {'; '.join(usable)}.")
+    chosen = list(dict.fromkeys(options or usable))
+    if (most := max(usable[option] for option in chosen)) < _fewest(training):
+        raise UsageError(
+            f"The model needs {_fewest(training)} benchmarks with counters and an overhead, and the sweep has {most}. "
+            "Sweep with more, such as --benchmark paper."
+        )
+    return chosen
+
+
+def _measured(training: Training) -> list[str]:
+    options = training.result["options"]
+    return [each["option"] for each in options if each["outcome"] == Outcome.MEASURED and each["option"] != CONTROL]
+
+
+def _fewest(training: Training) -> int:
+    return len(training.rates.columns) + SPARE_BENCHMARKS
+
+
+def _rates_in(db: Database, cell: Row) -> pd.DataFrame:
+    """By benchmark, from Herzog's pass in the settings in which the cell last ran."""
+    found = counts.of(db, [cell["comparison_id"]])
+    found = found[found["setting"].isin(samples.latest_settings(db, cell["comparison_id"], cell["plan_id"]))]
+    found = found[(found["pass"] == 1) & ((found["side"] == "post") | (cell["label"] == CONTROL))]
+    by_benchmark = {
+        benchmark: rates_of(dict(run[["event", "value"]].to_numpy()) for _, run in part.groupby("boot"))
+        for benchmark, part in found.groupby("benchmark")
+    }
+    return pd.DataFrame.from_dict(by_benchmark, orient="index").reindex(columns=list(RATES)).dropna(how="all", axis=1)
+
+
+def _overheads(training: Training, option: str, metric: str) -> pd.Series:
+    """Insignificant ones too: leaving them out would teach the model that every workload pays."""
+    cells = (cell for cell in training.result["cells"] if (cell["option"], cell["metric"]) == (option, metric))
+    overheads = pd.Series({cell["benchmark"]: cell["overhead_pct"] for cell in cells}, dtype=float)
+    return overheads.reindex(training.rates.index).dropna()
+
+
+def _fits(training: Training, option: str, rates: Mapping[str, float] | None) -> Iterator[Facts]:
+    overheads = {metric: _overheads(training, option, metric) for metric in ("energy", "runtime")}
+    both = pd.DataFrame(overheads).dropna()
+    means = {
+        mean["metric"]: {key: mean[key] for key in ("overhead_pct", "ci_low", "ci_high")}
+        for mean in training.result["geometric_means"]
+        if (mean["option"], mean["group"]) == (option, ALL_BENCHMARKS)
+    }
+    for metric, overhead in overheads.items():
+        if len(overhead) >= _fewest(training):
+            model = Model(training.rates.loc[overhead.index], overhead)
+            yield {
+                "option": option,
+                "metric": metric,
+                **(model.predict(rates)._asdict() if rates else _NO_PREDICTION),
+                "extrapolated": bool(model.outside_range(rates) or model.is_unlike_all(rates)) if rates else None,
+                "measured_geometric_mean": means.get(metric),
+                "spearman_of_runtime_and_energy": spearman(both["runtime"], both["energy"]),
+                **model.described(),
+            }
+
+
+def _on_range(model: Model, rates: Mapping[str, float]) -> Iterator[str]:
+    if outside := [name.replace("_", " ") for name in model.outside_range(rates)]:
+        yield f"Outside the fitted range: {', '.join(outside)}. The prediction is an extrapolation."
+    elif model.is_unlike_all(rates):
+        yield "Outside the fitted range: no benchmark has this mix of rates. The prediction is an extrapolation."
