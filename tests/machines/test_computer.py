@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from patchwatt.doctor.native import native_mode
 from patchwatt.errors import InfraError, KernelError, UsageError
 from patchwatt.guest.benchmarks import needs_of, select
 from patchwatt.guest.image import image_of
@@ -15,6 +16,7 @@ from patchwatt.machines.variant import Variant
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
 from tests.support import computer as computers
+from tests.support.computer import shell
 from tests.support.ssh import Cable, eventually
 
 pytestmark = pytest.mark.linux
@@ -53,22 +55,6 @@ def own_kernel(computer, image):
     return Variant("own", computer.kernel, "", image)
 
 
-def shell(settings, script):
-    """Waits for the computer to be up."""
-    printed = []
-
-    def has_answered():
-        try:
-            with closing(SshHost(settings)) as host:
-                printed.append(host.run(["sh", "-c", script]).output)
-        except InfraError:
-            return False
-        return True
-
-    eventually(has_answered, 600)
-    return printed[0]
-
-
 def test_kexec_boots_a_variant_once_and_measures_apart_from_the_machine(lab, attach, own_kernel):
     variant, edges = replace(own_kernel, options='pti=on note="it\'s $two words"'), []
     with attach(lab, variant, Cores(guest=0)) as machine, machine.boot(variant) as boot:
@@ -84,28 +70,55 @@ def test_kexec_boots_a_variant_once_and_measures_apart_from_the_machine(lab, att
     assert not any(word in seen for word in ("sshd", "eth0", "nvme", "vmlinuz"))
 
 
+@pytest.fixture
+def compare(lab, cli, computer, image, monkeypatch):
+    def compare(kernel, **chosen):
+        for key, value in (computer.server.login() | PATIENT | {"control_hours": 0} | chosen).items():
+            monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
+        sides = ("--pre-image", kernel, "--post-image", kernel, "--pre-options", "pti=off", "--post-options", "pti=on")
+        return cli.json("compare", *sides, "--benchmark", "fork", "--runs", "5")
+
+    monkeypatch.delenv("PATCHWATT_SYSFS")
+    monkeypatch.setattr("patchwatt.stages.measuring.guest_image", lambda *_: image)  # The computer has this one.
+    return compare
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["emulated", "native"])
+def test_compare_comes_to_a_verdict(lab, compare, computer, stand_in, db, mode):
+    assert shell(lab, "command -v python3 gcc") == ""
+    found = compare(
+        computer.kernel if mode == "native" else stand_in.image, mode=mode, run_seconds=0.5, boot_timeout=900
+    )
+    (verdict,) = found["verdicts"]
+    assert (found["outcome"], verdict["metric"], verdict["n_pre"], verdict["n_post"]) == ("measured", "runtime", 5, 5)
+    assert verdict["setting"].startswith(f"{mode} on 127.0.0.1:{computer.server.port}")
+    boots = db.execute("select side, command_line from boots where id in (select boot from samples)").fetchall()
+    assert ["pti=on" in boot["command_line"] for boot in boots] == [boot["side"] == "post" for boot in boots]
+    assert len(boots) == 10
+    assert "qemu" not in shell(lab, "cat /proc/[0-9]*/comm")
+
+
 @pytest.mark.slow
 def test_a_guest_runs_in_the_computers_own_qemu(lab, attach, stand_in, own_kernel):
-    assert shell(lab, "command -v python3 gcc") == ""
     variant = replace(stand_in, root=own_kernel.root)
     with attach(lab, variant, mode="auto", boot_timeout=600) as machine, machine.boot(variant) as boot:
         assert (machine.mode, machine.why_emulated) == ("emulated", "/dev/kvm does not exist")
         assert boot.guest.run(FORK, 5).work == 5
         assert boot.host.read(f"/proc/{boot.qemu_pid}/comm").popitem()[1].startswith("qemu-system")
-    assert "qemu" not in shell(lab, "cat /proc/[0-9]*/comm")
 
 
 @pytest.mark.slow
-def test_grub_boots_another_kernel_with_its_modules_and_a_new_initramfs(lab, computer, attach, own_kernel, tmp_path):
+def test_grub_boots_another_kernel_with_modules_and_an_initramfs(lab, computer, attach, own_kernel, tmp_path, request):
     release, image, modules = computers.older_kernel(lab, tmp_path, computer.release)
     variant = Variant("older", image, 'note="it\'s $two; words"', own_kernel.root, modules)
     shell(lab, "touch /boot/initrd.img-$(uname -r)")
+    request.addfinalizer(lambda: shell(lab, "rm /boot/initrd.img-*"))
     with attach(lab, variant, native_boot="grub") as machine, machine.boot(variant) as boot:
         assert boot.guest.ready.release == release
         assert boot.guest.run(FORK, 20).work >= 20
         assert "Freeing initrd memory" in boot.guest.link.console
         assert boot.host.run(["cat", "/boot/grub/custom.cfg"]).output == computers.CUSTOM_ENTRY
-    shell(lab, "rm /boot/initrd.img-*")
 
 
 @pytest.mark.slow
@@ -159,6 +172,11 @@ def test_what_native_mode_refuses_reboots_nothing(lab, computer, attach, own_ker
     boot_id = shell(lab, "cat /proc/sys/kernel/random/boot_id")
     with pytest.raises(UsageError, match="set allow_reboot"), attach(lab, own_kernel, allow_reboot="lab"):
         pass
+    with closing(SshHost(lab)) as host:
+        changes = ({"allow_reboot": None}, {}, {"config": "paper"})
+        unasked, small, fit = (native_mode(host, lab.model_copy(update=change)) for change in changes)
+    assert [answer[0] for answer in (unasked, small, fit)] == ["problem", "problem", "ok"]
+    assert "set allow_reboot" in unasked[1] and "no drivers" in small[1]
     with attach(lab, own_kernel) as machine:
         with pytest.raises(UsageError, match="modules of its own"):
             machine.boot(replace(own_kernel, modules=stand_in.image)).__enter__()

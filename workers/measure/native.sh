@@ -134,7 +134,9 @@ choose_initramfs() {
 
 make_initramfs() {
     if command -v mkinitramfs >/dev/null; then
-        mkinitramfs -c gzip -o "$2" "$1" >&2
+        # It insists on finding the kernel's config in /boot, so it gets a /boot of its own.
+        unshare --mount sh -c 'mount -t tmpfs tmpfs /boot && echo CONFIG_RD_GZIP=y >"/boot/config-$1" &&
+            mkinitramfs -c gzip -o "$2" "$1"' sh "$1" "$2" >&2
     else
         need dracut "initramfs-tools or dracut"
         dracut --quiet --force --gzip "$2" "$1" >&2
