@@ -30,7 +30,7 @@ FORM = {
     "benchmarks": Param(
         None, type=LIST, title="Benchmarks or suites", description="One a line. Default: the settings'."
     ),
-    "cpu": Param(None, type=TEXT, title="Guest CPU", description="As QEMU names it. Default: the settings'."),
+    "cpu": Param(None, type=TEXT, title="Guest CPU", description="As QEMU names it. Ignored under KVM."),
     "runs": Param(None, type=NUMBER, minimum=5, title="Runs a side", description="Default: until it is settled."),
     "action": Param("start", enum=["start", "pause", "resume"], title="Action"),
     "sweep": Param(None, type=NUMBER, title="Sweep", description="The one to pause or resume. Default: the latest."),

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from patchwatt.stages.reach import KernelReach
 
 _HINT = "`patchwatt benchmarks --tree DIR --ref REF` builds a kernel and counts what each benchmark executes."
-_COLUMNS = ["name", "suites", "group", "origin", "substitute_for", "work", "unit"]
+_CSV_COLUMNS = [
+    *("name", "suites", "group", "origin", "substitute_for", "work", "unit", "emulated_lines", "emulated_pct"),
+    *("problem", "description"),
+]
 _SUBSYSTEM_COLUMNS = ["subsystem", "lines", "emulated_lines", "emulated_pct", "benchmarks", "most_by"]
 
 
@@ -40,11 +43,11 @@ def benchmarks(
     if subsystems:
         print_rows(_subsystem_rows(found) if found else [], _SUBSYSTEM_COLUMNS, form)
     else:
-        more = ["emulated_lines", "emulated_pct"] if found or form is Format.CSV else ["description"]
-        print_rows([_row(each, found) for each in listed], [*_COLUMNS, *more], form)
+        in_table = ["name", "suites", "group", *(["emulated_lines", "emulated_pct"] if found else ["description"])]
+        print_rows([_row(each, found) for each in listed], in_table if form is Format.TABLE else _CSV_COLUMNS, form)
     notes = _summary(found, len(listed)) if found else [f"No kernel's coverage is known yet. {_HINT}"]
     if not subsystems and any(each.is_substitute for each in listed):
-        notes.append("A substitute is our own, and is not comparable with the paper's figure for the original.")
+        notes.append("Those named our-* stand in for Phoronix's programs, and do not give the paper's figures.")
     (say if form is Format.TABLE else tell)("\n".join(["", *notes]))
 
 

@@ -1,5 +1,6 @@
 """The `patchwatt` command: its table of sub-commands, and how errors become exit codes."""
 
+import io
 import os
 import signal
 import sys
@@ -63,6 +64,8 @@ def _about(
 
 def main() -> None:
     stop_on_signals()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run()
     except SystemExit as end:

@@ -33,7 +33,7 @@ def sweep(
     config: Config = None,
     designs: Designs = None,
     options: Options = None,
-    cpu: Annotated[str | None, typer.Option(metavar="MODEL", help="The guest's CPU, as QEMU names it.")] = None,
+    cpu: Annotated[str | None, typer.Option(metavar="MODEL", help="Emulate this CPU, as QEMU names it.")] = None,
     benchmarks: Benchmarks = None,
     workloads: Workloads = None,
     pairs: Pairs = None,
@@ -67,6 +67,7 @@ def sweep(
         repository=tree,
         config=config,
         guest_cpu=cpu,
+        mode="emulated" if cpu else None,  # Under KVM the guest would have the host's CPU all the same.
         benchmarks=benchmarks,
         workloads=workloads,
         pairs=pairs,
