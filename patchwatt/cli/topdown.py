@@ -28,7 +28,7 @@ def topdown(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show where the CPU's pipeline slots go before and after a change."""
-    from patchwatt.cli.output import say
+    from patchwatt.cli.output import say, tell
     from patchwatt.cli.topdown_view import print_top_down
     from patchwatt.counters.events import spelled_for_perf
     from patchwatt.counters.runs_file import read_runs
@@ -40,8 +40,9 @@ def topdown(
 
     table, is_on = read_table(formulas) if formulas else skylake(), None if smt is None else smt is Smt.ON
     if events:
-        # The codes are Skylake's, and on another CPU a name may stand for another.
         names = table.events(bool(is_on))
+        if not formulas:
+            tell("These codes hold for Skylake to Comet Lake. On another CPU they count other things.")
         say(",".join(names if formulas else (spelled_for_perf(name, guest_only=False) for name in names)))
     elif pre and post:
         if benchmarks:

@@ -11,14 +11,18 @@ _NO_VALUE = r"<not (?:supported|counted)>"
 _PLACE = r"(?:\s*\d+\.\d{{9}}{0})?(?:CPU\d+{0}|[SN]\d+(?:-[DC]\d+)*{0}\d+{0})?"
 _EVENT = r"[A-Za-z][\w.:=-]*(?:/[^/\s]*/\w*)?"
 _NUMBER = r"\d+(?:[.,]\d+)?"
+_GROUPING = "[,.'\u2019 ]"
+# perf writes neither thousands marks nor exponents in the separated form, but a spreadsheet that saved it may have.
+_THOUSANDS = rf"[1-9]\d{{0,2}}(?:{_GROUPING}\d{{3}})+"
+_EXPONENT = r"(?:[eE][-+]?\d{1,2})?"
+_RESAVED = rf"(?:{_THOUSANDS}(?:[.,]\d+)?|{_NUMBER}{_EXPONENT})"
 _SEPARATED = [
     re.compile(
-        rf"(?P<place>{_PLACE.format(mark)})(?P<value>{_NO_VALUE}|{_NUMBER}){mark}(?P<unit>[A-Za-z]*){mark}"
-        rf"(?P<event>{_EVENT})(?:(?:{mark}{_NUMBER}%)?{mark}\d+{mark}(?P<percent>{_NUMBER}))?(?:{mark}.*)?"
+        rf"(?P<place>{_PLACE.format(mark)})(?P<value>{_NO_VALUE}|{value}){mark}(?P<unit>[A-Za-z]*){mark}"
+        rf"(?P<event>{_EVENT})(?:(?:{mark}{_NUMBER}%)?{mark}{time}{mark}(?P<percent>{_NUMBER}{_EXPONENT}))?(?:{mark}.*)?"
     )
-    for mark in (r"[;\t|]", ",")
+    for mark, value, time in ((r"[;\t|]", _RESAVED, _RESAVED), (",", _NUMBER + _EXPONENT, rf"\d+(?:\.\d+)?{_EXPONENT}"))
 ]
-_GROUPING = "[,.'\u2019 ]"
 _FOR_PEOPLE = re.compile(
     rf"(?P<place>{_PLACE.format(' +')}) *(?P<value>{_NO_VALUE}|\d+(?:{_GROUPING}\d+)*) +(?:(?P<unit>msec|ns|Joules) +)?"
     rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>{_NUMBER})%\))?"
@@ -45,7 +49,8 @@ def read_line(text: str) -> Line | None:
     for form in (*_SEPARATED, _FOR_PEOPLE):
         if found := form.fullmatch(text):
             percent = float((found["percent"] or "100").replace(",", "."))
-            has_decimals = form is not _FOR_PEOPLE or found["unit"] in ("msec", "Joules")
+            is_whole = form is _FOR_PEOPLE or re.fullmatch(_THOUSANDS, found["value"])
+            has_decimals = not is_whole or found["unit"] in ("msec", "Joules")
             return Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)
     return None
 
@@ -54,6 +59,8 @@ def _value(text: str, has_decimals: bool) -> float | str:
     """perf writes numbers in the user's locale, but gives decimals only to counts that have a unit."""
     if text.startswith("<"):
         return text.strip("<>")
+    if "e" in text.lower():
+        return f"a spreadsheet has rounded it to {text}"
     parts = re.split(_GROUPING, text)
     decimals = parts.pop() if has_decimals and len(parts) > 1 else "0"
     return float(f"{''.join(parts)}.{decimals}")

@@ -65,12 +65,10 @@ class Model:
     def _held_out(self) -> dict[str, Any]:
         """Each benchmark in turn, by the model of all others. Their mean is what one would guess without counters."""
         rows, guesses = [], []
-        for name, rates in self.rates.to_dict("index").items():
+        for (name, measured_pct), rates in zip(self.overhead.items(), self._values, strict=True):
             others = Model(self.rates.drop(name), self.overhead.drop(name))
-            predicted = others.predict({str(key): value for key, value in rates.items()})
-            rows.append(
-                {"benchmark": name, "measured_pct": float(self.overhead.loc[[name]].iloc[0]), **predicted._asdict()}
-            )
+            predicted = others.predict(dict(zip(self.rates.columns, rates, strict=True)))
+            rows.append({"benchmark": name, "measured_pct": float(measured_pct), **predicted._asdict()})
             guesses.append(others.overhead.mean())
         found = pd.DataFrame(rows)
         measured, errors = found["measured_pct"], found["predicted_pct"] - found["measured_pct"]

@@ -52,7 +52,8 @@ def of_stored(db: Database, name: str, benchmarks: Sequence[str], table: Table, 
     counted = sorted({about["benchmark"] for about, _ in parts})
     if unknown := [each for each in benchmarks if each not in counted]:
         raise UsageError(f"{name} has no counters for {unknown[0]}, only for {', '.join(counted)}.")
-    found, refusals = [], []
+    found: list[Facts] = []
+    refusals = []
     for about, counts in parts:
         if about["benchmark"] in (benchmarks or counted):
             try:

@@ -50,9 +50,9 @@ def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.
         return rows.loc[rows["metric"] == metric, [*_RESULT, *names, *more]].rename(columns=names)
 
     points = of("runtime").merge(of("energy", "power_verdict"), how="left", on=_RESULT)
-    return points.assign(
-        **{name: points[name].eq(True).fillna(False).astype(bool) for name in points if name.endswith("significant")}
-    )
+    flags = ["runtime_significant", "energy_significant"]
+    points[flags] = points[flags].astype("boolean").fillna(False).astype(bool)
+    return points
 
 
 def relation(points: pd.DataFrame) -> dict[str, Any]:

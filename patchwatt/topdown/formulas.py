@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from patchwatt.counters.stat_file import usual_name
 from patchwatt.errors import UsageError
-from patchwatt.text import trimmed
+from patchwatt.text import keyword
 from patchwatt.toml_file import read_toml
 from patchwatt.topdown.expression import Expression
 
@@ -30,7 +30,7 @@ class Node(_Strict):
 
 
 class _File(_Strict):
-    name: str
+    name: str = Field(min_length=1)
     events: dict[str, str] = Field(min_length=1)
     terms: dict[str, str] = {}
     smt_on: dict[str, str] = {}
@@ -101,7 +101,7 @@ def read_table(path: Path) -> Table:
 
 
 def _formulas(file: _File, of_smt: Mapping[str, str]) -> Formulas:
-    events = {name: usual_name(trimmed(event)) for name, event in file.events.items()}
+    events = {name: usual_name(keyword(event)) for name, event in file.events.items()}
     expressions: dict[str, Expression] = {}
     for name, text in [*file.terms.items(), *of_smt.items(), *((n, node.formula) for n, node in file.nodes.items())]:
         if name in expressions or name in events:

@@ -58,6 +58,8 @@ def test_every_form_gives_the_same_counts(text):
     [
         "800;;branches;9;57.14;;",
         "800,,branches,9,57,14,,",
+        "800.0,,branches,9.0,5.714E+01,,",
+        "800;;branches;9.000.000;57,14;;",
         "800;;branches;1.20%;9;57.14;;",
         "   800      branches      #  1.2 M/sec      ( +-  1.20% )  (57.14%)",
         "   800      branches                        (57,14%)",
@@ -99,3 +101,9 @@ def test_any_text_gives_counts_or_none(text):
     found = parse(text)
     assert all(count >= 0 for count in found.counts.values())
     assert not found.counts.keys() & found.absent.keys()
+
+
+def test_a_file_that_a_spreadsheet_saved_is_not_misread():
+    found = parse("1,234;;a;9;100.00\n1.234.567;;b;9;100,00\n1 234;;c;9;100\n1.23E+11;;d;9;100\n1.234;msec;e;9;100")
+    assert found.counts == {"a": 1234, "b": 1234567, "c": 1234, "e": 1.234}
+    assert found.absent == {"d": "a spreadsheet has rounded it to 1.23E+11"}
