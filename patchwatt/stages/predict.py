@@ -39,7 +39,10 @@ class Training:
 
 def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | None) -> Training:
     """With `mitigated` None, the rates are those under the kernel's defaults if the sweep has them."""
-    db, result = context.db, result_of(context, sweep_id)
+    db = context.db
+    if not sweeps.every(db):
+        raise UsageError("There is no sweep to fit the model on. Run `patchwatt sweep --design herzog` on the machine.")
+    result = result_of(context, sweep_id)
     cells = {row["label"]: row for row in sweeps.cells(db, result["sweep"]) if row["outcome"] == Outcome.MEASURED}
     name = f"Sweep {result['sweep']}"
     if CONTROL not in cells or len(cells) == 1:

@@ -11,7 +11,8 @@ from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.protocol import Result
 
-_STAND_IN = """#!/bin/sh
+# A shell cannot trap a signal that it inherits as ignored, as SIGINT is in a background job.
+_STAND_IN = """#!/usr/bin/env -S --default-signal=INT sh
 end() { cat "$0.counts" >&2; exit 0; }
 case "$*" in *--control*) trap end INT; while read -r _; do echo ack; done ;; esac
 end
