@@ -1,14 +1,14 @@
 """How often a kernel differs from itself: real comparisons through `patchwatt compare`, one benchmark each.
 
-    python -m benchmarks.verdicts_controls IMAGE [--count N] [--benchmark NAME ...] [--pairs N]
+    python -m benchmarks.verdicts_controls IMAGE [--count N] [--benchmark NAME ...] [--pairs N] [--options TEXT]
 
 Use a PATCHWATT_HOME of its own. A second call goes on where the first ended, and `patchwatt export` gives the samples.
 Both sides of a comparison boot with its number as an option that Linux ignores, so that none reuses another's samples.
 """
 
 import argparse
+import contextlib
 import io
-import subprocess
 import sys
 from itertools import cycle
 
@@ -17,15 +17,16 @@ from scipy import stats
 
 from patchwatt.analysis.estimate import CONFIDENCE
 from patchwatt.analysis.verdicts import verdicts
+from patchwatt.cli.main import app
 
 EFFECT = ["higher", "lower"]
 
 
 def patchwatt(*arguments: str) -> str:
-    done = subprocess.run([sys.executable, "-m", "patchwatt", *arguments], capture_output=True, text=True, check=False)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
+    """In this process: starting Python anew would add a seventh to each comparison."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        app(arguments, standalone_mode=False)
+    return printed.getvalue()
 
 
 def exported(content: str, names: list[str]) -> pd.DataFrame:
@@ -58,13 +59,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("image", help="a bootable kernel")
     parser.add_argument("--count", type=int, default=40)
-    parser.add_argument("--benchmark", nargs="+", default=["our-mutex", "our-files"], help="they take turns")
+    parser.add_argument("--benchmark", nargs="+", default=["our-mutex", "our-processes"], help="they take turns")
     parser.add_argument("--pairs", default="6")
+    parser.add_argument("--options", default="", help="boot options for both sides")
     options = parser.parse_args()
     names = [f"itself {number:04}" for number in range(1, options.count + 1)]
     for number, (name, benchmark) in enumerate(zip(names, cycle(options.benchmark), strict=False), 1):
         print(f"{name}: {benchmark}", file=sys.stderr, flush=True)
-        side = {"image": options.image, "options": f"control.number={number}"}
+        side = {"image": options.image, "options": f"{options.options} control.number={number}"}
         sides = [f"--{which}-{key}={value}" for which in ("pre", "post") for key, value in side.items()]
         patchwatt("compare", *sides, "--name", name, "--benchmark", benchmark, "--pairs", options.pairs)
     report(names)
