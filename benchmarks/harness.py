@@ -65,9 +65,7 @@ def main() -> int:
     os.environ.pop("PATCHWATT_DATABASE_URL", None)
     with tempfile.TemporaryDirectory() as home:
         os.environ["PATCHWATT_HOME"] = home
-        print(
-            "| `run_seconds` | Mode | A run took | Harness a boot | Share of the time | Calibration, once |"
-        )
+        print("| `run_seconds` | Mode | A run took | Harness a boot | Share of the time | Calibration, once |")
         print("|---|---|---|---|---|---|")
         try:
             report(f"{BASELINE_SECONDS:g} (baseline)", times_of(image, benchmarks, BASELINE_SECONDS))

@@ -97,6 +97,8 @@ class Rig:
             meter = held.enter_context(open_meter(self.settings, boot.host, self.cores.sampler))
             # A reboot undoes the tuning that was applied at run time.
             lost = set(facts_of(boot.host).untuned) - set(self.setting.untuned) if not boot.qemu_pid else ()
+            if self.cooling:  # or idle power would include the tail of the boot
+                self.cooling.wait(COOL_DOWN_LIMIT_SECONDS)
             record = BootRecord(
                 side=side,
                 kernel_id=variant.kernel_id,

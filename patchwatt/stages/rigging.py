@@ -49,7 +49,7 @@ def open_rig(
         cores = choose_cores(host, settings)
         with blaming("pre"):
             machine = held.enter_context(open_machine(settings, host, image, pre, cores, context.progress))
-        facts, findings = facts_of(host), examine(host, settings)
+        facts, findings = facts_of(host, cores), examine(host, settings)
         with open_meter(settings, host, cores.sampler) as meter:
             setting = Setting(
                 machine=settings.machine_name,

@@ -39,8 +39,15 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     )
 
 
+def require_drivers(settings: Settings) -> None:
+    """Or each kernel would cost reboots, and end as `did not boot`."""
+    if settings.mode == "native" and settings.config == "small":
+        raise UsageError('The config "small" has no drivers for a real disk or network. Native mode needs another.')
+
+
 def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:
     settings = context.settings
+    require_drivers(settings)
     plan_id = comparisons.add_plan(context.db, plan_from(settings, prefilter or settings.prefilter))
     config_id = config_from(context)
     return requests.Target(open_repository(context).source, branch or settings.branch, config_id, plan_id)
@@ -57,6 +64,8 @@ def start(db: Database, comparison: comparisons.Comparison, plan: Plan, *, renam
 
 def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, str]:
     """Returns the ids of the comparison and of the plan that it gets."""
+    if plan.pairs and sides.pre:
+        require_drivers(context.settings)
     comparison = of_sides(context, sides)
     if plan.pairs and (not comparison.files or comparison.pre_options != comparison.post_options):
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns

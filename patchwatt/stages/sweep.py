@@ -11,7 +11,7 @@ from patchwatt.outcomes import REFUSALS
 from patchwatt.plan import Prefilter
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, of_sides, open_repository
-from patchwatt.stages.submit import FAILURES, plan_from, start
+from patchwatt.stages.submit import FAILURES, plan_from, require_drivers, start
 from patchwatt.store import comparisons, jobs, requests, sweeps
 from patchwatt.store.comparisons import Comparison
 from patchwatt.store.database import Database, Row
@@ -37,6 +37,7 @@ def comparisons_of(context: Context, kernel: KernelChoice, cells: Sequence[Cell]
     if kernel.image:
         sides = Sides(pre_image=kernel.image, post_image=kernel.image)
     elif kernel.ref:
+        require_drivers(context.settings)
         commit = open_repository(context).resolve(kernel.ref)
         sides = Sides(commit, commit)
     else:

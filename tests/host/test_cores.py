@@ -6,7 +6,7 @@ from patchwatt.errors import UsageError
 from patchwatt.host.cores import Cores, allot, choose_cores
 from patchwatt.host.facts import facts_of
 from patchwatt.host.local import LocalHost
-from patchwatt.host.topology import CPUS, Topology, cpu_list, parse_cpus
+from patchwatt.host.topology import CPUS, Topology, cpu_list, parse_cpus, topology_of
 from tests.support.hosts import amd_server, laptop, machine, tuned_i7, virtual_machine
 
 
@@ -86,3 +86,8 @@ def test_the_battery_of_a_mouse_is_not_the_machines(tmp_path):
     mouse = {"type": "Battery", "scope": "Device", "status": "Discharging"}
     host = tuned_i7(tmp_path).set({f"/sys/class/power_supply/hidpp_0/{name}": text for name, text in mouse.items()})
     assert facts_of(host).untuned == ()
+
+
+def test_a_guest_put_on_an_ordinary_core_is_labelled(tmp_path):
+    host = tuned_i7(tmp_path)
+    assert facts_of(host, allot(topology_of(host), guest=1)).untuned == ("no isolated core",)

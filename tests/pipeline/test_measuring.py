@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 import subprocess
 import sys
 from dataclasses import replace
@@ -232,3 +233,20 @@ def test_a_significant_result_is_measured_again_under_other_layouts(cli, db, lin
     samples = column(db, "select count(*) from samples")
     assert cli.json(*shlex.split(found["repeat"])[1:])["outcome"] == "measured"
     assert column(db, "select count(*) from samples") == samples
+
+
+def test_a_machine_that_is_down_uses_up_no_tries(cli, db, ready, monkeypatch):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PATCHWATT_SSH", f"bench@127.0.0.1:{not_listening.getsockname()[1]}")
+        assert "Cannot reach" in cli(*ready, *CPU, expect=3).err
+        (job_id,) = column(db, "select id from jobs")
+        with open_context(load_settings()) as context, pytest.raises(control.MachinePaused):
+            worker.run_job(context, job_id)
+    assert column(db, "select attempts from jobs where state = 'queued'") == [0]
+
+
+def test_native_mode_refuses_a_config_without_drivers(cli, linux, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_MODE", "native")
+    for words in (("compare", "--pre", "v6.1", "--post", "v6.1"), ("sweep", "--ref", "v6.1")):
+        assert "no drivers" in cli(*words, "--tree", linux.path, expect=2).err
