@@ -53,7 +53,9 @@ def boot(
 
 def _command_line(hypervisor: Hypervisor, options: str) -> str:
     clock_options = clock.clock_options(hypervisor.mode, options, hypervisor.launcher.tsc_khz)
-    return joined_options([*_BASE_OPTIONS, *clock_options], options)
+    # With the host's CPU the guest has counters, and its watchdog would hold one of those that perf needs.
+    watchdog = ["nmi_watchdog=0"] if hypervisor.mode == "kvm" else []
+    return joined_options([*_BASE_OPTIONS, *clock_options, *watchdog], options)
 
 
 def joined_options(ours: Sequence[str], options: str) -> str:

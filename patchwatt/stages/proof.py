@@ -8,11 +8,10 @@ from patchwatt.mitigations import evidence
 from patchwatt.mitigations.judgement import judge
 from patchwatt.mitigations.wishes import mentions_mitigations
 from patchwatt.sides import Side
-from patchwatt.stages.context import Context
 from patchwatt.store.comparisons import Comparison
 
 
-def prover_for(context: Context, comparison: Comparison) -> Callable[[Side, Guest], dict[str, Any]]:
+def prover_for(comparison: Comparison) -> Callable[[Side, Guest], dict[str, Any]]:
     """What it returns is stored with the boot. It raises KernelError if there is nothing to measure."""
     pre, post = comparison.pre_options, comparison.post_options
     is_one_kernel = not comparison.files if comparison.source else comparison.pre_kernel == comparison.post_kernel
@@ -21,7 +20,6 @@ def prover_for(context: Context, comparison: Comparison) -> Callable[[Side, Gues
     def prove(side: Side, guest: Guest) -> dict[str, Any]:
         if not is_mitigation:
             return {}
-        context.progress("proving the mitigations")
         output = guest.execute(evidence.command(), "while reporting its mitigations").output
         return judge(pre, post, output) if side == "pre" else judge(post, pre, output)
 

@@ -74,7 +74,7 @@ def open_rig(
             policy=policy_for(settings, machine.mode),
             setting=setting,
             tools=image.tools,
-            prove=prover_for(context, comparison),
+            prove=prover_for(comparison),
             keep=keep,
         )
     machines.report_in(context.db, setting, findings, pre.kernel_id, pre.options)
