@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 
 from benchmarks.screening.changes import Change
 from benchmarks.screening.record import Entry
@@ -22,19 +22,27 @@ log = logging.getLogger("screening")
 
 def check_with_gdb(tiers: Tiers, changes: Iterable[Change]) -> list[str]:
     """Nothing here is timed, so guests run side by side. Returns the changes that could be checked."""
-    checked, names, counts = tiers.record.entry("gdb"), [], {}
+    checked, names = tiers.record.entry("gdb"), []
+    counts: dict[Future[list[Hits]], Change] = {}
+
+    def note(count: Future[list[Hits]]) -> None:
+        change = counts.pop(count)
+        try:
+            checked[change.name] = _beside_tiers(tiers, change, count.result())
+        except KernelError as finding:
+            checked[change.name] = {"outcome": finding.outcome, "reason": finding.reason}
+        tiers.record.save()
+
     pool = ThreadPoolExecutor(tiers.context.settings.build_jobs)
     try:
         for change in changes:
             names.append(change.name)
             if change.name not in checked:
-                counts[change] = pool.submit(_count, tiers, change, tiers.kernels_of(change))
-        for change, count in counts.items():
-            try:
-                checked[change.name] = _beside_tiers(tiers, change, count.result())
-            except KernelError as finding:
-                checked[change.name] = {"outcome": finding.outcome, "reason": finding.reason}
-            tiers.record.save()
+                counts[pool.submit(_count, tiers, change, tiers.kernels_of(change))] = change
+            for count in [each for each in counts if each.done()]:
+                note(count)
+        for count in as_completed(list(counts)):
+            note(count)
     finally:
         pool.shutdown(cancel_futures=True)
     return [name for name in names if "outcome" not in checked[name]]
