@@ -1,12 +1,17 @@
-"""`patchwatt prefilter --patch` on real Linux. futex.h has five users, so only the first build is long."""
+"""`patchwatt prefilter --patch` on real Linux. futex.h has five users, so only the first build is long.
+
+A warm `CCACHE_DIR` shortens that one too.
+"""
 
 import difflib
+import os
 
 import pytest
 
 from patchwatt.demo.history import demo_repository
 from patchwatt.kernel.repository import Repository
 
+DEVELOPERS_CCACHE = os.environ.get("CCACHE_DIR")
 FUTEX = "kernel/futex/futex.h"
 KEPT = {
     "macro": ("FLAGS_SHARED\t\t0x01", "FLAGS_SHARED\t\t0x08"),
@@ -16,8 +21,11 @@ KEPT = {
 COMMENT = (" *  linux/kernel/fork.c\n", " *  linux/kernel/fork.c\n *\n *  This moves every line below.\n")
 
 
+@pytest.mark.linux
 @pytest.mark.slow
-def test_changes_through_a_header_are_kept_and_a_comment_is_the_same_machine_code(cli, settings, tmp_path):
+def test_changes_through_a_header_are_kept_and_a_comment_is_the_same_machine_code(cli, settings, tmp_path, monkeypatch):
+    if DEVELOPERS_CCACHE:
+        monkeypatch.setenv("CCACHE_DIR", DEVELOPERS_CCACHE)
     demo = demo_repository(settings.home)
     repository = Repository.open(settings.home, demo.repository)
 
