@@ -57,15 +57,17 @@ class Tally:
         self.left -= self.hits[line] > self.allowances[line]
 
 
-class Counter(gdb.Breakpoint):
-    def __init__(self, address: int, lines: list, tally: Tally) -> None:
-        super().__init__(f"*{address:#x}", internal=True)
-        self.lines, self.tally = lines, tally
+def position() -> tuple:
+    """A `rep` instruction stays where it is, and counts down."""
+    frame = gdb.newest_frame()
+    return frame.pc(), int(frame.read_register("rcx"))
 
-    def stop(self) -> bool:
-        for line in self.lines:
-            self.tally.add(line)
-        return self.tally.left <= 0
+
+def step_past(here: tuple) -> tuple:
+    """On a busy host QEMU can end a step before its instruction, which `continue` would report as one more hit."""
+    while (there := position()) == here:
+        gdb.execute("stepi", to_string=True)
+    return there
 
 
 def count(addresses: list, allowances: list, limit: int, start: int, end: int) -> dict:
@@ -79,8 +81,16 @@ def count(addresses: list, allowances: list, limit: int, start: int, end: int) -
     reply({"answer": "attached"})
     gdb.execute("continue")
     mark.delete()
-    stops = [gdb.Breakpoint(f"*{end:#x}", internal=True), *(Counter(*each, tally) for each in lines_at.items())]
-    gdb.execute("continue")
+    stops = [gdb.Breakpoint(f"*{address:#x}", internal=True) for address in (end, *lines_at)]
+    here = position()
+    while here[0] != end and tally.left > 0:
+        if here[0] in lines_at:
+            for line in lines_at[here[0]]:
+                tally.add(line)
+            here = step_past(here)
+        else:
+            gdb.execute("continue", to_string=True)
+            here = position()
     for each in stops:
         each.delete()
     gdb.execute("detach")
