@@ -130,7 +130,11 @@ def main() -> None:
         for method, figures in simulate(partial(measure, deviation), truth).items()
     }
     print(f"Simulated: {len(truth)} comparisons at each deviation, seed {options.seed}.\n{noise}\n")
-    print((100 * pd.DataFrame(results).T).to_string(float_format="{:.1f}".format, na_rep="-"))
+    print(
+        (100 * pd.DataFrame(results).T.astype("Float64").astype(float)).to_string(
+            float_format="{:.1f}".format, na_rep="-"
+        )
+    )
     print(_LEGEND)
 
 

@@ -9,8 +9,9 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-_GROWTH = 1.2
-"""From look to look. A look costs no machine time, and close ones widen the interval less than they save."""
+_GROWTH = 1.05
+"""From look to look. A look costs no machine time, and close ones widen the interval less than they save.
+Much closer ones would need more nodes."""
 _NAME = re.compile(r"sequential(?: ([0-9]{1,6})-([0-9]{1,6}))?")
 _BOUNDARIES = np.linspace(0, 8, 41)
 _NODES = 96

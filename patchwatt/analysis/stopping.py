@@ -8,8 +8,11 @@ import numpy as np
 from patchwatt.analysis import estimate
 from patchwatt.analysis.design import Design
 
-STOP_AT_P = 0.002
-"""A difference ends the measuring only at a p that will also survive the correction in a large family."""
+# A difference ends the measuring only at a p that will survive the correction, even where real costs are rare.
+STOP_AT_P = 1e-4
+"""Enough if one test in 500 finds a cost."""
+EARLY_PAIRS, STOP_EARLY_AT_P = 20, 1e-6
+"""Enough for the only cost among 50 000 tests. A cost that shows so early gets there within a few more pairs."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,8 @@ def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> De
 def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:
     """Whether the answer is known at a look. Takes a row for each test, and a column for each pair."""
     found = estimate.of_pairs(log_ratios)
-    has_verdict = (_calls(rule, found) == "negligible") | (found.p_value(rule.design) <= STOP_AT_P)
+    enough = STOP_EARLY_AT_P if log_ratios.shape[1] < EARLY_PAIRS else STOP_AT_P
+    has_verdict = (_calls(rule, found) == "negligible") | (found.p_value(rule.design) <= enough)
     if rule.limit_pct is None:
         return np.asarray(has_verdict)
     low, high = found.interval_pct(rule.design)

@@ -51,3 +51,11 @@ def test_a_quiet_machine_needs_a_quarter_of_the_papers_time():
     assert found["ours"]["time"] <= 0.25
     assert found["ours"]["false"] <= 0.05
     assert min(found["ours"]["power"], found["ours"]["if early"]) >= 0.95
+
+
+def test_stopping_early_does_not_lose_rare_costs_to_the_correction():
+    truth = np.repeat([0, 5], [1997, 3])
+    random, effect = np.random.default_rng(1), np.log1p(truth / 100).reshape(1, -1, 1, 1) * [0, 1]
+    values = effect + SHAPES["hardware"].draw(random, len(truth), 138) * 0.005
+    samples = simulation.samples_of(values, simulation.pairs_taken(values), simulation.RULE.design.name)
+    assert list(simulation.analyzed(samples)["verdict"][truth > 0]) == ["higher"] * 3

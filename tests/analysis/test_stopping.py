@@ -10,7 +10,6 @@ from tests.support.samples import only, pairs
 pytestmark = pytest.mark.filterwarnings("error")
 
 RULE = Rule(6, 138, 1)
-LOOKS = (6, 7, 9, 10, 12, 14, 17, 20, 24, 29, 34, 41, 49, 58, 69, 82, 97, 116, 138)
 
 
 def measured(count, overhead_pct, noise_pct):
@@ -20,7 +19,7 @@ def measured(count, overhead_pct, noise_pct):
 @pytest.mark.parametrize(
     ("rule", "looks", "name"),
     [
-        (RULE, LOOKS, "sequential 6-138"),
+        (Rule(50, 60, 1), (50, 52, 55, 57, 60), "sequential 50-60"),
         (Rule(5, 6, 1), (5, 6), "sequential 5-6"),
         (Rule(6, 6, 1), (6,), "fixed"),
         (Rule(6, 92, 1, fixed=True), (92,), "fixed"),
@@ -50,15 +49,18 @@ def test_one_in_a_hundred_intervals_misses_at_any_of_the_looks():
         (RULE, measured(1, 5, 0.1), [], False, False),
         (RULE, measured(5, 5, 0.1), [], False, True),
         (RULE, measured(6, 5, 0.1), [], True, True),
+        pytest.param(RULE, measured(6, 5, 0.5), [], False, True, id="more pairs are cheap"),
         (RULE, measured(6, 0.3, 0.01), [], True, False),
         (RULE, measured(6, 0, 5), [], False, False),
         (RULE, measured(138, 0, 50), [], True, False),
         pytest.param(RULE, measured(6, 0, 0.1), measured(6, 0, 5), False, False, id="energy is open"),
-        pytest.param(RULE, measured(6, 0, 0.1), measured(5, 5, 0.1), True, True, id="energy lacks a pair"),
+        pytest.param(RULE, measured(6, 0, 0.1), measured(5, 5, 0.01), True, True, id="energy lacks a pair"),
         pytest.param(RULE, measured(6, 0, 0.1), measured(2, 0, 5), True, False, id="energy lacks most pairs"),
         pytest.param(Rule(20, 138, 1), measured(22, 5, 0.1), [], True, True, id="measured on past a stop"),
         pytest.param(RULE, [*measured(6, 5, 0.1), (10, 5)], [], False, False, id="a later pair undoes the stop"),
-        pytest.param(RULE, measured(8, 5, 1.8), [], False, True, id="clear only between looks"),
+        pytest.param(
+            Rule(50, 60, 1), [*measured(50, 2, 2.45), (10, 10.2)], [], False, True, id="clear only between looks"
+        ),
         (Rule(6, 92, 1, fixed=True), measured(91, 5, 0.1), [], False, True),
         (Rule(6, 6, 1), measured(6, 0, 5), [], True, False),
     ],

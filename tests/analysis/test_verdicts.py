@@ -100,7 +100,7 @@ def test_a_disturbed_boot_is_trimmed_but_shows_in_the_mean():
 
 
 def test_six_noisy_pairs_show_a_tenfold_cost_even_in_a_large_family():
-    pti = pairs([1.0, 1.4, 0.8, 1.1, 0.9, 1.6], [12, 9.5, 11, 8.1, 14, 10], comparison="pti=on", design="sequential")
+    pti = pairs([1.0, 1.4, 0.8, 1.1, 0.9, 1.6], [12, 9.5, 11, 8.1, 14, 10], comparison="pti=on")
     harmless = effect(1, 3)
     found = rows(pti, harmless.merge(pd.Series(map(str, range(100)), name="name"), "cross").eval("comparison = name"))
     assert [(row["comparison"], row["family_size"]) for row in found if row["verdict"] == "higher"] == [("pti=on", 101)]

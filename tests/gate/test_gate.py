@@ -64,7 +64,7 @@ def test_of_the_other_outcomes_only_the_same_kernel_passes():
 
 @pytest.mark.parametrize(
     ("overhead", "sem", "stops_alone", "stops_for_the_gate"),
-    [(5, 0.1, True, False), (0, 0.5, False, True), (9, 0.1, True, True), (0, 3, False, False)],
+    [(5, 0.05, True, False), (0, 0.5, False, True), (9, 0.1, True, True), (0, 3, False, False)],
 )
 def test_measuring_ends_when_the_gates_question_is_settled(overhead, sem, stops_alone, stops_for_the_gate):
     seconds = effect(overhead, sem)["seconds"].tolist()
