@@ -12,6 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from patchwatt.errors import UsageError
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import Context, open_context
+from patchwatt.store import listing
 
 log = logging.getLogger(__name__)
 
@@ -35,5 +36,6 @@ def task_context() -> Iterator[Context]:
     try:
         with open_context(load_settings(), ProgressLog()) as context:
             yield context
+            listing.catch_up(context.db)  # or the next page of the dashboard would have to
     except UsageError as error:
         raise AirflowFailException(str(error)) from error  # another try would not help

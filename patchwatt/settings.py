@@ -100,6 +100,7 @@ class Settings(BaseModel):
     repeats: int | None = Field(default=None, ge=0, le=10)
     control_hours: float | None = Field(default=None, ge=0)
     drift_pct: float = Field(default=3, gt=0)
+    notify_above_pct: float = Field(default=1, ge=0)
 
     @property
     def file(self) -> Path:

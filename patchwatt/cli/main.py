@@ -21,6 +21,7 @@ from patchwatt.cli import (
     ingest,
     meter,
     predict,
+    report,
     results,
     run,
     show,
@@ -40,7 +41,7 @@ COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, stack.up, stack.down, status.status, worker.worker, doctor.doctor),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
     *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
-    *(results.analyze, results.export, study.study, topdown.topdown, predict.predict),
+    *(results.analyze, results.export, report.report, study.study, topdown.topdown, predict.predict),
 ]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -19,6 +19,9 @@ from patchwatt.stack.services import API_SERVER, REDIS, WORKERS, Service, airflo
 # would listen on every interface, so this is an unused port, lest the question go to another Airflow's.
 NO_LOG_SERVER = "no-log-server"
 
+ROLES = {ADMIN: "admin", "operator": "op", "viewer": "viewer"}
+"""By user. Each password is the secret of that name."""
+
 
 def host_name() -> str:
     """Airflow's `hostname_callable`. Its own asks the DNS, which can be slow and can change during a task."""
@@ -40,6 +43,7 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
     local = as_variables(
         {
             "core.hostname_callable": f"{__name__}.{host_name.__name__}",
+            "core.simple_auth_manager_users": ",".join(f"{user}:{role}" for user, role in ROLES.items()),
             "logging.worker_log_server_port": folder.port(NO_LOG_SERVER),
         }
     )
@@ -78,7 +82,8 @@ def redis_service(folder: StackFolder) -> Service:
 
 def _servers_home(folder: StackFolder) -> Path:
     home = airflow_home(folder)
-    write_private(home / "simple_auth_manager_passwords.json.generated", json.dumps({ADMIN: folder.secret(ADMIN)}))
+    passwords = {user: folder.secret(user) for user in ROLES}
+    write_private(home / "simple_auth_manager_passwords.json.generated", json.dumps(passwords))
     return home
 
 

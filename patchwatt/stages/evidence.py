@@ -31,20 +31,23 @@ from patchwatt.urls import without_secrets
 Facts = dict[str, Any]
 
 
-def look_up(context: Context, name: str) -> Facts:
+def look_up(context: Context, name: str, *, counters: bool = True) -> Facts:
+    """Testing the `counters` of every benchmark takes seconds."""
     if CVE_PATTERN.fullmatch(name.strip()):
         (record,) = known_records(context.db, [name]).values()
-        return about_cve(context, record)
+        return about_cve(context, record, counters=counters)
     if comparison := comparisons.named(context.db, name):
-        return about_comparison(context, comparison.id)
+        return about_comparison(context, comparison.id, counters=counters)
     raise UsageError(f"{name!r} is neither a CVE id nor the name of a comparison. `patchwatt analyze` lists those.")
 
 
-def about_cve(context: Context, record: Record) -> Facts:
+def about_cve(context: Context, record: Record, *, counters: bool = True) -> Facts:
     fixes = outcomes.of_all_fixes(context.db, record.cve)
     current = outcomes.of_cve(context.db, record.cve)
     comparison_id = current and current["comparison_id"]
-    facts = about_comparison(context, comparison_id, current["plan_id"]) if current and comparison_id else _nothing()
+    facts = _nothing()
+    if current and comparison_id:
+        facts = about_comparison(context, comparison_id, current["plan_id"], counters=counters)
     facts |= {"name": record.cve, "title": record.title or facts["title"]}
     if current:
         facts |= _standing(context, current) | {"repeat": _run_command(context, current)}
@@ -57,6 +60,7 @@ def about_cve(context: Context, record: Record) -> Facts:
         "state": record.state,
         "commits": current["commits"] if current else list(record.own_fix or record.fixes),
         "fixed_in": record.fixed_in,
+        "is_public": record.format != "team",
         "description": record.description,
         "same_fix": [cve for cve in sharing if cve != record.cve],
         "sources": {
@@ -73,7 +77,9 @@ def about_cve(context: Context, record: Record) -> Facts:
     return facts
 
 
-def about_comparison(context: Context, comparison_id: str, plan_id: str | None = None) -> Facts:
+def about_comparison(
+    context: Context, comparison_id: str, plan_id: str | None = None, *, counters: bool = True
+) -> Facts:
     db = context.db
     comparison = comparisons.get(db, comparison_id)
     comparison = replace(comparison, repository=comparison.repository and without_secrets(comparison.repository))
@@ -101,7 +107,7 @@ def about_comparison(context: Context, comparison_id: str, plan_id: str | None =
         "settings": settings,
         "measured_in": measured_in,
         "unmeasured": _unmeasured(hits, [each for each in settings if each["label"] in measured_in]),
-        "counters": counter_tables(db, comparison_id) if plan.pairs else [],
+        "counters": counter_tables(db, comparison_id) if plan.pairs and counters else [],
         "repeat": _compare_command(comparison, config, plan),
     }
 

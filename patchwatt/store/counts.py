@@ -23,6 +23,16 @@ def of(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFram
     return pd.DataFrame(rows.fetchall(), columns=list(_COLUMNS))
 
 
+def of_result(db: Database, comparison_id: str, benchmark: str, setting: str) -> pd.DataFrame:
+    rows = db.execute(
+        f"""select {", ".join(_COLUMNS)} from valid_counts
+            where work > 0 and (comparison_id, benchmark, setting) = (%s, %s, %s)
+            order by event collate "C", block, pass""",
+        [comparison_id, benchmark, setting],
+    )
+    return pd.DataFrame(rows.fetchall(), columns=list(_COLUMNS))
+
+
 def why_absent(db: Database, comparison_id: str) -> dict[str, str]:
     """By event, for those that some run did not count."""
     query = "select event, min(absent) as why from counts where comparison_id = %s and value is null group by event"

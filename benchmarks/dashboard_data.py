@@ -1,0 +1,86 @@
+"""Fills a database with invented CVEs, samples and verdicts, in the shape of a large backfill. Nothing is measured."""
+
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+from psycopg import ClientCursor
+
+from patchwatt.counters import events
+from patchwatt.feeds.record import Backport, Record
+from patchwatt.kernel.config import load_config
+from patchwatt.mitigations.cells import CONTROL
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.store import comparisons, cves
+from patchwatt.store.database import Database
+
+BENCHMARKS = (
+    *("aio", "apache", "context", "cpu", "dentry", "epoll", "fork", "futex", "mmap", "msg", "mutex", "open", "pipe"),
+    *("pmbench", "poll", "pthread", "sem", "shm", "signal", "sock", "switch", "udp", "vm"),
+)
+FOLDERS = (
+    *("arch/x86", "block", "drivers/gpu", "drivers/net", "drivers/usb", "fs", "fs/btrfs", "fs/ext4", "io_uring"),
+    *("kernel", "kernel/bpf", "kernel/sched", "mm", "net/core", "net/ipv4", "net/netfilter", "security", "sound/soc"),
+)
+RELEASES = tuple(f"{major}.{minor}" for major in (4, 5, 6) for minor in range(20))
+PER_CYCLE = dict.fromkeys((*events.GENERIC, *events.SKYLAKE), 0.05) | {
+    **{"cycles": 1.0, "instructions": 1.3, "uops_issued.any": 1.7, "uops_retired.retire_slots": 1.5},
+    **{"idq_uops_not_delivered.core": 1.1, "cycle_activity.stalls_total": 0.3, "cycle_activity.stalls_mem_any": 0.2},
+}
+WORDS = (
+    "the a of in is when that lock buffer page socket free leak race check pointer reference count path error driver "
+    "queue length overflow handler device state return value missing call trace kernel task inode packet bounds"
+)
+
+
+@dataclass(frozen=True)
+class Size:
+    cves: int = 20_000
+    pairs: int = 90
+    """One CVE in ten is measured, on 14 benchmarks. That makes 5.04 million samples."""
+    options: int = 20
+    sweep_pairs: int = 54
+    controls: int = 365
+    trace_ms: int = 20_000
+    counter_pairs: int = 10
+
+
+def fill(db: Database, size: Size) -> None:
+    cves.save_merged(db, list(map(_record, range(size.cves))))
+    values = vars(size) | {
+        "config": comparisons.add_config(db, load_config("small"), None),
+        "plan": comparisons.add_plan(db, Plan(BENCHMARKS, Prefilter.TIERS, 100, 6)),
+        "benchmarks": list(BENCHMARKS),
+        "control": CONTROL,
+        "events": list(PER_CYCLE),
+        "shares": list(PER_CYCLE.values()),
+    }
+    with db.transaction():
+        ClientCursor(db).execute(Path(__file__).with_suffix(".sql").read_bytes(), values)
+    db.execute("vacuum analyze")
+
+
+def _record(number: int) -> Record:
+    """As long as the kernel CNA's, whose descriptions quote call traces that compress badly."""
+    chance = random.Random(number)
+    words, folder, release = (
+        WORDS.split(),
+        chance.choice(FOLDERS),
+        RELEASES[int(len(RELEASES) * chance.random() ** 0.5)],
+    )
+    prose = " ".join(chance.choices(words, k=120))
+    trace = (
+        f" {'_'.join(chance.choices(words, k=3))}+0x{chance.getrandbits(12):x}" for _ in range(chance.randrange(80))
+    )
+    return Record(
+        cve=f"CVE-{2020 + number % 6}-{10000 + number}",
+        fixes=(f"{chance.getrandbits(160):040x}",),
+        fixed_in=release,
+        title=f"{folder.rpartition('/')[2]}: fix {' '.join(chance.choices(words, k=6))}",
+        description="\n".join([prose, "", *trace]),
+        files=tuple(f"{folder}/{name}.c" for name in chance.sample(words, chance.choice((1, 1, 1, 2, 4)))),
+        backports=tuple(
+            Backport(f"{branch}.y", (f"{chance.getrandbits(160):040x}",), f"{branch}.{chance.randrange(1, 200)}")
+            for branch in ("5.10", "5.15", "6.1", "6.6")
+        ),
+    )

@@ -1,0 +1,54 @@
+"""The task that publishes results: it readies the dashboard's sweeps, and notifies through Airflow's connections."""
+
+from functools import partial
+
+from airflow.sdk import Connection, conf, task
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from operators.context import task_context
+from operators.defaults import on
+from patchwatt.errors import UsageError
+from patchwatt.notifications.message import Message
+from patchwatt.notifications.webhook import Webhook
+from patchwatt.stages import listed_sweeps
+from patchwatt.stages.notify import Send, notify
+from patchwatt.web.links import in_airflow
+
+
+@task(retries=0, **on("control"))  # the next run tries again, and waiting here would hold up the analyses
+def publish() -> None:
+    base_url = conf.get("api", "base_url", fallback="http://localhost:8080")
+    with task_context() as context:
+        try:
+            notify(context, _channels(), lambda cve: in_airflow(base_url, "show", name=cve))
+        finally:
+            listed_sweeps.catch_up(context)
+
+
+def _channels() -> dict[str, Send]:
+    """A channel is on if its connection exists."""
+    channels: dict[str, Send] = {}
+    for name, send in (("webhook", _post), ("email", _mail)):
+        try:
+            channels[name] = partial(send, Connection.get(f"patchwatt_{name}"))
+        except AirflowNotFoundException:
+            continue
+    return channels
+
+
+def _post(connection: Connection, message: Message) -> None:
+    Webhook(connection.host, connection.schema, connection.port, connection.login, connection.password).send(message)
+
+
+def _mail(connection: Connection, message: Message) -> None:
+    from airflow.providers.smtp.hooks.smtp import SmtpHook
+
+    if missing := [key for key in ("to", "from_email") if not connection.extra_dejson.get(key)]:
+        raise UsageError(f"The connection {connection.conn_id} needs {' and '.join(missing)} among its extra fields.")
+    with SmtpHook(connection.conn_id) as mail:
+        mail.send_email_smtp(
+            to=connection.extra_dejson["to"],
+            subject=message.subject,
+            html_content=message.html(),
+            custom_headers={"Message-ID": f"<{message.id}@patchwatt.invalid>"},
+        )

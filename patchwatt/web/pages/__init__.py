@@ -1,0 +1,16 @@
+"""A module a page. Its `gather` turns an address's parameters into plain data, for JSON and for its template."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from patchwatt.errors import UsageError
+
+Facts = dict[str, Any]
+Query = Mapping[str, str]
+
+
+def choice(query: Query, name: str, allowed: Sequence[str], default: str = "") -> str:
+    value = query.get(name)
+    if value and value not in allowed:
+        raise UsageError(f"There is no {name} {value[:60]!r}. Choose from: {', '.join(allowed) or 'none so far'}.")
+    return value or default

@@ -1,0 +1,80 @@
+"""A comparison's diff, with how often each benchmark executed each changed line."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from patchwatt.errors import PatchwattError
+from patchwatt.kernel.repository import Repository
+from patchwatt.web.pages import Facts
+
+MOST_FILES = 20
+MOST_LINES = 600
+MOST_BENCHMARKS = 4
+_HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)")
+
+Hits = dict[tuple[str, str, int], dict[str, int]]
+"""By path, side and line, then by benchmark."""
+
+
+def annotated_diff(home: Path, pair: Facts, benchmarks: list[Facts]) -> Facts:
+    busiest = sorted((row for row in benchmarks if row["lines"]), key=lambda row: -(row["hits"] or 0))[:MOST_BENCHMARKS]
+    hits: Hits = {}
+    for row in busiest:
+        for line in row["lines"]:
+            hits.setdefault((line["path"], line["side"], line["line"]), {})[row["name"]] = line["hits"]
+    executed = {path for path, _, _ in hits}
+    paths = sorted(pair["files"], key=lambda path: path not in executed)[:MOST_FILES]
+    patch = _patch(home, pair, paths)
+    lines = list(islice(_bare(hits) if patch is None else _lines(patch, hits), MOST_LINES + 1))
+    return {
+        "benchmarks": [row["name"] for row in busiest],
+        "lines": lines[:MOST_LINES],
+        "has_text": patch is not None,
+        "is_cut": len(lines) > MOST_LINES or len(paths) < len(pair["files"]),
+    }
+
+
+def _patch(home: Path, pair: Facts, paths: list[str]) -> str | None:
+    """None if this machine has no mirror with the commits."""
+    try:
+        if repository := Repository.if_mirrored(home, pair["repository"]):
+            options = ("-r", "--patch", "--no-renames", "--no-prefix", "--end-of-options")
+            sides = (pair["pre_commit"], pair["post_commit"])
+            return repository.git("-c", "core.quotePath=false", "diff-tree", *options, *sides, "--", *paths)
+    except PatchwattError:
+        pass
+    return None
+
+
+def _lines(patch: str, hits: Hits) -> Iterator[Facts]:
+    path, pre, post, in_hunk = "", 0, 0, False
+    for text in patch.split("\n"):
+        if text.startswith("diff --git "):
+            twice = text.removeprefix("diff --git ")
+            path, in_hunk = twice[: len(twice) // 2], False
+            yield _line("file", path)
+        elif hunk := _HUNK.match(text):
+            pre, post, in_hunk = int(hunk[1]), int(hunk[2]), True
+            yield _line("hunk", hunk[3])
+        elif in_hunk and text.startswith("-"):
+            yield _line("removed", text[1:], pre=pre, hits=hits.get((path, "pre", pre), {}))
+            pre += 1
+        elif in_hunk and text.startswith("+"):
+            yield _line("added", text[1:], post=post, hits=hits.get((path, "post", post), {}))
+            post += 1
+        elif in_hunk and text.startswith(" "):
+            yield _line("context", text[1:], pre=pre, post=post)
+            pre, post = pre + 1, post + 1
+
+
+def _bare(hits: Hits) -> Iterator[Facts]:
+    for path in sorted({path for path, _, _ in hits}):
+        yield _line("file", path)
+        for _, side, number in sorted((key for key in hits if key[0] == path), key=lambda key: key[2]):
+            yield _line("removed" if side == "pre" else "added", "", hits=hits[path, side, number], **{side: number})
+
+
+def _line(kind: str, text: str, **more: object) -> Facts:
+    return {"kind": kind, "text": text, "pre": None, "post": None, "hits": {}} | more

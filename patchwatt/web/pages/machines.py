@@ -1,0 +1,53 @@
+"""The measuring machines: how they measure, what disturbs them, whether they drift, and what waits for them."""
+
+from itertools import groupby
+from statistics import median
+
+from patchwatt.doctor.finding import Status
+from patchwatt.measure.drift import REFERENCE_CONTROLS
+from patchwatt.stages.context import Context
+from patchwatt.store import closeups
+from patchwatt.store.database import Database, Row
+from patchwatt.web.pages import Facts, Query
+from patchwatt.web.pages.work_left import work_left
+
+CONTROLS_DRAWN = 60
+CONTROLS_LISTED = 6
+_URGENCY = [Status.PROBLEM, Status.ADVICE, Status.UNKNOWN, Status.OK]
+
+
+def gather(context: Context, query: Query) -> Facts:
+    db = context.db
+    return {
+        "machines": [_machine(db, row) for row in closeups.machines(db)],
+        "drift_pct": context.settings.drift_pct,
+        **work_left(db),
+    }
+
+
+def _machine(db: Database, row: Row) -> Facts:
+    controls = closeups.controls(db, row["name"], REFERENCE_CONTROLS, CONTROLS_DRAWN)
+    return row | {
+        "findings": sorted(row["findings"], key=lambda finding: _URGENCY.index(finding["status"])),
+        "drift": [_drift(list(runs)) for _, runs in groupby(controls, lambda control: control["benchmark"])],
+        "controls": closeups.latest_controls(db, row["name"], CONTROLS_LISTED),
+    }
+
+
+def _drift(controls: list[Row]) -> Facts:
+    """In percent of the first few controls in the latest one's setting."""
+    controls = [each for each in controls if each["setting_id"] == controls[-1]["setting_id"]]
+    first = controls[:REFERENCE_CONTROLS]
+
+    def moved(control: Row, column: str) -> float | None:
+        reference = [each[column] for each in first if each[column]]
+        return 100 * (control[column] / median(reference) - 1) if control[column] and reference else None
+
+    return {
+        "benchmark": controls[0]["benchmark"],
+        "controls": [
+            {"name": each["name"], "at": each["created_at"]}
+            | {"time_pct": moved(each, "seconds"), "energy_pct": moved(each, "joules")}
+            for each in controls[-CONTROLS_DRAWN:]
+        ],
+    }

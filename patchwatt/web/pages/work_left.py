@@ -1,0 +1,16 @@
+"""The queue, the backfills and the time that they still need."""
+
+from patchwatt.stages import estimate
+from patchwatt.store import backlog, progress
+from patchwatt.store.database import Database
+from patchwatt.web.pages import Facts
+
+
+def work_left(db: Database) -> Facts:
+    queue, backfills = progress.queue_and_backfills(db)
+    return {
+        "queue": queue,
+        "backfills": backfills,
+        "running": backlog.running(db),
+        "estimated_seconds_left": round(estimate.time_left(db, queue)) if queue else None,
+    }

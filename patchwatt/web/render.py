@@ -1,0 +1,106 @@
+"""Pages as HTML. Templates escape all text, and a page carries its style and script, so it loads nothing."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup, escape
+
+from patchwatt import __version__
+from patchwatt.formats import duration
+from patchwatt.instructions.steadiness import is_unsteady
+from patchwatt.stages.context import Context
+from patchwatt.web import scales, words
+from patchwatt.web.links import Links, address
+from patchwatt.web.pages import Facts, Query, cves, history, machines, mitigations, overview, scatter, show
+
+PAGES: dict[str, Callable[[Context, Query], Facts]] = {
+    module.__name__.rpartition(".")[2]: module.gather
+    for module in (overview, cves, show, scatter, mitigations, history, machines)
+}
+TABS = {
+    "overview": "Overview",
+    "cves": "CVEs",
+    "scatter": "Time against energy",
+    "mitigations": "Mitigations",
+    "history": "Kernel history",
+    "machines": "Machines",
+}
+_FOLDER = Path(__file__).with_name("templates")
+_STYLE = (_FOLDER / "style.css").read_text(encoding="utf-8")
+_SCRIPTS = {is_report: (_FOLDER / "frame.js").read_text(encoding="utf-8") for is_report in (False, True)}
+_SCRIPTS[True] += (_FOLDER / "report.js").read_text(encoding="utf-8")
+
+
+def fragment(template: str, facts: Facts, links: Links, **more: object) -> Markup:
+    return Markup(_environment().get_template(f"{template}.html").render(facts | more, links=links))
+
+
+def document(content: Markup, title: str, links: Links, tab: str | None = None, **more: object) -> str:
+    facts = {"content": content, "title": title, "tab": tab, "json": None, "policy": policy(is_report=links.is_report)}
+    return str(
+        fragment("document", facts, links, style=Markup(_STYLE), script=Markup(_SCRIPTS[links.is_report]), **more)
+    )
+
+
+def page(name: str, facts: Facts, query: Query, links: Links) -> str:
+    tab = name if name in TABS else "cves" if "cve" in facts else None
+    content = fragment(name, facts, links, done=query.get("done"))
+    return document(content, TABS.get(name) or facts["name"], links, tab, json=address(f"{name}.json", **query))
+
+
+@cache
+def policy(*, is_report: bool = False) -> str:
+    """The Content-Security-Policy: our own style and script, and nothing else, even if some text escaped escaping."""
+    style, script = (
+        base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (_STYLE, _SCRIPTS[is_report])
+    )
+    sources = f"style-src 'sha256-{style}'; script-src 'sha256-{script}'; img-src data:"
+    return f"default-src 'none'; {sources}; form-action 'self'; base-uri 'none'"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    filters: Iterable[Callable[..., Any]] = (
+        *(words.amount, words.signed, words.percent, words.size, words.brief, words.chance, words.counted),
+        *(words.listed, words.moment, duration, scales.heat, with_code, keyed, grouped),
+    )
+    environment.filters |= {function.__name__: function for function in filters}
+    functions: Iterable[Callable[..., Any]] = (
+        *(scales.Scale, scales.path, scales.on_line, scales.thinned, scales.apart),
+        *(address, words.prefix_for, is_unsteady),
+    )
+    environment.globals |= {function.__name__: function for function in functions}
+    environment.globals["numbered"] = lambda values: list(enumerate(values))
+    environment.globals |= {"TABS": TABS, "VERSION": __version__, "ABSENT": words.ABSENT}
+    return environment
+
+
+def with_code(text: str) -> Markup:
+    """Our messages put commands in backticks."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def keyed(rows: Iterable[Mapping[str, Any]], *keys: str) -> dict[tuple[Any, ...], Mapping[str, Any]]:
+    return {tuple(row[key] for key in keys): row for row in rows}
+
+
+def grouped(rows: Iterable[Mapping[str, Any]], key: str) -> list[tuple[Any, list[Mapping[str, Any]]]]:
+    """In the order of the rows. Jinja's `groupby` sorts, and so fails on None."""
+    groups: dict[Any, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        groups.setdefault(row[key], []).append(row)
+    return list(groups.items())

@@ -1,0 +1,107 @@
+"""The dashboard as one file: each page is a section, and a link between pages is a link to its anchor."""
+
+import io
+from collections import deque
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from markupsafe import Markup
+
+from patchwatt.formats import write_csv
+from patchwatt.outcomes import Outcome
+from patchwatt.stages.context import Context
+from patchwatt.store import cve_list, listing
+from patchwatt.store.cve_list import NOT_ASKED_FOR
+from patchwatt.store.database import Row
+from patchwatt.web import reading, render
+from patchwatt.web.links import Links, address
+from patchwatt.web.pages import Facts, cves
+from patchwatt.web.pages.answer import is_effect
+
+
+@dataclass
+class _Anchors(Links):
+    """Notes each page that is linked to, so that it is written too."""
+
+    is_report = True
+    cves: dict[str, bool] = field(default_factory=dict)
+    """Whether each has a page of its own."""
+    waiting: deque[tuple[str, dict[str, str]]] = field(default_factory=deque)
+    seen: set[str] = field(default_factory=set)
+
+    def to(self, page: str, /, **parameters: object) -> str | None:
+        query = {name: str(value) for name, value in parameters.items() if value not in (None, "")}
+        if page == "show" and not self.cves.get(query["name"], True):
+            return None
+        anchor = address(page, **query)
+        if page != "cves" and anchor not in self.seen:
+            self.seen.add(anchor)
+            self.waiting.append((page, query))
+        return f"#{anchor}"
+
+
+def report(context: Context, most_cves: int) -> str:
+    """All CVEs are listed. Of those that were asked for, the `most_cves` costliest have a page of their own."""
+    reading.prepare(context.db)
+    listing.catch_up(context.db)
+    rows = cves.all_rows(context, {}, (*cve_list.COLUMNS, "files", "versions"))
+    asked = [row["cve"] for row in rows if row["outcome"] != NOT_ASKED_FOR]
+    links = _Anchors(cves={row["cve"]: False for row in rows} | dict.fromkeys(asked[:most_cves], True))
+    sections = {"overview": Markup(), "cves": _list(context, rows, links)}
+    for tab in render.TABS:
+        links.to(tab)
+    while links.waiting:
+        page, query = links.waiting.popleft()
+        context.progress("writing pages", len(sections), len(sections) + len(links.waiting) + 1)
+        facts = render.PAGES[page](context, query)
+        if page == "show":
+            facts["closeups"] = _worth_a_closeup(facts)
+        sections[address(page, **query)] = render.fragment(page, facts, links, done=None)
+    facts = {"sections": sections, "written_at": datetime.now(UTC), "left_out": max(0, len(asked) - most_cves)}
+    return render.document(render.fragment("report", facts, links), "Report", links)
+
+
+def _worth_a_closeup(facts: Facts) -> list[str]:
+    """Each is a page more, so of many benchmarks only those that differ are offered."""
+    differing = {row["benchmark"] for row in facts["verdicts"] if is_effect(row)}
+    is_short = len(facts["closeups"]) <= 3 and facts["outcome"] == Outcome.MEASURED
+    return [name for name in facts["closeups"] if is_short or ("cve" in facts and name.partition(", ")[0] in differing)]
+
+
+def _list(context: Context, rows: list[Row], links: Links) -> Markup:
+    """With the rows that each choice selects and each order, so that the script need not know the rules."""
+    facts = cves.gather(context, {})
+    places = {row["cve"]: place for place, row in enumerate(rows)}
+    present = {row["outcome"] for row in rows}
+    choices = facts["choices"]
+    offered = {
+        "outcome": choices["steps"] + [name for name in choices["outcomes"] if name in present],
+        **{name: choices[f"{name}s"] for name in ("benchmark", "machine", "week")},
+        "sort": cves.SORTS,
+    }
+    index = {
+        name: {
+            value: [
+                places[row["cve"]] for row in cves.all_rows(context, {name: value}, ("cve",)) if row["cve"] in places
+            ]
+            for value in values
+        }
+        for name, values in offered.items()
+    }
+    write_csv([], cve_list.COLUMNS, heading := io.StringIO())
+    data = {
+        "index": index,
+        "rows": [
+            {"files": row["files"], "versions": row["versions"]}
+            | {"text": f"{row['cve']} {row['title'] or ''}", "csv": _csv(row)}
+            for row in rows
+        ],
+        "heading": heading.getvalue(),
+        "perPage": cves.ROWS_PER_PAGE,
+    }
+    return render.fragment("cves", facts, links, all_cves=rows, data=data)
+
+
+def _csv(row: Row) -> str:
+    write_csv([row], cve_list.COLUMNS, text := io.StringIO())
+    return text.getvalue().partition("\n")[2]

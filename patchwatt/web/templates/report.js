@@ -1,0 +1,82 @@
+
+// In a report the anchor is the address. It picks one section, and holds the filters of the list.
+
+go = (page, query) => (location.hash = query.size ? `${page}?${query}` : page);
+
+function versionTest(text) {
+  const numbers = (version) => version.match(/\d+(\.\d+)+/)?.[0].split(".").map(Number);
+  const isStable = (version) => version?.length > (version?.[0] < 3 ? 3 : 2);
+  const compare = (a, b) => [0, 1, 2, 3].map((part) => (a[part] ?? 0) - (b[part] ?? 0)).find(Boolean) ?? 0;
+  const [first, last] = (text.includes("..") ? text.split("..") : [text, text]).map(numbers);
+  const series = [first, last].find(isStable)?.slice(0, -1).join();
+  const isOnBranch = (version) => (series ? version.slice(0, -1).join() === series : !isStable(version));
+  const isInside = (version) => compare(version, first ?? version) >= 0 && compare(version, last ?? version) <= 0;
+  return (row) => Boolean(first || last) && row.versions.map(numbers).some((each) => each && isOnBranch(each) && isInside(each));
+}
+
+function matching(data, query) {
+  const tests = [];
+  for (const [name, value] of query) {
+    const lowered = value.trim().toLowerCase();
+    if (name === "q") tests.push((row) => row.text.toLowerCase().includes(lowered));
+    if (name === "version") tests.push(versionTest(value));
+    if (name === "subsystem") tests.push((row) => row.files.some((file) => `${file.toLowerCase()}/`.startsWith(`${lowered}/`)));
+    if (name !== "sort" && Object.hasOwn(data.index, name)) {
+      const members = new Set(data.index[name][value] ?? []);
+      tests.push((row, place) => members.has(place));
+    }
+  }
+  const order = data.index.sort[query.get("sort")] ?? data.index.sort["-cost"];
+  return order.filter((place) => tests.every((test) => test(data.rows[place], place)));
+}
+
+function showList(section, data, rows, query) {
+  const withOnly = (changes) => `#cves?${new URLSearchParams({ ...Object.fromEntries(query), ...changes })}`;
+  for (const field of section.querySelectorAll(".filters [name]")) field.value = query.get(field.name) ?? "";
+  const places = matching(data, query);
+  const pages = Math.max(1, Math.ceil(places.length / data.perPage));
+  const page = Math.min(pages, Math.max(1, parseInt(query.get("page")) || 1));
+  const shown = places.slice((page - 1) * data.perPage, page * data.perPage);
+  section.querySelector("#total").textContent = `${places.length.toLocaleString("en")} CVE${places.length === 1 ? "" : "s"}`;
+  section.querySelector("tbody").replaceChildren(...shown.map((place) => rows[place].cloneNode(true)));
+
+  const pager = section.querySelector(".pager");
+  pager.hidden = pages === 1;
+  pager.querySelector("span").textContent = `Page ${page} of ${pages}`;
+  for (const [link, target] of [[pager.firstElementChild, page - 1], [pager.lastElementChild, page + 1]]) {
+    if (target >= 1 && target <= pages) link.href = withOnly({ page: target });
+    else link.removeAttribute("href");
+  }
+  const sort = query.get("sort") ?? "";
+  for (const link of section.querySelectorAll("[data-sort]")) {
+    const first = link.dataset.sort;
+    const reverse = first.startsWith("-") ? first.slice(1) : `-${first}`;
+    link.href = withOnly({ sort: sort === first ? reverse : first, page: 1 });
+    link.parentElement.ariaSort = [first, reverse].includes(sort) ? (sort.startsWith("-") ? "descending" : "ascending") : null;
+  }
+  const download = section.querySelector("#download");
+  URL.revokeObjectURL(download.href);
+  download.href = URL.createObjectURL(new Blob([data.heading, ...places.map((place) => data.rows[place].csv)], { type: "text/csv" }));
+}
+
+addEventListener("DOMContentLoaded", () => {
+  const sections = [...document.querySelectorAll(".page")];
+  const data = JSON.parse(document.getElementById("cve-data").textContent);
+  const rows = [...document.getElementById("all-cves").content.children];
+
+  function show() {
+    const anchor = location.hash.slice(1);
+    const [page, query] = anchor.split(/\?(.*)/);
+    const current = sections.find((section) => section.id === (page === "cves" ? page : anchor)) ?? sections[0];
+    for (const section of sections) section.hidden = section !== current;
+    for (const tab of document.querySelectorAll(".bar nav a")) {
+      tab.ariaCurrent = tab.hash === `#${current.id.split("?")[0]}` ? "page" : null;
+    }
+    if (current.id === "cves" && rows.length) showList(current, data, rows, new URLSearchParams(query));
+    if (anchor.includes("&benchmark=") && page === "show") current.querySelector(".closeup")?.scrollIntoView();
+    else scrollTo(0, 0);
+  }
+
+  addEventListener("hashchange", show);
+  show();
+});

@@ -1,0 +1,189 @@
+"""The dashboard in a browser: inside the real Airflow UI, and as a report. One campaign and one stack serve it all."""
+
+import csv
+import subprocess
+import sys
+from urllib.parse import quote
+
+import httpx
+import pytest
+
+from patchwatt.stack import api
+from patchwatt.stack.folder import StackFolder
+from patchwatt.web.app import Host, create_app
+from patchwatt.web.render import PAGES, TABS
+from tests.support import dashboard
+from tests.support.airflow import trigger
+from tests.support.dashboard import BROKEN, COSTLY, MARKUP, NEW, UNBUILT
+
+pytestmark = pytest.mark.stack
+
+HEADINGS = ("The last seven days", "CVEs", "Time against energy", "Mitigations", "Kernel history", "Machines")
+LOAD_PLUGINS = """
+import sys
+from airflow import plugins_manager
+before = set(sys.modules)
+assert "patchwatt" in [plugin.name for plugin in plugins_manager._get_plugins()[0]]
+heavy = {"fastapi", "pandas", "psycopg", "patchwatt.web.app"} & (set(sys.modules) - before)
+assert not heavy and "fastapi" not in sys.modules, heavy
+"""
+
+
+def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
+    with dashboard.browser() as chromium, dashboard.webhook() as hook, dashboard.mail_server() as (port, mails):
+        dashboard.run_campaign(cli, linux, tmp_path, monkeypatch)
+        cli("report", "--output", tmp_path / "report.html")
+        page, faults = dashboard.watched_page(chromium, (tmp_path / "report.html").as_uri())
+        page.goto((tmp_path / "report.html").as_uri())
+        tour(page, page)
+        assert faults == []
+        page.close()
+
+        patchwatt.settings.file.write_text("stack_workers = []")
+        patchwatt("up")
+        url, folder = api.access(patchwatt.settings).url, StackFolder(patchwatt.settings.home)
+        every_route_refuses_strangers(url)
+        add_connections(patchwatt.settings, hook.url, port)
+
+        page, frame, faults = log_in(chromium, url, "viewer", folder)
+        tour(page, frame)
+        assert frame.locator("form[method=post]").count() == 0
+        assert (
+            page.evaluate(f"fetch('/patchwatt/queue?cve={NEW}', {{method: 'POST'}}).then(reply => reply.status)") == 403
+        )
+        page.emulate_media(color_scheme="dark")
+        frame.locator("html[data-theme=dark]").wait_for()
+        with page.context.expect_page() as opened:
+            frame.get_by_role("link", name="Task logs").click()
+        opened.value.wait_for_url(f"{url}/task_instances?rendered_map_index={BROKEN}*", wait_until="commit")
+        assert [fault for fault in faults if "/patchwatt/queue" not in fault] == []
+        assert cli.outcomes()[NEW] is None
+        page.context.close()
+
+        page, frame, faults = log_in(chromium, url, "operator", folder)
+        from_elsewhere = page.request.post(f"{url}/patchwatt/queue?cve={NEW}", headers={"Origin": hook.url})
+        assert (from_elsewhere.status, cli.outcomes()[NEW]) == (403, None)
+        page.goto(f"{url}/plugin/patchwatt/patchwatt/show?name={NEW}")
+        frame.get_by_role("button", name="Queue").click()
+        frame.get_by_text(f"{NEW} is in the queue").wait_for()
+        assert faults == []
+        page.context.close()
+        (logged,) = api.get(patchwatt.settings, "eventLogs", event="patchwatt")["event_logs"]
+        assert logged["owner"] == "operator" and NEW in logged["extra"]
+        assert [
+            event
+            for event in api.get(patchwatt.settings, "assets/events")["asset_events"]
+            if not event["source_dag_id"]
+        ]
+
+        for _ in range(2):
+            publish(patchwatt)
+        ((_, _, posted),), (mail,) = hook.posts, mails
+        assert posted["fixes"][0]["url"] == f"{url}/plugin/patchwatt/patchwatt/show?name={COSTLY}"
+        assert (mail["To"], mail["Subject"]) == (
+            "team@example.org",
+            f"patchwatt: The fix of {COSTLY} costs more than 1 %",
+        )
+        assert "sock" in mail.get_body().get_content()
+
+
+def test_a_task_loads_the_plugin_without_the_web_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    subprocess.run([sys.executable, "-c", LOAD_PLUGINS], check=True)
+
+
+def log_in(chromium, url, user, folder):
+    page, faults = dashboard.watched_page(chromium, url)
+    page.goto(f"{url}/auth/login")
+    page.locator("[name=username]").fill(user)
+    page.locator("[name=password]").fill(folder.secret(user))
+    page.locator("[type=submit]").click()
+    page.locator("nav a[href*='plugin/patchwatt']").click()
+    frame = page.frame_locator("iframe[title=patchwatt]")
+    frame.get_by_role("heading", name=HEADINGS[0]).wait_for()
+    return page, frame, faults
+
+
+def tour(page, frame):
+    """Ends on the page of BROKEN."""
+
+    def see(selector, text):
+        frame.locator(f"{selector}:visible", has_text=text).first.wait_for()
+
+    def go(tab):
+        frame.get_by_role("navigation", name="Pages", exact=True).get_by_role("link", name=TABS[tab]).click()
+        see("h1", HEADINGS[list(TABS).index(tab)])
+
+    for tab in reversed(TABS):
+        go(tab)
+    frame.get_by_role("link", name="1 not in this build").click()
+    see("#total", "1 CVE")
+    see(".list", UNBUILT)
+
+    go("scatter")
+    frame.locator("a.point:visible .mark").click()
+    see("h1", COSTLY)
+    see(".answer", "use 5 % more energy")
+    see(".diff tr.added:has(.ran)", "length > 4096")
+    see(".diff", MARKUP)
+    see(".prose", MARKUP)
+    see("h3", "Power during")
+
+    go("cves")
+    see("#total", "4 CVEs")
+    frame.locator("select[name=outcome]").select_option("did not compile")
+    see("#total", "1 CVE")
+    page.wait_for_url(lambda address: "outcome=did+not+compile" in address)
+    page.reload()
+    see("#total", "1 CVE")
+    with page.expect_download() as download:
+        frame.get_by_role("link", name="Download CSV").click()
+    (row,) = csv.DictReader(download.value.path().read_text().splitlines(keepends=True))
+    assert (row["cve"], row["title"]) == (BROKEN, f"'={MARKUP}")
+
+    frame.get_by_role("link", name=BROKEN).click()
+    see(".answer", "did not compile")
+    for place in (".subject", ".answer pre", "pre.long"):
+        see(place, MARKUP)
+    assert frame.locator("main img").count() == 0
+
+
+def every_route_refuses_strangers(url):
+    names = [*PAGES, "", "docs", "openapi", "static/style.css"]
+    routes = create_app(Host(bool, bool, [], print, "")).routes
+    for route in routes:
+        (method,) = route.methods
+        for name in names if "{name" in route.path else [""]:
+            path = route.path_format.format(name=name, action="queue")
+            for headers in ({}, {"Authorization": "Bearer forged"}):
+                reply = httpx.request(
+                    method,
+                    f"{url}/patchwatt{path}?name={COSTLY}&cve={NEW}",
+                    headers=headers,
+                    timeout=120,
+                    trust_env=False,
+                )
+                assert reply.status_code == (403 if headers else 401), path
+    assert len(routes) >= 5
+
+
+def add_connections(settings, webhook_url, mail_port):
+    extra = '{"to": "team@example.org", "from_email": "lab@example.org", "disable_tls": true, "disable_ssl": true}'
+    for connection in (
+        {"connection_id": "patchwatt_webhook", "conn_type": "generic", "host": f"{webhook_url}/hook"},
+        {
+            "connection_id": "patchwatt_email",
+            "conn_type": "smtp",
+            "host": "127.0.0.1",
+            "port": mail_port,
+            "extra": extra,
+        },
+    ):
+        api.call(settings, "POST", "connections", json=connection)
+
+
+def publish(patchwatt):
+    run = trigger(patchwatt.settings, "analyze", {})
+    path = f"dags/analyze/dagRuns/{quote(run)}"
+    ended = patchwatt.wait_until(lambda: {api.get(patchwatt.settings, path)["state"]} & {"success", "failed"})
+    assert ended == {"success"}

@@ -1,0 +1,68 @@
+"""Which fixes are announced, and that each is announced once."""
+
+import pytest
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.notifications.message import Message
+from patchwatt.notifications.webhook import Webhook
+from patchwatt.settings import load_settings
+from patchwatt.stages.context import open_context
+from patchwatt.stages.notify import notify
+from tests.support.dashboard import MARKUP, webhook
+
+
+def test_a_confirmed_fix_is_announced_once_on_each_channel(invented):
+    fixes = invented.execute("select cve, comparison_id from cve_list where outcome = 'measured' order by 1").fetchall()
+    invented.execute("update verdicts set verdict = 'inconclusive' where family = 'all CVE fixes'")
+    invented.execute("update cves set title = %s", [MARKUP])
+    cases = [
+        (3, "confirmed"),
+        (2, None),
+        (0.5, "confirmed"),
+        (3, "layout effect"),
+        (3, "undecided"),
+        (3, None),
+        (3, None),
+    ]
+    for fix, (low, confirmation) in zip(fixes, cases, strict=False):
+        invented.execute(
+            """update verdicts set (verdict, overhead_pct, ci_low, ci_high, confirmation) = ('higher', %s, %s, 9, %s)
+               where comparison_id = %s and metric = 'runtime'""",
+            [low + 1, low, confirmation, fix["comparison_id"]],
+        )
+    invented.execute("insert into layouts values (%s, 'wanted, and never measured')", [fixes[5]["comparison_id"]])
+    invented.execute("update cves set state = 'rejected' where id = %s", [fixes[6]["cve"]])
+
+    mails = []
+    with webhook() as server, open_context(load_settings()) as context:
+        channels = {"webhook": Webhook(f"{server.url}/secret", password="token").send, "email": mails.append}
+        server.status = 503
+        with pytest.raises(InfraError, match="answered 503") as refusal:
+            notify(context, channels, lambda cve: f"https://dashboard.example/{cve}")
+        assert len(mails) == 1 and "secret" not in str(refusal.value)
+        server.status = 200
+        for _ in range(2):
+            notify(context, channels, lambda cve: f"https://dashboard.example/{cve}")
+
+    (_, _, refused), (path, headers, body) = server.posts
+    assert (path, headers["Authorization"], headers["Idempotency-Key"]) == ("/secret", "Bearer token", refused["id"])
+    assert [fix["cves"] for fix in body["fixes"]] == [[fixes[0]["cve"]], [fixes[1]["cve"]]]
+    _, first, second = body["text"].splitlines()
+    assert "+4.0 % (99 % interval +3.0 to +9.0)" in first and "confirmed under" in first and "not checked" in second
+    (mail,) = mails
+    assert "<img" not in body["text"] + mail.html() and "&lt;img" in mail.html()
+    assert mail.subject == "patchwatt: 2 fixes cost more than 1 %"
+
+
+def test_the_ways_to_spell_a_webhook():
+    with webhook() as server:
+        for connection in (
+            Webhook(f" {server.url}/hooks/a "),
+            Webhook("127.0.0.1/hooks/a", "http", server.server_port),
+            Webhook("http://127.0.0.1", "hooks/a", server.server_port, "user", "word"),
+        ):
+            connection.send(Message([], 1))
+    assert [path for path, _, _ in server.posts] == ["/hooks/a"] * 3
+    assert server.posts[2][1]["Authorization"] == "Basic dXNlcjp3b3Jk"
+    with pytest.raises(UsageError, match="must be a URL"):
+        Webhook(None).send(Message([], 1))
