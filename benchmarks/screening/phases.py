@@ -53,8 +53,8 @@ def time_baselines(tiers: Tiers, sizes: Sizes) -> dict[str, list[str]]:
 
 def check_recall(tiers: Tiers, sizes: Sizes) -> list[str]:
     def changes() -> Iterator[Change]:
-        yield from islice(_compiling(tiers, in_build=True), sizes.recall)
         yield from filter(tiers.compiles, tiers.changes.fixes)
+        yield from islice(_compiling(tiers, in_build=True), sizes.recall)
 
     return check_with_gdb(tiers, changes())
 
