@@ -3,6 +3,7 @@
 import pytest
 
 from patchwatt.stack import api
+from tests.support.every_benchmark import check_every_benchmark
 
 pytestmark = [pytest.mark.stack, pytest.mark.linux]
 
@@ -44,3 +45,5 @@ def test_the_demo(patchwatt):
     samples, built = patchwatt.json("export"), products()
     patchwatt("demo")
     assert (patchwatt.json("export"), products()) == (samples, built)
+
+    check_every_benchmark(patchwatt.settings)
