@@ -6,8 +6,8 @@ from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.machines.variant import Variant
 from patchwatt.measure.order import sides_in_order
 from patchwatt.measure.rig import Bench, Rig
-from patchwatt.measure.sample import Sample
-from patchwatt.measure.tally import DISTURBED, SKIPPED, Tally
+from patchwatt.measure.sample import DISTURBED, SKIPPED, Sample
+from patchwatt.measure.tally import Tally
 from patchwatt.progress import Progress
 from patchwatt.sides import Side
 

@@ -10,6 +10,10 @@ from patchwatt import __version__
 from patchwatt.hashing import hash_of
 from patchwatt.sides import Side
 
+# How the reason of an invalid sample may begin.
+SKIPPED = "skipped: "
+DISTURBED = "disturbed: "
+
 
 def _now() -> datetime:
     return datetime.now(UTC)

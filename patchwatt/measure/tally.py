@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Iterable
 
 from patchwatt.analysis.stopping import Decision, Rule, decide
-from patchwatt.measure.sample import Sample
+from patchwatt.measure.sample import DISTURBED, SKIPPED, Sample
 from patchwatt.sides import SIDES, Side
 
 TRIES_PER_RUN = 2
 HOPELESS_AFTER_BLOCKS = 3
 """A benchmark that completes none of so many pairs in a row is given up."""
-SKIPPED = "skipped: "
-DISTURBED = "disturbed: "
 
 _Place = tuple[str, Side, int]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record
-from patchwatt.measure.tally import SKIPPED
+from patchwatt.measure.sample import SKIPPED
 from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.stack import control
 from patchwatt.stages import estimate

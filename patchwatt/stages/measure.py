@@ -3,7 +3,8 @@
 from patchwatt.errors import InfraError
 from patchwatt.kernel.layouts import LAYOUTS
 from patchwatt.kinds import Kind
-from patchwatt.measure.tally import DISTURBED, Tally
+from patchwatt.measure.sample import DISTURBED
+from patchwatt.measure.tally import Tally
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.measuring import measuring

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.measure.sample import BootRecord, Count, Record, Sample, Setting
+from patchwatt.measure.sample import SKIPPED, BootRecord, Count, Record, Sample, Setting
 from patchwatt.sides import Side
 from patchwatt.store.database import Database, Row, from_json, insert
 from patchwatt.text import storable
@@ -29,13 +29,15 @@ def add(db: Database, comparison_id: str, record: Record) -> None:
 
 
 def taken(db: Database, comparison_id: str, setting_ids: list[str], since: datetime) -> list[Sample]:
-    """The valid runs, and the invalid ones `since` the job was last queued: a retry gets its tries anew."""
+    """The valid and skipped runs, and the others `since` the job was last queued: a retry gets its tries anew."""
     rows = db.execute(
         """select id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules, energy_missing, work,
                   invalid
-           from samples where comparison_id = %s and setting_id = any(%s) and (invalid is null or taken_at >= %s)
+           from samples
+           where comparison_id = %s and setting_id = any(%s)
+                 and (invalid is null or starts_with(invalid, %s) or taken_at >= %s)
            order by taken_at""",
-        [comparison_id, setting_ids, since],
+        [comparison_id, setting_ids, SKIPPED, since],
     )
     return [from_json(Sample, row) for row in rows]
 

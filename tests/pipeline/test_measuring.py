@@ -250,3 +250,10 @@ def test_native_mode_refuses_a_config_without_drivers(cli, linux, monkeypatch):
     monkeypatch.setenv("PATCHWATT_MODE", "native")
     for words in (("compare", "--pre", "v6.1", "--post", "v6.1"), ("sweep", "--ref", "v6.1")):
         assert "no drivers" in cli(*words, "--tree", linux.path, expect=2).err
+
+
+def test_a_skipped_benchmark_is_not_tried_again(cli, db, ready):
+    for _ in range(2):
+        cli(*ready, *CPU, "--benchmark", "dccp")
+        assert column(db, "select count(*) from boots") == [10]
+    assert column(db, "select count(*) from samples where benchmark = 'dccp'") == [1]
