@@ -39,8 +39,9 @@ def pairs_taken(log_values: np.ndarray) -> np.ndarray:
     """Takes values by metric, comparison, pair and side. Measuring ends at the first look that settles every metric."""
     log_ratios = log_values[..., 1] - log_values[..., 0]
     taken = np.full(log_values.shape[1], RULE.cap)
-    for look in reversed(RULE.design.looks):
-        taken[np.all([settled(RULE, metric[:, :look]) for metric in log_ratios], axis=0)] = look
+    for look in RULE.design.looks:
+        running = np.flatnonzero(taken > look)
+        taken[running[np.all([settled(RULE, metric[running, :look]) for metric in log_ratios], axis=0)]] = look
     return taken
 
 
@@ -81,8 +82,9 @@ def simulate(measure: Callable[[], np.ndarray], truth: np.ndarray) -> dict[str, 
     samples = [samples_of(log_values, taken, RULE.design.name)]
     is_significant = analyzed(*samples)["uncorrected_verdict"].isin(EFFECT).to_numpy()
     for layout in LAYOUTS:
-        again = measure()
-        samples.append(samples_of(again, pairs_taken(again) * is_significant, RULE.design.name, layout))
+        again, taken_again = measure(), np.zeros_like(taken)
+        taken_again[is_significant] = pairs_taken(again[:, is_significant])
+        samples.append(samples_of(again, taken_again, RULE.design.name, layout))
     ours = analyzed(*samples)
     is_reported = ours["verdict"].isin(EFFECT)
     is_covered = (ours["ci_low"] <= truth) & (ours["ci_high"] >= truth)
