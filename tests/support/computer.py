@@ -31,8 +31,8 @@ PACKAGES = {
     "mount",
     "kexec-tools",
     "grub-pc-bin",
+    "qemu-system-x86",
 }
-SYSTEMD_PACKAGES = {"systemd-sysv", "udev", "dbus", "passwd", "grub2-common", "dpkg"}
 GRUB_MODULES = "biosdisk ext2 normal linux loadenv test search configfile reboot true"
 FILES = "root/.cache/patchwatt/files"
 CUSTOM_ENTRY = "menuentry mine { reboot; }\n"
@@ -61,18 +61,10 @@ _INITTAB = """
 """
 _START = """
 mount -t proc proc /proc; mount -t sysfs sysfs /sys; mount -t devtmpfs devtmpfs /dev; mount -t tmpfs tmpfs /run
-mkdir -m 1777 /run/lock; . /etc/network-up
-"""
-_NETWORK_UP = """
-mkdir -m 755 /run/sshd; busybox hostname lab
+mkdir -m 755 /run/sshd; mkdir -m 1777 /run/lock; busybox hostname lab
 for word in $(cat /proc/cmdline); do [ "$word" != nonetwork ] || exit; done
 modprobe -a virtio_pci virtio_net softdog
 busybox ip address add 10.0.2.15/24 dev eth0; busybox ip link set eth0 up
-"""
-_SSHD_UNIT = """
-[Service]
-ExecStartPre=/bin/sh /etc/network-up
-ExecStart=/usr/sbin/sshd -D -f /etc/ssh/own/sshd_config
 """
 
 
@@ -110,10 +102,9 @@ def older_kernel(settings, folder, release):
     return other, root.place(f"boot/vmlinuz-{other}"), folder / "modules.tar"
 
 
-def install(settings, folder, *copied, with_systemd=False):
+def install(settings, folder, *copied):
     """It already has the files in `copied`, which emulation would take long to decrypt."""
-    server = Server(folder, "root")
-    root = unpacked(settings, folder / "root", PACKAGES | (SYSTEMD_PACKAGES if with_systemd else {"qemu-system-x86"}))
+    server, root = Server(folder, "root"), unpacked(settings, folder / "root", PACKAGES)
     (release,) = (each.name for each in root.place("lib/modules").iterdir())
     output_of(["depmod", "-b", root.folder, release])
     options = f"root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet tsc_early_khz={host_tsc_khz()} {_FOR_EMULATION}"
@@ -122,9 +113,10 @@ def install(settings, folder, *copied, with_systemd=False):
         "boot/grub/custom.cfg": CUSTOM_ENTRY,
         "boot/grub/grubenv": "# GRUB Environment Block\nnext_entry=\n".ljust(1024, "#"),
         "etc/initramfs-tools/conf.d/small": "MODULES=list\n",
-        "etc/network-up": _NETWORK_UP,
+        "etc/inittab": _INITTAB,
+        "etc/start": _START,
         "etc/passwd": "root:*:0:0::/root:/bin/sh\nsshd:*:100:65534::/run/sshd:/bin/false\n",
-        "etc/ssh/own/sshd_config": server.configuration("/etc/ssh/own").replace("sFile", "sFile .ssh/authorized_keys"),
+        "etc/ssh/own/sshd_config": server.configuration("/etc/ssh/own"),
     }.items():
         root.write(path, text)
     for key in ("host_ed25519", "host_ecdsa", "authorized_keys"):
@@ -132,10 +124,8 @@ def install(settings, folder, *copied, with_systemd=False):
     root.make_folder(FILES)
     for file in copied:
         output_of(["cp", "--sparse=always", file, root.place(f"{FILES}/{name_of(file)}")])
-    if with_systemd:
-        _start_with_systemd(root, options)
-    else:
-        _start_with_busybox(root)
+    for program in ("init", "reboot"):
+        root.link(f"sbin/{program}", "/bin/busybox")
     libraries = root.place("lib/x86_64-linux-gnu")
     subprocess.run(
         [
@@ -151,36 +141,14 @@ def install(settings, folder, *copied, with_systemd=False):
     return Computer(server, folder, release)
 
 
-def _start_with_busybox(root):
-    """A third of the work that systemd makes."""
-    root.write("etc/inittab", _INITTAB)
-    root.write("etc/start", _START)
-    for program in ("init", "reboot"):
-        root.link(f"sbin/{program}", "/bin/busybox")
-
-
-def _start_with_systemd(root, options):
-    """It is also ready for update-grub."""
-    kept = " ".join(word for word in options.split() if not word.startswith("root"))
-    for path, text in {
-        "etc/default/grub": f'GRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_CMDLINE_LINUX="{kept} net.ifnames=0"\n',
-        "boot/grub/grub.cfg": root.place("boot/grub/grub.cfg").read_text().replace(options, f"{options} net.ifnames=0"),
-        "etc/machine-id": "1" * 32 + "\n",
-        "etc/systemd/system/own-sshd.service": _SSHD_UNIT,
-    }.items():
-        root.write(path, text)
-    root.link("etc/systemd/system/multi-user.target.wants/own-sshd.service", "../own-sshd.service")
-    shutil.copytree(root.place("usr/lib/grub/i386-pc"), root.place("boot/grub/i386-pc"))
-
-
 @contextmanager
-def switched_on(computer, cpus=1):
+def switched_on(computer):
     network = f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:127.0.0.1:{computer.server.port}-:22"
     command = [
         *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-accel", "tcg", "-m", "1536", "-nic", network),
         *("-drive", "if=none,id=disk,format=raw,cache=unsafe,file=disk", "-device", "nvme,drive=disk,serial=1"),
         *("-device", "virtio-rng-pci", "-kernel", "grub.img", "-serial", "file:console"),
-        *("-monitor", "stdio", "-smp", str(cpus)),
+        *("-monitor", "stdio"),
     ]
     with child(command, cwd=computer.folder, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0) as qemu:
         yield replace(computer, press_reset=lambda: qemu.stdin.write(b"system_reset\n"))
