@@ -6,7 +6,7 @@ create function pg_temp.id(text) returns hash language sql as $$ select encode(s
 create function pg_temp.noise() returns float8 language sql as $$ select (random() + random() + random() - 1.5) * 2 $$;
 
 insert into feeds values ('invented', null, %(cves)s, '{}', now());
-insert into kernels select pg_temp.id('kernel'), 'gcc 12', '{"id": "kernel", "image": "none"}', '{}';
+insert into kernels select id, 'gcc 12', jsonb_build_object('id', id, 'image', id), '{}' from pg_temp.id('kernel') id;
 insert into machines (name, mode, energy_source, findings, control_kernel, control_options, resumed_at)
 values ('invented', 'kvm', 'simulated', '[{"check": "turbo", "status": "ok", "detail": "off", "cure": null}]',
         pg_temp.id('kernel'), '', now() - interval '2 years');

@@ -1,6 +1,7 @@
 """The dashboard in a browser: inside the real Airflow UI, and as a report. One campaign and one stack serve it all."""
 
 import csv
+import gc
 import subprocess
 import sys
 from urllib.parse import quote
@@ -33,6 +34,7 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
     with dashboard.browser() as chromium, dashboard.webhook() as hook, dashboard.mail_server() as (port, mails):
         dashboard.run_campaign(cli, linux, tmp_path, monkeypatch)
         cli("report", "--output", tmp_path / "report.html")
+        gc.collect()  # ends the git processes of this one, which would count as the stack's
         page, faults = dashboard.watched_page(chromium, (tmp_path / "report.html").as_uri())
         page.goto((tmp_path / "report.html").as_uri())
         tour(page, page)
@@ -45,51 +47,57 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
         every_route_refuses_strangers(url)
         add_connections(patchwatt.settings, hook.url, port)
 
-        page, frame, faults = log_in(chromium, url, "viewer", folder)
-        tour(page, frame)
-        assert frame.locator("form[method=post]").count() == 0
-        assert (
-            page.evaluate(f"fetch('/patchwatt/queue?cve={NEW}', {{method: 'POST'}}).then(reply => reply.status)") == 403
-        )
-        page.emulate_media(color_scheme="dark")
-        frame.locator("html[data-theme=dark]").wait_for()
-        with page.context.expect_page() as opened:
-            frame.get_by_role("link", name="Task logs").click()
-        opened.value.wait_for_url(f"{url}/task_instances?rendered_map_index={BROKEN}*", wait_until="commit")
-        assert [fault for fault in faults if "/patchwatt/queue" not in fault] == []
-        assert cli.outcomes()[NEW] is None
-        page.context.close()
-
-        page, frame, faults = log_in(chromium, url, "operator", folder)
-        from_elsewhere = page.request.post(f"{url}/patchwatt/queue?cve={NEW}", headers={"Origin": hook.url})
-        assert (from_elsewhere.status, cli.outcomes()[NEW]) == (403, None)
-        page.goto(f"{url}/plugin/patchwatt/patchwatt/show?name={NEW}")
-        frame.get_by_role("button", name="Queue").click()
-        frame.get_by_text(f"{NEW} is in the queue").wait_for()
-        assert faults == []
-        page.context.close()
-        (logged,) = api.get(patchwatt.settings, "eventLogs", event="patchwatt")["event_logs"]
-        assert logged["owner"] == "operator" and NEW in logged["extra"]
-        assert [
-            event
-            for event in api.get(patchwatt.settings, "assets/events")["asset_events"]
-            if not event["source_dag_id"]
-        ]
-
-        for _ in range(2):
-            publish(patchwatt)
-        ((_, _, posted),), (mail,) = hook.posts, mails
-        assert posted["fixes"][0]["url"] == f"{url}/plugin/patchwatt/patchwatt/show?name={COSTLY}"
-        assert (mail["To"], mail["Subject"]) == (
-            "team@example.org",
-            f"patchwatt: The fix of {COSTLY} costs more than 1 %",
-        )
-        assert "sock" in mail.get_body().get_content()
+        a_viewer_sees_all_and_changes_nothing(chromium, url, folder, cli)
+        an_operator_queues_a_cve(chromium, url, folder, cli, patchwatt)
+        the_costly_fix_is_announced_once(url, patchwatt, hook, mails)
 
 
 def test_a_task_loads_the_plugin_without_the_web_server(tmp_path, monkeypatch):
     monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
     subprocess.run([sys.executable, "-c", LOAD_PLUGINS], check=True)
+
+
+def a_viewer_sees_all_and_changes_nothing(chromium, url, folder, cli):
+    page, frame, faults = log_in(chromium, url, "viewer", folder)
+    tour(page, frame)
+    assert frame.locator("form[method=post]").count() == 0
+    assert page.evaluate(f"fetch('/patchwatt/queue?cve={NEW}', {{method: 'POST'}}).then(reply => reply.status)") == 403
+    page.emulate_media(color_scheme="dark")
+    frame.locator("html[data-theme=dark]").wait_for()
+    with page.context.expect_page() as opened:
+        frame.get_by_role("link", name="Task logs").click()
+    opened.value.wait_for_url(f"{url}/task_instances?rendered_map_index={BROKEN}*", wait_until="commit")
+    assert [fault for fault in faults if "/patchwatt/queue" not in fault] == []
+    assert cli.outcomes()[NEW] is None
+    page.context.close()
+
+
+def an_operator_queues_a_cve(chromium, url, folder, cli, patchwatt):
+    page, frame, faults = log_in(chromium, url, "operator", folder)
+    from_elsewhere = page.request.post(f"{url}/patchwatt/queue?cve={NEW}", headers={"Origin": "http://127.0.0.1"})
+    assert (from_elsewhere.status, cli.outcomes()[NEW]) == (403, None)
+    page.goto(f"{url}/plugin/patchwatt/patchwatt/show?name={NEW}")
+    frame.get_by_role("button", name="Queue").click()
+    frame.get_by_text(f"{NEW} is in the queue").wait_for()
+    assert faults == []
+    page.context.close()
+    (logged,) = api.get(patchwatt.settings, "eventLogs", event="patchwatt")["event_logs"]
+    assert logged["owner"] == "operator" and NEW in logged["extra"]
+    assert [
+        event for event in api.get(patchwatt.settings, "assets/events")["asset_events"] if not event["source_dag_id"]
+    ]
+
+
+def the_costly_fix_is_announced_once(url, patchwatt, hook, mails):
+    for _ in range(2):
+        publish(patchwatt)
+    ((_, _, posted),), (mail,) = hook.posts, mails
+    assert posted["fixes"][0]["url"] == f"{url}/plugin/patchwatt/patchwatt/show?name={COSTLY}"
+    assert (mail["To"], mail["Subject"]) == (
+        "team@example.org",
+        f"patchwatt: The fix of {COSTLY} costs more than 1 %",
+    )
+    assert "sock" in mail.get_body().get_content()
 
 
 def log_in(chromium, url, user, folder):
@@ -98,7 +106,7 @@ def log_in(chromium, url, user, folder):
     page.locator("[name=username]").fill(user)
     page.locator("[name=password]").fill(folder.secret(user))
     page.locator("[type=submit]").click()
-    page.locator("nav a[href*='plugin/patchwatt']").click()
+    page.get_by_label("patchwatt", exact=True).click()
     frame = page.frame_locator("iframe[title=patchwatt]")
     frame.get_by_role("heading", name=HEADINGS[0]).wait_for()
     return page, frame, faults
@@ -150,7 +158,7 @@ def tour(page, frame):
 
 def every_route_refuses_strangers(url):
     names = [*PAGES, "", "docs", "openapi", "static/style.css"]
-    routes = create_app(Host(bool, bool, [], print, "")).routes
+    routes = create_app(Host(lambda: None, lambda: False, [], print, "")).routes
     for route in routes:
         (method,) = route.methods
         for name in names if "{name" in route.path else [""]:

@@ -1,0 +1,115 @@
+"""How long each page of the dashboard takes, on 20,000 invented CVEs with 5 million samples.
+
+    python -m benchmarks.dashboard [--cves N] [--home DIR]
+
+A request goes through the routes, PostgreSQL and the templates, but not through Airflow's login. CPU time is this
+process's and PostgreSQL's together. The baselines are what `status` computes, and one pass over the samples.
+Filling the database takes some minutes and 2 GB; with --home it is kept for the next run.
+"""
+
+import argparse
+import os
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import psutil
+from fastapi.testclient import TestClient
+
+from benchmarks.dashboard_data import Size, fill
+from patchwatt.settings import load_settings
+from patchwatt.stack import postgres
+from patchwatt.stages import evidence, listed_sweeps
+from patchwatt.stages.context import Context, open_context
+from patchwatt.store import listing
+from patchwatt.store.database import one
+from patchwatt.web.app import Host, create_app
+
+TARGET_MS = 500
+REPEATS = 5
+PAGES = (
+    *("overview", "cves", "cves?q=overflow+handler", "cves?benchmark=fork&sort=-energy&page=9"),
+    "cves?q=lock&version=5.0..6.4&subsystem=net&outcome=measured&sort=version",
+    *("show?name={costliest}", "scatter", "mitigations", "history", "machines"),
+)
+
+
+def cpu_seconds(context: Context) -> float:
+    total = time.process_time()
+    for row in context.db.execute("select pid from pg_stat_activity where datname = current_database()"):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(psutil.Process(row["pid"]).cpu_times()[:2])
+    return total
+
+
+def timed(context: Context, label: str, work: Callable[[], object], repeats: int = REPEATS) -> float:
+    """Prints the first time and the median of the later ones. Returns that median's CPU time in ms."""
+    walls, cpus = [], []
+    for _ in range(1 + repeats):
+        cpu, start = cpu_seconds(context), time.perf_counter()
+        work()
+        walls.append(1000 * (time.perf_counter() - start))
+        cpus.append(1000 * (cpu_seconds(context) - cpu))
+    wall, cpu = (statistics.median(times[1:] or times) for times in (walls, cpus))
+    print(f"| {label} | {cpus[0]:.0f} | {cpu:.0f} | {wall:.0f} |", flush=True)
+    return cpu
+
+
+def measure(context: Context, size: Size) -> float:
+    db = context.db
+    if not one(db, "select count(*) from jobs")["count"]:
+        fill(db, size)
+    db.execute("set max_parallel_workers_per_gather = 0")  # their CPU time would go uncounted
+    counts = one(db, "select (select count(*) from cves) as cves, (select count(*) from samples) as samples")
+    print(f"{counts['cves']:,} CVEs, {counts['samples']:,} samples, load average {os.getloadavg()[0]:.1f}\n")
+    print("| ms | CPU, first time | CPU | Wall |\n|---|---|---|---|")
+    db.execute("insert into unlisted_changes select id from cves; delete from listed_sweeps")
+    timed(context, "Listing all CVEs anew", partial(listing.catch_up, db), repeats=0)
+    timed(context, "Computing the sweep anew", partial(listed_sweeps.catch_up, context), repeats=0)
+    timed(context, "Baseline: what `status` computes", partial(evidence.overview, context))
+    query = "select avg(seconds) from samples group by comparison_id, benchmark, side"
+    timed(context, "Baseline: one pass over the samples", partial(db.execute, query), repeats=0)
+
+    app = create_app(Host(lambda: None, lambda: True, [], print, ""))
+    costliest = one(db, "select comparison from valid_counts limit 1")["comparison"]
+    with TestClient(app) as client:
+
+        def get(page: str) -> None:
+            client.get(f"/{page}").raise_for_status()
+
+        pages = [page.format(costliest=costliest) for page in PAGES]
+        slowest = max(timed(context, f"`{page}`", partial(get, page)) for page in pages)
+        timed(context, "`cves.csv`, all rows (no page)", partial(get, "cves.csv"), repeats=1)
+    app.state.reader.close()
+    return slowest
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cves", type=int, default=Size.cves)
+    parser.add_argument("--home", type=Path, help="a folder of its own, never a real home")
+    arguments = parser.parse_args()
+    os.environ.pop("PATCHWATT_DATABASE_URL", None)
+    with tempfile.TemporaryDirectory() as scratch:
+        home = arguments.home or Path(scratch)
+        if any(home.glob("*")) and not (home / "invented").exists():
+            sys.exit(f"{home} is not empty.")
+        home.mkdir(exist_ok=True)
+        (home / "invented").touch()
+        os.environ["PATCHWATT_HOME"] = str(home)
+        try:
+            with open_context(load_settings()) as context:
+                slowest = measure(context, Size(cves=arguments.cves))
+        finally:
+            postgres.stop(load_settings())
+    print(f"\nThe slowest page takes {slowest:.0f} ms of CPU. Target: under {TARGET_MS} ms.")
+    return int(slowest >= TARGET_MS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,32 @@
+"""Hit counts stand beside the right lines."""
+
+from patchwatt.kernel.repository import Repository
+from patchwatt.web.pages.diff import annotated_diff
+
+
+def test_hits_stand_beside_their_lines(linux, tmp_path):
+    file = linux.path / "a b.c"
+    file.write_text("one\n-- two\nthree\x0cstill three\nfour\n")
+    pre = linux.commit(subject="Add")
+    file.write_text("zero\none\n++ two\nthree\x0cstill three\nfour")
+    pair = {
+        "repository": str(linux.path),
+        "pre_commit": pre,
+        "post_commit": linux.commit(subject="Edit"),
+        "files": ["a b.c"],
+    }
+    hits = [
+        {"path": "a b.c", "side": side, "line": line, "hits": line * 10}
+        for side, line in (("pre", 2), ("post", 3), ("post", 5))
+    ]
+
+    def lines():
+        diff = annotated_diff(tmp_path / "home", pair, [{"name": "fork", "hits": 80, "lines": hits}])
+        return diff["has_text"], [
+            (line["kind"], line["text"], line["hits"]["fork"]) for line in diff["lines"] if line["hits"]
+        ]
+
+    assert lines() == (False, [("removed", "", 20), ("added", "", 30), ("added", "", 50)])
+    assert not (tmp_path / "home").exists(), "a page never starts a clone"
+    Repository.open(tmp_path / "home", linux.path)
+    assert lines() == (True, [("removed", "-- two", 20), ("added", "++ two", 30), ("added", "four", 50)])
