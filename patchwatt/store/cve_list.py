@@ -82,7 +82,9 @@ def matching(
 def measured(db: Database, machine: str) -> list[Row]:
     return db.execute(
         f"""select cve, title, version, subsystem, time_pct, time_is_cost, time_benchmark, energy_pct, energy_is_cost,
-                   energy_benchmark, instructions_added_pct as instructions_pct, instructions_benchmark
+                   energy_benchmark, instructions_added_pct as instructions_pct, instructions_benchmark,
+                   (select array_to_string(place[:2], '.') from comparisons
+                    where id = l.comparison_id and l.version is null) as measured_on
             from listed_cves l {headlines("l")} where outcome = 'measured' and time_pct is not null order by cve""",
         _UNFILTERED | {"machine": machine},
     ).fetchall()

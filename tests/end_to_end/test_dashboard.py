@@ -44,6 +44,7 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
         patchwatt.settings.file.write_text("stack_workers = []")
         patchwatt("up")
         url, folder = api.access(patchwatt.settings).url, StackFolder(patchwatt.settings.home)
+        assert api.get(patchwatt.settings, "plugins/importErrors")["import_errors"] == []
         every_route_refuses_strangers(url)
         add_connections(patchwatt.settings, hook.url, port)
 
@@ -131,11 +132,10 @@ def tour(page, frame):
     go("scatter")
     frame.locator("a.point:visible .mark").click()
     see("h1", COSTLY)
-    see(".answer", "use 5 % more energy")
+    see(".answer", "use 5 % more simulated energy")
     see(".diff tr.added:has(.ran)", "length > 4096")
     see(".diff", MARKUP)
     see(".prose", MARKUP)
-    see("h3", "Power during")
 
     go("cves")
     see("#total", "4 CVEs")

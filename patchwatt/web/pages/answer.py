@@ -62,7 +62,7 @@ def answer(facts: Facts) -> Facts:
         return {"kind": effects[0]["verdict"], "sentence": f"{subject} makes {_effects(effects)}{emulated}."}
     names = sorted({row["benchmark"] for row in rows})
     where = listed(names) if len(names) <= 3 else counted(len(names), "benchmark")
-    metrics = "time and energy" if any(row["metric"] == "energy" for row in rows) else "time"
+    metrics = f"time and {_energy(rows[0])}" if any(row["metric"] == "energy" for row in rows) else "time"
     kind = "negligible" if all(row["verdict"] == "negligible" for row in rows) else "inconclusive"
     if kind == "negligible":
         finding = f"the {metrics} of {where} changed by less than {size(rows[0]['margin_pct'])}{emulated}"
@@ -82,11 +82,15 @@ def _effects(effects: list[Facts]) -> str:
         _EFFECTS[row["metric"], row["verdict"]].format(size(row["overhead_pct"]))
         for row in sorted(same, key=lambda row: row["metric"], reverse=True)
     ]
-    text = f"{first['benchmark']} {' and '.join(parts)}"
+    text = f"{first['benchmark']} {' and '.join(parts).replace('energy', _energy(first))}"
     if len(same) == 1:
         text += f" ({percent(first['ci_low'])} to {percent(first['ci_high'])})"
     others = {row["benchmark"] for row in effects} - {first["benchmark"]}
     return text + (f", and also affects {counted(len(others), 'other benchmark')}" if others else "")
+
+
+def _energy(row: Facts) -> str:
+    return "simulated energy" if "simulated" in (row["machine"] or "") else "energy"
 
 
 def _instructions(facts: Facts) -> str | None:

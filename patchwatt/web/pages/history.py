@@ -47,12 +47,19 @@ def _fix(row: Row, metric: str) -> Facts:
     return {
         "cve": row["cve"],
         "title": row["title"],
-        "release": (row["version"] or UNKNOWN).partition("-")[0],
+        "release": _release(row),
         "subsystem": row["subsystem"] or UNKNOWN,
         "pct": row[f"{metric}_pct"],
         "benchmark": row[f"{metric}_benchmark"],
         "is_cost": _is_cost(row, metric),
     }
+
+
+def _release(row: Row) -> str:
+    """Where no feed names it, the series of the tree that was measured is all that is known."""
+    if row["version"]:
+        return str(row["version"].partition("-")[0])
+    return f"on {row['measured_on']}" if row["measured_on"] else UNKNOWN
 
 
 def _summaries(fixes: list[Facts], key: Callable[[Facts], K]) -> dict[K, Facts]:
@@ -69,7 +76,7 @@ def _summary(fixes: list[Facts]) -> Facts:
 
 
 def _in_order(release: str) -> Version:
-    return Version.try_parse(release) or Version((10**6,))
+    return Version.try_parse(release.removeprefix("on ")) or Version((10**6,))
 
 
 def _costliest_first(summary: Facts) -> tuple[float, str]:
