@@ -30,7 +30,7 @@ def benchmarks(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the benchmarks, and how much of the kernel each one executes."""
-    from patchwatt.cli.output import print_rows, say, tell
+    from patchwatt.cli.output import print_rows, say_wrapped, tell
     from patchwatt.errors import UsageError
     from patchwatt.guest.benchmarks import select
     from patchwatt.settings import load_settings
@@ -45,10 +45,11 @@ def benchmarks(
     else:
         in_table = ["name", "suites", "group", *(["emulated_lines", "emulated_pct"] if found else ["description"])]
         print_rows([_row(each, found) for each in listed], in_table if form is Format.TABLE else _CSV_COLUMNS, form)
-    notes = _summary(found, len(listed)) if found else [f"No kernel's coverage is known yet. {_HINT}"]
+    notes = _summary(found, listed, settings.threshold) if found else [f"No kernel's coverage is known yet. {_HINT}"]
     if not subsystems and any(each.is_substitute for each in listed):
         notes.append("Those named our-* stand in for Phoronix's programs, and do not give the paper's figures.")
-    (say if form is Format.TABLE else tell)("\n".join(["", *notes]))
+    for note in ["", *notes]:
+        (say_wrapped if form is Format.TABLE else tell)(note)
 
 
 def _reach(settings: "Settings", ref: str | None, listed: Sequence["Benchmark"]) -> "KernelReach | None":
@@ -100,17 +101,17 @@ def _subsystem_rows(found: "KernelReach") -> list[dict[str, Any]]:
     ]
 
 
-def _summary(found: "KernelReach", listed: int) -> list[str]:
+def _summary(found: "KernelReach", listed: Sequence["Benchmark"], threshold: int) -> list[str]:
     reach = found.reach
     notes = [f"{name}: {problem}" for name, problem in found.problems.items()]
     notes.append(
-        f"Counted in emulation on {found.kernel}: {len(reach.by_benchmark)} of these {listed} benchmarks together "
-        f"execute {reach.executed:,} of its {reach.lines:,} lines of C ({_percent(reach.executed, reach.lines)} %)."
+        f"Counted in emulation on {found.kernel}: together they execute {reach.executed:,} of its {reach.lines:,} "
+        f"lines of C ({_percent(reach.executed, reach.lines):g} %). A line counts from {threshold} hits in a run."
     )
     if untouched := [each.name for each in reach.subsystems if not each.executed]:
         notes.append(f"None executes {', '.join(untouched)}. A change there is not exercised, which is not free.")
-    if len(reach.by_benchmark) + len(found.problems) < listed:
-        notes.append(f"The others have no count on this kernel. {_HINT}")
+    if uncounted := [each.name for each in listed if each.name not in reach.by_benchmark | found.problems]:
+        notes.append(f"Skipped on this kernel, or not counted yet: {', '.join(uncounted)}. {_HINT}")
     return notes
 
 

@@ -5,7 +5,18 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import ABSENT, Facts, Rows, duration, printable, say, write_csv, write_json
+from patchwatt.cli.output import (
+    ABSENT,
+    Facts,
+    Rows,
+    duration,
+    printable,
+    say,
+    text_width,
+    wrapped,
+    write_csv,
+    write_json,
+)
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.sweep_preview import Preview
 from patchwatt.stages.sweep_results import ALL_BENCHMARKS, INSIGNIFICANT, NOT_MEASURED
@@ -16,6 +27,10 @@ CSV_COLUMNS = (
     *("n_pairs", "q_value", "p_mannwhitney", "outcome", "reason", "place", "guest_cpu"),
 )
 
+Figure = tuple[str, str, str]
+"""The overhead, its marks and its interval."""
+
+_NO_FIGURE = (ABSENT, "", "")
 _WIDTH_IN_A_PIPE = 120
 _GAP = "   "
 _MARKS = {INSIGNIFICANT: "*", "negligible": "~"}
@@ -55,7 +70,7 @@ def print_preview(preview: Preview, form: Format) -> None:
 def _place_line(place: Facts) -> str:
     cpu = place["host_cpu"] if place["guest_cpu"] in (None, "host") else place["guest_cpu"]
     caveat = " Emulated time says little about hardware." if place["mode"] == "emulated" else ""
-    return f"Measured {place['label']}, CPU {cpu}.{caveat}"
+    return f"Setting: {place['label']}, CPU {cpu}.{caveat}"
 
 
 def _print_tables(result: Facts) -> None:
@@ -63,19 +78,16 @@ def _print_tables(result: Facts) -> None:
     if not options:
         return
     emulated = ", emulated" if any(place["mode"] == "emulated" for place in result["places"]) else ""
-    for metric, title in (("runtime", "Time"), ("energy", "Energy")):
+    has_energy = any(cell["metric"] == "energy" and cell["overhead_pct"] is not None for cell in result["cells"])
+    for metric, title in [("runtime", "Time"), *[("energy", "Energy")] * has_energy]:
         cells = [each for each in result["cells"] if each["metric"] == metric and each["option"] in options]
-        say()
-        if metric == "energy" and all(cell["finding"] == NOT_MEASURED for cell in cells):
-            _wrapped(f"Energy: not measured. {result['energy_missing'] or ''}")
-            continue
-        say(f"{title}: overhead in % [99 % interval]{emulated}")
+        say(f"\n{title}: overhead in % [99 % interval]{emulated}")
         _print_panels(_grid(cells, [each for each in result["geometric_means"] if each["metric"] == metric], options))
     say()
-    _wrapped(
-        f"* insignificant   ~ negligible: within {result['margin_pct']:g} %   {ABSENT} not measured   "
-        "! not of the whole group. Means are geometric, with 95 % intervals."
-    )
+    _wrapped(f"* insignificant   ~ within {result['margin_pct']:g} %   {ABSENT} not measured   ! part of the group")
+    _wrapped("The control is all off against itself. Means are geometric, with 95 % intervals.")
+    if not has_energy:
+        _wrapped(f"Energy was not measured: {result['energy_missing'] or 'no run has a reading'}")
     gaps = [cell for cell in result["cells"] if cell["metric"] == "runtime" and cell["option"] in options]
     for name, why in {cell["benchmark"]: cell["reason"] for cell in gaps if cell["finding"] == NOT_MEASURED}.items():
         _wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
@@ -86,23 +98,28 @@ def _grid(cells: Rows, means: Rows, options: Sequence[str]) -> list[list[str]]:
     groups = {cell["benchmark"]: cell["group"] for cell in cells}
     members = [*groups.values(), *[ALL_BENCHMARKS] * len(groups) * (len(set(groups.values())) > 1)]
     averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]
-    texts = {(cell["option"], cell["benchmark"]): _figure(cell) for cell in cells}
-    texts |= {(mean["option"], f"mean of {mean['group']}"): _figure(mean) for mean in means}
+    figures = {(cell["option"], cell["benchmark"]): _figure(cell) for cell in cells}
+    figures |= {(mean["option"], f"mean of {mean['group']}"): _figure(mean) for mean in means}
     rows = [*groups, *(f"mean of {group}" for group in averaged)]
     columns = [["", "", *map(printable, rows)]]
     for option in options:
         name, equals, value = option.partition("=")
         heading = [name + equals, value] if equals else ["", name]
-        columns.append([*heading, *(texts.get((option, row), ABSENT) for row in rows)])
+        columns.append([*heading, *_aligned([figures.get((option, row), _NO_FIGURE) for row in rows])])
     return columns
 
 
-def _figure(cell: Facts) -> str:
+def _aligned(figures: Sequence[Figure]) -> list[str]:
+    widths = [max(map(len, part)) for part in zip(*figures, strict=True)]
+    return [f"{value:>{widths[0]}}{marks:{widths[1]}} {interval}" for value, marks, interval in figures]
+
+
+def _figure(cell: Facts) -> Figure:
     if cell["overhead_pct"] is None:
-        return ABSENT
+        return _NO_FIGURE
     interval = "unknown" if cell["ci_low"] is None else f"{_percent(cell['ci_low'])}, {_percent(cell['ci_high'])}"
     marks = _MARKS.get(cell["finding"], "") + "!" * bool(cell.get("left_out"))
-    return f"{_percent(cell['overhead_pct'])}{marks} [{interval}]"
+    return _percent(cell["overhead_pct"]), marks, f"[{interval}]"
 
 
 def _percent(value: float) -> str:
@@ -131,7 +148,8 @@ def _print_options(result: Facts) -> None:
             _wrapped(f"{each['option']}: {_modes(each['in_effect'])}{beneath}", indent=2)
     if result["beyond_reach"]:
         texts = "; ".join(f"{file} ({text})" for file, text in result["beyond_reach"].items())
-        _wrapped(f"No option turns these off, so the baseline has them: {texts}", indent=2)
+        say()
+        _wrapped(f"The baseline keeps what no option turns off: {texts}")
     for outcome in Outcome:
         if outcome is not Outcome.MEASURED and (ended := [o for o in result["options"] if o["outcome"] == outcome]):
             say()

@@ -56,7 +56,7 @@ def _mapped(context: Context, kernel: Kernel, coverage: Mapping[str, Coverage]) 
     release = vmlinux_of(context.artifacts, kernel).release or b"kernel"
     return KernelReach(
         f"{release.decode(errors='replace')} ({kernel.id[:12]})",
-        reach_of(load_map(context.artifacts, artifact)),
+        reach_of(load_map(context.artifacts, artifact), context.settings.threshold),
         {
             name: f"{'skipped' if each.is_skipped else 'failed'}: {each.problem}"
             for name, each in coverage.items()

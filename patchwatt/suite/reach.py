@@ -26,7 +26,8 @@ class Reach:
     """The largest first."""
 
 
-def reach_of(heat_map: HeatMap) -> Reach:
+def reach_of(heat_map: HeatMap, threshold: int) -> Reach:
+    """A line counts from `threshold` hits in a run. Below that, thousands are only the noise of starting a program."""
     lines: Counter[str] = Counter()
     executed: Counter[str] = Counter()
     by_benchmark: dict[str, Counter[str]] = defaultdict(Counter)
@@ -34,8 +35,9 @@ def reach_of(heat_map: HeatMap) -> Reach:
         subsystem = subsystem_of(path)
         lines[subsystem] += len(heat.lines_with_code)
         for hits in heat.hits.values():
-            executed[subsystem] += any(hits)
-            by_benchmark[subsystem].update(name for name, count in zip(heat_map.benchmarks, hits, strict=True) if count)
+            names = [name for name, count in zip(heat_map.benchmarks, hits, strict=True) if count >= threshold]
+            executed[subsystem] += bool(names)
+            by_benchmark[subsystem].update(names)
     return Reach(
         lines.total(),
         executed.total(),

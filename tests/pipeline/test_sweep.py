@@ -33,7 +33,7 @@ def test_a_sweep_from_start_to_tables(cli, db, linux, proven, tmp_path, monkeypa
     powercap.charge_runs(monkeypatch, lambda guest: 0.002 if "pti=on" in guest.ready.command_line else 0.001)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
     words = ("--tree", linux.path, "--ref", "v6.1", *OPTIONS, "--cpu", "Haswell")
-    words += ("--benchmark", "fork", "--benchmark", "pthread", "--benchmark", "futex")
+    words += ("--benchmark", "fork", "--benchmark", "pthread", "--benchmark", "sctp")
     assert cli.json("sweep", *words, "--dry-run")["boots"] == 4 * 10
 
     def interrupted(*arguments, judge=proof.judge):
@@ -63,14 +63,17 @@ def test_a_sweep_from_start_to_tables(cli, db, linux, proven, tmp_path, monkeypa
         ("spectre_v2=ibrs", "fork"): ("no effect", None),
         ("mds=full", "fork"): ("no effect", None),
     }
-    assert (energy["pti=on", "futex"]["finding"], energy["pti=on", "futex"]["overhead_pct"]) == ("not measured", None)
+    assert (energy["pti=on", "sctp"]["finding"], energy["pti=on", "sctp"]["overhead_pct"]) == ("not measured", None)
 
-    boots = len(proven)
-    printed = " ".join(cli("sweep", *words).out.split())
-    assert len(proven) == boots
+    printed = " ".join(cli("sweep", "--show", result["sweep"]).out.split())
     for text in (
         *("Time: overhead in % [99 % interval], emulated", "simulated energy", "CPU Haswell", "pti=on: pti (PTI)"),
-        *("fork +0.0~ [+0.0, +0.0] +100 [+100, +100]", "futex - -", "+0.0~! [+0.0, +0.0] +100! [+100, +100]"),
+        *(
+            "fork +0.0~ [+0.0, +0.0] +100 [+100, +100]",
+            "sctp - -",
+            "- sctp: skipped: the kernel lacks sctp",
+            "+0.0~! [+0.0, +0.0] +100! [+100, +100]",
+        ),
         *("spectre_v2=ibrs fell back to retpolines.", "mds=full does not apply: this CPU is not affected."),
     ):
         assert text in printed
@@ -85,7 +88,9 @@ def test_a_refusal_is_proven_again_in_another_setting_and_by_compare(cli, db, pr
     image = tiny.kernel_with(tmp_path / "kernel")
     words = ("--image", image, "--option", "mds=full", "--benchmark", "cpu")
     printed = cli("sweep", *words).out
-    assert "Energy: not measured. " in printed and "powercap" in printed
+    assert "Energy was not measured: " in printed and "powercap" in printed
+    boots = len(proven)
+    assert (cli("sweep", *words).out, len(proven)) == (printed, boots), "a finished sweep boots nothing"
     monkeypatch.setenv("PATCHWATT_GUEST_MEMORY_MB", "384")
     (cell,) = (row for row in cli.json("sweep", *words)["cells"] if row["overhead_pct"] is not None)
     assert (cell["n_pairs"], sum("mds=full" in boot for boot in proven)) == (5, 2)

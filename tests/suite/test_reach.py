@@ -13,11 +13,11 @@ SHOP = """command = ["play", "sock", "-ops", "{work}"]\ndone = '(\\d+)'\nwork = 
 
 def test_lines_are_counted_once_for_each_benchmark_that_runs_them():
     files = {
-        "fs/ext4/inode.c": FileHeat([1, 2, 3], {1: [5, 1], 2: [0, 9], 3: [0, 0]}),
+        "fs/ext4/inode.c": FileHeat([1, 2, 3], {1: [500, 100], 2: [99, 900], 3: [0, 7]}),
         "fs/ext4/more/dir.c": FileHeat([7], {}),
         "arch/x86/kvm/x86.c": FileHeat([1, 2], {}),
     }
-    reach = reach_of(HeatMap(Kernel("id", "image"), ["fork", "io"], [], [], files))
+    reach = reach_of(HeatMap(Kernel("id", "image"), ["fork", "io"], [], [], files), threshold=100)
     assert (reach.lines, reach.executed, reach.by_benchmark) == (6, 2, {"fork": 1, "io": 2})
     assert reach.subsystems == [Subsystem("fs/ext4", 4, 2, ("io", "fork")), Subsystem("arch/x86/kvm", 2, 0, ())]
 
@@ -27,7 +27,7 @@ def test_the_plain_list_starts_no_database_and_says_how_to_count(tmp_path):
     rows = {row["name"]: row for row in cli.json("benchmarks", "paper")}
     assert (rows["our-apache"]["substitute_for"], rows["fork"]["substitute_for"]) == ("apache", None)
     assert {row["emulated_lines"] for row in rows.values()} == {None}
-    assert "--ref REF" in cli("benchmarks").out
+    assert "--ref REF" in " ".join(cli("benchmarks").out.split())
     assert not (tmp_path / "home").exists()
 
 

@@ -11,11 +11,16 @@ from patchwatt.suite.features import FEATURES, lacking
 SHARE_OF_THE_WORK = 10
 
 
-def check_every_benchmark(settings):
-    """On a kernel that was counted in this home. Each does its work, unless the config lacks what it needs."""
+def counted_kernel(settings):
+    """The image and the config's text of one that was counted in this home."""
     with open_context(settings) as context:
         (kernel,) = kernels.counted(context.db, 1)
-        image, config = context.artifacts.path(kernel.image), context.artifacts.path(kernel.config).read_text()
+        return context.artifacts.path(kernel.image), context.artifacts.path(kernel.config).read_text()
+
+
+def check_every_benchmark(settings):
+    """Each does its work, unless the config lacks what it needs."""
+    image, config = counted_kernel(settings)
     wrong = {}
     with boot(settings, emulator(settings), guest_image(settings), image) as guest:
         for benchmark in select(["all"]):
