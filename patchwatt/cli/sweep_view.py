@@ -5,18 +5,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import (
-    ABSENT,
-    Facts,
-    Rows,
-    duration,
-    printable,
-    say,
-    text_width,
-    wrapped,
-    write_csv,
-    write_json,
-)
+from patchwatt.cli.output import ABSENT, Facts, Rows, duration, printable, say, write_csv, write_json
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.sweep_preview import Preview
 from patchwatt.stages.sweep_results import ALL_BENCHMARKS, INSIGNIFICANT, NOT_MEASURED

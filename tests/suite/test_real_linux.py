@@ -64,7 +64,7 @@ def test_every_benchmark_does_its_work_in_the_part_of_the_kernel_that_it_is_name
     rows = {row["name"]: row for row in cli.json("benchmarks", *linux.kernel)}
     problems = {name: row["problem"] for name, row in rows.items() if row["problem"]}
     assert problems == {"dccp": "skipped: the kernel lacks dccp (CONFIG_IP_DCCP)"}
-    assert rows["cpu"]["emulated_lines"] < rows["fork"]["emulated_lines"]
+    assert 3 * rows["cpu"]["emulated_lines"] < rows["fork"]["emulated_lines"]
     most_by = {row["subsystem"]: row["most_by"] for row in cli.json("benchmarks", "--subsystems")}
     assert [most_by[each] for each in ("net/sctp", "io_uring", "ipc", "drivers/pci")] == [
         "sctp",
