@@ -10,7 +10,7 @@ from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
 from patchwatt.prefilter.changed_lines import breakpoints
 from patchwatt.prefilter.counts import Counts, executed_by_any
-from patchwatt.prefilter.coverage import Coverage, load_counts
+from patchwatt.prefilter.coverage import NO_WORK, Coverage, load_counts
 from patchwatt.prefilter.cpu_dependence import CPU_SPECIFIC_PATH, code_behind_cpu_tests
 from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
 from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
@@ -18,6 +18,9 @@ from patchwatt.prefilter.line_table import line_tables_of
 from patchwatt.prefilter.modules import counts_in, modules_of
 from patchwatt.prefilter.used_files import used_files_of
 from patchwatt.sides import Side
+
+UNSTEADY_MARGIN = 4
+"""Code that runs less than once per unit of work follows the host's timing. One line had 65 to 204 hits in 5 runs."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,9 @@ def count_hits(
     pre_coverage: Mapping[str, Coverage],
     post_coverage: Mapping[str, Coverage],
     threshold: int,
+    work: Mapping[str, int],
 ) -> list[Hits]:
+    """`work` is what each benchmark declares."""
     old_counts, new_counts = load_counts(artifacts, pre_coverage), load_counts(artifacts, post_coverage)
     old = _programs("pre", artifacts, pre, old_counts, change, difference)
     new = _programs("post", artifacts, post, new_counts, change, difference)
@@ -73,7 +78,7 @@ def count_hits(
     for name in post_coverage:
         if name in old_counts and name in new_counts:
             about_modules = _doubts_about_modules(difference, old_counts[name], new_counts[name])
-            hits.append(_judge(name, old, new, [*doubts, *difference.doubts, *about_modules], threshold))
+            hits.append(_judge(name, old, new, [*doubts, *difference.doubts, *about_modules], threshold, work[name]))
         else:
             side: Side = "post" if name in old_counts else "pre"
             lacking = (post_coverage if side == "post" else pre_coverage)[name]
@@ -158,7 +163,9 @@ class _Program:
         return {test for address in changed for test in behind.get(address, ())}
 
 
-def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts: list[str], threshold: int) -> Hits:
+def _judge(
+    name: str, old: dict[str, _Program], new: dict[str, _Program], doubts: list[str], threshold: int, work: int
+) -> Hits:
     programs = (*old.values(), *new.values())
     by_hunk = [map(sum, zip(*(each.hits_by_hunk(name) for each in side.values()), strict=True)) for side in (old, new)]
     line_hits = sum(map(max, *by_hunk))  # A replaced line is on both sides, and counts once.
@@ -175,6 +182,8 @@ def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts
         reason = f"{code_hits:,} hits on changed machine code, most of them through {max(by_symbol)[1]}"
     elif doubts:
         reason = f"kept in doubt: {doubts[0]}"
+    elif near := [each for each in (line_hits, code_hits) if _may_reach(threshold, each, work)]:
+        reason = f"kept in doubt: its {max(near):,} hits depend on timing, and another run may have {threshold:,}"
     elif (tests := max(each.cpu_test_hits(name) for each in programs)) >= threshold:
         reason = f"changed code runs only on other CPUs than the emulated one, behind a test made {tests:,} times"
     else:
@@ -184,6 +193,11 @@ def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts
     for line in (line for each in programs for line in each.lines(name)):
         lines[line.path, line.line, line.side] += line.hits
     return Hits(name, line_hits, code_hits, selected, reason, tuple(LineHits(*at, hits) for at, hits in lines.items()))
+
+
+def _may_reach(threshold: int, hits: int, work: int) -> bool:
+    is_unsteady = hits < work or work == NO_WORK
+    return is_unsteady and hits * UNSTEADY_MARGIN >= threshold
 
 
 def _busiest_spot(symbol: ChangedSymbol, pre: Counts, post: Counts) -> int:

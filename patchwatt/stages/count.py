@@ -72,16 +72,23 @@ def _pair_of(context: Context, comparison: comparisons.Comparison) -> _Pair:
 
 
 def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
-    coverage = {}
+    coverage, benchmarks = {}, context.benchmarks(plan.benchmarks)
     for side in SIDES:
         with blaming(side):
-            coverage[side] = coverage_of(
-                context, pair.kernels[side], pair.options[side], context.benchmarks(plan.benchmarks)
-            )
+            coverage[side] = coverage_of(context, pair.kernels[side], pair.options[side], benchmarks)
     context.progress("counting hits")
     pre, post = pair.kernels["pre"], pair.kernels["post"]
+    work = {each.name: each.work for each in benchmarks}
     return count_hits(
-        context.artifacts, pre, post, pair.change, pair.difference, coverage["pre"], coverage["post"], plan.threshold
+        context.artifacts,
+        pre,
+        post,
+        pair.change,
+        pair.difference,
+        coverage["pre"],
+        coverage["post"],
+        plan.threshold,
+        work,
     )
 
 

@@ -14,6 +14,7 @@ from tests.support import tiny
 
 FORK, SOCK = (load_benchmarks()[name] for name in ("fork", "sock"))
 SENDS = SOCK.work * 100
+WORK = {name: each.work for name, each in load_benchmarks().items()}
 FEATURE_TEST = tiny.Edit(
     "fork: flush on CPUs that need it",
     "kernel/fork.c",
@@ -28,7 +29,7 @@ def hits_of(lab, *edits, pre=None, threshold=100):
     post = lab.commit(*edits, parent=pre)
     kernels, change = (lab.kernel(pre), lab.kernel(post)), lab.change(pre, post)
     difference = compare_code(lab.artifacts, *kernels, change)
-    hits = count_hits(lab.artifacts, *kernels, change, difference, lab.coverage(pre), lab.coverage(post), threshold)
+    hits = count_hits(lab.artifacts, *kernels, change, difference, *map(lab.coverage, (pre, post)), threshold, WORK)
     return {each.benchmark: each for each in hits}
 
 
@@ -49,6 +50,18 @@ def test_a_macro_counts_through_its_machine_code_and_not_at_boot(lab):
     hits = hits_of(lab, tiny.MACRO_FIX)
     assert selected(hits) == ["fork"]
     assert (hits["fork"].line_hits, hits["fork"].code_hits) == (0, FORK.work)
+
+
+def test_an_occasional_line_near_the_threshold_is_kept_in_doubt_and_a_steady_one_is_not(lab):
+    """On udp, CVE-2026-43303 once had 77 hits here and over 100 under gdb."""
+    code = "\tstatic unsigned int calls;\n\tif (++calls % 5 == 0)\n\t\tnr_threads ^= 5;"
+    pre = lab.commit(tiny.insertion("fork: now and then", "kernel/fork.c", "\tinit_task.children++;", code))
+    edit = tiny.Edit("fork: flush more", "kernel/fork.c", "^= 5", "^= 7")
+    fork = hits_of(lab, edit, pre=pre)["fork"]
+    assert fork.selected and 25 <= fork.line_hits < 100
+    assert "depend on timing" in fork.reason
+    assert selected(hits_of(lab, edit, pre=pre, threshold=FORK.work)) == []
+    assert selected(hits_of(lab, tiny.MACRO_FIX, threshold=FORK.work + 1)) == []
 
 
 def test_inlined_and_deleted_lines_count(lab):
@@ -83,7 +96,7 @@ def test_a_failed_benchmark_has_no_hits(lab):
     coverage = record_coverage(lab.settings, lab.artifacts, kernel, "", [absent, FORK])
     assert (coverage["absent"].artifact, coverage["fork"].problem) == (None, None)
     difference = compare_code(lab.artifacts, kernel, kernel, [])
-    hits, _ = count_hits(lab.artifacts, kernel, kernel, [], difference, coverage, coverage, 100)
+    hits, _ = count_hits(lab.artifacts, kernel, kernel, [], difference, coverage, coverage, 100, WORK)
     assert (hits.line_hits, hits.code_hits, hits.selected) == (None, None, False)
     assert coverage["absent"].problem in hits.reason
 

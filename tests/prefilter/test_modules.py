@@ -95,7 +95,7 @@ class Bench:
         edited, change, difference = self.compare(old, new)
         sections = {".text": LOADED_AT} if sections is None else sections
         kernels, coverage = map(self.kernel, (SOURCE, edited)), (self.coverage(s, sections) for s in (SOURCE, edited))
-        return count_hits(self.artifacts, *kernels, change, difference, *coverage, 100)
+        return count_hits(self.artifacts, *kernels, change, difference, *coverage, 100, {"busy": 10, "idle": 10})
 
     def heat(self, sections):
         digest = store_map(self.artifacts, self.kernel(SOURCE), self.coverage(SOURCE, sections))
