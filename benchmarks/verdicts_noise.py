@@ -94,7 +94,7 @@ def _standardised(samples: pd.DataFrame) -> pd.DataFrame:
     runs = runs[(logs.groupby(sides).transform("size") >= _FEWEST_RUNS) & np.isfinite(robust)]
     if runs.empty:
         sys.exit(f"The samples need `boot`, `block`, and {_FEWEST_RUNS} runs a side that vary.")
-    return runs.reset_index()
+    return pd.DataFrame(runs.reset_index())
 
 
 def fit(samples: pd.DataFrame, source: str) -> Shape:

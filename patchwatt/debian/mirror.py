@@ -10,7 +10,8 @@ import httpx
 import tenacity
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.feeds.sources import canonical, local_path, without_secrets
+from patchwatt.feeds.sources import canonical, local_path
+from patchwatt.urls import without_secrets
 
 ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 0.5

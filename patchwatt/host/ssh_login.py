@@ -114,7 +114,7 @@ def _private_key(file: Path | None) -> paramiko.PKey | None:
         return paramiko.PKey.from_path(file) if file else None
     except OSError as error:
         raise UsageError(f"ssh_key: cannot read {file}: {error.strerror}.") from None
-    except (TypeError, ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+    except (TypeError, ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
         raise UsageError(
             f"ssh_key: {file} is not a private key, or has a passphrase. In that case, ssh-add it and unset ssh_key."
         ) from None
