@@ -20,5 +20,5 @@ def test_the_report_is_one_file_whose_links_all_lead_somewhere(cli, invented, tm
 
 def test_an_empty_database_and_a_bad_place(cli, tmp_path):
     cli("report", "--output", tmp_path / "report.html")
-    assert "Nothing has been read or measured yet" in (tmp_path / "report.html").read_text()
+    assert "No CVE has been read yet" in (tmp_path / "report.html").read_text()
     assert "is not a file" in cli("report", "--output", tmp_path, expect=2).err
