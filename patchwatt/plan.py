@@ -38,6 +38,8 @@ class Plan:
     """The emulated model, on which it depends whether a mitigation applies."""
     limit_pct: float | None = None
     """A gate's limit. Measuring then ends when it is known on which side of that the overhead lies."""
+    workloads: tuple[tuple[str, str], ...] = ()
+    """The file and version of each of the user's own benchmarks, so that an edited one is prefiltered again."""
 
     @property
     def is_screened(self) -> bool:

@@ -43,7 +43,7 @@ def of_comparison(facts: Facts, gate: Gate | None, decision: Decision | None) ->
         f"Cost of {facts['name']}" + (f" ({facts['title']})" if facts["title"] else ""),
         decision,
         _sections(rows, gate, "Measured {place}"),
-        [*([] if decision else facts["unmeasured"]), *_notes(rows)],
+        [*([] if decision else facts["unmeasured"]), *_instruction_costs(facts["benchmarks"]), *_notes(rows)],
         "" if rows else f"Outcome: {facts['outcome']}.",
         "" if rows else facts["reason"] or "",
         [(label, text) for label, text in provenance(facts) if label not in _ABOUT_THIS_MACHINE],
@@ -72,6 +72,15 @@ def _cells(row: Facts) -> dict[str, str]:
 
 def _figure(percent: float) -> str:
     return f"{percent:+.{2 if abs(percent) < 10 else 1 if abs(percent) < 100 else 0}f}"
+
+
+def _instruction_costs(benchmarks: Sequence[Facts]) -> Iterator[str]:
+    for cost in (row["instructions"] for row in benchmarks):
+        if cost and not cost["problem"] and (added := cost["changed"]):
+            yield (
+                f"{cost['benchmark']}: {added['mean']:+.1f} kernel instructions per {cost['unit']} in the changed "
+                f"functions ({added['low']:+.1f}..{added['high']:+.1f}), counted in emulation."
+            )
 
 
 def _notes(rows: Sequence[Facts]) -> Iterator[str]:

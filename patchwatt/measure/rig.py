@@ -24,6 +24,8 @@ from patchwatt.sides import Side, blaming
 IDLE_SECONDS = 0.25
 COOL_DOWN_LIMIT_SECONDS = 30
 WARM_UP_SHARE, WARM_UP_SECONDS = 0.1, 0.3
+SLOWEST_FACTOR = 60
+"""A run that takes so many times its calibrated length has hung. Anything less is a cost."""
 
 
 class Keep(Protocol):
@@ -93,6 +95,7 @@ class Rig:
         with ExitStack() as held:
             with blaming(side):
                 boot = held.enter_context(self.machine.boot(variant))
+            boot.guest.link.allow(max(self.settings.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
             evidence = self.prove(side, boot.guest)
             meter = held.enter_context(open_meter(self.settings, boot.host, self.cores.sampler))
             # A reboot undoes the tuning that was applied at run time.

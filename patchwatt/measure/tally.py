@@ -20,6 +20,7 @@ class Tally:
         self._valid: dict[_Place, Sample] = {}
         self._failed: Counter[_Place] = Counter()
         self._disturbed: Counter[_Place] = Counter()
+        self._skipped: set[tuple[str, Side]] = set()
         self.problems: dict[str, str] = {}
         for sample in samples:
             self.add(sample)
@@ -29,13 +30,16 @@ class Tally:
         if sample.invalid:
             (self._disturbed if sample.invalid.startswith(DISTURBED) else self._failed)[place] += 1
             self.problems[sample.benchmark] = sample.invalid
+            if sample.invalid.startswith(SKIPPED):
+                self._skipped.add((sample.benchmark, sample.side))
         else:
             self._valid[place] = sample
 
     def is_missing(self, benchmark: str, side: Side, block: int) -> bool:
         place = (benchmark, side, block)
         has_tries = self._failed[place] < TRIES_PER_RUN and self._disturbed[place] <= self._repeats
-        return place not in self._valid and has_tries and not self._is_skipped(benchmark)
+        # The other side still gets its run, which shows whether the change took the feature away.
+        return place not in self._valid and has_tries and (benchmark, side) not in self._skipped
 
     def has_repeats(self, benchmark: str, side: Side, block: int) -> bool:
         return self._disturbed[benchmark, side, block] < self._repeats
@@ -55,7 +59,7 @@ class Tally:
         return bool(self._paired_blocks(benchmark, self.rule.cap + 1))
 
     def _is_skipped(self, benchmark: str) -> bool:
-        return self.problems.get(benchmark, "").startswith(SKIPPED)
+        return any((benchmark, side) in self._skipped for side in SIDES)
 
     def _paired_blocks(self, benchmark: str, before: int) -> list[int]:
         return [block for block in range(1, before) if all((benchmark, side, block) in self._valid for side in SIDES)]

@@ -7,6 +7,7 @@ from patchwatt.hashing import hash_of
 from patchwatt.measure.drift import drift_of
 from patchwatt.measure.policy import policy_for
 from patchwatt.plan import Plan, Prefilter
+from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import start
 from patchwatt.store import jobs, kernels, machines
@@ -23,13 +24,28 @@ class MachinePaused(InfraError):
 
 
 def refuse_if_paused(context: Context) -> None:
-    name = context.settings.machine_name
-    machines.seen(context.db, name)
+    """A machine that waits for its reset button is paused too, or it would use up the tries of every queued job."""
+    name, trouble = context.settings.machine_name, _why_unreachable(context.settings)
+    machines.note_reachability(context.db, name, trouble)
+    if trouble:
+        raise MachinePaused(trouble)
     if reason := (machines.get(context.db, name) or {}).get("paused_reason"):
         raise MachinePaused(
             f"Measuring on {name} is paused: {reason} `patchwatt doctor` looks for the cause, and "
             "`patchwatt doctor --resume` goes on with the machine as it is now."
         )
+    machines.seen(context.db, name)
+
+
+def _why_unreachable(settings: Settings) -> str | None:
+    if settings.ssh:
+        from patchwatt.host.ssh import SshHost
+
+        try:
+            SshHost(settings).close()
+        except InfraError as error:
+            return str(error)
+    return None
 
 
 def resume(context: Context) -> bool:

@@ -26,6 +26,7 @@ from patchwatt.store import (
     verdicts,
 )
 from patchwatt.store.database import Row
+from patchwatt.suite.features import LACKS_A_PACKAGE
 from patchwatt.urls import without_secrets
 
 Facts = dict[str, Any]
@@ -156,13 +157,21 @@ def _nothing() -> Facts:
 
 
 def _unmeasured(hits: list[Row], settings: list[Row]) -> list[str]:
-    """The benchmarks that failed. One that the kernel lacks a feature for has not."""
-    failed = [f"{row['name']} {row['reason']}" for row in hits if row["reason"].startswith("failed")]
+    """The benchmarks that failed or lack a package. One that the kernel lacks a feature for is no gap."""
+    failed = [
+        f"{row['name']} {row['reason']}"
+        for row in hits
+        if row["reason"].startswith("failed") or LACKS_A_PACKAGE in row["reason"]
+    ]
     return failed + [
         f"{row['benchmark']} has no valid run: {row['why_invalid']}"
         for row in settings
-        if not row["valid_runs"] and not row["why_invalid"].startswith(SKIPPED)
+        if not row["valid_runs"] and not _is_the_kernels_lack(row["why_invalid"])
     ]
+
+
+def _is_the_kernels_lack(why_invalid: str) -> bool:
+    return why_invalid.startswith(SKIPPED) and LACKS_A_PACKAGE not in why_invalid
 
 
 def _standing(context: Context, row: Row) -> Facts:
@@ -185,7 +194,9 @@ def _run_command(context: Context, fix: Row) -> str:
         "--branch",
         target.branch,
     ]
-    return shlex.join([*words, "--config", config, *_plan_options(comparisons.get_plan(context.db, target.plan_id))])
+    plan = comparisons.get_plan(context.db, target.plan_id)
+    environment = ["PATCHWATT_PREFILTER=none"] * (plan.prefilter is Prefilter.NONE)
+    return shlex.join([*environment, *words, "--config", config, *_plan_options(plan)])
 
 
 def _compare_command(comparison: comparisons.Comparison, config: str | None, plan: Plan) -> str | None:
@@ -198,12 +209,14 @@ def _compare_command(comparison: comparisons.Comparison, config: str | None, pla
         "--config": config,
     }
     words = [word for flag, value in options.items() if value for word in (flag, value)]
+    words += [word for file, _ in plan.workloads for word in ("--workload", file)]
+    words += ["--no-prefilter"] * (plan.prefilter is Prefilter.NONE)
     command = "compare" if plan.pairs else "prefilter"
     return comparison.repository and shlex.join(["patchwatt", command, *words, *_plan_options(plan)])
 
 
 def _plan_options(plan: Plan) -> list[str]:
-    flags = {Prefilter.EXHAUSTIVE: ["--exhaustive"], Prefilter.NONE: ["--no-prefilter"]}.get(plan.prefilter, [])
+    flags = ["--exhaustive"] * (plan.prefilter is Prefilter.EXHAUSTIVE)
     flags += ["--method", "gdb"] if plan.method is Method.GDB else []
     flags += [] if plan.limit_pct is None else ["--fail-above", f"{plan.limit_pct:g}"]
     benchmarks = [word for name in plan.benchmarks for word in ("--benchmark", name)]

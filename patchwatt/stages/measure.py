@@ -1,6 +1,6 @@
 """The measure job: pairs of boots on a machine that does nothing else meanwhile."""
 
-from patchwatt.errors import InfraError
+from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.layouts import LAYOUTS
 from patchwatt.kinds import Kind
 from patchwatt.measure.sample import DISTURBED
@@ -18,7 +18,10 @@ def run(context: Context, job: jobs.Job) -> Result:
         if not any(tally.has_a_pair(benchmark.name) for benchmark in session.benchmarks):
             return _failure(tally)
         significant = session.significant(tally)
-        note = session.count_events(tally, significant)
+        try:
+            note = session.count_events(tally, significant)
+        except KernelError as finding:
+            note = f"Counters were not taken. {finding.reason}"
     comparison, layouts = session.comparison, list(LAYOUTS)[: session.rig.policy.layouts]
     if significant and layouts and comparison.source and comparison.files:
         return Result(Kind.RELAYOUT, note, lambda: comparisons.want_layouts(context.db, comparison.id, layouts))

@@ -15,6 +15,7 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, config_from, of_sides, open_repository
 from patchwatt.store import comparisons, cves, jobs, outcomes, requests
 from patchwatt.store.database import Database, advisory_lock
+from patchwatt.suite.declaration import read_workload
 
 FAILURES = (
     *(Outcome.INFRASTRUCTURE_FAILED, Outcome.COMMIT_NOT_FOUND, Outcome.NO_PARENT_COMMIT, Outcome.DID_NOT_COMPILE),
@@ -24,6 +25,7 @@ FAILURES = (
 
 def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks, settings.workloads)}))
+    own = {file.resolve(): read_workload(file) for file in settings.workloads}
     fewest, most = settings.runs or settings.pairs, settings.runs or settings.max_pairs
     if most and most < fewest:
         raise UsageError(f"max_pairs ({most}) is less than pairs ({fewest}). Raise it, or lower pairs.")
@@ -36,6 +38,7 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
         settings.count_instructions,
         most,
         settings.guest_cpu,
+        workloads=tuple(sorted((str(file), each.version) for file, each in own.items() if each.name in names)),
     )
 
 
@@ -74,6 +77,7 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
     if standing := outcomes.of_comparison(context.db, comparison.id, plan_id):
         again = jobs.requeue if standing["outcome"] in FAILURES else jobs.measure_again
         again(context.db, [standing["job_id"]])
+        jobs.unbind(context.db, standing["job_id"])
     return comparison.id, plan_id
 
 

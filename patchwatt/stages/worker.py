@@ -119,23 +119,11 @@ def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
 
 def _make_ready_to_measure(context: Context, job_id: int) -> None:
     control.refuse_if_paused(context)
-    _refuse_if_unreachable(context)
     if control.is_due(context):
         run_control(context)
         control.refuse_if_paused(context)
     if (machine := jobs.bind(context.db, job_id, context.settings.machine_name)) != context.settings.machine_name:
         raise BoundElsewhere(f"waiting for {machine}, which began to measure it")
-
-
-def _refuse_if_unreachable(context: Context) -> None:
-    """A machine that waits for its reset button must not use up the tries of every queued job."""
-    if context.settings.ssh:
-        from patchwatt.host.ssh import SshHost
-
-        try:
-            SshHost(context.settings).close()
-        except InfraError as error:
-            raise control.MachinePaused(str(error)) from error
 
 
 def _run_claimed(context: Context, job: jobs.Job) -> None:

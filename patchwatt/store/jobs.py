@@ -89,12 +89,17 @@ def bind(db: Database, job_id: int, machine: str) -> str:
     return machine
 
 
+def unbind(db: Database, job_id: int) -> None:
+    """Whoever repeats an interrupted comparison may have changed machines."""
+    db.execute("update jobs set machine = null where id = %s and state = 'queued'", [job_id])
+
+
 def put_off(db: Database, job_id: int) -> None:
     """Leave a job to another machine. While all machines are paused, that goes for every job that measures."""
     db.execute(
         """update jobs set not_before = now() + interval '1 minute'
            where id = %s or state = 'queued' and kind in ('measure', 'confirm')
-                            and (select bool_and(paused_reason is not null) from machines)""",
+                            and not exists (select from machines where paused_reason is null)""",
         [job_id],
     )
 
@@ -132,7 +137,7 @@ def finish(db: Database, job: Job, outcome: Outcome | None, reason: str | None, 
 def fail(db: Database, job: Job, reason: str, *, may_retry: bool) -> None:
     db.execute(
         f"""update jobs set state = case when %s and attempts < %s then 'queued' else 'failed' end, {_LET_GO},
-                reason = %s, finished_at = now()
+                reason = %s, finished_at = now(), queued_at = now()
             where id = %s and token = %s""",
         [may_retry, MAX_ATTEMPTS, storable(reason), job.id, job.token],
     )

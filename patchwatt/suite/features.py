@@ -1,5 +1,7 @@
 """What a benchmark may need of a kernel. `workers/guest/agent/features.c` tries each in the running one."""
 
+LACKS_A_PACKAGE = "the guest lacks the package"
+
 FEATURES = {
     "aio": "CONFIG_AIO",
     "dccp": "CONFIG_IP_DCCP",
@@ -21,6 +23,10 @@ FEATURES = {
 def is_path(need: str) -> bool:
     """Any other feature is known by a file that it brings."""
     return need.startswith(("/proc/", "/sys/", "/dev/"))
+
+
+def lacking_package(package: str, why: str) -> str:
+    return f"{LACKS_A_PACKAGE} {package}: {why}"
 
 
 def lacking(need: str) -> str:

@@ -7,7 +7,7 @@ from patchwatt.guest import protocol
 from patchwatt.guest.protocol import Hook, Request, Result, Stream, do_nothing
 from patchwatt.suite import stress_ng
 from patchwatt.suite.benchmark import Benchmark, Run, failure, filled, last_words
-from patchwatt.suite.features import lacking
+from patchwatt.suite.features import lacking, lacking_package
 
 SERVER_SECONDS = 60
 
@@ -68,7 +68,7 @@ def _not_started(step: Step, result: Result) -> Run:
     verb = step.request[0]
     if verb == "need" and result.output.startswith(_PACKAGE):
         package = result.output.removeprefix(_PACKAGE)
-        return Run(None, None, f"the guest lacks the package {package}: {result.report.strip()}")
+        return Run(None, None, lacking_package(package, result.report.strip()))
     if verb == "need":
         return Run(None, None, lacking(result.output))
     if verb == "serve" and result.report:

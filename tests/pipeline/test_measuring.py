@@ -11,12 +11,18 @@ from itertools import count, pairwise
 import psycopg
 import pytest
 
+from patchwatt.errors import KernelError
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.protocol import do_nothing
+from patchwatt.host.cores import Cores
 from patchwatt.measure.rig import Bench
+from patchwatt.outcomes import Outcome
+from patchwatt.plan import Prefilter
 from patchwatt.settings import load_settings
 from patchwatt.stages import control, worker
 from patchwatt.stages.context import open_context
+from patchwatt.stages.submit import plan_from
+from patchwatt.store import machines
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap, write_files
 
@@ -115,8 +121,6 @@ def test_a_disturbed_run_is_kept_marked_and_repeated(cli, db, ready, tmp_path, m
     during_runs(monkeypatch, lambda number: number in (1, 4, 5) and write_files(tmp_path, {counter: number}))
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("PATCHWATT_REPEATS", "1")
-    from patchwatt.host.cores import Cores
-
     monkeypatch.setattr("patchwatt.stages.rigging.choose_cores", lambda *_: Cores(is_isolated=is_isolated))
     (verdict,) = cli.json(*ready, *CPU)["verdicts"]
     hot = "disturbed: throttling: the CPU was too hot"
@@ -236,14 +240,43 @@ def test_a_significant_result_is_measured_again_under_other_layouts(cli, db, lin
 
 
 def test_a_machine_that_is_down_uses_up_no_tries(cli, db, ready, monkeypatch):
+    cli(*ready, *CPU)
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
         monkeypatch.setenv("PATCHWATT_SSH", f"bench@127.0.0.1:{not_listening.getsockname()[1]}")
+        db.execute("update machines set name = %s", [load_settings().machine_name])
         assert "Cannot reach" in cli(*ready, *CPU, expect=3).err
-        (job_id,) = column(db, "select id from jobs")
-        with open_context(load_settings()) as context, pytest.raises(control.MachinePaused):
-            worker.run_job(context, job_id)
     assert column(db, "select attempts from jobs where state = 'queued'") == [0]
+    assert "Cannot reach" in cli("status").out
+    machines.note_reachability(db, load_settings().machine_name, None)
+    assert column(db, "select paused_reason from machines") == [None]
+
+
+def test_a_job_that_was_too_disturbed_measures_anew_on_its_next_try(cli, db, ready, tmp_path, monkeypatch):
+    counter = "sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count"
+    write_files(tmp_path, {counter: 0, "proc/vmstat": ""})
+    during_runs(monkeypatch, lambda number: number <= 6 and write_files(tmp_path, {counter: number}))
+    monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.setenv("PATCHWATT_REPEATS", "0")
+    monkeypatch.setattr("patchwatt.stages.rigging.choose_cores", lambda *_: Cores(is_isolated=True))
+    assert cli.json(*ready, *CPU)["verdicts"][0]["n_pairs"] == 5
+    assert column(db, "select attempts from jobs where kind = 'measure'") == [2]
+
+
+def test_a_crash_while_counting_events_keeps_the_timings(cli, ready, monkeypatch):
+    def crash(*_):
+        raise KernelError(Outcome.CRASHED, "It panicked.")
+
+    monkeypatch.setattr("patchwatt.stages.measuring.Session.count_events", crash)
+    assert cli.json(*ready, *CPU)["outcome"] == "measured"
+
+
+def test_an_edited_workload_gets_a_new_plan(settings, tmp_path):
+    file, ids = tmp_path / "shop.toml", set()
+    for program in ("true", "sync"):
+        file.write_text(f'command = "{program}"\nwork = 10\nunit = "call"\nrepeat = true\n')
+        ids.add(plan_from(settings.model_copy(update={"workloads": [file]}), Prefilter.EXACT).id)
+    assert len(ids) == 2
 
 
 def test_native_mode_refuses_a_config_without_drivers(cli, linux, monkeypatch):
@@ -256,4 +289,4 @@ def test_a_skipped_benchmark_is_not_tried_again(cli, db, ready):
     for _ in range(2):
         cli(*ready, *CPU, "--benchmark", "dccp")
         assert column(db, "select count(*) from boots") == [10]
-    assert column(db, "select count(*) from samples where benchmark = 'dccp'") == [1]
+    assert column(db, "select count(*) from samples where benchmark = 'dccp'") == [2]
