@@ -13,6 +13,7 @@ from statistics import fmean
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.benchmarks import Benchmark, select
 from patchwatt.instructions.cost import Records, instruction_cost
+from patchwatt.instructions.emulation import why_uncountable
 from patchwatt.instructions.record import record_instructions
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
@@ -58,12 +59,14 @@ def main() -> int:
     parser.add_argument("--benchmark", action="append", default=[], metavar="NAME", help="default: the quick suite")
     arguments = parser.parse_args()
     settings, benchmarks = load_settings(), select(arguments.benchmark or ["quick"])
+    for benchmark in filter(why_uncountable, benchmarks):
+        print(f"{benchmark.name} has no count: {why_uncountable(benchmark)}", file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder:
         artifacts = Artifacts(Path(folder))
         pre = stored(artifacts, *arguments.kernel)
         print("| Benchmark | Kernel instructions | One state twice | Range over states | CPU seconds a boot |")
         print("|---|---|---|---|---|")
-        results = {each: measure(settings, artifacts, pre, each) for each in benchmarks}
+        results = {each: measure(settings, artifacts, pre, each) for each in benchmarks if not why_uncountable(each)}
         if arguments.fixed:
             post = stored(artifacts, *arguments.fixed)
             difference = compare_code(artifacts, pre, post, ())

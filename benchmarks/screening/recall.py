@@ -45,6 +45,8 @@ def check_with_gdb(tiers: Tiers, changes: Iterable[Change]) -> list[str]:
             note(count)
     finally:
         pool.shutdown(cancel_futures=True)
+        for count in [each for each in counts if not each.cancelled() and not each.exception()]:
+            note(count)
     return [name for name in names if "outcome" not in checked[name]]
 
 
