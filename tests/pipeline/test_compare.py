@@ -19,6 +19,7 @@ def stored(db):
     return db.execute("select id, block, side, boot from samples order by taken_at").fetchall()
 
 
+@pytest.mark.machine
 def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, linux, tmp_path, monkeypatch):
     words = ("--tree", linux.path, "--pre", "v6.1", "--post", "master", "--benchmark", "cpu")
     words += ("--pre-options", "pti=off", "--post-options", "pti=on")
@@ -66,6 +67,7 @@ def test_prefilter_takes_a_patch_and_measures_nothing(cli, db, linux, tmp_path):
     assert {(row["hits"], row["selected"]) for row in dropped["benchmarks"]} == {(None, False)}
 
 
+@pytest.mark.machine
 def test_a_damaged_kernel_is_built_again_also_from_a_clone_that_has_moved(cli, linux, settings, tmp_path):
     words = ("--pre", "v6.1", "--post", linux.commit(tiny.HOT_FIX))
     cli("prefilter", *words, "--tree", linux.path, "--benchmark", "cpu")
@@ -76,6 +78,7 @@ def test_a_damaged_kernel_is_built_again_also_from_a_clone_that_has_moved(cli, l
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["Ctrl-C", "killed"])
+@pytest.mark.machine
 def test_a_stopped_measurement_keeps_its_runs_and_resumes(cli, db, tmp_path, stop):
     """The fourth boot never comes up until the test allows it, so the stop always lands in mid-job."""
     image, gate = tiny.kernel_with(tmp_path), tmp_path / "qemu"
@@ -111,6 +114,7 @@ def test_a_stopped_measurement_keeps_its_runs_and_resumes(cli, db, tmp_path, sto
     assert len(stored(db)) == 10
 
 
+@pytest.mark.machine
 def test_a_kept_pair_gets_its_instruction_cost(cli, linux, monkeypatch):
     monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
     words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(tiny.HOT_FIX))
@@ -122,6 +126,7 @@ def test_a_kept_pair_gets_its_instruction_cost(cli, linux, monkeypatch):
 
 
 @pytest.mark.parametrize("has_plugins", [True, False])
+@pytest.mark.machine
 def test_gdb_counts_on_request_or_when_the_plugin_does_not_load(cli, linux, tmp_path, monkeypatch, has_plugins):
     qemu = tmp_path / "qemu"
     qemu.write_text(

@@ -72,6 +72,7 @@ def test_a_missing_repository_does_not_keep_the_feeds_from_being_read(cli, feed,
     assert list(cli.outcomes()) == ["CVE-2024-0001"]
 
 
+@pytest.mark.machine
 def test_a_changed_fix_is_taken_again_and_a_rejected_cve_leaves_but_its_samples_stay(cli, db, feed, linux, monkeypatch):
     monkeypatch.setenv("PATCHWATT_SINCE", "6.2")
     feed.publish("CVE-2024-0001", {"6.2": linux.commit(tiny.HOT_FIX)})

@@ -75,6 +75,7 @@ def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux
     assert (narrower["outcome"], cli.outcomes()["CVE-2024-0001"]) == ("not exercised", "measured")
 
 
+@pytest.mark.machine
 def test_a_fix_of_two_commits_is_not_charged_for_a_slowdown_between_them(cli, linux, tmp_path):
     first, slowdown, second = (linux.commit(edit) for edit in (tiny.HOT_FIX, tiny.SLOW_FORK, tiny.COLD_FIX))
     cli("ingest", write_fixes(tmp_path / "fixes.csv", {"CVE-2024-0001": f"{second} {first}"}))
@@ -86,6 +87,7 @@ def test_a_fix_of_two_commits_is_not_charged_for_a_slowdown_between_them(cli, li
     assert [row["name"] for row in whole_span["benchmarks"] if row["selected"]] == ["fork", "sock"], slowdown
 
 
+@pytest.mark.machine
 def test_a_broken_machine_is_no_finding_and_retry_finishes_the_work(cli, linux, tmp_path, monkeypatch):
     monkeypatch.setattr("patchwatt.stages.worker.PAUSE_SECONDS", 0)
     fixes = {"CVE-2024-0001": linux.commit(tiny.UNBUILT_FIX), "CVE-2024-0002": linux.commit(tiny.COLD_FILE_FIX)}
@@ -131,6 +133,7 @@ def test_a_cpu_vulnerability_is_never_taken_for_free(cli, linux, tmp_path):
     assert "Meltdown" in meltdown["reason"] and "cpufeatures.h" in unknown["reason"]
 
 
+@pytest.mark.machine
 def test_the_disk_budget_removes_kernels_but_none_that_a_queued_job_needs(cli, db, linux, tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHWATT_DISK_BUDGET_GB", "1e-9")
     edits = [tiny.COLD_FIX, tiny.COLD_FILE_FIX, tiny.COMMENT_ONLY]

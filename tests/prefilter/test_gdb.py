@@ -42,6 +42,7 @@ def helpers():
     return [each for each in psutil.Process().children() if each.name().startswith(("gdb", "qemu"))]
 
 
+@pytest.mark.machine
 def test_a_replaced_line_counts_once_for_each_unit_of_work_and_not_at_boot(lab):
     post = lab.commit(REPLACED)
     kernels, options = {"pre": lab.kernel(lab.base), "post": lab.kernel(post)}, {"pre": "", "post": ""}

@@ -81,6 +81,7 @@ def test_the_server_outlives_its_starter_keeps_its_port_and_stops_whole(private)
     assert ask(url, "SELECT current_database()") == "patchwatt"
 
 
+@pytest.mark.machine
 def test_after_a_crash_with_its_pid_and_port_taken_the_server_returns_with_its_data(private):
     url = postgres.database_url(private)
     with psycopg.connect(url) as connection:
