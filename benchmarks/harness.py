@@ -2,7 +2,7 @@
 
 usage: python benchmarks/harness.py BZIMAGE [--benchmark NAME]...
 
-With one benchmark, each run pays for a whole boot, which is the worst case. It takes about seven minutes.
+With one benchmark, each run pays for a whole boot, which is the worst case. It takes about eight minutes.
 """
 
 import argparse

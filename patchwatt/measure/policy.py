@@ -18,7 +18,7 @@ class Policy:
     control_hours: float
 
 
-_ON_HARDWARE = Policy(max_pairs=138, run_seconds=20, layouts=2, repeats=2, control_hours=24)
+_ON_HARDWARE = Policy(max_pairs=138, run_seconds=30, layouts=2, repeats=2, control_hours=24)
 _EMULATED = Policy(max_pairs=None, run_seconds=None, layouts=0, repeats=None, control_hours=0)
 
 
