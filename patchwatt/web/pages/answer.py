@@ -93,16 +93,20 @@ def _energy(row: Facts) -> str:
     return "simulated energy" if "simulated" in (row["machine"] or "") else "energy"
 
 
-def _instructions(facts: Facts) -> str | None:
+def clearest_count(facts: Facts) -> Facts | None:
+    """Of the instruction costs that hold in every start state, the largest share of the kernel's."""
     costs = [row["instructions"] for row in facts["benchmarks"] if row["instructions"]]
     steady = [
         cost
         for cost in costs
         if (added := cost["changed"]) and not is_unsteady(**added) and added["low"] * added["high"] > 0
     ]
-    if not steady:
+    return max(steady, key=lambda cost: cost["changed"]["mean"] / (cost["whole"]["pre"] or 1), default=None)
+
+
+def _instructions(facts: Facts) -> str | None:
+    if not (cost := clearest_count(facts)):
         return None
-    cost = max(steady, key=lambda cost: cost["changed"]["mean"] / (cost["whole"]["pre"] or 1))
     mean = cost["changed"]["mean"]
     where = "" if cost["unit"] == cost["benchmark"] else f" of {cost['benchmark']}"
     return f"{'adds' if mean > 0 else 'saves'} {amount(abs(mean))} kernel instructions per {cost['unit']}{where}"

@@ -11,7 +11,7 @@ from patchwatt.stages.provenance import provenance
 from patchwatt.store import verdicts
 from patchwatt.web import actions
 from patchwatt.web.pages import Facts, Query, choice
-from patchwatt.web.pages.answer import answer, by_interest
+from patchwatt.web.pages.answer import answer, by_interest, clearest_count, is_effect
 from patchwatt.web.pages.closeup import closeup
 from patchwatt.web.pages.diff import annotated_diff
 
@@ -32,7 +32,11 @@ def gather(context: Context, query: Query) -> Facts:
     pair = facts["comparison"]
     if facts["outcome"] == Outcome.MEASURED:
         facts["verdicts"] = verdicts.of(context.db, pair["id"])  # under any plan, as in the lists that lead here
-    ranked = by_interest(facts["verdicts"])
+    counted = (clearest_count(facts) or {}).get("benchmark")
+    # The benchmark that the answer speaks of comes first.
+    ranked = sorted(
+        by_interest(facts["verdicts"]), key=lambda row: 0 if is_effect(row) else 1 if row["benchmark"] == counted else 2
+    )
     places = {row["benchmark"]: place for place, row in reversed(list(enumerate(ranked)))}
     facts["verdicts"].sort(key=lambda row: places.get(row["benchmark"], len(ranked)))
     results = {_key(row, ranked): row for row in ranked if row["setting"]}
@@ -41,6 +45,7 @@ def gather(context: Context, query: Query) -> Facts:
         "answer": answer(facts),
         "action": actions.available(facts),
         "energy_missing": next((each["energy_missing"] for each in facts["settings"] if each["energy_missing"]), None),
+        "in_focus": results[chosen]["benchmark"] if chosen else counted,
         "closeups": sorted(results),
         "closeup": closeup(context.db, pair["id"], results[chosen]) | {"name": chosen} if chosen else None,
         "diff": annotated_diff(context.settings.home, pair, facts["benchmarks"]) if pair and pair["files"] else None,
