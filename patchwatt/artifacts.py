@@ -1,49 +1,124 @@
 """Kernels, coverage maps and logs, each stored once under the hash of its content."""
 
 import hashlib
-import shutil
+import logging
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from patchwatt.errors import InfraError
-from patchwatt.files import atomically
 from patchwatt.hashing import hash_of_file
+from patchwatt.settings import Settings
+from patchwatt.storage import Store, StoredObject, open_store
+from patchwatt.storage.cache import Cache
+from patchwatt.storage.folder import FolderStore
+from patchwatt.storage.store import on_disk
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"[0-9a-f]{2}/[0-9a-f]{64}")
 
 
 class Artifacts:
+    """In a folder, where they are used as they lie."""
+
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._local = FolderStore(folder)
+        self.store: Store = self._local
 
     def add_file(self, source: Path) -> str:
         digest = hash_of_file(source)
-        with atomically(self._place(digest)) as copy:
-            shutil.copyfile(source, copy)
+        self._local.put_file(name_of(digest), source)
+        self._added(digest)
         return digest
 
     def add_bytes(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
-        with atomically(self._place(digest)) as copy:
-            copy.write_bytes(content)
+        self._local.put_bytes(name_of(digest), content)
+        self._added(digest)
         return digest
 
     def is_intact(self, digest: str) -> bool:
-        place = self._place(digest)
-        return place.is_file() and hash_of_file(place) == digest
+        """False if it has to be made again. A store that cannot tell raises an InfraError."""
+        return self._is_here(digest)
 
     def path(self, digest: str) -> Path:
         """A local file with exactly this content."""
-        if not self.is_intact(digest):
-            raise InfraError(f"The artifact {self._place(digest)} is missing or damaged.")
-        return self._place(digest)
+        if not (self._is_here(digest) or self.is_intact(digest)):
+            raise InfraError(f"The artifact {name_of(digest)} in {self.store.place} is missing or damaged.")
+        return self._local.path(name_of(digest))
+
+    def list(self) -> Iterator[StoredObject]:
+        """Without the store's other objects, such as task logs."""
+        for digit in "0123456789abcdef":
+            yield from (each for each in self.store.list(digit) if _NAME.fullmatch(each.name))
 
     def size(self) -> int:
-        return sum(path.stat().st_size for path in self._folder.glob("*/[0-9a-f]*"))
+        return sum(each.size for each in self.list())
 
     def remove(self, digest: str) -> int:
-        """Returns the bytes that this frees."""
-        place = self._place(digest)
-        size = place.stat().st_size if place.exists() else 0
-        place.unlink(missing_ok=True)
+        """Returns the bytes that this frees in the store."""
+        size = self.store.size_of(name_of(digest)) or 0
+        self.store.remove(name_of(digest))
+        self._local.remove(name_of(digest))
         return size
 
-    def _place(self, digest: str) -> Path:
-        return self._folder / digest[:2] / digest
+    def _added(self, digest: str) -> None:
+        """The folder is the store, so there is no more to do."""
+
+    def _is_here(self, digest: str) -> bool:
+        if not (file := self._local.open(name_of(digest))):
+            return False
+        with on_disk(self._local.folder), file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == digest  # type: ignore[arg-type]
+
+
+class CachedArtifacts(Artifacts):
+    """In a bucket, with copies in this home."""
+
+    def __init__(self, store: Store, cache: Path) -> None:
+        self._local = self.cache = Cache(cache)
+        self.store = store
+
+    def is_intact(self, digest: str) -> bool:
+        """Whichever copy is sound mends the other."""
+        name = name_of(digest)
+        if not self._is_here(digest):
+            return self._fetch(digest)
+        if self.store.size_of(name) != self.cache.size_of(name):
+            log.warning("The store has lost the artifact %s, so it gets this worker's copy.", digest)
+            self._added(digest)
+        return True
+
+    def _added(self, digest: str) -> None:
+        self.cache.has_grown = True
+        self.cache.hold(name := name_of(digest))
+        self.store.put_file(name, self.cache.path(name))
+
+    def _is_here(self, digest: str) -> bool:
+        self.cache.hold(name_of(digest))
+        return super()._is_here(digest)
+
+    def _fetch(self, digest: str) -> bool:
+        name = name_of(digest)
+        for _ in range(2):  # The first may have been damaged on its way.
+            if not self.store.get_file(name, self.cache.path(name)):
+                return False
+            self.cache.has_grown = True
+            if self._is_here(digest):
+                return True
+        # A worker with a sound copy never reads the stored one, but it does notice that it is gone.
+        log.warning("The artifact %s in %s is damaged, so it is removed.", digest, self.store.place)
+        self.remove(digest)
+        return False
+
+
+def open_artifacts(settings: Settings) -> Artifacts:
+    store = open_store(settings)
+    return (
+        Artifacts(store.folder) if isinstance(store, FolderStore) else CachedArtifacts(store, settings.home / "cache")
+    )
+
+
+def name_of(digest: str) -> str:
+    return f"{digest[:2]}/{digest}"

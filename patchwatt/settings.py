@@ -49,6 +49,13 @@ class Settings(BaseModel):
     lock_dir: Path = Field(default_factory=_default_lock_dir)
     lease_seconds: float = Field(default=40, gt=0)
 
+    artifacts_url: str | None = None
+    artifacts_budget_gb: float = Field(default=200, gt=0)
+    s3_endpoint: str | None = None
+    s3_region: str = "us-east-1"
+    s3_access_key: str | None = Field(default=None, repr=False)
+    s3_secret_key: str | None = Field(default=None, repr=False)
+
     feeds: tuple[str, ...] = ()
     schedule: str = "@daily"
     repository: str | None = None

@@ -72,5 +72,5 @@ def test_a_mistake_is_named(content, message):
 
 
 def test_the_manual_lists_exactly_the_settings():
-    listed = re.findall(r"^\| `([a-z_]+)` \|", (BUNDLE / "docs/settings.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `([a-z0-9_]+)` \|", (BUNDLE / "docs/settings.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(Settings.model_fields.keys() - {"home"})

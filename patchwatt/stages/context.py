@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from patchwatt.artifacts import Artifacts
+from patchwatt.artifacts import Artifacts, open_artifacts
 from patchwatt.guest.benchmarks import Benchmark, select
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
@@ -56,8 +56,8 @@ class Context:
 
 @contextmanager
 def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Context]:
-    url = postgres.database_url(settings)
-    context = Context(settings, url, [connect(url)], Artifacts(settings.home / "artifacts"), progress)
+    artifacts, url = open_artifacts(settings), postgres.database_url(settings)
+    context = Context(settings, url, [connect(url)], artifacts, progress)
     try:
         migrate(context.db)
         yield context

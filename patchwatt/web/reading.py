@@ -7,7 +7,7 @@ from threading import Lock
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
-from patchwatt.artifacts import Artifacts
+from patchwatt.artifacts import open_artifacts
 from patchwatt.progress import silent
 from patchwatt.settings import load_settings
 from patchwatt.stack import postgres
@@ -42,7 +42,7 @@ class Reader:
             pool = self._pool
         with pool.connection() as db:
             listing.catch_up(db)
-            yield Context(settings, url, [db], Artifacts(settings.home / "artifacts"), silent)
+            yield Context(settings, url, [db], open_artifacts(settings), silent)
 
     def close(self) -> None:
         if self._pool:

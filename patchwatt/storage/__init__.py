@@ -1,0 +1,16 @@
+"""The store through which workers share files: a folder, or a bucket of an S3-compatible server."""
+
+from patchwatt.settings import Settings
+from patchwatt.storage.folder import FolderStore
+from patchwatt.storage.store import Store, StoredObject
+
+__all__ = ["Store", "StoredObject", "open_store"]
+
+
+def open_store(settings: Settings) -> Store:
+    """Uses no network yet."""
+    if settings.artifacts_url is None:
+        return FolderStore(settings.home / "artifacts")
+    from patchwatt.storage.s3 import S3Store
+
+    return S3Store(settings)
