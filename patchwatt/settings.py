@@ -45,6 +45,9 @@ class Settings(BaseModel):
     broker_url: str | None = Field(default=None, repr=False)
     airflow_url: str | None = None
     stack_workers: tuple[Literal["build", "prefilter", "measure"], ...] = ("build", "prefilter", "measure")
+    measure_password: str | None = Field(default=None, repr=False, min_length=8)
+    metrics_listen: str | None = None
+    keep_days: float = Field(default=30, ge=1)
     sysfs: Path = Path("/sys")
     lock_dir: Path = Field(default_factory=_default_lock_dir)
     lease_seconds: float = Field(default=40, gt=0)

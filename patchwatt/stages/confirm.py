@@ -3,13 +3,15 @@
 from patchwatt.errors import KernelError
 from patchwatt.kinds import Kind
 from patchwatt.stages.context import Context
-from patchwatt.stages.measuring import measuring
+from patchwatt.stages.measuring import back_to_a_builder, measuring
 from patchwatt.stages.result import Result
 from patchwatt.store import comparisons
 from patchwatt.store.jobs import Job
 
 
 def run(context: Context, job: Job) -> Result:
+    if sent_back := back_to_a_builder(context, job):
+        return sent_back
     try:
         with measuring(context, job) as session:
             significant = session.significant(session.measure(session.benchmarks))

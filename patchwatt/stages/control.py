@@ -4,15 +4,15 @@ from datetime import timedelta
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of
+from patchwatt.kinds import Kind
 from patchwatt.measure.drift import drift_of
 from patchwatt.measure.policy import policy_for
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.stages.submit import start
 from patchwatt.store import jobs, kernels, machines
 from patchwatt.store.backlog import Scope
-from patchwatt.store.comparisons import Comparison
+from patchwatt.store.comparisons import Comparison, add_plan
 
 BENCHMARKS = ("context", "cpu")
 """System calls, and user space alone."""
@@ -85,8 +85,9 @@ def submit_control(context: Context) -> Scope:
         post_options=options,
     )
     with db.transaction():
-        plan_id = start(db, comparison, Plan(BENCHMARKS, Prefilter.NONE, 1, PAIRS, max_pairs=PAIRS))
-        machines.add_control(db, name, comparison.id)
+        machines.add_control(db, name, comparison)
+        plan_id = add_plan(db, Plan(BENCHMARKS, Prefilter.NONE, 1, PAIRS, max_pairs=PAIRS))
+        jobs.enqueue(db, Kind.MEASURE, comparison.id, plan_id)
     return Scope(comparison_id=comparison.id, plan_id=plan_id)
 
 

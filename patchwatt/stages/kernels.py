@@ -25,12 +25,8 @@ def kernel_for(context: Context, repository: Repository, commit: str, recipe: Re
 
 def kernels_of(context: Context, comparison: Comparison, layout: str | None = None) -> dict[Side, Kernel]:
     """Also builds again what was cleaned up or damaged since the build job."""
-    known = (comparison.pre_kernel, comparison.post_kernel)
-    if layout:
-        known = comparisons.layouts(context.db, comparison.id)[layout]
-    pre, post = (_stored(context, kernel_id) for kernel_id in known)
-    if pre and post:
-        return {"pre": pre, "post": post}
+    if stored := stored_kernels(context, comparison, layout):
+        return stored
     if not comparison.source:
         raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
     source = comparison.source
@@ -42,6 +38,14 @@ def kernels_of(context: Context, comparison: Comparison, layout: str | None = No
             built[side] = kernel_for(context, repository, commit, recipe)
     comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id, layout)
     return built
+
+
+def stored_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:
+    known = (comparison.pre_kernel, comparison.post_kernel)
+    if layout:
+        known = comparisons.layouts(context.db, comparison.id)[layout]
+    pre, post = (_stored(context, kernel_id) for kernel_id in known)
+    return {"pre": pre, "post": post} if pre and post else None
 
 
 def _stored(context: Context, kernel_id: str | None) -> Kernel | None:

@@ -7,12 +7,14 @@ from patchwatt.measure.sample import DISTURBED
 from patchwatt.measure.tally import Tally
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.stages.measuring import measuring
+from patchwatt.stages.measuring import back_to_a_builder, measuring
 from patchwatt.stages.result import Result
 from patchwatt.store import comparisons, jobs
 
 
 def run(context: Context, job: jobs.Job) -> Result:
+    if sent_back := back_to_a_builder(context, job):
+        return sent_back
     with measuring(context, job) as session:
         tally = session.measure(session.benchmarks)
         if not any(tally.has_a_pair(benchmark.name) for benchmark in session.benchmarks):

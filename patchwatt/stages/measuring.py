@@ -9,6 +9,7 @@ from patchwatt.analysis.stopping import Rule
 from patchwatt.counters.events import HERZOG
 from patchwatt.counters.passes import passes_for
 from patchwatt.counters.perf import why_unavailable
+from patchwatt.errors import InfraError
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.image import guest_image
 from patchwatt.kinds import Kind
@@ -23,8 +24,10 @@ from patchwatt.plan import Prefilter
 from patchwatt.sides import Side
 from patchwatt.stages.calibrate import calibrated
 from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import stored_kernels
+from patchwatt.stages.result import Result
 from patchwatt.stages.rigging import open_rig, variants_of
-from patchwatt.store import comparisons, results, samples, sweeps
+from patchwatt.store import comparisons, rebuilds, results, samples, sweeps
 from patchwatt.store.comparisons import Comparison
 from patchwatt.store.jobs import Job
 from patchwatt.store.spool import Spool
@@ -86,6 +89,20 @@ class Session:
         return [samples.add_setting(self.context.db, setting, rig.machine.why_emulated) for setting in settings]
 
 
+def back_to_a_builder(context: Context, job: Job) -> Result | None:
+    """The job's result if one of its kernels is gone. A measuring machine may have no toolchain and no repository."""
+    db, comparison = context.db, comparisons.get(context.db, job.comparison_id)
+    lacking = [each for each in _layouts(context, job) if not stored_kernels(context, comparison, each)]
+    if not (lacking and comparison.source):
+        return None
+    if not rebuilds.has_tries_left(db, job):
+        raise InfraError("A kernel is still missing or damaged. Does this machine share the builders' artifacts?")
+    stage = Kind.BUILD if None in lacking else Kind.RELAYOUT
+    return Result(
+        None, "A kernel is missing or damaged, and is built again.", lambda: rebuilds.send_back(db, job, stage)
+    )
+
+
 @contextmanager
 def measuring(context: Context, job: Job) -> Iterator[Session]:
     db, settings = context.db, context.settings
@@ -95,7 +112,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
     benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
     image = guest_image(settings, context.progress)
-    layouts = (None, *(comparisons.layouts(db, comparison.id) if job.kind is Kind.CONFIRM else ()))
+    layouts = _layouts(context, job)
     with ExitStack() as held:
         variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}
         pre, keep = variants[None]["pre"], partial(spool.keep, comparison.id)
@@ -104,3 +121,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
         sweeps.note_settings(db, job, [rig.setting_of(each).id for each in benchmarks])
         rule = rule_for(plan, rig.policy, settings.margin_pct)
         yield Session(context, job, comparison, rig, rule, spool, variants, benchmarks)
+
+
+def _layouts(context: Context, job: Job) -> tuple[str | None, ...]:
+    return (None, *(comparisons.layouts(context.db, job.comparison_id) if job.kind is Kind.CONFIRM else ()))

@@ -5,13 +5,14 @@ from typing import Any
 from psycopg.types.json import Json
 
 from patchwatt.store.database import Database, one
+from patchwatt.store.roles import is_measuring
 
 _MANY = 500
 
 
 def catch_up(db: Database) -> None:
     """List anew the CVEs that have changed. A change that commits meanwhile stays noted for the next time."""
-    if not db.execute("select from unlisted_changes limit 1").rowcount:
+    if is_measuring(db) or not db.execute("select from unlisted_changes limit 1").rowcount:
         return
     with db.transaction():
         db.execute("select pg_advisory_xact_lock(hashtextextended('listing', 0))")

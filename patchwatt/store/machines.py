@@ -1,10 +1,12 @@
 """The measuring machines: their state, their calibrations and their controls."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from psycopg.types.json import Jsonb
 
 from patchwatt.measure.sample import Setting
+from patchwatt.store.comparisons import Comparison
 from patchwatt.store.database import Database, Row, insert, to_plain
 from patchwatt.text import storable
 
@@ -78,8 +80,11 @@ def add_calibration(db: Database, key: str, machine: str, benchmark: str, target
     insert(db, "calibrations", row)
 
 
-def add_control(db: Database, name: str, comparison_id: str) -> None:
-    insert(db, "controls", {"comparison_id": comparison_id, "machine": name})
+def add_control(db: Database, name: str, comparison: Comparison) -> None:
+    """By inserts alone, since the measuring role may not rename another control of the same second."""
+    if not insert(db, "comparisons", asdict(comparison)):
+        insert(db, "comparisons", asdict(comparison) | {"name": f"{comparison.name} ({comparison.id[:8]})"})
+    insert(db, "controls", {"comparison_id": comparison.id, "machine": name})
 
 
 def is_control(db: Database, job_id: int) -> bool:

@@ -5,12 +5,18 @@ from pathlib import Path
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import UsageError
 from patchwatt.store.database import Database, advisory_lock, one
+from patchwatt.store.roles import is_measuring
 
 
 def migrate(db: Database, folder: Path = BUNDLE / "sql") -> None:
     files = {int(path.name.partition("_")[0]): path for path in folder.glob("[0-9]*.sql")}
     if _applied(db) == files.keys():
         return
+    if is_measuring(db):
+        raise UsageError(
+            "The database is not at this patchwatt's version, and the measuring role cannot migrate it. "
+            "Upgrade the control plane first, and give this machine the same version."
+        )
     with advisory_lock(db, "migrations"):
         db.execute(
             """create table if not exists migrations (
