@@ -12,5 +12,5 @@ WEED_JWT_FILER_SIGNING_KEY=$(head -c 30 /dev/urandom | base64)
 export AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY WEED_JWT_FILER_SIGNING_KEY
 
 # SeaweedFS's other servers ask for no password, so they stay on loopback.
-exec weed -logtostderr server -dir=/data -ip=127.0.0.1 -master.volumeSizeLimitMB=256 -volume.max=0 \
+exec weed -logtostderr server -dir=/data -ip=127.0.0.1 -master.peers=none -master.volumeSizeLimitMB=256 -volume.max=0 \
     -volume.preStopSeconds=0 -s3 -s3.ip.bind=0.0.0.0 -s3.port=8333 -s3.port.iceberg=0 -s3.iam=false

@@ -1,3 +1,6 @@
+{{- if and .Values.secrets.existing .Values.secrets.values }}
+{{- fail "With secrets.existing the chart makes no Secret, so secrets.values would be lost. Give only one of them." }}
+{{- end }}
 {{- if not .Values.secrets.existing }}
 {{- $prefix := include "patchwatt.name" . }}
 {{- $given := .Values.secrets.values | default dict }}

@@ -34,7 +34,7 @@ class Sandbox:
             (self.folder / name).mkdir(parents=True, exist_ok=True)
         script = [*self._mounts(), shlex.join(["exec", "chroot", ".", *self._as_its_user(command)])]
         in_network = ["nsenter", f"--net=/run/netns/{self.network}"] if self.network else []
-        unshare = ["unshare", "--mount", "--pid", "--uts", "--ipc", "--kill-child"]
+        unshare = ["setpriv", "--pdeathsig=KILL", "unshare", "--mount", "--pid", "--uts", "--ipc", "--kill-child"]
         return [*in_network, *unshare, "sh", "-ec", "\n".join(script)]
 
     def joining(self, pid, command):
