@@ -101,11 +101,12 @@ def installs(tmp_path_factory):
     git = ("git", "-c", "user.name=tests", "-c", "user.email=tests@patchwatt.invalid", "-c", "commit.gpgsign=false")
     for words in (("init", "--quiet"), ("add", "--all"), ("commit", "--quiet", "--message=The checkout")):
         run(*git, *words, cwd=clone)
-    pins = [line.removesuffix("\") for line in (clone / "requirements.lock").read_text().splitlines() if "==" in line]
-    (folder / "pins.txt").write_text("
-".join(pins))
+    pins = [line.removesuffix("\\") for line in (clone / "requirements.lock").read_text().splitlines() if "==" in line]
+    (folder / "pins.txt").write_text("\n".join(pins))
     installed = {
-        "wheel": Installed(folder / "from-wheel", build(CHECKOUT, "wheel", folder), "--constraint", folder / "pins.txt"),
+        "wheel": Installed(
+            folder / "from-wheel", build(CHECKOUT, "wheel", folder), "--constraint", folder / "pins.txt"
+        ),
         # As a user would, with the newest versions that pyproject.toml allows.
         "git": Installed(folder / "from-git", f"git+{clone.as_uri()}"),
     }
