@@ -70,7 +70,7 @@ class Artifacts:
         if not (file := self._local.open(name_of(digest))):
             return False
         with on_disk(self._local.folder), file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == digest  # type: ignore[arg-type]
+            return hashlib.file_digest(file, "sha256").hexdigest() == digest
 
 
 class CachedArtifacts(Artifacts):

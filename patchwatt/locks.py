@@ -41,6 +41,18 @@ def machine_lock(folder: Path, *, alone: bool, progress: Progress = silent) -> I
         yield
 
 
+def is_measuring(folder: Path) -> bool:
+    """Whether a measurement has the machine now."""
+    descriptor = _open_for_locking(folder / LOCK_FILE)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
 def _open_for_locking(path: Path) -> int:
     # In a sticky folder, O_CREAT on another user's file is refused, but reading it is enough to lock it.
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from io import BufferedReader
 from pathlib import Path
 from stat import S_ISREG
-from typing import BinaryIO
 
 from patchwatt.files import atomically
 from patchwatt.storage.store import Store, StoredObject, checked, on_disk
@@ -46,7 +46,7 @@ class FolderStore(Store):
         with on_disk(self.folder), stored:
             return stored.read()
 
-    def open(self, name: str) -> BinaryIO | None:
+    def open(self, name: str) -> BufferedReader | None:
         with on_disk(self.folder), suppress(FileNotFoundError, IsADirectoryError):
             return self.path(name).open("rb")
         return None
