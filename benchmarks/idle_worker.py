@@ -16,14 +16,15 @@ from pathlib import Path
 
 import psutil
 
+from patchwatt.bundle import BUNDLE
 from patchwatt.processes import child
 from patchwatt.settings import Settings
 from patchwatt.stack.airflow_config import as_variables
 from patchwatt.stack.folder import StackFolder
-from patchwatt.stack.joining import joined_worker
 from patchwatt.stack.local import inherited_environment, redis_service
 from patchwatt.stack.logs import failure
-from patchwatt.stack.services import AIRFLOW, API_SERVER, REDIS, Service
+from patchwatt.stack.programs import AIRFLOW, program_for
+from patchwatt.stack.services import API_SERVER, REDIS, Service
 
 TARGET_PCT = 0.2
 SETTLE_SECONDS = 10
@@ -71,7 +72,8 @@ def main(seconds: float) -> None:
         for name in (REDIS, API_SERVER):
             folder.claim_port(name)
         stack.enter_context(running(settings, redis_service(folder), "Ready to accept"))
-        ours = replace(joined_worker(settings, "measure", folder.api_url, folder.redis_url), name="patchwatt")
+        joined = settings.model_copy(update={"airflow_url": folder.api_url, "broker_url": folder.redis_url})
+        ours = replace(program_for(joined, "worker-measure", BUNDLE), name="patchwatt")
         workers = {
             each.name: stack.enter_context(running(settings, each, " ready.")) for each in (ours, stock_worker(folder))
         }

@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from patchwatt.errors import UsageError
 from patchwatt.settings import load_settings
+from patchwatt.stack.membership import retire_if_outdated
 from patchwatt.stages.context import Context, open_context
 from patchwatt.store import listing
 
@@ -34,7 +35,9 @@ def task_context() -> Iterator[Context]:
     # Airflow's own handler lets the task run on until it is killed, with its children running and its job leased.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        with open_context(load_settings(), ProgressLog()) as context:
+        settings = load_settings()
+        retire_if_outdated(settings)
+        with open_context(settings, ProgressLog()) as context:
             yield context
             listing.catch_up(context.db)  # or the next page of the dashboard would have to
     except UsageError as error:

@@ -14,7 +14,6 @@ DAG_DEFAULTS: dict[str, Any] = {
     "catchup": False,
     "max_active_runs": 1,
     "tags": ["patchwatt"],
-    # By the time of a retry, the lease of a task that was killed has ended.
     "default_args": {"owner": "patchwatt", "retries": 2, "retry_delay": timedelta(minutes=1)},
 }
 

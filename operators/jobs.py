@@ -9,16 +9,23 @@ from operators.context import task_context
 from operators.defaults import ASSETS, on
 from patchwatt.kinds import Kind
 from patchwatt.stages.batches import Batch, next_batches
-from patchwatt.stages.worker import run_batch
+from patchwatt.stages.tasks import run_batch
+from patchwatt.store import control_plane
+
+# Long enough that a new run costs little. On the control queue, the next run may be the one that reads the feeds.
+LANE_SECONDS = 600
+CONTROL_LANE_SECONDS = 30
 
 
 def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, wakes: Sequence[Kind]) -> Any:
     """Add both tasks to the current DAG and return the first."""
 
-    @task.short_circuit(task_id="find_work", trigger_rule="all_done", **on("control"))
+    @task.short_circuit(task_id="find_work", trigger_rule="all_done", retries=0, **on("control"))
     def find_work() -> list[Batch]:
         with task_context() as context:
-            return next_batches(context.db, kinds)
+            if queue == "control":
+                return next_batches(context.db, kinds, lane_seconds=CONTROL_LANE_SECONDS)
+            return next_batches(context.db, kinds, control_plane.workers(context.db).get(queue) or 1, LANE_SECONDS)
 
     # The DAG also wakes itself, until a run finds nothing to do.
     outlets = [ASSETS[kind] for kind in dict.fromkeys([kinds[0], *wakes])]
@@ -30,11 +37,12 @@ def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, wakes: Sequence
         max_active_tis_per_dag=slots,
         map_index_template="{{ task.op_kwargs.batch.name }}",
         outlets=outlets,
+        retries=0,  # the ledger tries the job again, and a task that waited for its retry would hold up the next run
         **on(queue),
     )
     def work(batch: Batch) -> None:
         with task_context() as context:
-            run_batch(context, kinds, batch["priority"], batch["job_ids"])
+            run_batch(context, kinds, batch)
 
     batches = find_work()
     work.expand(batch=batches)

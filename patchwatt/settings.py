@@ -44,6 +44,11 @@ class Settings(BaseModel):
     database_url: str | None = Field(default=None, repr=False)
     broker_url: str | None = Field(default=None, repr=False)
     airflow_url: str | None = None
+    airflow_database_url: str | None = Field(default=None, repr=False)
+    secret: str | None = Field(default=None, repr=False, min_length=32)
+    admin_password: str | None = Field(default=None, repr=False, min_length=8)
+    listen: str = "127.0.0.1:8080"
+    public_url: str | None = None
     stack_workers: tuple[Literal["build", "prefilter", "measure"], ...] = ("build", "prefilter", "measure")
     measure_password: str | None = Field(default=None, repr=False, min_length=8)
     metrics_listen: str | None = None
@@ -149,12 +154,22 @@ def load_settings(**options: object) -> Settings:
     for key in Settings.model_fields.keys() - {"home"}:
         if value := os.environ.get(name := f"PATCHWATT_{key.upper()}", "").strip():
             given[key] = (value, name)
+        elif (path := os.environ.get(f"{name}_FILE")) and (value := _value_in(path, f"{name}_FILE")):
+            given[key] = (value, f"{path} ({name}_FILE)")
     given |= {key: (option, f"The option for {key}") for key, option in options.items() if option not in (None, [])}
     try:
         return Settings.model_validate({key: value for key, (value, _) in given.items()})
     except ValidationError as invalid:
         error = invalid.errors()[0]
         raise UsageError(f"{given[str(error['loc'][0])][1]}: {error['msg'].removeprefix('Value error, ')}") from None
+
+
+def _value_in(path: str, variable: str) -> str:
+    try:
+        return Path(path).read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "It is not UTF-8 text"
+        raise UsageError(f"{variable} names {path}, which cannot be read: {reason}.") from None
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from benchmarks.screening.changes import Change
 from benchmarks.screening.tiers import Tiers
 from patchwatt.feeds.fix import Fix
 from patchwatt.kinds import Kind
-from patchwatt.stages import feeds, submit, worker
+from patchwatt.stages import feeds, submit, tasks
 from patchwatt.stages.context import Context, open_context
 from patchwatt.store import backlog, requests
 
@@ -21,11 +21,11 @@ def screen_as_cves(tiers: Tiers, changes: Sequence[Change]) -> None:
     record = tiers.record
     record.entry("bulk").clear()
     with _empty_ledger(tiers) as context:
-        priority = requests.PRIORITY[_request(context, changes).kind]
+        _request(context, changes)
         for kind in (Kind.INGEST, Kind.SCREEN):
             with record.timing_database(context.db, "bulk", kind), record.timing("bulk", kind):
                 waiting = backlog.waiting(context.db, backlog.EVERYTHING, [kind], len(changes))
-                worker.run_batch(context, [kind], priority, [job.job_id for job in waiting])
+                tasks.run_each(context, [job.job_id for job in waiting])
             record.entry("bulk", kind)["jobs"] = len(waiting)
 
 

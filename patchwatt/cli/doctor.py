@@ -88,10 +88,9 @@ def _control(settings: "Settings", form: Format) -> None:
 
 def _resume(settings: "Settings") -> None:
     from patchwatt.cli.output import tell
-    from patchwatt.cli.session import session, wake_stack
+    from patchwatt.cli.session import session
     from patchwatt.stages.control import resume
 
     with session(settings) as (context, _):
         was_paused = resume(context)
-        wake_stack(context)
     tell(f"{settings.machine_name} {'measures again' if was_paused else 'was not paused'}.")

@@ -52,14 +52,14 @@ def _list(sources: Sequence[str], form: Format) -> None:
 
 def _store(sources: Sequence[str], accept_shrunk: bool, form: Format) -> None:
     from patchwatt.cli.output import print_rows, tell
-    from patchwatt.cli.session import session, wake_stack
+    from patchwatt.cli.session import is_served, session
     from patchwatt.settings import load_settings
     from patchwatt.stages.feeds import raise_failures
     from patchwatt.stages.follow import follow
 
     with session(load_settings()) as (context, _):
         reports = follow(context, sources, accept_shrunk=accept_shrunk)
-        is_up = wake_stack(context)
+        is_up = is_served(context)
     for report in reports:
         _tell_problems(report.problems)
     rows = [vars(report) for report in reports if not report.error]

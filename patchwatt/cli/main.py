@@ -38,7 +38,7 @@ from patchwatt.errors import InfraError, PatchwattError
 INTERRUPTED = 130
 
 COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, stack.up, stack.down, status.status, worker.worker, doctor.doctor),
+    *(demo.demo, stack.up, stack.down, status.status, worker.worker, worker.service, doctor.doctor),
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
     *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
     *(results.analyze, results.export, report.report, study.study, topdown.topdown, predict.predict),

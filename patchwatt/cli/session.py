@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from patchwatt.cli.output import duration, tell
 from patchwatt.cli.progress import Display, showing_progress
 from patchwatt.settings import Settings
-from patchwatt.stack import api, control
+from patchwatt.stack import control
 from patchwatt.stages import estimate, worker
 from patchwatt.stages.context import Context, open_context
-from patchwatt.store import backlog, machines
+from patchwatt.store import backlog, control_plane, machines
 from patchwatt.store.backlog import Scope, Waiting
 
 POLL_SECONDS = 2
@@ -36,23 +36,19 @@ def work_here(context: Context, display: Display, scope: Scope) -> None:
     display.heading = ""
 
 
-def wake_stack(context: Context) -> bool:
-    """Tell the stack, if it is up, that there is work."""
-    if not control.state(context.settings).is_up:
-        return False
-    for kind in backlog.unfinished(context.db, backlog.EVERYTHING):
-        api.wake(context.settings, kind.asset)
-    return True
+def is_served(context: Context) -> bool:
+    """Whether workers will take the jobs. A team's machine never does them itself, even in an outage."""
+    settings = context.settings
+    return bool(settings.broker_url or control_plane.workers(context.db) or control.state(settings).is_up)
 
 
 def see_through(context: Context, display: Display, scope: Scope, *, wait: bool = True) -> None:
     """Have the stack run the jobs. Without a stack, or once it is gone, run them in this process."""
-    handed_over = wake_stack(context)
     if not wait:
-        if not handed_over:
+        if not is_served(context):
             tell("The work is queued. It starts with `patchwatt up`.")
         return
-    while handed_over and backlog.unfinished(context.db, scope) and control.state(context.settings).is_up:
+    while backlog.unfinished(context.db, scope) and is_served(context):
         display.heading = _time_left(context, scope)
         if running := backlog.running(context.db):
             job = running[0]

@@ -4,13 +4,12 @@
 def up() -> None:
     """Start PostgreSQL, Redis, Airflow and the workers, on loopback."""
     from patchwatt.cli.output import say
-    from patchwatt.cli.session import session, wake_stack
+    from patchwatt.cli.session import session
     from patchwatt.settings import load_settings
     from patchwatt.stack import control
 
     with session(load_settings()) as (context, display):
         access = control.up(context.settings, display)
-        wake_stack(context)
     say(f"Airflow:  {access.url}\nUser:     {access.user}\nPassword: {access.password}")
 
 

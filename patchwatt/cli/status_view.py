@@ -8,10 +8,14 @@ def print_status(facts: Facts) -> None:
     stopped = [name for name, is_running in stack["services"].items() if not is_running]
     if stack["up"]:
         say(f"Stack: up at {stack['url']} (`patchwatt up` prints the login)")
+    elif facts["workers"] and not stack["url"]:
+        say("Stack: up on another machine")
     elif 0 < len(stopped) < len(stack["services"]) - 1:
         say(f"Stack: {', '.join(stopped)} stopped. `patchwatt up` starts them again.")
     else:
         say("Stack: down")
+    if facts["workers"]:
+        say(f"Workers: {', '.join(f'{count} {queue}' for queue, count in facts['workers'].items())}")
     for feed in facts["feeds"]:
         state = f"FAILED: {feed['error']}" if feed["error"] else f"{feed['records']} records"
         say(f"Feed {feed['source']}: {state}")

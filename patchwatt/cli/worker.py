@@ -1,33 +1,90 @@
-"""`worker`."""
+"""`worker` and `service`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from patchwatt.bundle import BUNDLE
+
+Check = Annotated[bool, typer.Option("--check", help="Start nothing, and exit with 0 if it is running well here.")]
+Bundle = Annotated[Path, typer.Option(hidden=True)]
+
 
 class Role(StrEnum):
+    BUILDER = "builder"
     BUILD = "build"
     PREFILTER = "prefilter"
     MEASURE = "measure"
 
 
+class Name(StrEnum):
+    MIGRATE = "migrate"
+    API_SERVER = "api-server"
+    SCHEDULER = "scheduler"
+    DAG_PROCESSOR = "dag-processor"
+    WORKER_CONTROL = "worker-control"
+    KEEPER = "keeper"
+
+
 def worker(
-    role: Annotated[Role | None, typer.Argument(case_sensitive=False, help="The queue to serve.")] = None,
+    role: Annotated[
+        Role | None, typer.Argument(case_sensitive=False, help="The queue to serve. A builder serves two.")
+    ] = None,
     invite: Annotated[
-        bool, typer.Option("--invite", help="On the stack's machine: print the settings that a worker needs.")
+        bool, typer.Option("--invite", help="On a local stack's machine: print the settings that a worker needs.")
     ] = False,
+    check: Check = False,
+    bundle: Bundle = BUNDLE,
 ) -> None:
-    """Join a stack that runs on another machine, and work for it until stopped."""
+    """Join a stack or a deployment, and work for it until stopped."""
     from patchwatt.cli.output import say
     from patchwatt.errors import UsageError
     from patchwatt.settings import load_settings
+    from patchwatt.stack import health, joining
     from patchwatt.stack.invitation import invitation
-    from patchwatt.stack.joining import join
 
     if invite:
         say(invitation(load_settings()))
-    elif role:
-        join(load_settings(), role.value)
-    else:
+    elif not role:
         raise UsageError(f"Name a role ({', '.join(Role)}), or give --invite on the stack's machine.")
+    elif check:
+        for queue in joining.BUILDER_QUEUES if role is Role.BUILDER else [role]:
+            health.check(load_settings(), f"worker-{queue}")
+    elif role is Role.BUILDER:
+        joining.join_as_builder(bundle)
+    else:
+        joining.join(load_settings(), role.value, bundle)
+
+
+def service(
+    name: Annotated[Name, typer.Argument(case_sensitive=False, help="`migrate` ends; the others run until stopped.")],
+    check: Check = False,
+    bundle: Bundle = BUNDLE,
+) -> None:
+    """Run one part of a deployment's control plane."""
+    import logging
+
+    from patchwatt.settings import load_settings
+    from patchwatt.stack import health, joining
+    from patchwatt.stack.queues import DEFAULT_QUEUE
+
+    settings = load_settings()
+    if check:
+        health.check(settings, name.value)
+    elif name is Name.MIGRATE:
+        from patchwatt.stack.set_up import set_up
+
+        set_up(settings, bundle)
+    elif name is Name.KEEPER:
+        from patchwatt.stages.keeper import keep
+
+        logging.basicConfig(format="%(asctime)s %(message)s")
+        logging.getLogger("patchwatt").setLevel(logging.INFO)
+        joining.await_set_up(settings)
+        keep(settings)
+    elif name is Name.WORKER_CONTROL:
+        joining.join(settings, DEFAULT_QUEUE, bundle)
+    else:
+        joining.serve(settings, name.value, bundle)

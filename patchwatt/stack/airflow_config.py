@@ -1,12 +1,14 @@
 """Airflow's configuration, as environment variables."""
 
+import base64
 import json
-from dataclasses import dataclass
 from pathlib import Path
 
+from patchwatt.settings import Settings
+from patchwatt.stack import addresses, logins
+from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.queues import DEFAULT_QUEUE
-
-ADMIN = "admin"
+from patchwatt.storage import airflow_logs
 
 Options = dict[str, object]
 
@@ -16,7 +18,9 @@ _BEHAVIOUR: Options = {
     "core.executor": "CeleryExecutor",
     "core.load_examples": False,
     "core.dags_are_paused_at_creation": False,
-    "core.simple_auth_manager_users": f"{ADMIN}:admin",
+    # The pools are the only limit.
+    "core.parallelism": 1024,
+    "core.max_active_tasks_per_dag": 1024,
     "operators.default_queue": DEFAULT_QUEUE,
     "api.instance_name": "patchwatt",
     "logging.colored_console_log": False,
@@ -32,11 +36,11 @@ _PATIENCE: Options = {
     "scheduler.scheduler_health_check_threshold": 120,
     "celery.operation_timeout": 30,
     "workers.execution_api_timeout": 30,
-    # Together these let a task outlive a five-minute outage of the API server.
+    # Together these let a task outlive a five-minute outage of the API server. The keeper notices a dead one sooner.
     "workers.max_failed_heartbeats": 20,
     "scheduler.task_instance_heartbeat_timeout": 420,
-    # Tasks wait in pools, so a queue holds one only while its worker is away. Three of these fail it.
-    "scheduler.task_queued_timeout": _HOUR // 2,
+    "scheduler.task_queued_timeout_check_interval": 15,
+    "scheduler.orphaned_tasks_check_interval": 60,
     "celery_broker_transport_options.visibility_timeout": 7 * 24 * _HOUR,
     # A task's stray child would otherwise keep the slot for a minute.
     "workers.socket_cleanup_timeout": 5,
@@ -62,54 +66,40 @@ _THRIFT: Options = {
 }
 
 
-@dataclass(frozen=True, repr=False)
-class Links:
-    """What a worker knows of an installation: neither Airflow's database nor its secrets."""
-
-    airflow_home: Path
-    bundle: Path
-    api_url: str
-    redis_url: str
-
-
-@dataclass(frozen=True, repr=False)
-class Deployment:
-    """Where the parts of one installation are, and the secrets that its servers share."""
-
-    links: Links
-    api_host: str
-    api_port: int
-    database_url: str
-    jwt_secret: str
-    secret_key: str
-    fernet_key: str
-
-
-def worker_environment(links: Links) -> dict[str, str]:
-    bundle = {
+def worker_environment(settings: Settings, bundle: Path) -> dict[str, str]:
+    """A worker knows neither Airflow's database nor its secrets."""
+    home, broker = StackFolder(settings.home).airflow_home(), addresses.broker_url(settings)
+    local_bundle = {
         "name": "patchwatt",
         "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle",
-        "kwargs": {"path": str(links.bundle)},
+        "kwargs": {"path": str(bundle)},
     }
-    places: Options = {
-        "api.base_url": links.api_url,
-        "celery.broker_url": f"{links.redis_url}/0",
-        "celery.result_backend": f"{links.redis_url}/1",
-        "dag_processor.dag_bundle_config_list": json.dumps([bundle]),
-        "dag_processor.dag_bundle_storage_path": links.airflow_home / "bundles",
+    ours: Options = {
+        "api.base_url": addresses.public_url(settings),
+        "core.execution_api_server_url": f"{addresses.airflow_url(settings)}/execution/",
+        "celery.broker_url": f"{broker}/0",
+        "celery.result_backend": f"{broker}/1",
+        "dag_processor.dag_bundle_config_list": json.dumps([local_bundle]),
+        "dag_processor.dag_bundle_storage_path": home / "bundles",
+        # Tasks wait in pools, so one that stays queued has lost its message, with Redis or a worker. It is sent again.
+        "scheduler.task_queued_timeout": round(3 * settings.lease_seconds),
     }
-    return {"AIRFLOW_HOME": str(links.airflow_home), **as_variables(_BEHAVIOUR | _PATIENCE | _THRIFT | places)}
+    return {"AIRFLOW_HOME": str(home), **as_variables(_BEHAVIOUR | _PATIENCE | _THRIFT | airflow_logs.OPTIONS | ours)}
 
 
-def server_environment(deployment: Deployment) -> dict[str, str]:
-    return worker_environment(deployment.links) | as_variables(
+def server_environment(settings: Settings, bundle: Path) -> dict[str, str]:
+    host, port = addresses.listen(settings)
+    database_url = addresses.airflow_database_url(settings)
+    fernet_key = bytes.fromhex(addresses.derived_secret(settings.secret, "fernet"))
+    return worker_environment(settings, bundle) | as_variables(
         {
-            "database.sql_alchemy_conn": deployment.database_url.replace("postgresql:", "postgresql+psycopg:", 1),
-            "api.host": deployment.api_host,
-            "api.port": deployment.api_port,
-            "api.secret_key": deployment.secret_key,
-            "api_auth.jwt_secret": deployment.jwt_secret,
-            "core.fernet_key": deployment.fernet_key,
+            "database.sql_alchemy_conn": database_url.replace("postgresql:", "postgresql+psycopg:", 1),
+            "api.host": host,
+            "api.port": port,
+            "api.secret_key": addresses.derived_secret(settings.secret, "api"),
+            "api_auth.jwt_secret": addresses.derived_secret(settings.secret, "jwt"),
+            "core.fernet_key": base64.urlsafe_b64encode(fernet_key).decode(),
+            **logins.options(settings),
         }
     )
 

@@ -10,7 +10,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
-from patchwatt.stack.airflow_config import ADMIN
+from patchwatt.stack import addresses, logins
 from patchwatt.stack.daemons import Daemon
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.services import API_SERVER
@@ -31,11 +31,11 @@ class NotFoundError(InfraError):
 
 
 def access(settings: Settings) -> Access | None:
-    """None while the API server is not running: its port may then be another program's."""
+    """To the local stack. None while its API server is not running: its port may then be another program's."""
     folder = StackFolder(settings.home)
     if not folder.path.exists() or Daemon(folder, API_SERVER).process() is None:
         return None
-    return Access(folder.api_url, ADMIN, folder.secret(ADMIN))
+    return Access(folder.api_url, logins.ADMIN, settings.admin_password or folder.secret(logins.ADMIN))
 
 
 def get(settings: Settings, path: str, **params: Any) -> dict[str, Any]:
@@ -51,11 +51,18 @@ def wake(settings: Settings, asset: str) -> None:
 
 
 def call(settings: Settings, method: str, path: str, **request: Any) -> dict[str, Any]:
-    login = access(settings)
-    if login is None:
-        raise InfraError("Airflow is not running. Start it with `patchwatt up`.")
+    login = _keepers_login(settings)
     headers = {"Authorization": f"Bearer {_token(login, hour=int(time() // 3600))}"}
     return send(method, f"{login.url}/api/v2/{path.lstrip('/')}", headers=headers, **request)
+
+
+def _keepers_login(settings: Settings) -> Access:
+    """People change the password of `admin`, so patchwatt has a user of its own."""
+    if settings.secret and settings.airflow_url:
+        return Access(addresses.airflow_url(settings), logins.KEEPER, logins.keepers_password(settings.secret))
+    if local := access(settings):
+        return Access(local.url, logins.KEEPER, logins.keepers_password(StackFolder(settings.home).secret("secret")))
+    raise InfraError("Airflow is not running. Start it with `patchwatt up`.")
 
 
 def _until_parsed() -> Retrying:
@@ -81,13 +88,15 @@ def _token(login: Access, hour: int) -> str:
     return str(reply["access_token"])
 
 
-def send(method: str, url: str, **request: Any) -> dict[str, Any]:
+def send(method: str, url: str, timeout: float = _REPLY_SECONDS, **request: Any) -> dict[str, Any]:
     try:
         # No proxy is for loopback, and plain HTTP needs no certificates, which are slow to load.
         verify = not url.startswith("http:")
-        reply = httpx.request(method, url, timeout=_REPLY_SECONDS, trust_env=False, verify=verify, **request)
+        reply = httpx.request(method, url, timeout=timeout, trust_env=False, verify=verify, **request)
     except httpx.TransportError as error:
         raise InfraError(f"Airflow did not answer {method} {url}: {error}") from error
+    if reply.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):
+        _token.cache_clear()
     if not reply.is_success:
         kind = NotFoundError if reply.status_code == httpx.codes.NOT_FOUND else InfraError
         raise kind(f"Airflow answered {method} {url} with {reply.status_code}: {reply.text[:500]}")

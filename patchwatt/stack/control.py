@@ -1,27 +1,40 @@
 """Starting, stopping and inspecting the whole stack."""
 
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError
 from patchwatt.locks import file_lock
+from patchwatt.processes import child
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
-from patchwatt.stack import airflow_database, api, pools
+from patchwatt.stack import api
 from patchwatt.stack.api import Access
 from patchwatt.stack.daemons import Daemon, stop_daemons
 from patchwatt.stack.folder import StackFolder
-from patchwatt.stack.invitation import sign_artifacts
 from patchwatt.stack.local import NO_LOG_SERVER, inherited_environment, local_services
+from patchwatt.stack.logs import failure, open_new_log
 from patchwatt.stack.postgres import Server
 from patchwatt.stack.queues import DEFAULT_QUEUE
 from patchwatt.stack.readiness import wait_until_ready
-from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, POOLS, REDIS, SCHEDULER, SERVERS, WORKERS, Service
+from patchwatt.stack.services import (
+    API_SERVER,
+    DAG_PROCESSOR,
+    KEEPER,
+    MIGRATE,
+    REDIS,
+    SCHEDULER,
+    SERVERS,
+    WATCHDOG,
+    WORKERS,
+    Service,
+)
 
-_DAEMONS = (REDIS, *SERVERS, *WORKERS, POOLS)
+_DAEMONS = (REDIS, *SERVERS, *WORKERS, KEEPER, WATCHDOG)
 # Tasks report their end to the API server and to Redis, so those go last.
-_STOP_ORDER = ((SCHEDULER, DAG_PROCESSOR, POOLS, *WORKERS), (API_SERVER, REDIS))
+_STOP_ORDER = ((WATCHDOG,), (SCHEDULER, DAG_PROCESSOR, KEEPER, *WORKERS), (API_SERVER, REDIS))
 
 
 @dataclass(frozen=True)
@@ -40,29 +53,21 @@ def up(settings: Settings, progress: Progress = silent, bundle: Path = BUNDLE) -
     folder = StackFolder(settings.home)
     folder.create()
     with file_lock(folder.path / "control.lock", on_wait=lambda: progress("waiting for another start or stop")):
-        postgres = Server(settings.home)
-        if not postgres.is_running():
-            progress("starting PostgreSQL")
-            postgres.start()
         daemons = _daemons(folder)
-        _claim_ports(folder, daemons)
-        wanted = _wanted(settings)
-        _stop(daemons, daemons.keys() - wanted)
-        services = {name: service for name, service in local_services(settings, bundle).items() if name in wanted}
-        due = _due(daemons, services)
-        if due:
-            _stop(daemons, due)
-            _start(settings, daemons, {name: services[name] for name in due}, progress)
+        started = _start_what_is_due(settings, bundle, progress)
         try:
-            wait_until_ready(settings, {name: daemons[name] for name in wanted}, bundle, progress)
+            wait_until_ready(settings, {name: daemons[name] for name in _wanted(settings)}, bundle, progress)
         except InfraError:
-            _stop(daemons, due)  # so that the next try starts them afresh
+            _stop(daemons, started | {WATCHDOG})  # so that the next try starts them afresh
             raise
-        pools.adjust(settings)
-        sign_artifacts(settings)
         access = api.access(settings)
         assert access
         return access
+
+
+def revive(settings: Settings, bundle: Path) -> None:
+    with file_lock(StackFolder(settings.home).path / "control.lock"):
+        _start_what_is_due(settings, bundle, silent)
 
 
 def down(settings: Settings) -> None:
@@ -92,30 +97,39 @@ def _claim_ports(folder: StackFolder, daemons: dict[str, Daemon]) -> None:
                 folder.claim_port(NO_LOG_SERVER)
 
 
-def _due(daemons: dict[str, Daemon], services: dict[str, Service]) -> set[str]:
-    due = {name for name, service in services.items() if not daemons[name].runs(service)}
-    # A scheduler does not send a task again that it remembers having sent to the old Redis.
-    return due | {SCHEDULER} if REDIS in due else due
-
-
 def _stop(daemons: dict[str, Daemon], names: set[str]) -> None:
     for group in _STOP_ORDER:
         stop_daemons(daemons[name] for name in group if name in names)
 
 
-def _start(settings: Settings, daemons: dict[str, Daemon], services: dict[str, Service], progress: Progress) -> None:
-    url = Server(settings.home).url("airflow")
-    if server := next((services[name] for name in SERVERS if name in services), None):
-        environment = {**inherited_environment(settings, server.name), **server.environment}
-        airflow_database.migrate(url, environment, StackFolder(settings.home).log("migrate"), progress)
-    airflow_database.give_up_running_tasks(url, [queue for name, queue in WORKERS.items() if name in services])
-    if SCHEDULER in services:
-        airflow_database.give_up_old_schedulers(url)
-    if REDIS in services:
-        airflow_database.send_queued_tasks_again(url)
-    for name in _DAEMONS:
-        if name in services:
-            daemons[name].start(services[name], inherited_environment(settings, name))
+def _start_what_is_due(settings: Settings, bundle: Path, progress: Progress) -> set[str]:
+    folder, postgres, wanted = StackFolder(settings.home), Server(settings.home), _wanted(settings)
+    if not postgres.is_running():
+        progress("starting PostgreSQL")
+        postgres.start()
+    daemons = _daemons(folder)
+    _claim_ports(folder, daemons)
+    services = local_services(settings, bundle)
+    due = {name for name in wanted if not daemons[name].runs(services[name])}
+    _stop(daemons, due | (daemons.keys() - wanted))
+    if due:
+        progress("preparing the databases")
+        _set_up(settings, services[MIGRATE])
+    for name in filter(due.__contains__, _DAEMONS):
+        daemons[name].start(services[name], inherited_environment(settings, name))
+    return due
+
+
+def _set_up(settings: Settings, service: Service) -> None:
+    log, environment = StackFolder(settings.home).log(MIGRATE), inherited_environment(settings, MIGRATE)
+    with (
+        open_new_log(log) as output,
+        child(
+            service.command, env={**environment, **service.environment}, stdout=output, stderr=subprocess.STDOUT
+        ) as run,
+    ):
+        if run.wait():
+            raise failure("The databases and the store could not be prepared", log)
 
 
 def _wanted(settings: Settings) -> list[str]:

@@ -83,11 +83,7 @@ def stop_daemons(daemons: Iterable[Daemon]) -> None:
     def is_ours(process: psutil.Process) -> bool:
         return mark_of(process) in mains
 
-    def is_in_charge(process: psutil.Process) -> bool:
-        return is_ours(process) and not pids.isdisjoint({process.pid, process.ppid()})
-
-    # A worker's child passes the signal on to its task, which can then give its job back.
-    end_processes(is_in_charge, signal.SIGTERM, _STOP_SECONDS)
+    end_processes(lambda process: process.pid in pids and is_ours(process), signal.SIGTERM, _STOP_SECONDS)
     end_processes(is_ours, signal.SIGTERM, _STRAY_SECONDS)
     for pid in pids:
         with suppress(ChildProcessError):

@@ -39,6 +39,13 @@ class StackFolder:
     def redis_url(self) -> str:
         return f"redis://:{self.secret(REDIS)}@{LOOPBACK}:{self.port(REDIS)}"
 
+    def airflow_home(self) -> Path:
+        self.create()
+        home = self.path.resolve() / "airflow"
+        # Or each service would write one, all at the same time.
+        write_private(home / "airflow.cfg", "# Written at every start. The configuration is in the environment.\n")
+        return home
+
     def log(self, service: str) -> Path:
         return self.path / "logs" / f"{service}.log"
 

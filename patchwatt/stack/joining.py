@@ -1,77 +1,76 @@
-"""Making this machine a worker of a stack that runs elsewhere."""
+"""Starting one service of a deployment in this process, from the settings alone."""
 
 import os
-from dataclasses import replace
+import select
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
-from urllib.parse import urlsplit
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.errors import UsageError
+from patchwatt.errors import InfraError
 from patchwatt.host.cores import choose_cores
 from patchwatt.host.local import LocalHost
+from patchwatt.processes import child
 from patchwatt.settings import Settings
-from patchwatt.stack import api
-from patchwatt.stack.airflow_config import Links, as_variables
+from patchwatt.stack import addresses, airflow_database, api, logins, membership
 from patchwatt.stack.broker import client_names
-from patchwatt.stack.folder import StackFolder
-from patchwatt.stack.invitation import require_shared_artifacts
-from patchwatt.stack.local import airflow_home, inherited_environment
-from patchwatt.stack.services import Service, worker_service
-from patchwatt.store.database import connect
+from patchwatt.stack.patience import wait_for
+from patchwatt.stack.programs import PYTHON, become, program_for
+from patchwatt.stack.services import API_SERVER, CONTROL_WORKER, SCHEDULER
 
-_ASK = "`patchwatt worker --invite` on the stack's machine prints"
+BUILDER_QUEUES = ("build", "prefilter")
 
 
-def join(settings: Settings, queue: str, bundle: Path = BUNDLE) -> NoReturn:
-    """This process becomes the Celery worker, so nothing else stays to run beside a measurement."""
-    api_url, broker_url, database_url = _addresses(settings)
-    cpus = worker_cpus(settings, queue)
-    client_names(broker_url)
-    require_shared_artifacts(settings, broker_url)
-    api.send("GET", f"{api_url}/api/v2/version")
-    connect(database_url).close()
+def serve(settings: Settings, name: str, bundle: Path) -> NoReturn:
+    """One of Airflow's servers."""
+    await_set_up(settings)
+    program = program_for(settings, name, bundle)
+    if name == API_SERVER and not settings.admin_password:
+        logins.write_local_passwords(settings)
+    if name == SCHEDULER:
+        airflow_database.give_up_old_schedulers(addresses.airflow_database_url(settings))
+    become(settings, program)
+
+
+def await_set_up(settings: Settings) -> None:
+    """In an upgrade the control plane may start before its migration, so another version is worth waiting out."""
+    addresses.require(settings, addresses.OF_THE_CONTROL_PLANE)
+    wait_for(lambda: membership.require_member(settings), membership.WrongVersion)
+
+
+def join(settings: Settings, queue: str, bundle: Path) -> NoReturn:
+    addresses.require(settings, addresses.OF_WORKERS)
+    cpus, name = worker_cpus(settings, queue), f"worker-{queue}"
+
+    def require_all() -> None:
+        client_names(addresses.broker_url(settings))
+        membership.require_member(settings)
+        api.send("GET", f"{addresses.airflow_url(settings)}/api/v2/version")
+
+    wait_for(require_all, *[membership.WrongVersion] * (name == CONTROL_WORKER))
     if cpus:
         os.sched_setaffinity(0, cpus)
-    service = joined_worker(settings, queue, api_url, broker_url, bundle)
-    os.chdir(StackFolder(settings.home).path)
-    environment = {**inherited_environment(settings, service.name), **service.environment}
-    os.execve(service.command[0], service.command, environment)
+    os.environ[membership.WORKER_VARIABLE] = str(os.getpid())
+    os.environ[membership.STARTED_AS_VARIABLE] = membership.our_version()
+    become(settings, program_for(settings, name, bundle))
 
 
-def joined_worker(settings: Settings, queue: str, api_url: str, broker_url: str, bundle: Path = BUNDLE) -> Service:
-    folder = StackFolder(settings.home)
-    folder.create()
-    service = worker_service(queue, Links(airflow_home(folder), bundle, api_url, broker_url))
-    # Its tasks carry its own name, so that a restart of the stack's workers does not give them up.
-    named = as_variables({"core.hostname_callable": "socket.gethostname"})
-    return replace(service, environment={**service.environment, **named})
+def join_as_builder(bundle: Path) -> NoReturn:
+    """A worker for each queue, since one slot for both would leave each queue waiting for the other's lanes."""
+    with ExitStack() as held:
+        commands = ([*PYTHON, "patchwatt", "worker", queue, f"--bundle={bundle}"] for queue in BUILDER_QUEUES)
+        workers = [held.enter_context(child(command)) for command in commands]
+        ends = {os.pidfd_open(worker.pid): worker for worker in workers}
+        try:
+            status = ends[select.select(list(ends), [], [])[0][0]].wait()
+        except KeyboardInterrupt:
+            status = 0
+        for worker in workers:
+            worker.terminate()
+    sys.exit(status if status >= 0 else InfraError.exit_code)
 
 
 def worker_cpus(settings: Settings, queue: str) -> frozenset[int]:
     """Empty if any will do."""
     measures_here = queue == "measure" and not settings.ssh
     return choose_cores(LocalHost(settings.sysfs), settings).others if measures_here else frozenset()
-
-
-def _addresses(settings: Settings) -> tuple[str, str, str]:
-    if not (settings.airflow_url and settings.broker_url and settings.database_url):
-        missing = ", ".join(key for key in ("airflow_url", "broker_url", "database_url") if not getattr(settings, key))
-        raise UsageError(f"Not set: {missing}. {_ASK} the lines for {settings.file}.")
-    return (
-        _server("airflow_url", settings.airflow_url, "http"),
-        _server("broker_url", settings.broker_url, "redis"),
-        settings.database_url,
-    )
-
-
-def _server(key: str, url: str, scheme: str) -> str:
-    """The message leaves the URL out, because of its password."""
-    try:
-        place = urlsplit(url.rstrip("/"))
-        is_sound = place.scheme in (scheme, f"{scheme}s") and place.hostname and place.port != 0
-    except ValueError:
-        is_sound = False
-    if not is_sound or place.query or (scheme == "redis" and place.path):
-        raise UsageError(f"{key} must be {scheme}://HOST:PORT, with any password before the host. {_ASK} it.")
-    return place.geturl()

@@ -16,6 +16,6 @@ def client_name(queue: str, worker_id: str) -> str:
     return f"{queue}@{worker_id}"
 
 
-def slots_for(client_names: Iterable[str]) -> dict[str, int]:
+def workers_by_queue(client_names: Iterable[str]) -> dict[str, int]:
     workers = Counter(name.partition("@")[0] for name in set(client_names))
-    return {queue: slots * workers[queue] for queue, slots in QUEUES.items()}
+    return {queue: workers[queue] for queue in QUEUES}

@@ -11,7 +11,7 @@ from patchwatt.settings import Settings
 from patchwatt.stack import api
 from patchwatt.stack.daemons import Daemon
 from patchwatt.stack.logs import failure
-from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, REDIS, SCHEDULER, WORKERS
+from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, KEEPER, REDIS, SCHEDULER, WORKERS
 
 _START_SECONDS = 600
 _POLL_SECONDS = 0.5
@@ -24,6 +24,7 @@ def wait_until_ready(settings: Settings, daemons: Mapping[str, Daemon], bundle: 
         API_SERVER: lambda daemon: _answers(settings),
         SCHEDULER: lambda daemon: _is_scheduling(settings, daemon),
         DAG_PROCESSOR: lambda daemon: _has_parsed(settings, daemon, bundle),
+        KEEPER: lambda daemon: _has_logged(daemon, b"workers: "),
     }
     deadline = time.monotonic() + _START_SECONDS
     for done, (name, is_ready) in enumerate(checks.items()):

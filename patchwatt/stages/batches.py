@@ -1,39 +1,44 @@
-"""Cuts the backlog into the mapped tasks of one DAG run."""
+"""Cuts the backlog into the mapped tasks of one DAG run.
+
+A few jobs get a task each, named after the CVE. A task costs Airflow seconds, though, and a run waits for its slowest
+one. So a long backlog gets a lane for each worker: a task that takes job after job for a while.
+"""
 
 from collections.abc import Collection
-from itertools import groupby
 from typing import TypedDict
 
 from patchwatt.kinds import Kind
 from patchwatt.store import backlog
 from patchwatt.store.database import Database
 
-# Runs are short, because the next one waits for them, and it may be the one that reads the feeds.
-TASKS_PER_RUN = 8
-SHARED_TASKS_PER_RUN = 2
-
-# A task costs Airflow seconds, so jobs that take milliseconds share one when there are many.
-JOBS_PER_TASK = {Kind.INGEST: 250, Kind.SCREEN: 250, Kind.ANALYZE: 50}
+MOST_NAMED = 8
 
 
 class Batch(TypedDict):
     name: str
     priority: int
     job_ids: list[int]
+    """The task's own jobs. For a lane, those that it leaves to the other tasks."""
+    lane_until: float | None
+    """By the database's clock."""
+    has_company: bool
+    """Whether other workers run tasks of the same run."""
 
 
-def next_batches(db: Database, kinds: Collection[Kind]) -> list[Batch]:
-    batches: list[Batch] = []
-    for kind in kinds:
-        per_task = JOBS_PER_TASK.get(kind, 1)
-        waiting = backlog.waiting(db, backlog.EVERYTHING, [kind], max(TASKS_PER_RUN, SHARED_TASKS_PER_RUN * per_task))
-        for priority, group in groupby(waiting, lambda job: job.priority):
-            equals = list(group)
-            size = per_task if len(equals) > TASKS_PER_RUN else 1
-            for start in range(0, len(equals), size):
-                first, *rest = members = equals[start : start + size]
-                name = f"{first.name} and {len(rest)} more" if rest else first.name
-                job_ids = [job.job_id for job in members]
-                label = f"{name}: {kind}" if len(kinds) > 1 else name
-                batches.append(Batch(name=label, priority=priority, job_ids=job_ids))
-    return sorted(batches, key=lambda batch: -batch["priority"])
+def next_batches(db: Database, kinds: Collection[Kind], workers: int = 1, lane_seconds: float = 60) -> list[Batch]:
+    waiting = backlog.waiting(db, backlog.EVERYTHING, kinds, MOST_NAMED + 1)
+    if not waiting:
+        return []
+    has_company, until = workers > 1, backlog.clock(db) + lane_seconds
+
+    def batch(name: str, priority: int, job_ids: list[int], lane_until: float | None) -> Batch:
+        return Batch(name=name, priority=priority, job_ids=job_ids, lane_until=lane_until, has_company=has_company)
+
+    if len(waiting) > MOST_NAMED:
+        # The spare lane is for a worker that joins or comes back.
+        return [batch(f"{waiting[0].name} and onwards", 0, [], until)] * (workers + has_company)
+    named = [
+        batch(f"{job.name}: {job.kind}" if len(kinds) > 1 else job.name, job.priority, [job.job_id], None)
+        for job in waiting
+    ]
+    return named + [batch("later jobs", 0, [job.job_id for job in waiting], until)] * (workers - 1)

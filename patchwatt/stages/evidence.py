@@ -131,6 +131,7 @@ def overview(context: Context) -> Facts:
     queue = backlog.unfinished(db, backlog.EVERYTHING)
     return {
         "stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services},
+        "workers": control_plane.workers(db),
         "feeds": cves.feeds(db),
         "known": cves.count(db),
         "funnel": outcomes.funnel(db),

@@ -1,10 +1,10 @@
-"""Runs jobs: a few for an Airflow task, or all of a request's in this process."""
+"""Runs jobs: one for an Airflow task, or all of a request's in this process."""
 
 import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -15,16 +15,16 @@ from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
 from patchwatt.stages import control
 from patchwatt.stages.context import Context
+from patchwatt.stages.fitness import Unfit, require_room, why_unfit
 from patchwatt.stages.lease import leased
 from patchwatt.stages.result import Result
 from patchwatt.store import backlog, jobs, machines
-from patchwatt.store.backlog import EVERYTHING, Scope, Waiting
+from patchwatt.store.backlog import Scope, Waiting
 
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 1
 LOOK_AHEAD = 200
-SECONDS_BETWEEN_LOOKS = 5
 
 
 class BoundElsewhere(InfraError):
@@ -45,32 +45,6 @@ def run_control(context: Context) -> str:
     drain(context, scope)
     control.pause_if_drifted(context, scope.comparison_id)
     return scope.comparison_id
-
-
-def run_batch(context: Context, kinds: Collection[Kind], priority: int, job_ids: Sequence[int]) -> None:
-    """Run those of the jobs that are still wanted, until a more urgent job of these kinds waits for the worker.
-
-    One failure does not keep the others from running.
-    """
-    errors: list[Exception] = []
-    next_look = 0.0
-    for job_id in job_ids:
-        if time.monotonic() >= next_look:
-            next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
-            if any(job.priority > priority for job in backlog.waiting(context.db, EVERYTHING, kinds, 1)):
-                log.info("More urgent jobs are waiting, so the rest of this batch stays queued for the next run.")
-                break
-        if backlog.is_wanted(context.db, EVERYTHING, job_id):
-            try:
-                run_job(context, job_id)
-            except (BoundElsewhere, control.MachinePaused) as reason:
-                log.warning("Job %d stays queued. %s", job_id, reason)
-                jobs.put_off(context.db, job_id)
-            except Exception as error:
-                log.exception("Job %d failed.", job_id)
-                errors.append(error)
-    if errors:
-        raise next((error for error in errors if not isinstance(error, UsageError)), errors[0])
 
 
 def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = lambda job: None) -> None:
@@ -98,6 +72,8 @@ def _run_or_log(context: Context, waiting: Waiting) -> None:
             if job:
                 _run_claimed(context, job)
             return
+        except Unfit:
+            raise
         except Exception as error:
             is_expected = isinstance(error, PatchwattError | OSError)
             log.warning("%s: %s failed: %s", waiting.name, waiting.kind, error, exc_info=not is_expected)
@@ -108,6 +84,7 @@ def _run_or_log(context: Context, waiting: Waiting) -> None:
 def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
     settings, kind = context.settings, jobs.kind_of(context.db, job_id)
     measures = kind is not None and kind.measures
+    require_room(settings)
     if measures and not machines.is_control(context.db, job_id):
         _make_ready_to_measure(context, job_id)
     with ExitStack() as held:
@@ -131,6 +108,9 @@ def _run_claimed(context: Context, job: jobs.Job) -> None:
         with leased(context, job) as progress:
             _finish(context, job, _result_of(replace(context, progress=progress), job))
     except Exception as error:
+        if unfit := why_unfit(context.settings):
+            jobs.release(context.db, job)
+            raise unfit from error
         reason = str(error) if isinstance(error, PatchwattError) else f"{type(error).__name__}: {error}"
         jobs.fail(context.db, job, reason, may_retry=not isinstance(error, UsageError))
         raise

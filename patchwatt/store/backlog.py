@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from patchwatt.kinds import Kind
-from patchwatt.store.database import Database, Row
+from patchwatt.store.database import Database, Row, one
 from patchwatt.store.jobs import CLAIMABLE
 
 
@@ -74,6 +74,17 @@ def unfinished(db: Database, scope: Scope) -> dict[Kind, int]:
     )
     counts = {row["kind"]: row["count"] for row in rows}
     return {kind: counts[kind] for kind in Kind if kind in counts}
+
+
+def clock(db: Database) -> float:
+    """The one clock that all workers share."""
+    return float(one(db, "select extract(epoch from now()) as seconds")["seconds"])
+
+
+def is_any_running(db: Database, kinds: Collection[Kind], begun_before: float | None = None) -> bool:
+    query = """select from jobs where kind = any(%s) and state = 'running' and lease_until >= now()
+               and started_at <= coalesce(to_timestamp(%s), now()) limit 1"""
+    return db.execute(query, [list(map(str, kinds)), begun_before]).rowcount > 0
 
 
 def running(db: Database) -> list[Row]:

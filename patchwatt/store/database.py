@@ -17,11 +17,16 @@ Database = psycopg.Connection[DictRow]
 Row = DictRow
 T = TypeVar("T")
 
+# Both ends give up a silent peer within a minute. Otherwise a worker that was cut off would hold its locks for hours.
+_KEEPALIVE = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+_CLIENT_OPTIONS: dict[str, Any] = {"connect_timeout": 20, "tcp_user_timeout": 60_000, **_KEEPALIVE}
+# Compiling our small queries costs more than running them.
+_SERVER_OPTIONS = "-c jit=off -c tcp_user_timeout=60000" + "".join(f" -c tcp_{k}={v}" for k, v in _KEEPALIVE.items())
+
 
 def connect(url: str) -> Database:
     try:
-        # Compiling our small queries costs more than running them.
-        return psycopg.connect(url, autocommit=True, row_factory=dict_row, connect_timeout=20, options="-c jit=off")
+        return psycopg.connect(url, autocommit=True, row_factory=dict_row, options=_SERVER_OPTIONS, **_CLIENT_OPTIONS)
     except psycopg.ProgrammingError:
         # Its own message would quote the password.
         raise UsageError("database_url must look like postgresql://USER:PASSWORD@HOST:PORT/NAME.") from None

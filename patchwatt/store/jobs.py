@@ -104,6 +104,15 @@ def put_off(db: Database, job_id: int) -> None:
     )
 
 
+def back_off(db: Database, job_id: int, seconds: float) -> None:
+    """Longer after each try, so that a passing trouble does not use them all up."""
+    db.execute(
+        """update jobs set not_before = now() + make_interval(secs => %s * attempts ^ 2)
+           where id = %s and state = 'queued'""",
+        [seconds, job_id],
+    )
+
+
 def offer_again(db: Database) -> None:
     db.execute("update jobs set not_before = null where state in ('queued', 'running') and not_before is not null")
 

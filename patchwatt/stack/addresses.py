@@ -1,0 +1,69 @@
+"""The settings that say where the parts of a deployment are, checked. No message quotes one: they hold passwords."""
+
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from patchwatt.errors import UsageError
+from patchwatt.settings import Settings
+
+OF_WORKERS = ("airflow_url", "broker_url", "database_url")
+OF_THE_CONTROL_PLANE = (*OF_WORKERS, "airflow_database_url", "secret")
+
+_HELP = "For a local stack, `patchwatt worker --invite` prints a worker's settings. For a team, see docs/deployment.md."
+
+
+def require(settings: Settings, keys: tuple[str, ...]) -> None:
+    if missing := [key for key in keys if not getattr(settings, key)]:
+        raise UsageError(f"Not set: {', '.join(missing)}. {_HELP}")
+    airflow_url(settings)
+    broker_url(settings)
+
+
+def airflow_url(settings: Settings) -> str:
+    return _server("airflow_url", settings.airflow_url, "http")
+
+
+def public_url(settings: Settings) -> str:
+    return _server("public_url", settings.public_url, "http") if settings.public_url else airflow_url(settings)
+
+
+def broker_url(settings: Settings) -> str:
+    return _server("broker_url", settings.broker_url, "redis")
+
+
+def airflow_database_url(settings: Settings) -> str:
+    scheme, _, rest = (settings.airflow_database_url or "").partition("://")
+    if scheme not in ("postgresql", "postgres") or not rest.partition("?")[0].partition("/")[2]:
+        raise UsageError("airflow_database_url must look like postgresql://USER:PASSWORD@HOST:PORT/NAME.")
+    return f"postgresql://{rest}"
+
+
+def listen(settings: Settings) -> tuple[str, int]:
+    host, _, port = settings.listen.rpartition(":")
+    try:
+        address = ipaddress.ip_address(host.strip("[]"))
+        if not 0 < int(port) < 2**16:
+            raise ValueError
+    except ValueError:
+        raise UsageError("listen must be an IP address and a port, such as 127.0.0.1:8080.") from None
+    if not (address.is_loopback or settings.admin_password):
+        raise UsageError("To listen beyond loopback, set admin_password, which turns on team logins.")
+    return str(address), int(port)
+
+
+def derived_secret(secret: str | None, purpose: str) -> str:
+    """So that a deployment has one secret to keep, and no two uses share a key."""
+    assert secret
+    return hmac.new(secret.encode(), purpose.encode(), "sha256").hexdigest()
+
+
+def _server(key: str, url: str | None, scheme: str) -> str:
+    try:
+        place = urlsplit((url or "").rstrip("/"))
+        is_sound = place.scheme in (scheme, f"{scheme}s") and place.hostname and place.port != 0
+    except ValueError:
+        is_sound = False
+    if not is_sound or place.query or (scheme == "redis" and place.path):
+        raise UsageError(f"{key} must be {scheme}://HOST:PORT, with any password before the host. {_HELP}")
+    return place.geturl()

@@ -1,0 +1,70 @@
+"""The Airflow and Celery programs that the services become."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from patchwatt.hashing import hash_of
+from patchwatt.settings import Settings
+from patchwatt.stack.airflow_config import as_variables, server_environment, worker_environment
+from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.queues import QUEUES, client_name
+from patchwatt.stack.services import SCHEDULER, WORKERS, Service
+
+PYTHON = (sys.executable, "-P", "-m")
+AIRFLOW = (*PYTHON, "airflow")
+# Airflow's own wrapper for Celery can neither turn off its heartbeat nor preload modules.
+_CELERY = (*PYTHON, "celery", "--app=airflow.providers.celery.executors.celery_executor.app")
+_PRELOADED = (
+    # Each task is a fork of its worker, and would otherwise import these anew.
+    *("airflow.sdk.execution_time.task_runner", "airflow.sdk.execution_time.supervisor", "psycopg"),
+    "patchwatt.stack.worker_stop",
+)
+
+
+def program_for(settings: Settings, name: str, bundle: Path) -> Service:
+    if name in WORKERS:
+        named = as_variables({"celery_broker_transport_options.client_name": worker_name(settings, WORKERS[name])})
+        return Service(name, _worker_command(WORKERS[name]), worker_environment(settings, bundle) | named)
+    flags = ("--skip-serve-logs",) if name == SCHEDULER else ()
+    return Service(name, (*AIRFLOW, name, *flags), server_environment(settings, bundle))
+
+
+def worker_name(settings: Settings, queue: str) -> str:
+    return client_name(queue, hash_of(socket.gethostname(), str(settings.home.resolve()))[:16])
+
+
+def environment_for(settings: Settings, program: Service) -> dict[str, str]:
+    """Airflow options that patchwatt does not set, such as a team's single sign-on, come from the environment."""
+    # Airflow's own asks the DNS, which can be slow and can change during a task.
+    defaults = as_variables({"core.hostname_callable": "socket.gethostname"}) | {"PYTHONUNBUFFERED": "1"}
+    environment = defaults | os.environ | {"PATCHWATT_HOME": str(settings.home.absolute()), **program.environment}
+    if (bypassed := environment.get("no_proxy") or environment.get("NO_PROXY")) != "*":
+        host = (settings.airflow_url or "").partition("://")[2].partition("/")[0].partition(":")[0]
+        environment["no_proxy"] = environment["NO_PROXY"] = ",".join(filter(None, [bypassed, host]))
+    return environment
+
+
+def become(settings: Settings, program: Service) -> NoReturn:
+    """Nothing of this process stays to run beside a measurement, or to stand between the program and its signals."""
+    os.chdir(StackFolder(settings.home).path)
+    os.execve(program.command[0], program.command, environment_for(settings, program))
+
+
+def _worker_command(queue: str) -> tuple[str, ...]:
+    return (
+        *_CELERY,
+        "worker",
+        f"--queues={queue}",
+        f"--hostname={queue}@%h",
+        f"--concurrency={QUEUES[queue]}",
+        f"--include={','.join(_PRELOADED)}",
+        "--optimization=fair",
+        "--loglevel=INFO",
+        # An idle worker shares its machine with measurements.
+        "--without-gossip",
+        "--without-mingle",
+        "--without-heartbeat",
+    )

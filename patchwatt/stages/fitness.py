@@ -1,0 +1,28 @@
+"""Whether this worker can do any job at all. One that cannot must not use up the tries of every job in the queue."""
+
+import shutil
+
+from patchwatt.errors import InfraError
+from patchwatt.settings import Settings
+from patchwatt.storage import open_store
+
+LEAST_FREE_MB = 100
+
+
+class Unfit(InfraError):
+    """The worker's own trouble. Its job stays queued."""
+
+
+def require_room(settings: Settings) -> None:
+    folder = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
+    if (free_mb := shutil.disk_usage(folder).free / 10**6) < LEAST_FREE_MB:
+        raise Unfit(f"The disk of {settings.home} is full ({free_mb:.0f} MB free). Work goes on when there is room.")
+
+
+def why_unfit(settings: Settings) -> Unfit | None:
+    try:
+        require_room(settings)
+        open_store(settings).exists("any")
+    except InfraError as error:
+        return Unfit(str(error))
+    return None

@@ -1,0 +1,60 @@
+"""The service that keeps the pipeline going by itself. Each round mends what it finds, so it remembers almost nothing."""
+
+import logging
+import time
+from typing import NoReturn
+
+import psycopg
+
+from patchwatt.errors import InfraError
+from patchwatt.kinds import Kind
+from patchwatt.settings import Settings
+from patchwatt.stack import addresses, airflow_database, api, pools
+from patchwatt.stack.broker import client_names
+from patchwatt.stack.queues import workers_by_queue
+from patchwatt.store import backlog, control_plane
+from patchwatt.store.database import Database, connect
+
+log = logging.getLogger(__name__)
+
+ROUND_SECONDS = 3
+LEASES_OF_SILENCE = 1.5
+"""A task that has been silent for longer than its lease has lost its job anyway."""
+
+
+def keep(settings: Settings) -> NoReturn:
+    url, last_line = str(settings.database_url), ""
+    try:
+        while True:
+            try:
+                with connect(url) as db, connect(addresses.airflow_database_url(settings)) as airflow:
+                    well_since = time.monotonic()
+                    while True:
+                        line = f"workers: {_round(settings, db, airflow, time.monotonic() - well_since)}"
+                        if line != last_line:
+                            log.info(last_line := line)
+                        time.sleep(ROUND_SECONDS)
+            except (InfraError, psycopg.OperationalError) as error:
+                if str(error) != last_line:
+                    log.warning(last_line := str(error))
+                time.sleep(ROUND_SECONDS)
+    except KeyboardInterrupt:
+        with connect(url) as db:
+            control_plane.note_stop(db)
+        raise SystemExit from None
+
+
+def _round(settings: Settings, db: Database, airflow: Database, well_for_seconds: float) -> dict[str, int]:
+    workers = workers_by_queue(client_names(addresses.broker_url(settings)))
+    control_plane.note_round(db, workers)
+    api.send("GET", f"{addresses.airflow_url(settings)}/api/v2/version")
+    pools.adjust(settings, airflow, workers)
+    # While the API server or its database was away, every task was silent.
+    if well_for_seconds > (silence := LEASES_OF_SILENCE * settings.lease_seconds):
+        for task in airflow_database.give_up_silent_tasks(airflow, silence):
+            log.warning("%s has been silent for %d s, and is given up.", task, silence)
+    idle = airflow_database.idle_assets(airflow)
+    for kind in Kind:
+        if kind.asset in idle and backlog.waiting(db, backlog.EVERYTHING, [kind], 1):
+            api.wake(settings, kind.asset)
+    return workers

@@ -1,0 +1,97 @@
+"""What a mapped task does with its batch."""
+
+import logging
+import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from patchwatt.errors import UsageError
+from patchwatt.kinds import Kind
+from patchwatt.stages import control
+from patchwatt.stages.batches import Batch
+from patchwatt.stages.context import Context
+from patchwatt.stages.fitness import Unfit, why_unfit
+from patchwatt.stages.worker import LOOK_AHEAD, BoundElsewhere, run_job
+from patchwatt.store import backlog, jobs
+from patchwatt.store.backlog import EVERYTHING
+
+log = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_LOOKS = 5
+IDLE_SECONDS = 1
+START_SECONDS = 30
+"""Other tasks of the run may take this long to claim their jobs."""
+UNFIT_SECONDS = 30
+MOST_FAILURES_IN_A_ROW = 3
+
+
+def run_batch(context: Context, kinds: Collection[Kind], batch: Batch) -> None:
+    if batch["lane_until"] is not None:
+        run_each(context, _lane(context, kinds, batch["lane_until"], batch["job_ids"], batch["has_company"]))
+    elif _is_overtaken(context, kinds, batch):
+        log.info("More urgent jobs are waiting, so this one stays queued for the next run.")
+    else:
+        run_each(context, batch["job_ids"])
+
+
+def run_each(context: Context, job_ids: Iterable[int]) -> None:
+    """Run those that are still wanted. One failure does not keep the others from running, and is raised at the end."""
+    errors: list[Exception] = []
+    in_a_row = 0
+    for job_id in job_ids:
+        if not backlog.is_wanted(context.db, EVERYTHING, job_id):
+            continue
+        try:
+            run_job(context, job_id)
+            in_a_row = 0
+        except (BoundElsewhere, control.MachinePaused) as reason:
+            log.warning("Job %d stays queued. %s", job_id, reason)
+            jobs.put_off(context.db, job_id)
+            if isinstance(reason, control.MachinePaused):
+                break
+        except Unfit:
+            _sit_out(context)
+            raise
+        except Exception as error:
+            log.exception("Job %d failed.", job_id)
+            errors.append(error)
+            jobs.back_off(context.reconnected(), job_id, context.settings.lease_seconds)
+            if (in_a_row := in_a_row + 1) == MOST_FAILURES_IN_A_ROW:
+                break
+    if errors:
+        raise next((error for error in errors if not isinstance(error, UsageError)), errors[0])
+
+
+def _is_overtaken(context: Context, kinds: Collection[Kind], batch: Batch) -> bool:
+    return any(job.priority > batch["priority"] for job in backlog.waiting(context.db, EVERYTHING, kinds, 1))
+
+
+def _lane(
+    context: Context, kinds: Collection[Kind], until: float, named: Sequence[int], has_company: bool
+) -> Iterator[int]:
+    """The next run cannot start while another worker is at a long job, so a lane stays for as long as that."""
+    began = time.monotonic()
+    end = began + until - backlog.clock(context.db)
+
+    def is_over() -> bool:
+        return time.monotonic() > end and not (has_company and backlog.is_any_running(context.db, kinds, until))
+
+    while not is_over():
+        next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
+        waiting = [job.job_id for job in backlog.waiting(context.db, EVERYTHING, kinds, LOOK_AHEAD)]
+        free = [job_id for job_id in waiting if job_id not in named]
+        for job_id in free:
+            yield job_id
+            if time.monotonic() > next_look or is_over():
+                break
+        if not free:
+            others_start = waiting and time.monotonic() < began + START_SECONDS
+            if not (has_company and (others_start or backlog.is_any_running(context.db, kinds))):
+                return
+            time.sleep(IDLE_SECONDS)
+
+
+def _sit_out(context: Context) -> None:
+    """Or Airflow would give this worker one failing task after another."""
+    end = time.monotonic() + UNFIT_SECONDS
+    while time.monotonic() < end and why_unfit(context.settings):
+        time.sleep(IDLE_SECONDS)
