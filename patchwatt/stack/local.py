@@ -63,7 +63,15 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
         )
         for name in (MIGRATE, *SERVERS, *WORKERS, KEEPER)
     ]
-    watchdog = Service(WATCHDOG, (*PYTHON, "patchwatt.stack.watchdog", str(bundle), *settings.stack_workers))
+    # It has all that the definitions above depend on, so it starts again whenever one of those changes.
+    watchdog = Service(
+        WATCHDOG,
+        (*PYTHON, "patchwatt.stack.watchdog", str(bundle), *settings.stack_workers),
+        {
+            "PATCHWATT_DATABASE_URL": settings.database_url or "",
+            **{key: of_servers[key] for key in ("PATCHWATT_ADMIN_PASSWORD", "_PATCHWATT_VERSION")},
+        },
+    )
     return {service.name: service for service in [redis_service(folder), *services, watchdog]}
 
 

@@ -16,6 +16,7 @@ from patchwatt.stages.submit import known_records
 from patchwatt.store import (
     backlog,
     comparisons,
+    control_plane,
     cves,
     kernels,
     machines,

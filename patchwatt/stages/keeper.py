@@ -1,4 +1,4 @@
-"""The service that keeps the pipeline going by itself. Each round mends what it finds, so it remembers almost nothing."""
+"""The service that keeps the pipeline going by itself. Each round mends what it finds."""
 
 import logging
 import time

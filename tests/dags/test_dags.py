@@ -46,7 +46,13 @@ def dags(tmp_path_factory):
 
 def test_conventions(dags):
     assert sorted(dags) == [
-        *("analyze", "backfill", "benchmark", "build", "ingest_cves", "prefilter", "sweep_mitigations", "wake_up")
+        "analyze",
+        "backfill",
+        "benchmark",
+        "build",
+        "ingest_cves",
+        "prefilter",
+        "sweep_mitigations",
     ]
     assert dags["ingest_cves"]["cron"] == "17 6 * * 1"
     assert sorted(uri for dag in dags.values() for uri in dag["woken_by"]) == sorted(kind.asset for kind in Kind)
@@ -57,7 +63,6 @@ def test_conventions(dags):
             assert (task["pool"] == "measure") == name.startswith("measure"), "measurements never share a slot"
 
     for dag, task, successors in [
-        ("wake_up", "wake", list(Kind)),
         ("sweep_mitigations", "request", list(Kind)),
         ("ingest_cves", "resolve", [Kind.INGEST, Kind.SCREEN, Kind.BUILD]),
         ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.MEASURE]),

@@ -5,9 +5,8 @@ from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages.batches import next_batches
 from patchwatt.stages.context import open_context
-from patchwatt.stages.worker import run_batch
+from patchwatt.stages.tasks import run_batch
 from tests.support import tiny
-from tests.support.pipeline import write_fixes
 from tests.support.vulns import Vulns
 
 PAPERS_FEED = BUNDLE.parent / "shared/feeds/linuxkernelcves/kernel_cves.2023-02-11.json.gz"
@@ -31,7 +30,7 @@ def names(db):
 
 def take(batch):
     with open_context(load_settings()) as context:
-        run_batch(context, [Kind.INGEST], batch["priority"], batch["job_ids"])
+        run_batch(context, [Kind.INGEST], batch)
 
 
 def test_overlapping_ranges_repeat_nothing(cli, db, feed):
@@ -115,10 +114,3 @@ def test_a_cancelled_backfill_does_not_hide_a_corrected_fix(cli, feed, linux):
     feed.publish("CVE-2024-0008", {"4.8": linux.commit(tiny.HOT_FIX)})
     cli("ingest")
     assert cli.funnel() == {"pending": 1}
-
-
-def test_many_short_jobs_share_two_tasks_a_run(cli, db, feed, tmp_path):
-    many = {f"CVE-2023-{number}": f"{number:040}" for number in range(1000, 1600)}
-    cli("ingest", write_fixes(tmp_path / "ours.csv", many))
-    assert [len(batch["job_ids"]) for batch in next_batches(db, [Kind.INGEST])] == [250, 250]
-    assert names(db) == ["CVE-2023-1000 and 249 more", "CVE-2023-1250 and 249 more"]

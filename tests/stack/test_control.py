@@ -21,12 +21,6 @@ from patchwatt.stack.sweep import is_alive
 from tests.support.airflow import trigger
 
 TOY_BUNDLE = Path(__file__).parent / "toy_bundle"
-JOIN = """
-import pathlib, sys
-from patchwatt.settings import load_settings
-from patchwatt.stack.joining import join
-join(load_settings(), "measure", pathlib.Path(sys.argv[1]))
-"""
 
 
 @retry(retry=retry_if_result(lambda result: not result), wait=wait_fixed(0.5), stop=stop_after_delay(600))
@@ -102,7 +96,7 @@ def check_only_what_died_is_restarted(settings, access):
     before = main_processes(settings)
     orphans = before["worker-measure"].children()
     before["worker-measure"].kill()
-    eventually(lambda: not control.state(settings).is_up)
+    eventually(lambda: main_processes(settings)["worker-measure"] not in (None, before["worker-measure"]))
 
     assert control.up(settings, bundle=TOY_BUNDLE) == access
     assert [name for name, process in main_processes(settings).items() if process != before[name]] == ["worker-measure"]
@@ -110,7 +104,7 @@ def check_only_what_died_is_restarted(settings, access):
 
 
 def check_every_queue_runs_tasks(settings):
-    assert pool_slots(settings).items() >= QUEUES.items()
+    eventually(lambda: pool_slots(settings).items() >= QUEUES.items())
     api.wake(settings, "patchwatt://jobs/toy")
     (run,) = eventually(lambda: api.get(settings, "dags/everywhere/dagRuns", state=["success", "failed"])["dag_runs"])
     assert run["state"] == "success"
@@ -122,7 +116,10 @@ def check_another_worker_takes_over_measuring(settings, home):
     home.mkdir()
     (home / "patchwatt.toml").write_text(invitation(settings))
     (home / "artifacts").symlink_to(settings.home / "artifacts")
-    with child([sys.executable, "-c", JOIN, TOY_BUNDLE], env=os.environ | {"PATCHWATT_HOME": str(home)}) as worker:
+    with child(
+        [sys.executable, "-m", "patchwatt", "worker", "measure", "--bundle", TOY_BUNDLE],
+        env=os.environ | {"PATCHWATT_HOME": str(home)},
+    ) as worker:
         eventually(lambda: worker.poll() is not None or pool_slots(settings)["measure"] == 2)
         assert worker.poll() is None
         password = StackFolder(settings.home).secret("redis")
@@ -138,8 +135,7 @@ def check_another_worker_takes_over_measuring(settings, home):
             ]
         )
         assert (task["state"], task["hostname"]) == ("success", socket.gethostname())
-        (log,) = home.glob("stack/airflow/logs/**/*.log")
-        assert f"home={home}" in log.read_text()
+        eventually(lambda: f"home={home}" in task_log(settings, "measuring", run, "report"))
         worker.kill()
     eventually(lambda: pool_slots(settings)["measure"] == 0)
     assert control.state(settings).is_up

@@ -1,0 +1,94 @@
+"""How a backlog becomes mapped tasks, and what each then takes."""
+
+import shutil
+
+import pytest
+
+from patchwatt.errors import InfraError
+from patchwatt.kinds import Kind
+from patchwatt.settings import load_settings
+from patchwatt.stages import fitness, ingest, tasks
+from patchwatt.stages.batches import next_batches
+from patchwatt.stages.context import open_context
+from patchwatt.store import jobs
+from tests.support.pipeline import write_fixes
+
+KINDS = [Kind.INGEST]
+
+
+@pytest.fixture
+def queue(cli, linux, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_REPOSITORY", str(linux.path))
+
+    def that_many(count):
+        cli(
+            "ingest", write_fixes(tmp_path / "ours.csv", {f"CVE-2023-{1000 + n}": f"{n + 1:040}" for n in range(count)})
+        )
+
+    return that_many
+
+
+def take(batch):
+    with open_context(load_settings()) as context:
+        tasks.run_batch(context, KINDS, batch)
+
+
+def states(db):
+    return [(row["state"], row["attempts"]) for row in db.execute("select state, attempts from jobs order by id")]
+
+
+def test_a_long_backlog_gets_a_lane_for_each_worker(db, queue):
+    queue(12)
+    assert [batch["name"] for batch in next_batches(db, KINDS, workers=3)] == ["CVE-2023-1000 and onwards"] * 4
+    take(next_batches(db, KINDS, lane_seconds=-1)[0])
+    assert states(db) == [("queued", 0)] * 12
+    (lane,) = next_batches(db, KINDS, lane_seconds=3600)
+    take(lane)
+    assert states(db) == [("done", 1)] * 12
+
+
+def test_a_lane_leaves_named_jobs_to_their_tasks_and_takes_those_that_come_later(db, queue, monkeypatch):
+    monkeypatch.setattr(tasks, "START_SECONDS", 0)
+    queue(2)
+    *named, lane = next_batches(db, KINDS, workers=2, lane_seconds=3600)
+    assert [batch["name"] for batch in named] == ["CVE-2023-1000", "CVE-2023-1001"]
+    queue(3)
+    take(lane)
+    assert states(db) == [("queued", 0), ("queued", 0), ("done", 1)]
+
+
+def test_one_long_job_does_not_idle_the_other_workers(db, queue, monkeypatch):
+    queue(12)
+    slow = jobs.claim(db, 1, "another worker", 3600)
+    lane = next_batches(db, KINDS, workers=2, lane_seconds=0)[0]
+    monkeypatch.setattr(tasks.time, "sleep", lambda _: jobs.release(db, slow))
+    take(lane)
+    assert states(db) == [("queued", 0)] + [("done", 1)] * 11
+
+
+def test_a_failing_worker_gives_up_its_lane_and_each_job_waits_before_its_next_try(db, queue, monkeypatch):
+    def fail(*_):
+        raise InfraError("git is gone")
+
+    queue(12)
+    monkeypatch.setattr(ingest, "run", fail)
+    monkeypatch.setenv("PATCHWATT_LEASE_SECONDS", "3600")
+    with pytest.raises(InfraError, match="git is gone"):
+        take(next_batches(db, KINDS, lane_seconds=3600)[0])
+    assert states(db) == [("queued", 1)] * 3 + [("queued", 0)] * 9
+    assert db.execute("select from jobs where not_before > now()").rowcount == 3
+
+
+def test_a_full_disk_uses_up_no_try(cli, db, queue, tmp_path, monkeypatch):
+    def fill(*_):
+        monkeypatch.setattr(fitness, "LEAST_FREE_MB", shutil.disk_usage(tmp_path).total)
+        raise OSError("No space left on device")
+
+    queue(1)
+    monkeypatch.setattr(ingest, "run", fill)
+    monkeypatch.setattr(tasks, "UNFIT_SECONDS", 0)
+    for _ in range(jobs.MAX_ATTEMPTS + 1):
+        with pytest.raises(fitness.Unfit, match="is full"):
+            take(next_batches(db, KINDS)[0])
+    assert "is full" in cli("run", "CVE-2023-1000", expect=3).err
+    assert states(db) == [("queued", 0)]
