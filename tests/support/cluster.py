@@ -21,6 +21,7 @@ from patchwatt.stack.services import CONTROL_PLANE
 from patchwatt.store import control_plane
 from patchwatt.store.database import connect
 from tests.support.network import Container, Network
+from tests.support.pipeline import write_fixes
 from tests.support.s3 import S3Server
 
 PATCHWATT = (sys.executable, "-P", "-m", "patchwatt")
@@ -48,11 +49,12 @@ class Cluster:
             "secret": secrets.token_hex(32),
             "admin_password": secrets.token_hex(8),
             "repository": f"git://{control.address}/{repository.name}",
+            "feeds": write_fixes(folder / "feed.csv", {"CVE-2019-0001": "1" * 40}, fixed_in="5.0"),
             "mode": "emulated",
             **self.s3.settings(),
             **choices,
         }
-        self.settings = Settings(home=self.home("user"), **self.choices)
+        self.settings = Settings(home=self.home("user"), **{key: str(value) for key, value in self.choices.items()})
 
     def start(self):
         for name in CONTROL_PLANE:
