@@ -52,8 +52,8 @@ class Backfills:
         output_of([*PATCHWATT, "backfill", f"{version}..{version}", "--tree", self._tree, "--exhaustive", "--no-wait"])
         query = """select count(*) filter (where kind = 'build' and state in ('done', 'failed')) as ended,
                           count(*) filter (where state = 'failed' or outcome is not null) as failed,
-                          extract(epoch from sum(finished_at - started_at) filter (where kind = 'build'))::float8 as busy,
-                          extract(epoch from max(finished_at) - min(queued_at))::float8 as wall
+                          sum(date_part('epoch', finished_at - started_at)) filter (where kind = 'build') as busy,
+                          date_part('epoch', max(finished_at) - min(queued_at)) as wall
                    from jobs where id > %s"""
         wait_until(lambda: (now := one(self._db, query, last))["ended"] == jobs or now["failed"])
         if (result := one(self._db, query, last))["failed"]:
