@@ -27,7 +27,8 @@ _PRELOADED = (
 def program_for(settings: Settings, name: str, bundle: Path) -> Service:
     if name in WORKERS:
         named = as_variables({"celery_broker_transport_options.client_name": worker_name(settings, WORKERS[name])})
-        return Service(name, _worker_command(WORKERS[name]), worker_environment(settings, bundle) | named)
+        preloaded = (*_PRELOADED, "patchwatt.storage.s3") if settings.artifacts_url else _PRELOADED
+        return Service(name, _worker_command(WORKERS[name], preloaded), worker_environment(settings, bundle) | named)
     flags = ("--skip-serve-logs",) if name == SCHEDULER else ()
     return Service(name, (*AIRFLOW, name, *flags), server_environment(settings, bundle))
 
@@ -53,14 +54,14 @@ def become(settings: Settings, program: Service) -> NoReturn:
     os.execve(program.command[0], program.command, environment_for(settings, program))
 
 
-def _worker_command(queue: str) -> tuple[str, ...]:
+def _worker_command(queue: str, preloaded: tuple[str, ...]) -> tuple[str, ...]:
     return (
         *_CELERY,
         "worker",
         f"--queues={queue}",
         f"--hostname={queue}@%h",
         f"--concurrency={QUEUES[queue]}",
-        f"--include={','.join(_PRELOADED)}",
+        f"--include={','.join(preloaded)}",
         "--optimization=fair",
         "--loglevel=INFO",
         # An idle worker shares its machine with measurements.

@@ -18,12 +18,14 @@ from patchwatt.store.database import Database, connect
 log = logging.getLogger(__name__)
 
 ROUND_SECONDS = 3
+PUBLISH_SECONDS = 900
+"""`analyze` also sends the notifications that could not be sent before, so it is woken without work too."""
 LEASES_OF_SILENCE = 1.5
 """A task that has been silent for longer than its lease has lost its job anyway."""
 
 
 def keep(settings: Settings) -> NoReturn:
-    url, last_line = str(settings.database_url), ""
+    url, last_line, next_publishing = str(settings.database_url), "", time.monotonic() + PUBLISH_SECONDS
     try:
         while True:
             try:
@@ -33,6 +35,9 @@ def keep(settings: Settings) -> NoReturn:
                         line = f"workers: {_round(settings, db, airflow, time.monotonic() - well_since)}"
                         if line != last_line:
                             log.info(last_line := line)
+                        if time.monotonic() > next_publishing:
+                            next_publishing = time.monotonic() + PUBLISH_SECONDS
+                            api.wake(settings, Kind.ANALYZE.asset)
                         time.sleep(ROUND_SECONDS)
             except (InfraError, psycopg.OperationalError) as error:
                 if str(error) != last_line:
