@@ -15,6 +15,7 @@ from patchwatt.stack.services import API_SERVER
 from patchwatt.storage import open_store
 from patchwatt.store.database import advisory_lock, connect
 from patchwatt.store.migrations import migrate
+from patchwatt.store.roles import grant_measuring
 
 
 def set_up(settings: Settings, bundle: Path) -> None:
@@ -24,6 +25,8 @@ def set_up(settings: Settings, bundle: Path) -> None:
     wait_for(lambda: connect(url).close())
     with connect(url) as db, advisory_lock(db, "set-up"):
         migrate(db)
+        if settings.measure_password:
+            grant_measuring(db, settings.measure_password)
         wait_for(lambda: airflow_database.create_if_missing(airflow_url, db))
         _prepare_airflow(settings, airflow_url, environment)
         wait_for(open_store(settings).create)

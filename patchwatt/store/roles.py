@@ -25,7 +25,7 @@ _PRIVILEGES = {
     "machines": "select, insert, delete, update (mode, energy_source, findings, paused_reason, resumed_at, seen_at)",
     "controls": "select, insert, delete",
     "comparisons, plans": "select, insert",
-    "migrations, hits, wanted_jobs, requested_comparisons, sweeps": "select",
+    "migrations, control_plane, hits, wanted_jobs, requested_comparisons, sweeps": "select",
     # What `doctor --control` prints.
     "standing_jobs, verdicts, valid_counts": "select",
 }

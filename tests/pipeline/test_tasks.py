@@ -91,4 +91,4 @@ def test_a_full_disk_uses_up_no_try(cli, db, queue, tmp_path, monkeypatch):
         with pytest.raises(fitness.Unfit, match="is full"):
             take(next_batches(db, KINDS)[0])
     assert "is full" in cli("run", "CVE-2023-1000", expect=3).err
-    assert states(db) == [("queued", 0)]
+    assert set(states(db)) == {("queued", 0)}

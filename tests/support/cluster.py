@@ -20,6 +20,7 @@ from patchwatt.stack.postgres_programs import find_programs
 from patchwatt.stack.services import CONTROL_PLANE
 from patchwatt.store import control_plane
 from patchwatt.store.database import connect
+from patchwatt.store.roles import MEASURING
 from tests.support.network import Container, Network
 from tests.support.pipeline import write_fixes
 from tests.support.s3 import S3Server
@@ -48,6 +49,7 @@ class Cluster:
             "listen": f"{control.address}:8080",
             "secret": secrets.token_hex(32),
             "admin_password": secrets.token_hex(8),
+            "measure_password": secrets.token_hex(8),
             "repository": f"git://{control.address}/{repository.name}",
             "feeds": write_fixes(folder / "feed.csv", {"CVE-2019-0001": "1" * 40}, fixed_in="5.0"),
             "mode": "emulated",
@@ -80,6 +82,9 @@ class Cluster:
     def environment(self, name):
         is_worker = name in (*BUILDERS, MEASURER, "worker-control")
         chosen = {key: value for key, value in self.choices.items() if not (is_worker and key in _SECRETS)}
+        if name == MEASURER:
+            login = f"{MEASURING}:{self.choices['measure_password']}"
+            chosen["database_url"] = f"postgresql://{login}@{self.machines['control'].address}/postgres"
         chosen |= {"home": self.home(name), "lock_dir": self.home(name) / "locks", "guest_cache": ""}
         kept = {key: value for key, value in os.environ.items() if not key.startswith(("AIRFLOW", "PYTEST", "CCACHE"))}
         return kept | {"no_proxy": "*"} | {f"PATCHWATT_{key.upper()}": str(value) for key, value in chosen.items()}
