@@ -33,6 +33,9 @@ ingress:
   tlsSecret: ""
   annotations: {}
 
+# No scheduler and no keeper, so that nothing runs before a backup has been restored.
+suspended: false
+
 # Of every volume. Empty means the cluster's default.
 storageClass: ""
 
@@ -118,7 +121,8 @@ s3:
   endpoint: ""
   region: ""
   image: chrislusf/seaweedfs:4.18
-  storage: 100Gi
+  # Room for the setting artifacts_budget_gb, guest images and logs.
+  storage: 250Gi
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 2Gi}

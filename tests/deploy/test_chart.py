@@ -21,7 +21,7 @@ def test_helm_finds_no_fault():
         ({"settings": {"database_url": "postgresql://"}}, "database_url"),
         ({"settings": {"since": 6.10}}, "/settings/since"),
         ({"secrets": {"values": {"secret": "short"}}}, "/secrets/values/secret"),
-        ({"secrets": {"existing": "ours", "values": {"admin_password": "x"}}}, "secrets.values"),
+        ({"secrets": {"existing": "ours", "values": {"broker_url": "x"}}}, "secrets.values"),
         ({"postgres": {"bundled": False}}, "secrets.values.database_url"),
         ({"redis": {"bundled": False}}, "secrets.values.broker_url"),
         ({"s3": {"bundled": False}}, "/s3/endpoint"),
@@ -50,14 +50,14 @@ def test_every_pod_has_resources_and_probes_and_is_not_root():
 
 
 def test_external_servers_replace_the_bundled_ones(tmp_path):
-    secrets = {"values": EXTERNAL_SECRETS | {"measure_password": "a b@c"}}
+    secrets = {"values": EXTERNAL_SECRETS | {"measure_password": "a b@cdefg"}}
     containers = chart.containers(chart.render(EXTERNAL | MEASURING | {"secrets": secrets}), tmp_path)
     assert "bundled" not in {container.stage for container in containers.values()}
     assert EXTERNAL_SECRETS.items() <= containers["keeper"].secrets().items()
     measure = containers["measure"]
     assert (
         measure.secrets()["measure_database_url"]
-        == "postgresql://patchwatt_measure:a%20b%40c@db.example/costs?sslmode=require"
+        == "postgresql://patchwatt_measure:a%20b%40cdefg@db.example/costs?sslmode=require"
     )
     found = [measure.environment[f"PATCHWATT_{key}"] for key in ("S3_ENDPOINT", "S3_REGION", "ARTIFACTS_URL")]
     assert found == ["https://s3.example", "north", "s3://kernels/team"]
@@ -93,3 +93,9 @@ def test_a_service_overrides_what_the_control_plane_shares():
             {"pool": "small"},
             {"memory": memory},
         )
+
+
+def test_suspended_it_starts_no_dag():
+    workloads = chart.workloads(chart.render({"suspended": True}))
+    stopped = {name for name, workload in workloads.items() if workload["spec"].get("replicas") == 0}
+    assert stopped == {"patchwatt-scheduler", "patchwatt-keeper"}
