@@ -20,6 +20,7 @@ from patchwatt.cli import (
     image,
     ingest,
     meter,
+    operations,
     predict,
     report,
     results,
@@ -42,6 +43,7 @@ COMMANDS: list[Callable[..., None]] = [
     *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
     *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
     *(results.analyze, results.export, report.report, study.study, topdown.topdown, predict.predict),
+    *(operations.backup, operations.restore, operations.clean),
 ]
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -1,5 +1,6 @@
 """The settings that say where the parts of a deployment are, checked. No message quotes one: they hold passwords."""
 
+import base64
 import hmac
 import ipaddress
 from urllib.parse import urlsplit
@@ -56,6 +57,11 @@ def derived_secret(secret: str | None, purpose: str) -> str:
     """So that a deployment has one secret to keep, and no two uses share a key."""
     assert secret
     return hmac.new(secret.encode(), purpose.encode(), "sha256").hexdigest()
+
+
+def fernet_key(secret: str | None) -> str:
+    """Airflow encrypts connections with it."""
+    return base64.urlsafe_b64encode(bytes.fromhex(derived_secret(secret, "fernet"))).decode()
 
 
 def _server(key: str, url: str | None, scheme: str) -> str:

@@ -1,6 +1,5 @@
 """Airflow's configuration, as environment variables."""
 
-import base64
 import json
 from pathlib import Path
 
@@ -90,7 +89,6 @@ def worker_environment(settings: Settings, bundle: Path) -> dict[str, str]:
 def server_environment(settings: Settings, bundle: Path) -> dict[str, str]:
     host, port = addresses.listen(settings)
     database_url = addresses.airflow_database_url(settings)
-    fernet_key = bytes.fromhex(addresses.derived_secret(settings.secret, "fernet"))
     return worker_environment(settings, bundle) | as_variables(
         {
             "database.sql_alchemy_conn": database_url.replace("postgresql:", "postgresql+psycopg:", 1),
@@ -98,7 +96,7 @@ def server_environment(settings: Settings, bundle: Path) -> dict[str, str]:
             "api.port": port,
             "api.secret_key": addresses.derived_secret(settings.secret, "api"),
             "api_auth.jwt_secret": addresses.derived_secret(settings.secret, "jwt"),
-            "core.fernet_key": base64.urlsafe_b64encode(fernet_key).decode(),
+            "core.fernet_key": addresses.fernet_key(settings.secret),
             **logins.options(settings),
         }
     )

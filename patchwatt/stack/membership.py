@@ -7,7 +7,7 @@ from importlib.metadata import version
 from patchwatt import __version__
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
-from patchwatt.storage import open_store
+from patchwatt.storage import Store, open_store
 from patchwatt.store import control_plane
 from patchwatt.store.database import Database, Row, connect
 
@@ -39,6 +39,12 @@ def require_member(settings: Settings) -> None:
         raise InfraError(
             f"{settings.home / 'artifacts'} is not the control plane's store. Set artifacts_url, or mount it there."
         )
+
+
+def may_be_ours(db: Database, store: Store) -> bool:
+    """False if the database was set up with another store."""
+    plane = control_plane.get(db)
+    return plane is None or store.exists(_sign(plane["id"]))
 
 
 def retire_if_outdated(settings: Settings) -> None:

@@ -1,17 +1,20 @@
 """The service that keeps the pipeline going by itself. Each round mends what it finds."""
 
 import logging
+import threading
 import time
 from typing import NoReturn
 
 import psycopg
 
+from patchwatt import metrics
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import Settings
 from patchwatt.stack import addresses, airflow_database, api, pools
 from patchwatt.stack.broker import client_names
 from patchwatt.stack.queues import workers_by_queue
+from patchwatt.stages.clean import clean_daily
 from patchwatt.store import backlog, control_plane
 from patchwatt.store.database import Database, connect
 
@@ -25,6 +28,9 @@ LEASES_OF_SILENCE = 1.5
 
 
 def keep(settings: Settings) -> NoReturn:
+    if settings.metrics_listen:
+        metrics.serve(settings)
+    threading.Thread(target=clean_daily, args=[settings], daemon=True).start()
     url, last_line, next_publishing = str(settings.database_url), "", time.monotonic() + PUBLISH_SECONDS
     try:
         while True:

@@ -8,8 +8,12 @@ from patchwatt.store.database import Database, advisory_lock, one
 from patchwatt.store.roles import is_measuring
 
 
+def files_in(folder: Path = BUNDLE / "sql") -> dict[int, Path]:
+    return {int(path.name.partition("_")[0]): path for path in folder.glob("[0-9]*.sql")}
+
+
 def migrate(db: Database, folder: Path = BUNDLE / "sql") -> None:
-    files = {int(path.name.partition("_")[0]): path for path in folder.glob("[0-9]*.sql")}
+    files = files_in(folder)
     if _applied(db) == files.keys():
         return
     if is_measuring(db):

@@ -4,11 +4,11 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from benchmarks.dashboard_data import Size, fill
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
-from patchwatt.stages import control, worker
+from patchwatt.stages import control, tasks
+from patchwatt.stages.batches import Batch
 from patchwatt.stages.context import open_context
 from patchwatt.store import backlog, listing
 from patchwatt.store.database import connect
@@ -37,8 +37,8 @@ def work(db, role_url):
         while (waiting := backlog.waiting(db, backlog.EVERYTHING, list(Kind), 1)) and waiting[0].kind != until:
             (job,) = waiting
             with open_context(load_settings(database_url=role_url if job.kind.measures else None)) as context:
-                assert backlog.is_wanted(context.db, backlog.EVERYTHING, job.job_id)
-                worker.run_job(context, job.job_id)
+                batch = Batch(name="", priority=job.priority, job_ids=[job.job_id], lane_until=None, has_company=False)
+                tasks.run_batch(context, [job.kind], batch)
                 listing.catch_up(context.db)
             kinds.append(job.kind)
         return kinds
@@ -142,8 +142,7 @@ def is_refused(db, statement):
 
 
 @pytest.mark.machine
-def test_it_can_change_little_else(db, role_url):
-    fill(db, Size(cves=20, pairs=2, options=1, sweep_pairs=2, controls=1, trace_ms=2, counter_pairs=1))
+def test_it_can_change_little_else(db, results, role_url):
     db.execute(f"grant delete on verdicts to {MEASURING}; grant create on schema public to public")
     grant_measuring(db, PASSWORD)
     others = "select * from jobs where kind not in ('measure', 'confirm') order by id"
@@ -157,12 +156,17 @@ def test_it_can_change_little_else(db, role_url):
 
 
 @pytest.mark.slow
-def test_a_reader_of_your_own_still_sees_every_job(db):
-    fill(db, Size(cves=20, pairs=2, options=1, sweep_pairs=2, controls=1, trace_ms=2, counter_pairs=1))
+def test_a_reader_of_your_own_still_sees_every_job(db, results):
     kinds = column(db, "select distinct kind from jobs order by 1")
     with db.transaction(force_rollback=True):
         db.execute("create role grafana; grant select on jobs to grafana; set local role grafana")
         assert column(db, "select distinct kind from jobs order by 1") == kinds
+
+
+def test_it_cleans_only_its_home_and_takes_no_backup(cli, role_url, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_DATABASE_URL", role_url)
+    assert [row["what"] for row in cli.json("clean")] == ["task logs in this home", "unfinished files"]
+    assert "on the control plane" in cli("backup", tmp_path / "backup.tar", expect=2).err
 
 
 def test_it_does_not_migrate(db, role_url):

@@ -1,0 +1,1 @@
+"""Both databases and the store's files as one archive, and back."""

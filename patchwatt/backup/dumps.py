@@ -1,0 +1,68 @@
+"""pg_dump and pg_restore, in a version that suits the server."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from patchwatt.backup.contents import drop_all
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.processes import output_of
+from patchwatt.store.database import Database
+
+PACKAGED = Path("/usr/lib/postgresql")
+
+
+@dataclass(frozen=True, order=True)
+class Program:
+    major: int
+    path: Path
+
+    def run(self, url: str, *arguments: str | Path) -> None:
+        """Anyone can read a command line, so the password goes through the environment."""
+        parameters = {key: str(value) for key, value in conninfo_to_dict(url).items()}
+        if "sslpassword" in parameters:
+            raise UsageError(f"{self.path.name} would show sslpassword on its command line. Use a key that has none.")
+        secret = {"PGPASSWORD": parameters.pop("password")} if "password" in parameters else {}
+        command = (self.path, "--no-password", f"--dbname={make_conninfo('', **parameters)}", *arguments)
+        output_of(command, env=os.environ | secret)
+
+
+def major_of(db: Database) -> int:
+    return db.info.server_version // 10_000
+
+
+def find(name: str, least_major: int) -> Program:
+    """The oldest that will do, since an older server may refuse what a newer program writes."""
+    paths = {*PACKAGED.glob(f"*/bin/{name}"), *map(Path, filter(None, [shutil.which(name)]))}
+    installed = sorted(program for path in paths if (program := _identified(path)))
+    if suitable := [program for program in installed if program.major >= least_major]:
+        return suitable[0]
+    found = f"the newest here is {installed[-1].major}" if installed else "none is installed"
+    raise InfraError(
+        f"This takes {name} of PostgreSQL {least_major} or later, and {found}. "
+        f"Install postgresql-client-{least_major}, or put its programs on PATH."
+    )
+
+
+def restorer_for(db: Database, dump_major: int) -> Program:
+    if major_of(db) < dump_major:
+        raise UsageError(f"The backup takes PostgreSQL {dump_major} or later, and this server is {major_of(db)}.")
+    return find("pg_restore", dump_major)
+
+
+def replace_contents(db: Database, url: str, program: Program, dump: Path) -> None:
+    """Empty tables may be there, from this version, while the dump has those of an older one."""
+    drop_all(db)
+    program.run(url, "--single-transaction", "--no-owner", "--no-privileges", "--no-tablespaces", dump)
+
+
+def _identified(path: Path) -> Program | None:
+    try:
+        version = re.search(r"\(PostgreSQL\) (\d+)", output_of([path, "--version"]))
+    except InfraError:  # Debian's wrapper, with no client behind it
+        return None
+    return Program(int(version[1]), path) if version else None

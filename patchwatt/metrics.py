@@ -1,0 +1,86 @@
+"""The queue, the workers and the machines as Prometheus metrics, read from the database at each scrape."""
+
+import ipaddress
+import logging
+from collections.abc import Iterator
+from wsgiref.simple_server import WSGIServer
+
+import psycopg
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.settings import Settings
+from patchwatt.stack import postgres
+from patchwatt.store import vitals
+from patchwatt.store.database import connect
+
+log = logging.getLogger(__name__)
+
+_GAUGES = {
+    vitals.jobs: {
+        "jobs_waiting": "Jobs that an active request waits for, and that no live worker holds.",
+        "oldest_waiting_job_age_seconds": "How long ago the oldest of those was queued. Absent if none waits.",
+        "jobs_running": "Jobs that a live worker holds.",
+        "jobs_failed": "Jobs that have ended as infrastructure failed, and have not been retried.",
+        "last_job_done_timestamp_seconds": "When a job was last done. Absent before the first.",
+    },
+    vitals.workers: {"workers": "Workers that are connected. Absent while the keeper cannot tell."},
+    vitals.machines: {
+        "machine_paused": "1 if drift or silence has paused the measuring machine.",
+        "machine_seen_timestamp_seconds": "When it last began or ended a job.",
+    },
+    vitals.feeds: {
+        "feed_failing": "1 if the latest try at reading the feed failed.",
+        "feed_read_timestamp_seconds": "When it was last read. Absent before the first time.",
+    },
+}
+"""A query's first column is the label of its gauges."""
+
+
+def serve(settings: Settings) -> WSGIServer:
+    """Answers from a thread, for as long as this process lives."""
+    host, port = _address(settings.metrics_listen or "")
+    registry = CollectorRegistry()
+    registry.register(_Pipeline(postgres.database_url(settings)))
+    try:
+        return start_http_server(port, host, registry)[0]
+    except OSError as error:
+        raise InfraError(f"Cannot serve metrics on {settings.metrics_listen}: {error.strerror}.") from None
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    try:
+        if not 0 < int(port) < 2**16:
+            raise ValueError
+        return str(ipaddress.ip_address(host.strip("[]"))), int(port)
+    except ValueError:
+        raise UsageError("metrics_listen must be an IP address and a port, such as 127.0.0.1:9464.") from None
+
+
+class _Pipeline(Collector):
+    def __init__(self, database_url: str) -> None:
+        self._database_url = database_url
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        try:
+            gauges = list(self._read())
+        except (InfraError, psycopg.Error) as error:
+            log.warning("There are no metrics: %s", error)
+            gauges = []
+        return [GaugeMetricFamily("patchwatt_database_up", "1 if the database answered.", bool(gauges)), *gauges]
+
+    def _read(self) -> Iterator[GaugeMetricFamily]:
+        with connect(self._database_url) as db:
+            db.execute("set statement_timeout = '30s'")
+            for query, meanings in _GAUGES.items():
+                rows = query(db)
+                for name, meaning in meanings.items() if rows else ():
+                    label = next(iter(rows[0]))
+                    gauge = GaugeMetricFamily(f"patchwatt_{name}", meaning, labels=[label])
+                    for row in rows:
+                        if row[name] is not None:
+                            gauge.add_metric([row[label]], float(row[name]))
+                    yield gauge

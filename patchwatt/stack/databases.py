@@ -1,0 +1,16 @@
+"""Where Airflow's database is, for the commands that look after both databases."""
+
+from patchwatt.settings import Settings
+from patchwatt.stack import addresses, postgres
+
+
+def airflow_url(settings: Settings) -> str:
+    """The one in the settings, else the local stack's, whose server is made and started if need be."""
+    if settings.airflow_database_url:
+        return addresses.airflow_database_url(settings)
+    private = postgres.database_url(settings.model_copy(update={"database_url": None}))
+    return private.replace("/patchwatt?", "/airflow?", 1)
+
+
+def knows_airflow(settings: Settings) -> bool:
+    return bool(settings.airflow_database_url) or postgres.Server(settings.home).exists()
