@@ -63,6 +63,9 @@ class Artifacts:
         self._local.remove(name_of(digest))
         return size
 
+    def release(self) -> None:
+        """The paths that were handed out are no longer in use."""
+
     def _added(self, digest: str) -> None:
         """The folder is the store, so there is no more to do."""
 
@@ -90,6 +93,9 @@ class CachedArtifacts(Artifacts):
             self._added(digest)
         return True
 
+    def release(self) -> None:
+        self.cache.release()
+
     def _added(self, digest: str) -> None:
         self.cache.has_grown = True
         self.cache.hold(name := name_of(digest))
@@ -107,6 +113,8 @@ class CachedArtifacts(Artifacts):
             self.cache.has_grown = True
             if self._is_here(digest):
                 return True
+            if not self.cache.exists(name):
+                raise InfraError(f"The copy of {name} in {self.cache.place} was removed as soon as it was fetched.")
         # A worker with a sound copy never reads the stored one, but it does notice that it is gone.
         log.warning("The artifact %s in %s is damaged, so it is removed.", digest, self.store.place)
         self.remove(digest)

@@ -15,13 +15,12 @@ def image(
     """Build the guest image, try failed downloads again, and list its packages."""
     from patchwatt.cli.output import print_rows, tell
     from patchwatt.cli.progress import showing_progress
-    from patchwatt.guest.image import guest_image, refresh_packages
+    from patchwatt.guest.image import renewed_image
     from patchwatt.settings import load_settings
 
     settings = load_settings(workloads=workload)
     with showing_progress() as progress:
-        refresh_packages(settings, update=update, progress=progress)
-        built = guest_image(settings, progress)
+        built = renewed_image(settings, update=update, progress=progress)
     rows = [{"package": name, "version": version, "missing": None} for name, version in built.tools.items()]
     rows += [{"package": name, "version": None, "missing": reason} for name, reason in built.missing.items()]
     print_rows(rows, ["package", "version", "missing"], form)

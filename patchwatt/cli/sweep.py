@@ -60,8 +60,6 @@ def sweep(
 
     if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
         raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")
-    if no_wait and workloads:
-        raise UsageError("The stack's workers do not see --workload. List the file under `workloads` in the settings.")
     kernel, cells = KernelChoice(ref, image), cells_for(designs or [], options or [])
     settings = load_settings(
         repository=tree,

@@ -76,6 +76,14 @@ def contents_for(needs: Needs, archive: Archive, cache: Path) -> Contents:
     return Contents(packages, missing, files, hash_of(RECIPE, [each.sha256 for each in packages], [*missing], hashes))
 
 
+def key_of(needs: Needs, release: str) -> str:
+    """Of what is asked for. Unlike an image's id, it depends on no mirror and no compiler."""
+    sources = {AGENT: AGENT_SOURCE, **needs.programs}
+    programs = {path: (_inputs_of(source), _flags_for(source)) for path, source in sources.items()}
+    files = {path: (hash_of_file(source), mode_for(source)) for path, source in needs.files.items()}
+    return hash_of(RECIPE, release, sorted(BASE_PACKAGES | needs.packages), programs, files)
+
+
 def compile_agent(target: Path) -> None:
     _compile(AGENT_SOURCE, target, _AGENT_FLAGS)
 
@@ -84,10 +92,8 @@ def _compiled(sources: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     compiler = output_of(["gcc", "--version"]).splitlines()[0]
 
     def program_of(source: Path) -> Path:
-        flags = _AGENT_FLAGS if source == AGENT_SOURCE else _FLAGS
-        files = _c_files(source)
-        inputs = [hash_of_file(each) for each in (*files, *sorted(files[0].parent.glob("*.h")))]
-        program = folder / hash_of(inputs, compiler, flags)
+        flags = _flags_for(source)
+        program = folder / hash_of(_inputs_of(source), compiler, flags)
         if not program.exists():
             with atomically(program) as partial:
                 _compile(source, partial, flags)
@@ -95,6 +101,15 @@ def _compiled(sources: Mapping[str, Path], folder: Path) -> dict[str, Path]:
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return dict(zip(sources, pool.map(program_of, sources.values()), strict=True))
+
+
+def _flags_for(source: Path) -> Sequence[str]:
+    return _AGENT_FLAGS if source == AGENT_SOURCE else _FLAGS
+
+
+def _inputs_of(source: Path) -> list[str]:
+    files = _c_files(source)
+    return [hash_of_file(each) for each in (*files, *sorted(files[0].parent.glob("*.h")))]
 
 
 def _c_files(source: Path) -> list[Path]:

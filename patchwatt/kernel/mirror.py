@@ -1,5 +1,6 @@
 """The bare copy of a repository under the home folder. It only ever gains objects."""
 
+import hashlib
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ from patchwatt.urls import without_secrets
 MOST_PACKS = 50
 KEPT = "refs/patchwatt"
 
+_CHECKSUMS = {"sha1": 20, "sha256": 32}
 _FOLLOWED = ("refs/heads", "refs/tags", "refs/remotes")
 # Outranks a tree's own .gitattributes: a file is checked out, compared and merged as the bytes that were committed.
 _ATTRIBUTES = "* -text -ident -filter -working-tree-encoding !diff !merge\n"
@@ -60,6 +62,14 @@ class Mirror:
 
     def fetch_commits(self, commits: Sequence[str], progress: Progress) -> None:
         self._fetch([], [f"+{commit}:{KEPT}/{commit}" for commit in commits], progress)
+
+    def add_pack(self, pack: bytes) -> bool:
+        """All of it, or nothing if its checksum is wrong."""
+        if not any(hashlib.new(kind, pack[:-size]).digest() == pack[-size:] for kind, size in _CHECKSUMS.items()):
+            return False
+        with self._alone(silent):
+            self.git("index-pack", "--stdin", stdin=pack)
+        return True
 
     def keep(self, commit: str) -> None:
         ref = f"{KEPT}/{commit}"

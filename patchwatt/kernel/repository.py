@@ -1,13 +1,13 @@
 """A kernel's git history, read through a private mirror so that the user's clone is never written to."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.kernel import checkout
-from patchwatt.kernel.isolated_git import Git
+from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git
 from patchwatt.kernel.mirror import Mirror
 from patchwatt.kernel.objects import GitObject, Objects
 from patchwatt.kernel.origin import Clone, Origin, locate
@@ -58,6 +58,9 @@ class Repository:
 
     def fetch(self, progress: Progress = silent) -> None:
         self._mirror.fetch_branches(progress)
+
+    def fetch_commit(self, commit: str, progress: Progress = silent) -> None:
+        self._mirror.fetch_commits([commit], progress)
 
     def resolve(self, ref: str) -> str:
         """The commit that a branch, tag, id or expression such as HEAD~2 names in the source now."""
@@ -124,6 +127,27 @@ class Repository:
         commit = self.git("commit-tree", "-p", parent, tree, stdin=f"{subject}\n".encode())
         self._mirror.keep(commit)
         return commit
+
+    def has_made(self, commit: str) -> bool:
+        """Whether it comes from `commit_tree`."""
+        return f"\ncommitter {NAME} <{EMAIL}> {DATE}\n".encode() in self._object(commit).content
+
+    def export_commit(self, commit: str) -> bytes:
+        """The parent's id on a line, then a pack of what the commit adds to it."""
+        parent = self.commit(commit).parent
+        pack = self.git.expect("pack-objects", "-q", "--revs", "--stdout", stdin=f"{commit}\n^{parent}\n".encode())
+        return f"{parent}\n".encode() + pack.output
+
+    def import_commit(self, commit: str, exported: bytes, obtain_parent: Callable[[str], None]) -> bool:
+        """False if `exported` is damaged."""
+        first_line, _, pack = exported.partition(b"\n")
+        if not _FULL_ID.fullmatch(parent := first_line.decode(errors="replace")):
+            return False
+        obtain_parent(parent)
+        if not (self._mirror.add_pack(pack) and self.find_commits([commit])):
+            return False
+        self._mirror.keep(commit)
+        return True
 
     def _object(self, name: str) -> GitObject:
         if found := self._objects.get(name):

@@ -10,6 +10,7 @@ from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.prefilter.heat_map import store_map
+from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived
 from patchwatt.stages.kernels import kernel_for
@@ -32,6 +33,7 @@ def base_for(context: Context, source: Source) -> Base:
     commit = kernels.base_commit(context.db, source.repository, release, source.config_id, source.pre)
 
     def find() -> Base:
+        repository_with(context, source.repository, commit)
         recipe = recipe_for(context.settings, repository, commit, comparisons.get_config(context.db, source.config_id))
         with _replaced_if_broken(context, source.config_id, commit):
             kernel = kernel_for(context, repository, commit, recipe)
@@ -53,7 +55,7 @@ def map_of(context: Context, base: Base, names: Sequence[str]) -> str:
                 kernels.save_derived(context.db, key, base.kernel.id, artifact)
             return artifact
 
-    return context.remembered(("map", base.kernel.id, *names), find)
+    return context.remembered(("map", base.kernel.id, context.settings.workloads, *names), find)
 
 
 @contextmanager

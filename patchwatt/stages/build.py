@@ -3,6 +3,7 @@
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
 from patchwatt.stages.context import Context
+from patchwatt.stages.guests import share_images
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
 from patchwatt.store import comparisons
@@ -12,4 +13,7 @@ from patchwatt.store.jobs import Job
 def run(context: Context, job: Job) -> Result:
     kernels_of(context, comparisons.get(context.db, job.comparison_id))
     plan = comparisons.get_plan(context.db, job.plan_id)
-    return Result(Kind.MEASURE if plan.prefilter is Prefilter.NONE and plan.pairs else Kind.COUNT)
+    if plan.prefilter is Prefilter.NONE and plan.pairs:
+        share_images(context, plan)
+        return Result(Kind.MEASURE)
+    return Result(Kind.COUNT)

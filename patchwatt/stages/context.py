@@ -63,3 +63,4 @@ def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Co
         yield context
     finally:
         context.db.close()
+        artifacts.release()

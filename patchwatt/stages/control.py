@@ -63,7 +63,7 @@ def is_due(context: Context) -> bool:
     if not hours or (last and last > machine["resumed_at"] and machine["now"] - last < timedelta(hours=hours)):
         return False
     kernel = kernels.use(context.db, machine["control_kernel"])
-    if not (kernel and all(map(context.artifacts.is_intact, kernels.artifacts_of(kernel)))):
+    if not (kernel and all(map(context.artifacts.is_intact, kernels.boot_files_of(kernel)))):
         machines.forget(context.db, machine["name"])
         return False
     return True

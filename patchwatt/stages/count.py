@@ -14,11 +14,15 @@ from patchwatt.prefilter.hits import Hits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.plugin import PluginUnavailableError
 from patchwatt.sides import SIDES, Side, blaming
+from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of
+from patchwatt.stages.diffs import MOST_FILES, share_diff
+from patchwatt.stages.guests import image_for, share_images
 from patchwatt.stages.instructions import costs_of
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
+from patchwatt.stages.workloads import with_workloads
 from patchwatt.store import comparisons, results
 from patchwatt.store.database import to_plain
 from patchwatt.store.jobs import Job
@@ -37,6 +41,7 @@ class _Pair:
 def run(context: Context, job: Job) -> Result:
     db = context.db
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
+    context = with_workloads(context, plan)
     pair = _pair_of(context, comparison)
     if pair.difference.is_same and plan.prefilter is not Prefilter.EXHAUSTIVE:
         return Result(Outcome.SAME_MACHINE_CODE, SAME_CODE)
@@ -58,14 +63,19 @@ def run(context: Context, job: Job) -> Result:
         rows = (to_plain(each) | {"instructions": by_benchmark.get(each.benchmark)} for each in hits)
         results.replace_hits(db, comparison.id, job.plan_id, rows)
 
+    if len(comparison.files) > MOST_FILES:
+        share_diff(context, comparison, {line.path for each in hits for line in each.lines})
     following, reason = _decide(hits, pair.difference, plan)
+    if following is Kind.MEASURE:
+        share_images(context, comparisons.get_plan(db, job.plan_id))
     return Result(following, f"{reason} {why_gdb}".strip(), save)
 
 
 def _pair_of(context: Context, comparison: comparisons.Comparison) -> _Pair:
     source, built = comparison.source, kernels_of(context, comparison)
     assert source, "ready images go straight to measuring"
-    change = change_between(context.repository(source.repository), source.pre, source.post)
+    repository = repository_with(context, source.repository, source.pre, source.post)
+    change = change_between(repository, source.pre, source.post)
     context.progress("comparing machine code")
     difference = compare_code(context.artifacts, built["pre"], built["post"], change)
     return _Pair(built, {side: comparison.options(side) for side in SIDES}, change, difference)
@@ -93,6 +103,7 @@ def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
 
 
 def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
+    image_for(context)
     if plan.prefilter is Prefilter.EXHAUSTIVE:  # Counting boots only a kernel that has a breakpoint.
         check_that_both_boot(context.settings, context.artifacts, pair.kernels, pair.options)
     if modules := ", ".join(pair.difference.modules):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.guest.image import guest_image
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.coverage import Coverage, record_coverage
 from patchwatt.stages.context import Context
+from patchwatt.stages.guests import image_for
 from patchwatt.store import kernels
 
 Run = TypeVar("Run")
@@ -48,7 +48,7 @@ def derived(context: Context, key: str) -> str | None:
 
 
 def _keys(context: Context, kernel: Kernel, options: str, benchmarks: Sequence[Benchmark]) -> dict[str, str]:
-    image = guest_image(context.settings)
+    image = image_for(context)
     return {each.name: hash_of("coverage", kernel.id, options, each.version, image.id) for each in benchmarks}
 
 

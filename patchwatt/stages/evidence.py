@@ -4,7 +4,7 @@ import shlex
 from dataclasses import asdict, replace
 from typing import Any
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record
 from patchwatt.measure.sample import SKIPPED
 from patchwatt.plan import Method, Plan, Prefilter
@@ -177,10 +177,7 @@ def _is_the_kernels_lack(why_invalid: str) -> bool:
 
 
 def _standing(context: Context, row: Row) -> Facts:
-    try:
-        log = row["log"] and str(context.artifacts.path(row["log"]))
-    except InfraError:
-        log = None
+    log = str(context.artifacts.path(row["log"])) if row["log"] and context.artifacts.is_intact(row["log"]) else None
     return {"outcome": row["outcome"], "reason": row["reason"], "stage": row["stage"], "log": log}
 
 

@@ -4,7 +4,7 @@ from patchwatt.kernel.cpu_vulnerabilities import why_sweep
 from patchwatt.kernel.fixes import isolate_fix
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.stages.pairing import of_commits
+from patchwatt.stages.pairing import of_commits, share
 from patchwatt.stages.result import Result
 from patchwatt.stages.submit import start
 from patchwatt.store import comparisons, requests
@@ -21,6 +21,7 @@ def run(context: Context, job: Job) -> Result:
     plan = comparisons.get_plan(context.db, target.plan_id)
     if plan.is_screened and (reason := why_sweep(cve, comparison.files)):
         return Result(Outcome.NEEDS_SWEEP, reason)
+    share(context, repository, comparison)
 
     def save() -> None:
         start(context.db, comparison, plan)

@@ -1,16 +1,21 @@
 """Gives a stage the kernels that it needs, building each only once."""
 
+from collections.abc import Callable
+
 from patchwatt.errors import UsageError
 from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import Recipe, recipes_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.sides import SIDES, Side, blaming
+from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
-from patchwatt.stages.disk_budget import keep_to_budget
+from patchwatt.stages.disk_budget import keep_cache_to_budget, keep_to_budget
 from patchwatt.store import comparisons, kernels
 from patchwatt.store.comparisons import Comparison
 from patchwatt.store.database import advisory_lock
+
+Files = Callable[[Kernel], list[str]]
 
 
 def kernel_for(context: Context, repository: Repository, commit: str, recipe: Recipe) -> Kernel:
@@ -25,12 +30,13 @@ def kernel_for(context: Context, repository: Repository, commit: str, recipe: Re
 
 def kernels_of(context: Context, comparison: Comparison, layout: str | None = None) -> dict[Side, Kernel]:
     """Also builds again what was cleaned up or damaged since the build job."""
-    if stored := stored_kernels(context, comparison, layout):
+    if stored := _both_stored(context, comparison, layout, kernels.artifacts_of):
         return stored
     if not comparison.source:
         raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
     source = comparison.source
-    repository, config = context.repository(source.repository), comparisons.get_config(context.db, source.config_id)
+    repository = repository_with(context, source.repository, source.pre, source.post)
+    config = comparisons.get_config(context.db, source.config_id)
     recipes = recipes_for(context.settings, repository, source.pre, source.post, config, layout)
     built = {}
     for side, commit, recipe in zip(SIDES, (source.pre, source.post), recipes, strict=True):
@@ -40,14 +46,24 @@ def kernels_of(context: Context, comparison: Comparison, layout: str | None = No
     return built
 
 
-def stored_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:
+def bootable_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:
+    """Builds nothing, and fetches no symbols, which are most of a kernel's bytes."""
+    return _both_stored(context, comparison, layout, kernels.boot_files_of)
+
+
+def _both_stored(
+    context: Context, comparison: Comparison, layout: str | None, files: Files
+) -> dict[Side, Kernel] | None:
     known = (comparison.pre_kernel, comparison.post_kernel)
     if layout:
         known = comparisons.layouts(context.db, comparison.id)[layout]
-    pre, post = (_stored(context, kernel_id) for kernel_id in known)
+    pre, post = (_stored(context, kernel_id, files) for kernel_id in known)
     return {"pre": pre, "post": post} if pre and post else None
 
 
-def _stored(context: Context, kernel_id: str | None) -> Kernel | None:
+def _stored(context: Context, kernel_id: str | None, files: Files = kernels.artifacts_of) -> Kernel | None:
     kernel = kernels.use(context.db, kernel_id) if kernel_id else None
-    return kernel if kernel and all(map(context.artifacts.is_intact, kernels.artifacts_of(kernel))) else None
+    if not (kernel and all(map(context.artifacts.is_intact, files(kernel)))):
+        return None
+    keep_cache_to_budget(context)
+    return kernel

@@ -11,7 +11,6 @@ from patchwatt.counters.passes import passes_for
 from patchwatt.counters.perf import why_unavailable
 from patchwatt.errors import InfraError
 from patchwatt.guest.benchmarks import Benchmark
-from patchwatt.guest.image import guest_image
 from patchwatt.kinds import Kind
 from patchwatt.machines.variant import Variant
 from patchwatt.measure.counter_runs import count_pairs
@@ -24,9 +23,11 @@ from patchwatt.plan import Prefilter
 from patchwatt.sides import Side
 from patchwatt.stages.calibrate import calibrated
 from patchwatt.stages.context import Context
-from patchwatt.stages.kernels import stored_kernels
+from patchwatt.stages.guests import image_for
+from patchwatt.stages.kernels import bootable_kernels
 from patchwatt.stages.result import Result
 from patchwatt.stages.rigging import open_rig, variants_of
+from patchwatt.stages.workloads import with_workloads
 from patchwatt.store import comparisons, rebuilds, results, samples, sweeps
 from patchwatt.store.comparisons import Comparison
 from patchwatt.store.jobs import Job
@@ -92,7 +93,7 @@ class Session:
 def back_to_a_builder(context: Context, job: Job) -> Result | None:
     """The job's result if one of its kernels is gone. A measuring machine may have no toolchain and no repository."""
     db, comparison = context.db, comparisons.get(context.db, job.comparison_id)
-    lacking = [each for each in _layouts(context, job) if not stored_kernels(context, comparison, each)]
+    lacking = [each for each in _layouts(context, job) if not bootable_kernels(context, comparison, each)]
     if not (lacking and comparison.source):
         return None
     if not rebuilds.has_tries_left(db, job):
@@ -105,13 +106,15 @@ def back_to_a_builder(context: Context, job: Job) -> Result | None:
 
 @contextmanager
 def measuring(context: Context, job: Job) -> Iterator[Session]:
+    """All that the store has to give is fetched before the first boot."""
     db, settings = context.db, context.settings
     spool = Spool(settings.home / "spool", context.reconnected)
     spool.deliver()
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
+    context = with_workloads(context, plan)
     kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
     benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
-    image = guest_image(settings, context.progress)
+    image = image_for(context)
     layouts = _layouts(context, job)
     with ExitStack() as held:
         variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}

@@ -12,7 +12,9 @@ from patchwatt.kernel.config import load_config
 from patchwatt.kernel.fixes import apply_patch
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import own_toolchain
+from patchwatt.stages.commits import share_commits
 from patchwatt.stages.context import Context
+from patchwatt.stages.diffs import share_diff
 from patchwatt.store import comparisons, kernels
 from patchwatt.store.comparisons import Comparison
 from patchwatt.text import storable
@@ -55,6 +57,13 @@ def of_sides(context: Context, sides: Sides) -> Comparison:
     return replace(comparison, name=storable((sides.name or "").strip() or comparison.name))
 
 
+def share(context: Context, repository: Repository, comparison: Comparison) -> None:
+    """Stores what machines without this mirror need. Call it before the comparison is in the database."""
+    assert comparison.source
+    share_commits(context, repository, comparison.source.pre, comparison.source.post)
+    share_diff(context, comparison)
+
+
 def config_from(context: Context) -> str:
     settings = context.settings
     toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
@@ -84,7 +93,9 @@ def _of_refs(context: Context, sides: Sides) -> Comparison:
     else:
         post = repository.resolve(sides.post or "")
         name = f"{pre[:12]}..{post[:12]}" if pre != post else f"{pre[:12]} against itself"
-    return of_commits(repository, config_id, pre, post, name, repository.subject_of(post) if pre != post else "")
+    comparison = of_commits(repository, config_id, pre, post, name, repository.subject_of(post) if pre != post else "")
+    share(context, repository, comparison)
+    return comparison
 
 
 def _of_images(context: Context, sides: Sides) -> Comparison:

@@ -18,7 +18,7 @@ from patchwatt.measure.sample import Setting
 from patchwatt.plan import Plan
 from patchwatt.sides import Side, blaming
 from patchwatt.stages.context import Context
-from patchwatt.stages.kernels import kernels_of
+from patchwatt.stages.kernels import bootable_kernels, kernels_of
 from patchwatt.stages.proof import prover_for
 from patchwatt.store import kernels, machines
 from patchwatt.store.comparisons import Comparison
@@ -28,6 +28,7 @@ def variants_of(
     context: Context, comparison: Comparison, layout: str | None, image: GuestImage, held: ExitStack
 ) -> dict[Side, Variant]:
     artifacts = context.artifacts
+    built = bootable_kernels(context, comparison, layout) or kernels_of(context, comparison, layout)
     return {
         side: Variant(
             kernel.id,
@@ -36,7 +37,7 @@ def variants_of(
             held.enter_context(image_with_modules(image, artifacts, kernel)),
             artifacts.path(kernel.modules) if kernel.modules else None,
         )
-        for side, kernel in kernels_of(context, comparison, layout).items()
+        for side, kernel in built.items()
     }
 
 

@@ -9,8 +9,10 @@ from patchwatt.prefilter.base_map import screen
 from patchwatt.prefilter.in_build import dismiss
 from patchwatt.prefilter.plugin import PluginUnavailableError
 from patchwatt.stages.bases import base_for, map_of
+from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
+from patchwatt.stages.workloads import with_workloads
 from patchwatt.store import comparisons, results
 from patchwatt.store.jobs import Job
 
@@ -19,7 +21,8 @@ def run(context: Context, job: Job) -> Result:
     comparison, plan = comparisons.get(context.db, job.comparison_id), comparisons.get_plan(context.db, job.plan_id)
     source = comparison.source
     assert source, "ready images go straight to measuring"
-    repository = context.repository(source.repository)
+    context = with_workloads(context, plan)
+    repository = repository_with(context, source.repository, source.pre, source.post)
     if not comparison.files:
         return Result(Outcome.SAME_MACHINE_CODE, "The two sides have the same files.")
     try:

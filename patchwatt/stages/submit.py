@@ -7,12 +7,14 @@ from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
 from patchwatt.guest.benchmarks import select
+from patchwatt.kernel.origin import locate
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, config_from, of_sides, open_repository
+from patchwatt.stages.workloads import share_workloads
 from patchwatt.store import comparisons, cves, jobs, outcomes, requests
 from patchwatt.store.database import Database, advisory_lock
 from patchwatt.suite.declaration import read_workload
@@ -48,12 +50,15 @@ def require_drivers(settings: Settings) -> None:
         raise UsageError('The config "small" has no drivers for a real disk or network. Native mode needs another.')
 
 
-def target_from(context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None) -> requests.Target:
+def target_from(
+    context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None, may_fetch: bool = True
+) -> requests.Target:
     settings = context.settings
     require_drivers(settings)
-    plan_id = comparisons.add_plan(context.db, plan_from(settings, prefilter or settings.prefilter))
-    config_id = config_from(context)
-    return requests.Target(open_repository(context).source, branch or settings.branch, config_id, plan_id)
+    share_workloads(context, plan := plan_from(settings, prefilter or settings.prefilter))
+    plan_id, config_id = comparisons.add_plan(context.db, plan), config_from(context)
+    origin = open_repository(context) if may_fetch else locate(settings.repository or "")
+    return requests.Target(origin.source, branch or settings.branch, config_id, plan_id)
 
 
 def start(db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False) -> str:
@@ -70,6 +75,7 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
     if plan.pairs and sides.pre:
         require_drivers(context.settings)
     comparison = of_sides(context, sides)
+    share_workloads(context, plan)
     if plan.pairs and (not comparison.files or comparison.pre_options != comparison.post_options):
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
     with context.db.transaction():
@@ -81,18 +87,20 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
     return comparison.id, plan_id
 
 
-def request_cves(context: Context, names: Sequence[str]) -> requests.Request:
+def request_cves(context: Context, names: Sequence[str], *, may_fetch: bool = True) -> requests.Request:
+    """Unless it `may_fetch`, this needs no mirror and leaves all git work to the ingest jobs."""
     db = context.db
     known_records(db, names)
     # Whoever names a CVE gets the exact answer, and learns if its kernel does not compile or boot.
-    target = target_from(context, prefilter=Prefilter.EXACT if context.settings.prefilter is Prefilter.TIERS else None)
+    prefilter = Prefilter.EXACT if context.settings.prefilter is Prefilter.TIERS else None
+    target = target_from(context, prefilter=prefilter, may_fetch=may_fetch)
     with advisory_lock(db, "feeds"), db.transaction():
         records = known_records(db, names)
         if rejected := [cve for cve, record in records.items() if record.state == "rejected"]:
             raise UsageError(f"Rejected CVEs are not measured: {', '.join(rejected)}.")
         request = requests.activate(db, "run", " ".join(sorted(records)), target)
         requests.want(db, request, {cve: fix_on(record, target.branch) for cve, record in records.items()})
-    retry_request(context, request)
+    retry_request(context, request, may_fetch=may_fetch)
     jobs.measure_again(db, [row["job_id"] for row in outcomes.of_request(db, request.id) if row["job_id"]])
     return request
 
@@ -105,11 +113,13 @@ def known_records(db: Database, names: Sequence[str]) -> dict[str, Record]:
     return records
 
 
-def retry_request(context: Context, request: requests.Request) -> None:
+def retry_request(context: Context, request: requests.Request, *, may_fetch: bool = True) -> None:
     """Asking again gives another try to what failed through no fault of the kernel."""
     rows = outcomes.of_request(context.db, request.id)
-    jobs.requeue(context.db, [row["job_id"] for row in rows if row["outcome"] == Outcome.INFRASTRUCTURE_FAILED])
-    look_for_missing_commits(context, request.target.repository)
+    blameless = (Outcome.INFRASTRUCTURE_FAILED, *(() if may_fetch else (Outcome.COMMIT_NOT_FOUND,)))
+    jobs.requeue(context.db, [row["job_id"] for row in rows if row["outcome"] in blameless])
+    if may_fetch:
+        look_for_missing_commits(context, request.target.repository)
 
 
 def requeue_failures(context: Context, names: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ from patchwatt.plan import Prefilter
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, of_sides, open_repository
 from patchwatt.stages.submit import FAILURES, plan_from, require_drivers, start
+from patchwatt.stages.workloads import share_workloads
 from patchwatt.store import comparisons, jobs, requests, sweeps
 from patchwatt.store.comparisons import Comparison
 from patchwatt.store.database import Database, Row
@@ -55,6 +56,7 @@ def submit_sweep(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) 
     db, plan = context.db, plan_from(context.settings, Prefilter.NONE)
     groups = {benchmark.name: benchmark.group for benchmark in context.benchmarks(plan.benchmarks)}
     by_cell = comparisons_of(context, kernel, cells)
+    share_workloads(context, plan)
     labels = {comparison.id: name for name, comparison in by_cell.items()}
     with db.transaction():
         for comparison in by_cell.values():

@@ -4,7 +4,12 @@ from patchwatt.settings import Settings
 from patchwatt.storage.folder import FolderStore
 from patchwatt.storage.store import Store, StoredObject
 
-__all__ = ["Store", "StoredObject", "open_store"]
+__all__ = ["Store", "StoredObject", "is_shared", "open_store"]
+
+
+def is_shared(settings: Settings) -> bool:
+    """Whether other machines may use the store. If not, what this home has anyway need not be copied into it."""
+    return bool(settings.artifacts_url or settings.broker_url)
 
 
 def open_store(settings: Settings) -> Store:

@@ -38,6 +38,10 @@ class Cache(FolderStore):
             if len(self._held) > FILES_HELD:
                 self._held.pop(next(iter(self._held))).close()
 
+    def release(self) -> None:
+        with self._lock:
+            _close_all(self._held)
+
     def trim(self, most_bytes: float) -> int:
         """Removes what was used longest ago. Returns the bytes that are left."""
         self.has_grown = False
@@ -69,5 +73,5 @@ class Cache(FolderStore):
 
 
 def _close_all(files: dict[str, BinaryIO]) -> None:
-    for file in files.values():
-        file.close()
+    while files:
+        files.popitem()[1].close()

@@ -77,6 +77,17 @@ def named(db: Database, name: str) -> Comparison | None:
     return from_json(Comparison, row) if row else None
 
 
+def fix_leading_to(db: Database, repository: str, post: str) -> list[str] | None:
+    """The commits, as its feed names them, of a fix that has this commit as its second side."""
+    row = db.execute(
+        """select f.commits from fixes f
+           join comparisons c on c.id = f.comparison_id join targets t on t.id = f.target_id
+           where t.repository = %s and c.post_commit = %s order by cardinality(f.commits) desc limit 1""",
+        [repository, post],
+    ).fetchone()
+    return row["commits"] if row else None
+
+
 def set_kernels(db: Database, comparison_id: str, pre: str, post: str, layout: str | None) -> None:
     kernels = "set pre_kernel = %s, post_kernel = %s"
     if layout:

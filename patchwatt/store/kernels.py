@@ -3,6 +3,10 @@
 from patchwatt.kernel.built import Kernel
 from patchwatt.store.database import Database, from_json, insert, one, to_json
 
+# A measurement names its kernels beforehand. It takes hours, and must not keep all that is built meanwhile.
+_NOT_IN_USE = """used_at < coalesce(
+    (select min(started_at) from jobs where state = 'running' and kind not in ('measure', 'confirm')), now())"""
+
 
 def save(db: Database, kernel: Kernel, toolchain: str | None) -> None:
     db.execute(
@@ -17,13 +21,18 @@ def get(db: Database, kernel_id: str) -> Kernel:
 
 
 def use(db: Database, kernel_id: str) -> Kernel | None:
-    """The kernel, if it was ever built. Its artifacts may be gone."""
-    row = db.execute("update kernels set used_at = now() where id = %s returning kernel", [kernel_id]).fetchone()
+    """The kernel, if it was built and not given up since. Its artifacts may be gone all the same."""
+    query = "update kernels set used_at = now() where id = %s and artifacts <> '{}' returning kernel"
+    row = db.execute(query, [kernel_id]).fetchone()
     return from_json(Kernel, row["kernel"]) if row else None
 
 
 def artifacts_of(kernel: Kernel) -> list[str]:
     return list(filter(None, (kernel.image, kernel.symbols, kernel.used_files, kernel.config, kernel.modules)))
+
+
+def boot_files_of(kernel: Kernel) -> list[str]:
+    return list(filter(None, (kernel.image, kernel.modules)))
 
 
 def any_built(db: Database) -> bool:
@@ -77,10 +86,9 @@ def counted(db: Database, most: int) -> list[Kernel]:
 def spare(db: Database) -> list[str]:
     """Built kernels that no unfinished job needs, the least recently used first."""
     rows = db.execute(
-        """with unfinished as (select * from jobs where state in ('queued', 'running'))
+        f"""with unfinished as (select * from jobs where state in ('queued', 'running'))
            select id from kernels
-           where toolchain is not null and artifacts <> '{}'
-             and used_at < coalesce((select min(started_at) from unfinished where state = 'running'), now())
+           where toolchain is not null and artifacts <> '{{}}' and {_NOT_IN_USE}
              and id not in (select unnest(array[pre_kernel, post_kernel]) from comparisons
                             where pre_kernel is not null and id in (select comparison_id from unfinished))
              and id not in (select unnest(array[pre_kernel, post_kernel]) from layouts
@@ -96,12 +104,14 @@ def spare(db: Database) -> list[str]:
 def give_up(db: Database, kernel_id: str) -> list[str]:
     """Forget a kernel's files and what was derived from them. Returns the artifacts that nothing else shares."""
     with db.transaction():
-        own = one(db, "select artifacts from kernels where id = %s for update", kernel_id)["artifacts"]
+        query = f"select artifacts from kernels where id = %s and {_NOT_IN_USE} for update"
+        if not (kernel := db.execute(query, [kernel_id]).fetchone()):
+            return []  # Another worker has taken it up since it was found spare.
         db.execute("update kernels set artifacts = '{}' where id = %s", [kernel_id])
         dropped = db.execute("delete from derived where kernel_id = %s returning artifact", [kernel_id])
         rows = db.execute(
             """select unnest(%s::text[]) as artifact
                except select unnest(artifacts) from kernels except select artifact from derived""",
-            [[*own, *(row["artifact"] for row in dropped)]],
+            [[*kernel["artifacts"], *(row["artifact"] for row in dropped)]],
         )
         return [row["artifact"] for row in rows]

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from patchwatt.errors import UsageError
-from patchwatt.kernel.repository import Repository
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import FAILURES, request_cves, requeue_failures
@@ -29,9 +28,7 @@ def queue(context: Context, cve: str) -> None:
         settings = settings.model_copy(update={"repository": target.repository, "branch": target.branch})
     if not settings.repository:
         raise UsageError(f"Name the kernel clone as `repository` in {settings.file}, then run `patchwatt ingest`.")
-    if not Repository.if_mirrored(settings.home, settings.repository):
-        raise UsageError("The repository has not been mirrored yet, which can take long. Run `patchwatt ingest` first.")
-    request_cves(replace(context, settings=settings), [cve])
+    request_cves(replace(context, settings=settings), [cve], may_fetch=False)
 
 
 def retry(context: Context, cve: str) -> None:

@@ -88,7 +88,7 @@ def test_bad_options_change_nothing(options, tmp_path):
 def test_systemd_accepts_the_units(tmp_path):
     host = bare(tuned_i7, tmp_path)
     set_up(host)
-    for program in ("ssh", "sshfs", "fusermount3"):
+    for program in ("ssh", "sshfs", "fusermount3", "test"):
         host.set({f"/usr/bin/{program}": ""}).file(f"/usr/bin/{program}").chmod(0o755)
     host.set({"/etc/systemd/system/sysinit.target": "[Unit]"})
     units = [unit.name for unit in FOLDER.glob("*.service")]

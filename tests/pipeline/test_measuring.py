@@ -13,6 +13,7 @@ import pytest
 
 from patchwatt.errors import KernelError
 from patchwatt.guest.guest import Guest
+from patchwatt.guest.image import guest_image
 from patchwatt.guest.protocol import do_nothing
 from patchwatt.host.cores import Cores
 from patchwatt.measure.rig import Bench
@@ -83,9 +84,9 @@ def test_a_planted_energy_difference_comes_out_of_the_pipeline(cli, db, ready, t
 def test_sides_of_different_benchmark_versions_are_never_compared(cli, db, ready, monkeypatch, tmp_path):
     from patchwatt.stages import measuring
 
-    image = measuring.guest_image(load_settings())
+    image = guest_image(load_settings())
     for version in ("0.14.02", "0.17.01"):
-        monkeypatch.setattr(measuring, "guest_image", lambda *_, v=version: replace(image, tools={"stress-ng": v}))
+        monkeypatch.setattr(measuring, "image_for", lambda *_, v=version: replace(image, tools={"stress-ng": v}))
         rows = cli.json(*ready, *CPU)["verdicts"]
     assert [(row["n_pre"], row["n_post"]) for row in rows] == [(5, 5), (5, 5)]
     header, *lines = cli("export").out.splitlines()

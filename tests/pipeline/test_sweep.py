@@ -136,7 +136,6 @@ def test_the_stack_takes_a_sweep_between_new_cves_and_backfills(cli, db, linux, 
         (("--image", "nowhere"), "no kernel image"),
         (("--show", "7"), "no sweep 7"),
         (("--list", "--dry-run"), "only one"),
-        (("--no-wait", "--workload", "mine.toml"), "do not see --workload"),
     ],
 )
 def test_bad_input(cli, words, complaint):

@@ -4,7 +4,7 @@ from patchwatt.kernel.repository import Repository
 from patchwatt.web.pages.diff import annotated_diff
 
 
-def test_hits_stand_beside_their_lines(linux, tmp_path):
+def test_hits_stand_beside_their_lines(linux, settings, tmp_path):
     file = linux.path / "a b.c"
     file.write_text("one\n-- two\nthree\x0cstill three\nfour\n")
     pre = linux.commit(subject="Add")
@@ -21,7 +21,7 @@ def test_hits_stand_beside_their_lines(linux, tmp_path):
     ]
 
     def lines():
-        diff = annotated_diff(tmp_path / "home", pair, [{"name": "fork", "hits": 80, "lines": hits}])
+        diff = annotated_diff(settings, pair, [{"name": "fork", "hits": 80, "lines": hits}])
         return diff["has_text"], [
             (line["kind"], line["text"], line["hits"]["fork"]) for line in diff["lines"] if line["hits"]
         ]

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
-from patchwatt.errors import PatchwattError
-from patchwatt.kernel.repository import Repository
+from patchwatt.errors import InfraError
+from patchwatt.settings import Settings
+from patchwatt.stages.diffs import diff_of, files_shown
 from patchwatt.web.pages import Facts
 
-MOST_FILES = 20
 MOST_LINES = 600
 MOST_BENCHMARKS = 4
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)")
@@ -18,34 +17,25 @@ Hits = dict[tuple[str, str, int], dict[str, int]]
 """By path, side and line, then by benchmark."""
 
 
-def annotated_diff(home: Path, pair: Facts, benchmarks: list[Facts]) -> Facts:
+def annotated_diff(settings: Settings, pair: Facts, benchmarks: list[Facts]) -> Facts:
     busiest = sorted((row for row in benchmarks if row["lines"]), key=lambda row: -(row["hits"] or 0))[:MOST_BENCHMARKS]
     hits: Hits = {}
     for row in busiest:
         for line in row["lines"]:
             hits.setdefault((line["path"], line["side"], line["line"]), {})[row["name"]] = line["hits"]
-    executed = {path for path, _, _ in hits}
-    paths = sorted(pair["files"], key=lambda path: path not in executed)[:MOST_FILES]
-    patch = _patch(home, pair, paths)
+    paths = files_shown(pair["files"], {path for path, _, _ in hits})
+    try:
+        patch, failure = diff_of(settings, pair["repository"], pair["pre_commit"], pair["post_commit"], paths), None
+    except InfraError as error:  # The verdicts are worth showing without it.
+        patch, failure = None, str(error)
     lines = list(islice(_bare(hits) if patch is None else _lines(patch, hits), MOST_LINES + 1))
     return {
         "benchmarks": [row["name"] for row in busiest],
         "lines": lines[:MOST_LINES],
         "has_text": patch is not None,
+        "failure": failure,
         "is_cut": len(lines) > MOST_LINES or len(paths) < len(pair["files"]),
     }
-
-
-def _patch(home: Path, pair: Facts, paths: list[str]) -> str | None:
-    """None if this machine has no mirror with the commits."""
-    try:
-        if repository := Repository.if_mirrored(home, pair["repository"]):
-            options = ("-r", "--patch", "--no-renames", "--no-prefix", "--end-of-options")
-            sides = (pair["pre_commit"], pair["post_commit"])
-            return repository.git("-c", "core.quotePath=false", "diff-tree", *options, *sides, "--", *paths)
-    except PatchwattError:
-        pass
-    return None
 
 
 def _lines(patch: str, hits: Hits) -> Iterator[Facts]:

@@ -48,7 +48,7 @@ def gather(context: Context, query: Query) -> Facts:
         "in_focus": results[chosen]["benchmark"] if chosen else counted,
         "closeups": sorted(results),
         "closeup": closeup(context.db, pair["id"], results[chosen]) | {"name": chosen} if chosen else None,
-        "diff": annotated_diff(context.settings.home, pair, facts["benchmarks"]) if pair and pair["files"] else None,
+        "diff": annotated_diff(context.settings, pair, facts["benchmarks"]) if pair and pair["files"] else None,
         "commits": _commits(facts),
         "log_end": log_text(facts).splitlines()[-LOG_LINES:] if facts["log"] else None,
         "provenance": provenance(facts),

@@ -1,0 +1,45 @@
+"""The text of a comparison's change, also on a machine that has no mirror."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+
+from patchwatt.errors import PatchwattError
+from patchwatt.kernel.repository import Repository
+from patchwatt.settings import Settings
+from patchwatt.stages.context import Context
+from patchwatt.storage import is_shared, open_store
+from patchwatt.store.comparisons import Comparison
+
+MOST_FILES = 20
+MOST_LINES_STORED = 5000
+
+
+def files_shown(files: Sequence[str], executed: Collection[str]) -> list[str]:
+    return sorted(files, key=lambda path: path not in executed)[:MOST_FILES]
+
+
+def share_diff(context: Context, comparison: Comparison, executed: Collection[str] = ()) -> None:
+    if is_shared(context.settings) and comparison.files and (source := comparison.source):
+        paths = files_shown(comparison.files, executed)
+        lines = _diff_in(context.repository(source.repository), source.pre, source.post, paths).split("\n")
+        context.artifacts.store.put_bytes(
+            _name_of(source.pre, source.post), "\n".join(lines[:MOST_LINES_STORED]).encode()
+        )
+
+
+def diff_of(settings: Settings, source: str, pre: str, post: str, paths: Sequence[str]) -> str | None:
+    """Never starts a clone or a fetch. The store's copy may be of other paths, if the change has very many."""
+    with suppress(PatchwattError):
+        if repository := Repository.if_mirrored(settings.home, source):
+            return _diff_in(repository, pre, post, paths)
+    stored = open_store(settings).get_bytes(_name_of(pre, post))
+    return None if stored is None else stored.decode(errors="replace")
+
+
+def _diff_in(repository: Repository, pre: str, post: str, paths: Sequence[str]) -> str:
+    options = ("-r", "--patch", "--no-renames", "--no-prefix", "--end-of-options")
+    return repository.git("-c", "core.quotePath=false", "diff-tree", *options, pre, post, "--", *paths)
+
+
+def _name_of(pre: str, post: str) -> str:
+    return f"diffs/{pre}-{post}"
