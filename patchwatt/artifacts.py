@@ -12,7 +12,7 @@ from patchwatt.settings import Settings
 from patchwatt.storage import Store, StoredObject, open_store
 from patchwatt.storage.cache import Cache
 from patchwatt.storage.folder import FolderStore
-from patchwatt.storage.store import on_disk
+from patchwatt.storage.store import INSTALLATIONS, on_disk
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ _NAME = re.compile(r"[0-9a-f]{2}/[0-9a-f]{64}")
 class Artifacts:
     """In a folder, where they are used as they lie."""
 
-    def __init__(self, folder: Path) -> None:
-        self._local = FolderStore(folder)
+    def __init__(self, folder: Path, *, may_be_a_mount: bool = False) -> None:
+        self._local, self._may_be_a_mount = FolderStore(folder), may_be_a_mount
         self.store: Store = self._local
 
     def add_file(self, source: Path) -> str:
@@ -40,7 +40,12 @@ class Artifacts:
 
     def is_intact(self, digest: str) -> bool:
         """False if it has to be made again. A store that cannot tell raises an InfraError."""
-        return self._is_here(digest)
+        if self._is_here(digest):
+            return True
+        # A mount that has ended leaves an empty folder, in which everything seems to be missing.
+        if self._may_be_a_mount and not any(self.store.list(INSTALLATIONS)):
+            raise InfraError(f"{self.store.place} is not the control plane's store. Is it still mounted?")
+        return False
 
     def path(self, digest: str) -> Path:
         """A local file with exactly this content."""
@@ -123,9 +128,9 @@ class CachedArtifacts(Artifacts):
 
 def open_artifacts(settings: Settings) -> Artifacts:
     store = open_store(settings)
-    return (
-        Artifacts(store.folder) if isinstance(store, FolderStore) else CachedArtifacts(store, settings.home / "cache")
-    )
+    if isinstance(store, FolderStore):
+        return Artifacts(store.folder, may_be_a_mount=settings.broker_url is not None)
+    return CachedArtifacts(store, settings.home / "cache")
 
 
 def name_of(digest: str) -> str:

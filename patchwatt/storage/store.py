@@ -9,6 +9,9 @@ from pathlib import Path
 
 from patchwatt.errors import InfraError
 
+INSTALLATIONS = "installations/"
+"""Under it, each control plane marks the store as its own."""
+
 
 @dataclass(frozen=True)
 class StoredObject:

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from patchwatt.artifacts import Artifacts, CachedArtifacts, name_of
+from patchwatt.artifacts import Artifacts, CachedArtifacts, name_of, open_artifacts
 from patchwatt.errors import InfraError
 from patchwatt.storage.folder import FolderStore
 
@@ -44,6 +44,14 @@ def test_a_store_that_fails_is_not_taken_for_an_empty_one_and_a_copy_needs_no_st
         with pytest.raises(InfraError, match="Cannot use"):
             artifacts.is_intact(digest)
     assert worker("builder").path(digest).read_bytes() == b"kernel"
+
+
+def test_nor_is_the_empty_folder_that_a_workers_mount_leaves(settings):
+    artifacts = open_artifacts(settings.model_copy(update={"broker_url": "redis://stack"}))
+    with pytest.raises(InfraError, match="still mounted"):
+        artifacts.is_intact("0" * 64)
+    artifacts.store.put_bytes("installations/1", b"")
+    assert not artifacts.is_intact("0" * 64)
 
 
 def test_a_full_disk_is_an_infrastructure_error_and_leaves_no_half_of_a_file(worker, store, monkeypatch, tmp_path):
