@@ -3,13 +3,16 @@
 import csv
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, TextIO
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], file: TextIO | None = None) -> None:
-    writer = csv.writer(file or sys.stdout, lineterminator="\n")
+    # Before Python 3.11.9, a carriage return is quoted only if lines end in one. Unquoted, it starts a row.
+    target = file or sys.stdout
+    writer = csv.writer(SimpleNamespace(write=lambda line: target.write(f"{line[:-2]}\n")), lineterminator="\r\n")
     writer.writerow(columns)
     writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
 
