@@ -28,7 +28,10 @@ class Message:
         which = (
             f"The fix of {self.fixes[0]['cves'][0]} costs" if len(self.fixes) == 1 else f"{len(self.fixes)} fixes cost"
         )
-        return f"patchwatt: {which} more than {self.threshold_pct:g} %"
+        machines = [result["machine"] or "" for fix in self.fixes for result in fix["results"]]
+        emulated = [machine.startswith("emulated") for machine in machines]
+        where = "" if not any(emulated) else " in emulation" if all(emulated) else ", partly in emulation"
+        return f"patchwatt: {which} more than {self.threshold_pct:g} %{where}"
 
     def payload(self) -> dict[str, Any]:
         """Chat services show `text` and read markup in it, so it has nothing that a feed or a commit wrote."""

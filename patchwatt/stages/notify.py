@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from patchwatt.notifications.message import Message
 from patchwatt.stages.context import Context
-from patchwatt.store import listing, notifications
+from patchwatt.store import notifications
 from patchwatt.store.database import advisory_lock
 
 log = logging.getLogger(__name__)
@@ -16,7 +16,6 @@ Send = Callable[[Message], None]
 def notify(context: Context, channels: Mapping[str, Send], url_of: Callable[[str], str]) -> None:
     """A channel that fails does not keep the others from their message, and gets its own the next time."""
     db, threshold = context.db, context.settings.notify_above_pct
-    listing.catch_up(db)
     errors: list[Exception] = []
     for channel, send in channels.items():
         with advisory_lock(db, f"notifications by {channel}"):

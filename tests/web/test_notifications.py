@@ -8,6 +8,8 @@ from patchwatt.notifications.webhook import Webhook
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
 from patchwatt.stages.notify import notify
+from patchwatt.store.listing import catch_up
+from patchwatt.store.notifications import due
 from tests.support.dashboard import MARKUP, webhook
 
 
@@ -52,6 +54,27 @@ def test_a_confirmed_fix_is_announced_once_on_each_channel(invented):
     (mail,) = mails
     assert "<img" not in body["text"] + mail.html() and "&lt;img" in mail.html()
     assert mail.subject == "patchwatt: 2 fixes cost more than 1 %"
+
+
+def test_a_fix_is_announced_though_its_cve_was_since_asked_for_on_another_branch(invented):
+    invented.execute("update verdicts set confirmation = 'confirmed', machine = 'emulated on lab'")
+    before = due(invented, "email", 0)
+    invented.execute(
+        """with target as (
+               insert into targets select md5(id) || md5(id), repository, '5.4.y', config_id, plan_id from targets
+               limit 1 returning id
+           ), fix as (
+               insert into fixes (id, cve_id, target_id, commits, outcome, reason)
+               select id, %(cve)s, id, '{}', 'not affected', 'too old' from target
+           ), request as (
+               insert into requests (kind, scope, target_id, priority) select 'run', '', id, 1 from target returning id
+           ) insert into requested_fixes select request.id, %(cve)s, target.id from request, target""",
+        {"cve": (cve := before[0]["cves"][0])},
+    )
+    catch_up(invented)
+    assert invented.execute("select from listed_cves where cve = %s and outcome = 'not affected'", [cve]).rowcount
+    assert due(invented, "email", 0) == before
+    assert Message(before[:1], 1).subject == f"patchwatt: The fix of {cve} costs more than 1 % in emulation"
 
 
 def test_the_ways_to_spell_a_webhook():
