@@ -99,7 +99,9 @@ def points(db: Database, machine: str, family: str, most_insignificant: int) -> 
                   ) end as instructions_pct
            from shown s join named using (comparison_id)
            cross join lateral (
-               select time_pct, time_low, time_high, time_verdict, energy_pct, energy_verdict from costs
+               select time_pct, time_low, time_high, time_verdict, energy_pct, energy_verdict,
+                      'layout effect' in (time_confirmation, energy_confirmation) is true as is_layout_effect
+               from costs
                where (comparison_id, setting, benchmark) = (s.comparison_id, s.setting, s.benchmark) offset 0
            ) c""",
         {"machine": machine, "family": family, "most": most_insignificant},

@@ -97,7 +97,7 @@ def subsystems(db: Database) -> list[str]:
 
 def digest(db: Database, most: int) -> Row:
     """The CVEs by outcome, this week's news and the costliest fixes."""
-    shown = f"select {', '.join(COLUMNS)}, {COSTS_MORE} as costs_more from listed_cves"
+    shown = f"select {', '.join(COLUMNS)}, time_is_cost, {COSTS_MORE} as costs_more from listed_cves"
     (row,) = db.execute(
         f"""with {_MEASURED}
             select (select coalesce(json_object_agg(outcome, count), '{{}}')

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -37,16 +38,13 @@ class Campaign:
     def __init__(self, team, linux):
         self.team, self._linux, self.cves, self._seen = team, linux, [], set()
 
-    def submit(self, count=1):
-        """Fixes that sock runs, each a comparison of its own. The builders' mirrors lack them."""
-        fixes = {}
-        for number in range(len(self.cves), len(self.cves) + count):
-            edit = tiny.Edit(
-                "net: cap", tiny.HOT_FIX.path, tiny.HOT_FIX.old, tiny.HOT_FIX.new.replace("96", f"{number}0")
-            )
-            fixes[f"CVE-2026-{1000 + number}"] = self._linux.commit(edit, parent=self._linux.git("rev-parse", "HEAD"))
-        self.cves += fixes
-        self.team("ingest", write_fixes(self.team.folder / f"fixes-{len(self.cves)}.csv", fixes))
+    def submit(self):
+        """A fix that sock runs, and a comparison of its own. The builders' mirrors lack it."""
+        number, base = len(self.cves), self._linux.git("rev-parse", "HEAD")
+        edit = replace(tiny.HOT_FIX, new=tiny.HOT_FIX.new.replace("4096", str(5000 + number)))
+        self.cves.append(cve := f"CVE-2026-{1000 + number}")
+        feed = write_fixes(self.team.folder / f"{cve}.csv", {cve: self._linux.commit(edit, parent=base)})
+        self.team("ingest", feed)
 
     def building(self):
         """The machine that has begun to build the last fix."""
@@ -106,14 +104,14 @@ def small_disk(folder):
 
 def test_a_short_campaign(campaign):
     team = campaign.team
-    campaign.submit(2)
-    team.containers[campaign.building()].kill()
+    campaign.submit()
+    team.containers[first := campaign.building()].kill(hold=True)
     campaign.measuring()
     for name in ("postgres", "redis"):
         team.containers[name].kill()
     campaign.finish()
-    workers = {row["worker"].partition(":")[0] for row in team.rows("select worker from jobs")}
-    assert workers == {"control", *BUILDERS, MEASURER}
+    counted_by = team.rows("select worker from jobs where kind = 'count'")
+    assert {first, counted_by[0]["worker"].partition(":")[0]} == set(BUILDERS)
     assert "measure job" in log_in_the_ui(team, "benchmark", "measure")
 
 

@@ -1,7 +1,9 @@
 """Hit counts stand beside the right lines."""
 
 from patchwatt.kernel.repository import Repository
+from patchwatt.settings import load_settings
 from patchwatt.web.pages.diff import annotated_diff
+from tests.support import tiny
 
 
 def test_hits_stand_beside_their_lines(linux, settings, tmp_path):
@@ -30,3 +32,15 @@ def test_hits_stand_beside_their_lines(linux, settings, tmp_path):
     assert not (tmp_path / "home").exists(), "a page never starts a clone"
     Repository.open(tmp_path / "home", linux.path)
     assert lines() == (True, [("removed", "-- two", 20), ("added", "++ two", 30), ("added", "four", 50)])
+
+
+def test_the_diff_of_a_repository_whose_address_has_a_password(site, invented, linux):
+    source = f"file://user:hunter2@localhost{linux.path}"
+    fix = linux.commit(tiny.HOT_FIX)
+    Repository.open(load_settings().home, source)
+    invented.execute(
+        "update comparisons set (repository, pre_commit, post_commit, files) = (%s, %s, %s, %s) where files <> '{}'",
+        [source, linux.base, fix, [tiny.HOT_FIX.path]],
+    )
+    reply = site.get("/show.json", params={"name": invented.execute("select cve from cve_costs").fetchone()["cve"]})
+    assert reply.json()["diff"]["has_text"] and "hunter2" not in reply.text

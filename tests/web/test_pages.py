@@ -154,6 +154,29 @@ def test_outside_text_stays_text(site, invented):
     assert row["title"] == row["reason"] == row["time_machine"] == f"'{hostile}"
 
 
+def test_a_carriage_return_starts_no_row_with_a_formula(site, invented):
+    invented.execute("update cves set title = %s", ["harmless\r=1+1"])
+    rows = list(csv.DictReader(io.StringIO(site.get("/cves.csv").text, newline="")))
+    assert [row["title"] for row in rows] == ["harmless\r=1+1"] * 100
+
+
+def test_emulated_simulated_and_contradicted_figures_say_so(site, invented):
+    invented.execute("update jobs set finished_at = now() where outcome = 'measured'")
+    invented.execute("update verdicts set machine = 'emulated on lab'")
+    assert "costs more, emulated" in text_of(site.get("/overview"))
+    assert "the costliest fix, in %, emulated" in text_of(site.get("/history?metric=time"))
+
+    invented.execute("update verdicts set machine = 'kvm on lab, simulated energy'")
+    for page in ("scatter", "history?metric=energy"):
+        assert "Energy overhead in %, simulated" in text_of(site.get(f"/{page}"))
+    assert "in %, simulated" not in text_of(site.get("/history?metric=time"))
+
+    invented.execute("update verdicts set confirmation = null")
+    assert "layouts contradict" not in site.get("/scatter").text
+    invented.execute("update verdicts set confirmation = 'layout effect' where verdict = 'higher'")
+    assert "layouts contradict" in site.get("/scatter").text
+
+
 def test_bad_addresses_are_explained(site):
     for address, status, complaint in [
         ("/cves?version=banana", 400, "not a kernel version"),

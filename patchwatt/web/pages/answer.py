@@ -67,7 +67,7 @@ def answer(facts: Facts) -> Facts:
     if kind == "negligible":
         finding = f"the {metrics} of {where} changed by less than {size(rows[0]['margin_pct'])}{emulated}"
     elif any(row["confirmation"] == "layout effect" for row in rows):
-        finding = f"the difference in {where} comes from where the code happens to lie, not from what it does"
+        finding = f"the difference in {where}{emulated} comes from where the code happens to lie, not from what it does"
     else:
         finding = f"no change in the {metrics} of {where} stands out from the noise{emulated}"
     if added := _instructions(facts):

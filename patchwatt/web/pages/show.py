@@ -8,7 +8,7 @@ from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import look_up
 from patchwatt.stages.provenance import provenance
-from patchwatt.store import verdicts
+from patchwatt.store import comparisons, verdicts
 from patchwatt.web import actions
 from patchwatt.web.pages import Facts, Query, choice
 from patchwatt.web.pages.answer import answer, by_interest, clearest_count, is_effect
@@ -48,7 +48,7 @@ def gather(context: Context, query: Query) -> Facts:
         "in_focus": results[chosen]["benchmark"] if chosen else counted,
         "closeups": sorted(results),
         "closeup": closeup(context.db, pair["id"], results[chosen]) | {"name": chosen} if chosen else None,
-        "diff": annotated_diff(context.settings, pair, facts["benchmarks"]) if pair and pair["files"] else None,
+        "diff": _diff(context, pair, facts["benchmarks"]) if pair and pair["files"] else None,
         "commits": _commits(facts),
         "log_end": log_text(facts).splitlines()[-LOG_LINES:] if facts["log"] else None,
         "provenance": provenance(facts),
@@ -66,6 +66,12 @@ def log_text(facts: Facts) -> str:
     if not facts["log"]:
         raise NotFound(f"There is no log of {facts['name']}.")
     return Path(facts["log"]).read_text(encoding="utf-8", errors="replace")
+
+
+def _diff(context: Context, pair: Facts, benchmarks: list[Facts]) -> Facts:
+    """A mirror goes by the repository's whole address, whose credentials the facts leave out."""
+    address = comparisons.get(context.db, pair["id"]).repository
+    return annotated_diff(context.settings, pair | {"repository": address}, benchmarks)
 
 
 def _key(row: Facts, rows: list[Facts]) -> str:

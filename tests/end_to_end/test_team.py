@@ -1,0 +1,41 @@
+"""A deployment in network namespaces takes real CVEs of real Linux to their verdicts."""
+
+import os
+import shutil
+
+import pytest
+
+from patchwatt.demo.history import demo_repository
+from patchwatt.guest.image import guest_image
+from tests.support.cluster import BUILDERS, MEASURER, cluster
+from tests.support.network import has_namespaces
+
+pytestmark = [pytest.mark.slow, pytest.mark.linux, pytest.mark.skipif(not has_namespaces(), reason="it needs root")]
+
+OUTCOMES = {
+    "CVE-2026-43303": "measured",
+    "CVE-2026-46300": "measured",
+    "CVE-2026-53352": "measured",
+    "CVE-2026-52946": "not exercised",
+    "CVE-2026-53130": "not in this build",
+}
+
+
+def test_real_cves_reach_their_verdicts(settings, tmp_path):
+    linux = demo_repository(settings.home)
+    choices = {"benchmarks": "fork,sock", "count_instructions": False, "boot_timeout": 300}
+    with cluster(tmp_path / "team", linux.repository, **choices) as team:
+        # The workers cannot reach Debian's mirror, so they get the image from the store.
+        guest_image(team.settings)
+        for name in BUILDERS if (warm := os.environ.get("CCACHE_DIR")) else ():
+            shutil.copytree(warm, team.home(name) / "ccache")
+        team.start()
+        team("ingest", linux.fixes_csv)
+        ended = team.json("run", *OUTCOMES)
+
+        assert {row["cve"]: row["outcome"] for row in ended} == OUTCOMES
+        assert {row["benchmark"] for row in team.json("show", "CVE-2026-46300")["verdicts"]} == {"sock"}
+        work = team.rows("select kind, split_part(worker, ':', 1) as machine, count(*) from jobs group by 1, 2")
+        print(*work, team("analyze"), sep="\n")
+        assert {row["machine"] for row in work if row["kind"] == "build"} == set(BUILDERS)
+        assert {row["machine"] for row in work if row["kind"] == "measure"} == {MEASURER}
