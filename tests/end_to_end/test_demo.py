@@ -40,7 +40,7 @@ def test_the_demo(patchwatt):
     assert patchwatt.tasks(state="failed") == []
 
     def products():
-        return {path: path.stat().st_mtime_ns for path in (patchwatt.settings.home / "artifacts").glob("*/*")}
+        return {path: path.stat().st_mtime_ns for path in (patchwatt.settings.home / "artifacts").glob("??/*")}
 
     samples, built = patchwatt.json("export"), products()
     patchwatt("demo")
