@@ -8,6 +8,7 @@ from patchwatt import __version__
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
 from patchwatt.storage import Store, open_store
+from patchwatt.storage.store import INSTALLATIONS
 from patchwatt.store import control_plane
 from patchwatt.store.database import Database, Row, connect
 
@@ -69,4 +70,4 @@ def _same_version(settings: Settings, ours: str) -> Row:
 
 
 def _sign(installation: object) -> str:
-    return f"installations/{installation}"
+    return f"{INSTALLATIONS}{installation}"

@@ -8,10 +8,11 @@ from typing import NoReturn
 
 from patchwatt.hashing import hash_of
 from patchwatt.settings import Settings
+from patchwatt.stack import addresses
 from patchwatt.stack.airflow_config import as_variables, server_environment, worker_environment
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.queues import QUEUES, client_name
-from patchwatt.stack.services import SCHEDULER, WORKERS, Service
+from patchwatt.stack.services import API_SERVER, SCHEDULER, WORKERS, Service
 
 PYTHON = (sys.executable, "-P", "-m")
 AIRFLOW = (*PYTHON, "airflow")
@@ -29,7 +30,9 @@ def program_for(settings: Settings, name: str, bundle: Path) -> Service:
         named = as_variables({"celery_broker_transport_options.client_name": worker_name(settings, WORKERS[name])})
         preloaded = (*_PRELOADED, "patchwatt.storage.s3") if settings.artifacts_url else _PRELOADED
         return Service(name, _worker_command(WORKERS[name], preloaded), worker_environment(settings, bundle) | named)
-    flags = ("--skip-serve-logs",) if name == SCHEDULER else ()
+    flags = ["--skip-serve-logs"] * (name == SCHEDULER)
+    # Airflow has no TLS here, so an https address means a proxy. Its header makes cookies secure and redirects right.
+    flags += ["--proxy-headers"] * (name == API_SERVER and addresses.public_url(settings).startswith("https:"))
     return Service(name, (*AIRFLOW, name, *flags), server_environment(settings, bundle))
 
 
@@ -40,7 +43,8 @@ def worker_name(settings: Settings, queue: str) -> str:
 def environment_for(settings: Settings, program: Service) -> dict[str, str]:
     """Airflow options that patchwatt does not set, such as a team's single sign-on, come from the environment."""
     # Airflow's own asks the DNS, which can be slow and can change during a task.
-    defaults = as_variables({"core.hostname_callable": "socket.gethostname"}) | {"PYTHONUNBUFFERED": "1"}
+    defaults = as_variables({"core.hostname_callable": "socket.gethostname"})
+    defaults |= {"PYTHONUNBUFFERED": "1", "FORWARDED_ALLOW_IPS": "*"}
     environment = defaults | os.environ | {"PATCHWATT_HOME": str(settings.home.absolute()), **program.environment}
     if (bypassed := environment.get("no_proxy") or environment.get("NO_PROXY")) != "*":
         host = (settings.airflow_url or "").partition("://")[2].partition("/")[0].partition(":")[0]

@@ -5,6 +5,7 @@ import shutil
 from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
 from patchwatt.storage import open_store
+from patchwatt.storage.store import INSTALLATIONS
 
 LEAST_FREE_MB = 100
 
@@ -22,7 +23,8 @@ def require_room(settings: Settings) -> None:
 def why_unfit(settings: Settings) -> Unfit | None:
     try:
         require_room(settings)
-        open_store(settings).exists("any")
+        if not any(open_store(settings).list(INSTALLATIONS)) and settings.broker_url:
+            return Unfit("The store lacks the control plane's mark. If it is a mount, that has ended.")
     except InfraError as error:
         return Unfit(str(error))
     return None
