@@ -5,7 +5,7 @@ from pathlib import Path
 
 from patchwatt.backup import airflow, contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Reader
-from patchwatt.backup.take import Warn
+from patchwatt.backup.take import ARTIFACT, Warn
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
@@ -44,10 +44,11 @@ def restore(settings: Settings, archive: Reader, *, with_airflow: bool, progress
             target = airflow.empty_target(settings, db, manifest.postgres[AIRFLOW_DUMP])
 
         store.create()
-        names = [name for name in manifest.hashes if name.startswith(STORE)]
+        names = [name.removeprefix(STORE) for name in manifest.hashes if name.startswith(STORE)]
         for done, name in enumerate(names):
             progress("copying files", done, len(names))
-            store.put_file(name.removeprefix(STORE), archive.copy(name, scratch))
+            if ARTIFACT.fullmatch(name) or not store.exists(name):  # writing an artifact again can only mend it
+                store.put_file(name, archive.copy(STORE + name, scratch))
 
         if target:
             progress("restoring Airflow's database")

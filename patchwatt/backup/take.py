@@ -21,7 +21,7 @@ from patchwatt.store.database import Database, connect, one
 
 Warn = Callable[[str], None]
 
-_ARTIFACT = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
+ARTIFACT = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 
 
 def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Progress, warn: Warn) -> Manifest:
@@ -90,13 +90,13 @@ def _dump_airflow(settings: Settings, target: Path, warn: Warn) -> int | None:
 
 def _is_lasting(name: str) -> bool:
     """No row names made commits, workloads or guest images. An image made again would be another setting."""
-    return not (_ARTIFACT.fullmatch(name) or name.startswith(airflow_logs.PREFIX))
+    return not (ARTIFACT.fullmatch(name) or name.startswith(airflow_logs.PREFIX))
 
 
 def _add_objects(archive: Writer, store: Store, names: list[str], scratch: Path, progress: Progress) -> None:
     """An object is stored before any row needs it, so all that the snapshot needs are there."""
     for done, name in enumerate(names):
         progress("copying files", done, len(names))
-        artifact = _ARTIFACT.fullmatch(name)
+        artifact = ARTIFACT.fullmatch(name)
         if store.get_file(name, scratch) and (not artifact or artifact[1] == hash_of_file(scratch)):
             archive.add(STORE + name, scratch)

@@ -87,6 +87,7 @@ def test_all_comes_back_as_it_was_when_the_backup_began(cli, db, objects, file, 
     assert column(db, "select id from verdicts") == []
 
     url = move(measure_password="a password")
+    (store := open_artifacts(load_settings()).store).put_bytes("commits/made", b"newer")
     cli("status")  # as `service migrate` would have, it leaves empty tables
     assert f"samples: {len(before['samples']):,}" in cli("restore", file).err
     with connect(url) as restored:
@@ -94,7 +95,7 @@ def test_all_comes_back_as_it_was_when_the_backup_began(cli, db, objects, file, 
         assert column(restored, f"select has_table_privilege('{MEASURING}', 'samples', 'insert')") == [True]
         with pytest.raises(Exception, match="append-only"):
             restored.execute("delete from samples")
-    assert (cli.outcomes(), stored()) == (outcomes, objects[0])
+    assert (cli.outcomes(), stored(), store.get_bytes("commits/made")) == (outcomes, objects[0], b"newer")
 
 
 def test_an_older_database_is_saved_as_it_is_and_migrated_by_the_restore(cli, database_url, file, move, tmp_path):
