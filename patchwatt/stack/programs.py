@@ -30,9 +30,11 @@ def program_for(settings: Settings, name: str, bundle: Path) -> Service:
         named = as_variables({"celery_broker_transport_options.client_name": worker_name(settings, WORKERS[name])})
         preloaded = (*_PRELOADED, "patchwatt.storage.s3") if settings.artifacts_url else _PRELOADED
         return Service(name, _worker_command(WORKERS[name], preloaded), worker_environment(settings, bundle) | named)
-    flags = ["--skip-serve-logs"] * (name == SCHEDULER)
+    if name == SCHEDULER:
+        command = (*PYTHON, "patchwatt.stack.scheduler", name, "--skip-serve-logs")
+        return Service(name, command, server_environment(settings, bundle))
     # Airflow has no TLS here, so an https address means a proxy. Its header makes cookies secure and redirects right.
-    flags += ["--proxy-headers"] * (name == API_SERVER and addresses.public_url(settings).startswith("https:"))
+    flags = ["--proxy-headers"] * (name == API_SERVER and addresses.public_url(settings).startswith("https:"))
     return Service(name, (*AIRFLOW, name, *flags), server_environment(settings, bundle))
 
 

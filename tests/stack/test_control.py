@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import psycopg
 import pytest
 from tenacity import retry, retry_if_result, stop_after_delay, wait_fixed
 
@@ -16,6 +17,7 @@ from patchwatt.stack import api, control
 from patchwatt.stack.daemons import Daemon
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.invitation import invitation
+from patchwatt.stack.postgres import Server
 from patchwatt.stack.queues import QUEUES
 from patchwatt.stack.sweep import is_alive
 from tests.support.airflow import trigger
@@ -105,9 +107,13 @@ def check_only_what_died_is_restarted(settings, access):
 
 def check_every_queue_runs_tasks(settings):
     eventually(lambda: pool_slots(settings).items() >= QUEUES.items())
-    api.wake(settings, "patchwatt://jobs/toy")
+    scheduler = main_processes(settings)["scheduler"]
+    with psycopg.connect(Server(settings.home).url("airflow")) as airflow:  # as when the keeper resizes a pool
+        airflow.execute("select from slot_pool for update")
+        api.wake(settings, "patchwatt://jobs/toy")
+        eventually(lambda: "could not obtain lock" in StackFolder(settings.home).log("postgres").read_text())
     (run,) = eventually(lambda: api.get(settings, "dags/everywhere/dagRuns", state=["success", "failed"])["dag_runs"])
-    assert run["state"] == "success"
+    assert (run["state"], main_processes(settings)["scheduler"]) == ("success", scheduler)
     for queue in QUEUES:
         assert f"note=inherited home={settings.home}" in task_log(settings, "everywhere", run["dag_run_id"], queue)
 
