@@ -21,7 +21,7 @@ _CELERY = (*PYTHON, "celery", "--app=airflow.providers.celery.executors.celery_e
 _PRELOADED = (
     # Each task is a fork of its worker, and would otherwise import these anew.
     *("airflow.sdk.execution_time.task_runner", "airflow.sdk.execution_time.supervisor", "psycopg"),
-    "patchwatt.stack.worker_stop",
+    *("airflow.dag_processing.dagbag", "patchwatt.stages.tasks", "patchwatt.stack.worker_stop"),
 )
 
 
