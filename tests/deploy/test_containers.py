@@ -44,11 +44,11 @@ def images(request, tmp_path_factory):
 
 
 def test_the_images_have_the_locked_versions_and_no_development_tools(images):
-    locked = dict(re.findall(r"(?m)^([\w.-]+)==([^ ]+)", (CHECKOUT / "requirements.lock").read_text()))
+    locked = set(re.findall(r"(?m)^([\w.-]+)==([^ ]+)", (CHECKOUT / "requirements.lock").read_text()))
     for stage in ("server", "worker"):
         found = (path for layer in images[stage].layers for path in layer.glob("opt/patchwatt/lib/*/*/*.dist-info"))
         installed = dict(path.stem.replace("_", "-").lower().rsplit("-", 1) for path in found)
-        assert installed.pop("patchwatt") and installed.items() <= locked.items()
+        assert installed.pop("patchwatt") and installed.items() <= locked
         assert "apache-airflow" in installed and not {"pytest", "mypy", "playwright"} & installed.keys()
 
 
