@@ -33,6 +33,9 @@ x-patchwatt: &patchwatt
   pull_policy: never
   stop_grace_period: 30s
 
+# Jobs and measurements on one host take turns, whichever container or installation they belong to.
+x-machine-lock: &machine-lock ${LOCK_DIR:-/run/lock}:/run/lock
+
 x-control-plane: &control-plane
   <<: *patchwatt
   image: patchwatt
@@ -48,11 +51,9 @@ x-control-plane: &control-plane
   volumes:
     - secrets-control:/secrets:ro
     - /var/lib/patchwatt
+    - *machine-lock
   depends_on:
     migrate: {condition: service_completed_successfully}
-
-# Builds and measurements on one host take turns, whichever container or installation they belong to.
-x-machine-lock: &machine-lock ${LOCK_DIR:-/run/lock}:/run/lock
 
 x-worker: &worker
   <<: *patchwatt
@@ -184,6 +185,7 @@ services:
     volumes:
       - secrets-control:/secrets:ro
       - control:/var/lib/patchwatt
+      - *machine-lock
     healthcheck:
       <<: *health
       test: [CMD, patchwatt, service, worker-control, --check]

@@ -39,17 +39,19 @@ class Host(ExitStack):
 
     def start(self, *names):
         for name in names:
-            container = self.containers[name]
-            image = self.images[container.stage]
-            if name not in self._sandboxes:
-                self._sandboxes[name] = self._sandbox(container, image)
-            command = self._sandboxes[name].starting(
-                [*(container.entrypoint or image.entrypoint), *container.arguments]
-            )
             with (self.folder / f"{name}.log").open("ab") as log:
-                self._running[name] = self.enter_context(
-                    child(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-                )
+                command = self._command(name, self.containers[name].arguments)
+                self._running[name] = self.enter_context(child(command, stdout=log, stderr=log))
+            self.callback(self._running[name].kill)
+
+    def run_once(self, name, *arguments, given=b""):
+        """As `docker compose run`, for a container that is not running."""
+        done = subprocess.run(self._command(name, arguments), input=given, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout
+
+    def running(self):
+        return [name for name, process in self._running.items() if process.poll() is None]
 
     def start_in_order(self, *names):
         """As Compose does: each when those that it depends on are healthy or done."""
@@ -73,7 +75,7 @@ class Host(ExitStack):
                     f"{name} ended with {process.poll()}:\n{self.log(name)[-4000:]}"
                 )
             assert time.monotonic() < deadline, f"waited in vain for {what}; the logs are in {self.folder}"
-            time.sleep(5)
+            time.sleep(15)
 
     def is_well(self, name):
         match self.containers[name].check:
@@ -86,13 +88,13 @@ class Host(ExitStack):
             case command:
                 return self._has_started(name) and self.execute(name, *command).returncode == 0
 
-    def execute(self, name, *command, text=""):
+    def execute(self, name, *command):
         joining = self._sandboxes[name].joining(self._first_process(name).pid, command)
-        return subprocess.run(joining, input=text, capture_output=True, text=True)
+        return subprocess.run(joining, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
-    def stop(self, name, number=signal.SIGTERM, seconds=PATIENCE_SECONDS):
+    def stop(self, name, number=signal.SIGTERM):
         self._first_process(name).send_signal(number)
-        return self._running.pop(name).wait(seconds)
+        return self._running.pop(name).wait(PATIENCE_SECONDS)
 
     def visit(self, name, port, browse):
         """Calls `browse` with an HTTP client, on a thread that has joined the bridge."""
@@ -114,6 +116,13 @@ class Host(ExitStack):
 
     def log(self, name):
         return (self.folder / f"{name}.log").read_text(errors="replace")
+
+    def _command(self, name, arguments):
+        container = self.containers[name]
+        image = self.images[container.stage]
+        if name not in self._sandboxes:
+            self._sandboxes[name] = self._sandbox(container, image)
+        return self._sandboxes[name].starting([*(container.entrypoint or image.entrypoint), *arguments])
 
     def _first_process(self, name):
         return psutil.Process(self._running[name].pid).children()[0]

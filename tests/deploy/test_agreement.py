@@ -76,6 +76,12 @@ def test_each_has_the_settings_that_it_needs_and_they_lead_to_the_servers(contai
         assert {key: reached[host] for key, host in hosts.items()} == servers
 
 
+def test_each_can_write_to_its_home_and_its_lock_folder(containers):
+    for name, container in ours(containers).items():
+        writable = {bind.target for bind in container.binds if not bind.read_only}
+        assert {"/var/lib/patchwatt", "/tmp", container.environment["PATCHWATT_LOCK_DIR"]} <= writable, name
+
+
 def test_each_sees_only_the_secrets_that_it_needs(containers):
     control_plane = containers["keeper"].secrets()
     expected = {key: set(control_plane) for key in (MIGRATE, *CONTROL_PLANE)} | {

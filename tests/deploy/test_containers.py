@@ -27,8 +27,11 @@ SETTINGS = {
     "debian_mirror": "/given/mirror",
     "debian_keyring": "/given/mirror/key.pgp",
     "benchmarks": "fork,sock",
+    "feeds": "/given/fixes.csv",
     "pairs": 5,
 }
+BUNDLED = ("secrets", "postgres", "redis", "s3")
+LIST, EXPORT = ("cves", "--format", "json"), ("export", "--format", "json")
 # 18333 is the S3 gateway's gRPC port.
 OPEN_PORTS = {"postgres": {5432}, "redis": {6379}, "s3": {8333, 18333}, "api-server": {8080}, "keeper": {9464}}
 
@@ -52,61 +55,85 @@ def test_the_images_have_the_locked_versions_and_no_development_tools(images):
         assert "apache-airflow" in installed and not {"pytest", "mypy", "playwright"} & installed.keys()
 
 
-def test_compose_takes_a_cve_to_its_verdict_and_comes_back_from_a_crash(images, tmp_path):
-    given = tmp_path / "given"
-    TinyMirror(given / "mirror")
-    linux = tiny.TinyLinux.create(given / "linux")
-    write_fixes(given / "fixes.csv", {CVE: linux.commit(tiny.HOT_FIX)})
-    shutil.chown(given, 10001)
-    for path in given.rglob("*"):
-        shutil.chown(path, 10001)
-    settings = "".join(f"PATCHWATT_{key.upper()}={value}\n" for key, value in SETTINGS.items())
-    containers = compose.containers(compose.render(tmp_path, settings=settings, BUILDERS="2"), tmp_path)
-    for container in containers.values():
-        container.binds.append(Bind(given, "/given", read_only=True))
+class Running:
+    """What holds for the compose file and for the chart."""
 
-    with Host(tmp_path / "running", images, containers) as host:
-        host.start_in_order(*(name for name in containers if name != "measure-emulated"))
-        check_the_running_deployment(host, [name for name in containers if name != "measure-emulated"])
-        host.stop("measure", seconds=30)
-        host.start_in_order("measure-emulated")
+    def test_only_the_services_ports_are_open(self, host):
+        found = {name: ports for name in host.running() if (ports := host.open_ports(name))}
+        assert found == OPEN_PORTS
 
+    def test_the_store_and_the_dashboard_need_a_login(self, host):
+        assert host.visit("s3", 8333, lambda client: client.get("/patchwatt").status_code) == 403
+        assert host.visit("api-server", 8080, lambda client: client.get("/patchwatt/").status_code) == 401
+
+    def test_admin_logs_in_and_reads_the_dashboard(self, host):
+        assert "The last seven days" in dashboard_page(host, "")
+
+    def test_the_keeper_serves_metrics(self, host):
+        assert "patchwatt_" in host.visit("keeper", 9464, lambda client: client.get("/metrics").text)
+
+    def test_no_log_has_a_secret(self, host):
+        secrets = host.containers["keeper"].secrets()
+        del secrets["s3_access_key"]  # a user name, which SeaweedFS logs
+        passwords = [re.sub(r"^\w+://\w*:|@.*", "", secret) for secret in secrets.values()]
+        logs = {file.name: file.read_text(errors="replace") for file in host.folder.glob("*.log")}
+        assert logs and [name for name, log in logs.items() if any(password in log for password in passwords)] == []
+
+
+class TestCompose(Running):
+    @pytest.fixture(scope="class")
+    def host(self, images, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("compose")
+        given = folder / "given"
+        TinyMirror(given / "mirror")
+        linux = tiny.TinyLinux.create(given / "linux")
+        write_fixes(given / "fixes.csv", {CVE: linux.commit(tiny.HOT_FIX)})
+        for path in (given, *given.rglob("*")):
+            shutil.chown(path, 10001)
+        settings = "".join(f"PATCHWATT_{key.upper()}={value}\n" for key, value in SETTINGS.items())
+        containers = compose.containers(compose.render(folder, settings=settings, BUILDERS="2"), folder)
+        for container in containers.values():
+            container.binds.append(Bind(given, "/given", read_only=True))
+        with Host(folder / "running", images, containers) as host:
+            host.start_in_order(*(name for name in containers if name != "measure-emulated"))
+            yield host
+
+    def test_a_verdict_outlasts_a_crash_and_moves_to_new_volumes(self, host, images, tmp_path):
+        host.stop("measure")
+        host.start("measure-emulated")
         patchwatt(host, "ingest", "/given/fixes.csv")
-        patchwatt(host, "run", CVE)
-        shown = json.loads(patchwatt(host, "show", CVE, "--format", "json"))
-        assert shown["outcome"] == "measured", shown
-        assert CVE in dashboard_page(host, "cves")
+        patchwatt(host, "run", CVE, "--no-wait")
+        host.wait_until(lambda: json.loads(patchwatt(host, *LIST))[0]["outcome"] != "pending", "the verdict")
+        assert json.loads(patchwatt(host, *LIST))[0]["outcome"] == "measured", patchwatt(host, "show", CVE)
+        assert host.is_well("measure-emulated") and CVE in dashboard_page(host, "cves")
+        samples = json.loads(patchwatt(host, *EXPORT))
 
-        # The stack may have been cut off at any time, and `up` then runs everything again.
-        running = [name for name, it in containers.items() if it.check and name != "measure"]
-        for name in running:
+        for name in reversed(host.running()):
             host.stop(name, signal.SIGKILL)
-        host.start_in_order("secrets", "migrate", *running)
-        assert json.loads(patchwatt(host, "show", CVE, "--format", "json")) == shown
-        assert CVE in dashboard_page(host, "cves")
+        host.start_in_order(*BUNDLED, "migrate")
+        backup = host.run_once("migrate", "backup", "-")
+
+        containers = compose.containers(compose.render(tmp_path), tmp_path)
+        with Host(tmp_path / "running", images, containers) as new:
+            new.start_in_order(*BUNDLED)
+            new.run_once("migrate", "restore", "-", given=backup)
+            new.start_in_order("migrate")
+            assert samples and json.loads(new.run_once("migrate", *EXPORT)) == samples
 
 
-def test_the_charts_pods_become_healthy_in_any_order(images, tmp_path):
-    containers = chart.containers(chart.render(chart.MEASURING), tmp_path)
-    with Host(tmp_path / "running", images, containers) as host:
-        host.start(*containers)
-        host.wait_for("migrate", *containers)
-        check_the_running_deployment(host, containers)
+class TestChart(Running):
+    @pytest.fixture(scope="class")
+    def host(self, images, tmp_path_factory):
+        """Kubernetes starts all pods at once."""
+        folder = tmp_path_factory.mktemp("chart")
+        containers = chart.containers(chart.render(chart.MEASURING), folder)
+        with Host(folder / "running", images, containers) as host:
+            host.start(*containers)
+            host.wait_for("migrate", *containers)
+            yield host
 
-
-def check_the_running_deployment(host, names):
-    for name in names:
-        if host.containers[name].check:
-            assert host.open_ports(name) == OPEN_PORTS.get(name, set()), name
-    assert host.visit("s3", 8333, lambda client: client.get("/patchwatt").status_code) == 403
-    assert host.visit("api-server", 8080, lambda client: client.get("/patchwatt/").status_code) == 401
-    assert "patchwatt_" in host.visit("keeper", 9464, lambda client: client.get("/metrics").text)
-    assert "The last seven days" in dashboard_page(host, "")
-    patchwatt(host, "status")
-
-    secrets = host.containers["keeper"].secrets().values()
-    passwords = [re.sub(r"^\w+://\w*:|@.*", "", secret) for secret in secrets]
-    assert [name for name in names if any(password in host.log(name) for password in passwords)] == []
+    def test_commands_run_in_the_control_worker(self, host):
+        assert json.loads(patchwatt(host, *LIST)) == []
 
 
 def patchwatt(host, *words):
@@ -122,7 +149,8 @@ def dashboard_page(host, page):
     def log_in_and_read(client):
         form = client.get("/auth/login/").raise_for_status().text
         token = re.search(r'name="csrf_token"[^>]* value="([^"]+)"', form)[1]
-        client.post("/auth/login/", data={"csrf_token": token, "username": "admin", "password": password})
+        answer = client.post("/auth/login/", data={"csrf_token": token, "username": "admin", "password": password})
+        client.get(answer.headers["location"])  # sets Airflow's own cookie
         return client.get(f"/patchwatt/{page}").raise_for_status().text
 
     return host.visit("api-server", 8080, log_in_and_read)

@@ -124,7 +124,7 @@ def test_an_install_works_outside_the_checkout(installs, source, linux, monkeypa
 
     for key, value in {"MODE": "emulated", "PAIRS": "5", "COUNT_INSTRUCTIONS": "false"}.items():
         monkeypatch.setenv(f"PATCHWATT_{key}", value)
-    fix = linux.commit(tiny.HOT_FIX)
+    fix = linux.commit(tiny.SLOW_FORK)
     try:
         patchwatt("compare", "--tree", linux.path, "--pre", linux.base, "--post", fix, "--benchmark", "fork")
         assert [(row["benchmark"], row["n_pairs"]) for row in patchwatt.json("analyze")] == [("fork", 5)]
