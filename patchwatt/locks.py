@@ -14,7 +14,7 @@ TURNSTILE_FILE = "patchwatt-turnstile.lock"
 
 @contextmanager
 def file_lock(path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    descriptor = _open_for_locking(path)
+    descriptor = open_for_locking(path)
     kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         try:
@@ -43,7 +43,7 @@ def machine_lock(folder: Path, *, alone: bool, progress: Progress = silent) -> I
 
 def is_measuring(folder: Path) -> bool:
     """Whether a measurement has the machine now."""
-    descriptor = _open_for_locking(folder / LOCK_FILE)
+    descriptor = open_for_locking(folder / LOCK_FILE)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -53,7 +53,7 @@ def is_measuring(folder: Path) -> bool:
     return False
 
 
-def _open_for_locking(path: Path) -> int:
+def open_for_locking(path: Path) -> int:
     # In a sticky folder, O_CREAT on another user's file is refused, but reading it is enough to lock it.
     path.parent.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):

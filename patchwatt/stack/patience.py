@@ -12,7 +12,7 @@ _POLL_SECONDS = 1
 def wait_for(check: Callable[[], object], *also: type[PatchwattError]) -> None:
     """Says each cause once, and in the end raises the last."""
     end, said = time.monotonic() + SECONDS, set()
-    passing = (InfraError, *also)
+    passing: tuple[type[PatchwattError], ...] = (InfraError, *also)
     while True:
         try:
             check()

@@ -14,4 +14,4 @@ if __name__ == "__main__":
     from airflow.__main__ import main
 
     add_pgcode()
-    main()
+    main()  # type: ignore[no-untyped-call]

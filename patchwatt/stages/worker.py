@@ -15,7 +15,7 @@ from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
 from patchwatt.stages import control
 from patchwatt.stages.context import Context
-from patchwatt.stages.fitness import Unfit, require_room, why_unfit
+from patchwatt.stages.fitness import Unfit, require_folders, why_unfit
 from patchwatt.stages.lease import leased
 from patchwatt.stages.result import Result
 from patchwatt.store import backlog, jobs, machines
@@ -84,7 +84,7 @@ def _run_or_log(context: Context, waiting: Waiting) -> None:
 def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
     settings, kind = context.settings, jobs.kind_of(context.db, job_id)
     measures = kind is not None and kind.measures
-    require_room(settings)
+    require_folders(settings)
     if measures and not machines.is_control(context.db, job_id):
         _make_ready_to_measure(context, job_id)
     with ExitStack() as held:

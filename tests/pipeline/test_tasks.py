@@ -92,3 +92,11 @@ def test_a_full_disk_uses_up_no_try(cli, db, queue, tmp_path, monkeypatch):
             take(next_batches(db, KINDS)[0])
     assert "is full" in cli("run", "CVE-2023-1000", expect=3).err
     assert set(states(db)) == {("queued", 0)}
+
+
+def test_a_worker_that_cannot_lock_its_machine_says_so(db, queue, tmp_path, monkeypatch):
+    queue(1)
+    monkeypatch.setenv("PATCHWATT_LOCK_DIR", str(tmp_path / "ours.csv/locks"))
+    monkeypatch.setattr(tasks, "UNFIT_SECONDS", 0)
+    with pytest.raises(fitness.Unfit, match=r"lock_dir is .*Not a directory"):
+        take(next_batches(db, KINDS)[0])
