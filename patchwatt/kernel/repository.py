@@ -129,8 +129,9 @@ class Repository:
         return commit
 
     def has_made(self, commit: str) -> bool:
-        """Whether it comes from `commit_tree`."""
-        return f"\ncommitter {NAME} <{EMAIL}> {DATE}\n".encode() in self._object(commit).content
+        """Whether it may come from `commit_tree`. The demo's first commit has our name too, but no parent."""
+        is_ours = f"\ncommitter {NAME} <{EMAIL}> {DATE}\n".encode() in self._object(commit).content
+        return is_ours and self.commit(commit).parent is not None
 
     def export_commit(self, commit: str) -> bytes:
         """The parent's id on a line, then a pack of what the commit adds to it."""

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 SECONDS_BETWEEN_LOOKS = 5
 IDLE_SECONDS = 1
 START_SECONDS = 30
-"""Other tasks of the run may take this long to claim their jobs."""
+"""The run's other tasks get this long to claim their jobs. After that they may have gone to a broken worker."""
 UNFIT_SECONDS = 30
 MOST_FAILURES_IN_A_ROW = 3
 
@@ -78,14 +78,13 @@ def _lane(
     while not is_over():
         next_look = time.monotonic() + SECONDS_BETWEEN_LOOKS
         waiting = [job.job_id for job in backlog.waiting(context.db, EVERYTHING, kinds, LOOK_AHEAD)]
-        free = [job_id for job_id in waiting if job_id not in named]
+        free = [job_id for job_id in waiting if job_id not in named or time.monotonic() > began + START_SECONDS]
         for job_id in free:
             yield job_id
             if time.monotonic() > next_look or is_over():
                 break
         if not free:
-            others_start = waiting and time.monotonic() < began + START_SECONDS
-            if not (has_company and (others_start or backlog.is_any_running(context.db, kinds))):
+            if not (waiting or (has_company and backlog.is_any_running(context.db, kinds))):
                 return
             time.sleep(IDLE_SECONDS)
 

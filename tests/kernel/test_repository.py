@@ -188,3 +188,9 @@ def test_check_out_refuses_a_work_tree(repository, history):
     with pytest.raises(UsageError, match="work tree"):
         repository.check_out(history.first, history.folder)
     assert not (history.folder / "gone.c").exists()
+
+
+def test_a_root_commit_under_our_name_is_not_one_to_hand_over(repository, history):
+    tree = repository.tree_of(history.first)
+    assert repository.has_made(repository.commit_tree(tree, history.second, "Ours"))
+    assert not repository.has_made(repository.git("commit-tree", "-m", "As the demo's base", tree))

@@ -1,6 +1,8 @@
 """How a backlog becomes mapped tasks, and what each then takes."""
 
 import shutil
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -47,21 +49,27 @@ def test_a_long_backlog_gets_a_lane_for_each_worker(db, queue):
     assert states(db) == [("done", 1)] * 12
 
 
-def test_a_lane_leaves_named_jobs_to_their_tasks_and_takes_those_that_come_later(db, queue, monkeypatch):
-    monkeypatch.setattr(tasks, "START_SECONDS", 0)
+def test_a_lane_takes_later_jobs_and_then_those_whose_own_task_never_came(db, queue, monkeypatch):
+    def let_time_pass(_):
+        assert states(db) == [("queued", 0), ("queued", 0), ("done", 1)]
+        monkeypatch.setattr(tasks, "START_SECONDS", 0)
+
+    monkeypatch.setattr(tasks, "START_SECONDS", 3600)
     queue(2)
     *named, lane = next_batches(db, KINDS, workers=2, lane_seconds=3600)
     assert [batch["name"] for batch in named] == ["CVE-2023-1000", "CVE-2023-1001"]
     queue(3)
+    monkeypatch.setattr(tasks, "time", SimpleNamespace(monotonic=time.monotonic, sleep=let_time_pass))
     take(lane)
-    assert states(db) == [("queued", 0), ("queued", 0), ("done", 1)]
+    assert states(db) == [("done", 1)] * 3
 
 
 def test_one_long_job_does_not_idle_the_other_workers(db, queue, monkeypatch):
     queue(12)
     slow = jobs.claim(db, 1, "another worker", 3600)
     lane = next_batches(db, KINDS, workers=2, lane_seconds=0)[0]
-    monkeypatch.setattr(tasks.time, "sleep", lambda _: jobs.release(db, slow))
+    clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: jobs.release(db, slow))
+    monkeypatch.setattr(tasks, "time", clock)
     take(lane)
     assert states(db) == [("queued", 0)] + [("done", 1)] * 11
 
