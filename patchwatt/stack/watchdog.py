@@ -5,18 +5,26 @@ import time
 from pathlib import Path
 
 from patchwatt.errors import PatchwattError
-from patchwatt.settings import load_settings
+from patchwatt.settings import Settings, load_settings
 from patchwatt.stack import control
+from patchwatt.stack.services import WATCHDOG
 
 POLL_SECONDS = 10
 
-if __name__ == "__main__":
-    settings = load_settings().model_copy(update={"stack_workers": tuple(sys.argv[2:])})
+
+def watch(settings: Settings, bundle: Path) -> None:
     while True:
         time.sleep(POLL_SECONDS)
-        if dead := [name for name, is_running in control.state(settings).services.items() if not is_running]:
+        services = control.state(settings).services
+        if not services[WATCHDOG]:
+            return  # Its home was removed or moved. It would start a new stack there, also after every `down`.
+        if dead := [name for name, is_running in services.items() if not is_running]:
             print(time.strftime("%F %T"), "starting again:", *dead)
             try:
-                control.revive(settings, Path(sys.argv[1]))
+                control.revive(settings, bundle)
             except (PatchwattError, OSError) as error:
                 print(error)
+
+
+if __name__ == "__main__":
+    watch(load_settings().model_copy(update={"stack_workers": tuple(sys.argv[2:])}), Path(sys.argv[1]))

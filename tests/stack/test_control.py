@@ -13,7 +13,7 @@ from tenacity import retry, retry_if_result, stop_after_delay, wait_fixed
 
 from patchwatt.errors import InfraError
 from patchwatt.processes import child
-from patchwatt.stack import api, control
+from patchwatt.stack import api, control, watchdog
 from patchwatt.stack.daemons import Daemon
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.invitation import invitation
@@ -55,6 +55,13 @@ def test_a_stack_that_never_ran_is_down_and_looking_creates_nothing(settings):
     control.down(settings)
     with pytest.raises(InfraError, match="patchwatt up"):
         api.get(settings, "dags")
+    assert not settings.home.exists()
+
+
+def test_a_watchdog_whose_home_is_gone_ends_and_starts_nothing(settings, monkeypatch):
+    monkeypatch.setattr(watchdog, "POLL_SECONDS", 0)
+    monkeypatch.setattr(control, "revive", lambda *_: pytest.fail("it started a stack"))
+    watchdog.watch(settings, TOY_BUNDLE)
     assert not settings.home.exists()
 
 
