@@ -107,7 +107,7 @@ def put_off(db: Database, job_id: int) -> None:
 def back_off(db: Database, job_id: int, seconds: float) -> None:
     """Longer after each try, so that a passing trouble does not use them all up."""
     db.execute(
-        """update jobs set not_before = now() + make_interval(secs => %s * attempts ^ 2)
+        """update jobs set not_before = now() + make_interval(secs => %s * greatest(attempts, 1) ^ 2)
            where id = %s and state = 'queued'""",
         [seconds, job_id],
     )

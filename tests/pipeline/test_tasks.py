@@ -87,6 +87,18 @@ def test_a_failing_worker_gives_up_its_lane_and_each_job_waits_before_its_next_t
     assert db.execute("select from jobs where not_before > now()").rowcount == 3
 
 
+def test_a_job_also_waits_after_an_error_before_its_first_claim(db, queue, monkeypatch):
+    def fail(*_):
+        raise InfraError("not ready")
+
+    queue(1)
+    monkeypatch.setattr(jobs, "claim", fail)
+    monkeypatch.setenv("PATCHWATT_LEASE_SECONDS", "3600")
+    with pytest.raises(InfraError, match="not ready"):
+        take(next_batches(db, KINDS)[0])
+    assert (states(db), next_batches(db, KINDS)) == ([("queued", 0)], [])
+
+
 def test_a_full_disk_uses_up_no_try(cli, db, queue, tmp_path, monkeypatch):
     def fill(*_):
         monkeypatch.setattr(fitness, "LEAST_FREE_MB", shutil.disk_usage(tmp_path).total)
