@@ -33,7 +33,7 @@ SETTLE_SECONDS = 10
 @contextmanager
 def running(settings: Settings, service: Service, ready: str) -> Iterator[psutil.Process]:
     folder = StackFolder(settings.home)
-    log, environment = folder.log(service.name), inherited_environment(settings, service.name) | {**service.environment}
+    log, environment = folder.log(service.name), inherited_environment(settings) | {**service.environment}
     with (
         log.open("wb") as output,
         child(service.command, env=environment, cwd=folder.path, stdout=output, stderr=subprocess.STDOUT) as process,

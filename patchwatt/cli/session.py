@@ -10,6 +10,7 @@ from patchwatt.settings import Settings
 from patchwatt.stack import control
 from patchwatt.stages import estimate, worker
 from patchwatt.stages.context import Context, open_context
+from patchwatt.stages.fitness import require_folders
 from patchwatt.store import backlog, control_plane, machines
 from patchwatt.store.backlog import Scope, Waiting
 
@@ -49,6 +50,8 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
             tell("The work is queued. It starts with `patchwatt up`.")
         return
     while backlog.unfinished(context.db, scope) and is_served(context):
+        if not context.settings.broker_url:  # The workers are then here, and would only sit out.
+            require_folders(context.settings)
         display.heading = _time_left(context, scope)
         if running := backlog.running(context.db):
             job = running[0]
@@ -58,7 +61,9 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
         else:
             display("waiting for Airflow to start the next job")
         time.sleep(POLL_SECONDS)
-    work_here(context, display, scope)
+    display.heading = ""
+    if backlog.unfinished(context.db, scope):
+        work_here(context, display, scope)
 
 
 def _time_left(context: Context, scope: Scope) -> str:

@@ -70,6 +70,7 @@ def _server(key: str, url: str | None, scheme: str) -> str:
         is_sound = place.scheme in (scheme, f"{scheme}s") and place.hostname and place.port != 0
     except ValueError:
         is_sound = False
-    if not is_sound or place.query or (scheme == "redis" and place.path):
-        raise UsageError(f"{key} must be {scheme}://HOST:PORT, with any password before the host. {_HELP}")
+    if not is_sound or place.query or (place.path if scheme == "redis" else "@" in place.netloc):
+        login = "with any password before the host" if scheme == "redis" else "without a login"
+        raise UsageError(f"{key} must be {scheme}://HOST:PORT, {login}. {_HELP}")
     return place.geturl()

@@ -6,6 +6,7 @@ from pathlib import Path
 from patchwatt.settings import Settings
 from patchwatt.stack import addresses, logins
 from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.postgres import CLIENT_OPTIONS
 from patchwatt.stack.queues import DEFAULT_QUEUE
 from patchwatt.storage import airflow_logs
 
@@ -88,7 +89,7 @@ def worker_environment(settings: Settings, bundle: Path) -> dict[str, str]:
 
 def server_environment(settings: Settings, bundle: Path) -> dict[str, str]:
     host, port = addresses.listen(settings)
-    database_url = addresses.airflow_database_url(settings)
+    database_url = addresses.airflow_database_url(settings).removesuffix(f"?{CLIENT_OPTIONS}")  # asyncpg lacks them
     return worker_environment(settings, bundle) | as_variables(
         {
             "database.sql_alchemy_conn": database_url.replace("postgresql:", "postgresql+psycopg:", 1),

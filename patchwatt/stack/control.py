@@ -73,6 +73,7 @@ def revive(settings: Settings, bundle: Path) -> None:
 def down(settings: Settings) -> None:
     folder = StackFolder(settings.home)
     if folder.path.exists():
+        _stop(_daemons(folder), {WATCHDOG})  # It may hold the lock, while it waits for a server that is away.
         with file_lock(folder.path / "control.lock"):
             _stop(_daemons(folder), set(_DAEMONS))
             Server(settings.home).stop()
@@ -112,16 +113,15 @@ def _start_what_is_due(settings: Settings, bundle: Path, progress: Progress) -> 
     services = local_services(settings, bundle)
     due = {name for name in wanted if not daemons[name].runs(services[name])}
     _stop(daemons, due | (daemons.keys() - wanted))
-    if due:
-        progress("preparing the databases")
-        _set_up(settings, services[MIGRATE])
+    progress("preparing the databases")
+    _set_up(settings, services[MIGRATE])
     for name in filter(due.__contains__, _DAEMONS):
-        daemons[name].start(services[name], inherited_environment(settings, name))
+        daemons[name].start(services[name], inherited_environment(settings))
     return due
 
 
 def _set_up(settings: Settings, service: Service) -> None:
-    log, environment = StackFolder(settings.home).log(MIGRATE), inherited_environment(settings, MIGRATE)
+    log, environment = StackFolder(settings.home).log(MIGRATE), inherited_environment(settings)
     with (
         open_new_log(log) as output,
         child(

@@ -51,7 +51,7 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
         ),
     }
     of_servers = of_workers | {
-        "PATCHWATT_AIRFLOW_DATABASE_URL": postgres.Server(settings.home).url("airflow"),
+        "PATCHWATT_AIRFLOW_DATABASE_URL": f"{postgres.Server(settings.home).url('airflow')}?{postgres.CLIENT_OPTIONS}",
         "PATCHWATT_SECRET": folder.secret("secret"),
         "PATCHWATT_LISTEN": f"{LOOPBACK}:{folder.port(API_SERVER)}",
         "PATCHWATT_ADMIN_PASSWORD": settings.admin_password or "",
@@ -75,11 +75,10 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
     return {service.name: service for service in [redis_service(folder), *services, watchdog]}
 
 
-def inherited_environment(settings: Settings, service: str) -> dict[str, str]:
+def inherited_environment(settings: Settings) -> dict[str, str]:
     """Ours, without what the user has set for another Airflow, Celery or PostgreSQL."""
-    # PG* may be needed to reach the server in the settings. Airflow's own programs use the private one.
-    may_need_pg = service in (*WORKERS, WATCHDOG) or (settings.database_url and service in (MIGRATE, KEEPER))
-    foreign = ("AIRFLOW", "_AIRFLOW", "CELERY", "PYTEST_") + (() if may_need_pg else ("PG",))
+    # PG* may be needed to reach the server in the settings.
+    foreign = ("AIRFLOW", "_AIRFLOW", "CELERY", "PYTEST_") + (() if settings.database_url else ("PG",))
     environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     environment |= {"PATCHWATT_HOME": str(settings.home.absolute()), "PYTHONUNBUFFERED": "1"}
     if sys.dont_write_bytecode and not _is_byte_compiled("airflow"):

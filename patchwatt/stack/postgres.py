@@ -17,7 +17,7 @@ USER = "patchwatt"
 DATABASES = ("patchwatt", "airflow")
 
 # What a URL leaves out, libpq takes from the user's PG* variables, which are meant for another server.
-_CLIENT_OPTIONS = f"hostaddr={LOOPBACK}&sslmode=disable&gssencmode=disable&channel_binding=disable&options="
+CLIENT_OPTIONS = f"hostaddr={LOOPBACK}&sslmode=disable&gssencmode=disable&channel_binding=disable&options="
 _START_SECONDS = 600  # Recovery after a crash comes first.
 _STOP_SECONDS = 60
 
@@ -28,7 +28,7 @@ def database_url(settings: Settings) -> str:
         return settings.database_url
     server = Server(settings.home)
     server.start()
-    return f"{server.url('patchwatt')}?{_CLIENT_OPTIONS}"
+    return f"{server.url('patchwatt')}?{CLIENT_OPTIONS}"
 
 
 def stop(settings: Settings) -> None:

@@ -11,8 +11,9 @@ from patchwatt.settings import Settings
 from patchwatt.stack import addresses
 from patchwatt.stack.airflow_config import as_variables, server_environment, worker_environment
 from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.postgres import CLIENT_OPTIONS
 from patchwatt.stack.queues import QUEUES, client_name
-from patchwatt.stack.services import API_SERVER, SCHEDULER, WORKERS, Service
+from patchwatt.stack.services import API_SERVER, SCHEDULER, SERVERS, WORKERS, Service
 
 PYTHON = (sys.executable, "-P", "-m")
 AIRFLOW = (*PYTHON, "airflow")
@@ -48,6 +49,9 @@ def environment_for(settings: Settings, program: Service) -> dict[str, str]:
     defaults = as_variables({"core.hostname_callable": "socket.gethostname"})
     defaults |= {"PYTHONUNBUFFERED": "1", "FORWARDED_ALLOW_IPS": "*"}
     environment = defaults | os.environ | {"PATCHWATT_HOME": str(settings.home.absolute()), **program.environment}
+    if program.name in SERVERS and (settings.airflow_database_url or "").endswith(CLIENT_OPTIONS):
+        # Airflow's database is the private one, and these are meant for another server.
+        environment = {name: value for name, value in environment.items() if not name.startswith("PG")}
     if (bypassed := environment.get("no_proxy") or environment.get("NO_PROXY")) != "*":
         host = (settings.airflow_url or "").partition("://")[2].partition("/")[0].partition(":")[0]
         environment["no_proxy"] = environment["NO_PROXY"] = ",".join(filter(None, [bypassed, host]))

@@ -10,11 +10,13 @@ from patchwatt.stack import control
 from patchwatt.stack.services import WATCHDOG
 
 POLL_SECONDS = 10
+LONGEST_PAUSE_SECONDS = 300
 
 
 def watch(settings: Settings, bundle: Path) -> None:
+    pause = POLL_SECONDS
     while True:
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause)
         services = control.state(settings).services
         if not services[WATCHDOG]:
             return  # Its home was removed or moved. It would start a new stack there, also after every `down`.
@@ -24,6 +26,7 @@ def watch(settings: Settings, bundle: Path) -> None:
                 control.revive(settings, bundle)
             except (PatchwattError, OSError) as error:
                 print(error)
+        pause = min(2 * pause, LONGEST_PAUSE_SECONDS) if dead else POLL_SECONDS
 
 
 if __name__ == "__main__":

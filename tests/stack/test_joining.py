@@ -10,7 +10,11 @@ from patchwatt.settings import load_settings
 from patchwatt.stack import addresses, membership, patience
 from patchwatt.stack.airflow_config import server_environment, worker_environment
 from patchwatt.stack.joining import join, worker_cpus
+from patchwatt.stack.local import inherited_environment
+from patchwatt.stack.postgres import CLIENT_OPTIONS
+from patchwatt.stack.programs import environment_for, program_for
 from patchwatt.stack.queues import client_name, workers_by_queue
+from patchwatt.stack.services import SCHEDULER
 from patchwatt.store.database import connect
 from tests.support.hosts import tuned_i7
 
@@ -118,3 +122,20 @@ def test_a_setting_may_be_in_a_file(tmp_path, monkeypatch):
     assert "hush" not in str(refusal.value)
     file.write_bytes(b"\xef\xbb\xbf" + b"s" * 32 + b"\r\n")
     assert load_settings().secret == "s" * 32
+
+
+def test_an_address_that_messages_quote_may_hold_no_login(settings):
+    with pytest.raises(UsageError, match="without a login"):
+        addresses.airflow_url(settings.model_copy(update={"airflow_url": "http://me:hush@127.0.0.1:1"}))
+
+
+def test_variables_for_another_postgresql_reach_patchwatt_but_not_airflows_servers(settings, monkeypatch):
+    monkeypatch.setenv("PGSSLMODE", "require")
+    private = f"postgresql://127.0.0.1:1/airflow?{CLIENT_OPTIONS}"
+    settings = settings.model_copy(update={**PLANE, "airflow_database_url": private})
+    assert inherited_environment(settings)["PGSSLMODE"] == "require"
+    scheduler, worker = (
+        environment_for(settings, program_for(settings, name, BUNDLE)) for name in (SCHEDULER, "worker-build")
+    )
+    assert ("PGSSLMODE" in scheduler, "PGSSLMODE" in worker) == (False, True)
+    assert scheduler["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"].endswith("/airflow")
