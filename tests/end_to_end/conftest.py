@@ -37,12 +37,12 @@ class Installation:
         return found
 
     def processes(self):
-        """Whatever still has this home in its environment or as its folder."""
+        """Whatever still has this home in its environment or as its folder, apart from the test's own git."""
         home = str(self.settings.home)
         return [
             process.info["cmdline"]
-            for process in psutil.process_iter(["environ", "cwd", "cmdline", "status"])
-            if process.pid != os.getpid()
+            for process in psutil.process_iter(["environ", "cwd", "cmdline", "status", "ppid"])
+            if os.getpid() not in (process.pid, process.info["ppid"])
             and process.info["status"] != psutil.STATUS_ZOMBIE
             and any(home in value for value in [process.info["cwd"] or "", *(process.info["environ"] or {}).values()])
         ]

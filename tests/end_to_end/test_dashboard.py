@@ -1,7 +1,6 @@
 """The dashboard in a browser: inside the real Airflow UI, and as a report. One campaign and one stack serve it all."""
 
 import csv
-import gc
 import subprocess
 import sys
 from urllib.parse import quote
@@ -34,7 +33,6 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
     with dashboard.browser() as chromium, dashboard.webhook() as hook, dashboard.mail_server() as (port, mails):
         dashboard.run_campaign(cli, linux, tmp_path, monkeypatch)
         cli("report", "--output", tmp_path / "report.html")
-        gc.collect()  # ends the git processes of this one, which would count as the stack's
         page, faults = dashboard.watched_page(chromium, (tmp_path / "report.html").as_uri())
         page.goto((tmp_path / "report.html").as_uri())
         tour(page, page)
