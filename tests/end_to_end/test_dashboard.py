@@ -94,7 +94,7 @@ def the_costly_fix_is_announced_once(url, patchwatt, hook, mails):
     assert posted["fixes"][0]["url"] == f"{url}/plugin/patchwatt/patchwatt/show?name={COSTLY}"
     assert (mail["To"], mail["Subject"]) == (
         "team@example.org",
-        f"patchwatt: The fix of {COSTLY} costs more than 1 %",
+        f"patchwatt: The fix of {COSTLY} costs more than 1 % in emulation",
     )
     assert "sock" in mail.get_body().get_content()
 
