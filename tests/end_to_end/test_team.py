@@ -9,6 +9,7 @@ from patchwatt.demo.history import demo_repository
 from patchwatt.guest.image import guest_image
 from tests.support.cluster import BUILDERS, MEASURER, cluster
 from tests.support.network import has_namespaces
+from tests.support.pipeline import write_fixes
 
 pytestmark = [pytest.mark.slow, pytest.mark.linux, pytest.mark.skipif(not has_namespaces(), reason="it needs root")]
 
@@ -23,14 +24,14 @@ OUTCOMES = {
 
 def test_real_cves_reach_their_verdicts(settings, tmp_path):
     linux = demo_repository(settings.home)
-    choices = {"benchmarks": "fork,sock", "count_instructions": False, "boot_timeout": 300, "since": "7.0"}
+    choices = {"benchmarks": "fork,sock", "count_instructions": False, "boot_timeout": 300}
     with cluster(tmp_path / "team", linux.repository, **choices) as team:
         # The workers cannot reach Debian's mirror, so they get the image from the store.
         guest_image(team.settings)
         for name in BUILDERS if (warm := os.environ.get("CCACHE_DIR")) else ():
             shutil.copytree(warm, team.home(name) / "ccache")
         team.start()
-        team("ingest", linux.fixes_csv)
+        team("ingest", write_fixes(tmp_path / "fixes.csv", {cve: linux.fixes[cve] for cve in OUTCOMES}))
         ended = team.json("run", *OUTCOMES)
 
         assert {row["cve"]: row["outcome"] for row in ended} == OUTCOMES
