@@ -85,8 +85,10 @@ def webhook():
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.posts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        yield server
-        server.shutdown()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @contextmanager
