@@ -67,7 +67,7 @@ class Running:
         assert host.visit("api-server", 8080, lambda client: client.get("/patchwatt/").status_code) == 401
 
     def test_admin_logs_in_and_reads_the_dashboard(self, host):
-        assert "The last seven days" in dashboard_page(host, "")
+        assert "<title>Overview · patchwatt" in dashboard_page(host, "")
 
     def test_the_keeper_serves_metrics(self, host):
         assert "patchwatt_" in host.visit("keeper", 9464, lambda client: client.get("/metrics").text)
