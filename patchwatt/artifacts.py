@@ -16,7 +16,7 @@ from patchwatt.storage.store import INSTALLATIONS, on_disk
 
 log = logging.getLogger(__name__)
 
-_NAME = re.compile(r"[0-9a-f]{2}/[0-9a-f]{64}")
+_NAME = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 
 
 class Artifacts:
@@ -56,7 +56,7 @@ class Artifacts:
     def list(self) -> Iterator[StoredObject]:
         """Without the store's other objects, such as task logs."""
         for digit in "0123456789abcdef":
-            yield from (each for each in self.store.list(digit) if _NAME.fullmatch(each.name))
+            yield from (each for each in self.store.list(digit) if digest_in(each.name))
 
     def size(self) -> int:
         return sum(each.size for each in self.list())
@@ -135,3 +135,8 @@ def open_artifacts(settings: Settings) -> Artifacts:
 
 def name_of(digest: str) -> str:
     return f"{digest[:2]}/{digest}"
+
+
+def digest_in(name: str) -> str | None:
+    """None if the stored object of that name is no artifact."""
+    return found[1] if (found := _NAME.fullmatch(name)) else None

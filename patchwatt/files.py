@@ -17,3 +17,8 @@ def atomically(target: Path) -> Iterator[Path]:
         (scratch / target.name).replace(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def nearest_existing(path: Path) -> Path:
+    """The path itself, or the folder in which it would be made."""
+    return next(each for each in (path, *path.parents) if each.exists())

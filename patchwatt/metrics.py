@@ -1,6 +1,5 @@
 """The queue, the workers and the machines as Prometheus metrics, read from the database at each scrape."""
 
-import ipaddress
 import logging
 from collections.abc import Iterator
 from wsgiref.simple_server import WSGIServer
@@ -10,9 +9,9 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
-from patchwatt.stack import postgres
+from patchwatt.stack import addresses, postgres
 from patchwatt.store import vitals
 from patchwatt.store.database import connect
 
@@ -41,23 +40,13 @@ _GAUGES = {
 
 def serve(settings: Settings) -> WSGIServer:
     """Answers from a thread, for as long as this process lives."""
-    host, port = _address(settings.metrics_listen or "")
+    host, port = addresses.host_and_port("metrics_listen", settings.metrics_listen or "", 9464)
     registry = CollectorRegistry()
     registry.register(_Pipeline(postgres.database_url(settings)))
     try:
         return start_http_server(port, host, registry)[0]
     except OSError as error:
         raise InfraError(f"Cannot serve metrics on {settings.metrics_listen}: {error.strerror}.") from None
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    try:
-        if not 0 < int(port) < 2**16:
-            raise ValueError
-        return str(ipaddress.ip_address(host.strip("[]"))), int(port)
-    except ValueError:
-        raise UsageError("metrics_listen must be an IP address and a port, such as 127.0.0.1:9464.") from None
 
 
 class _Pipeline(Collector):

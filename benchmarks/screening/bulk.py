@@ -29,7 +29,7 @@ def screen_as_cves(tiers: Tiers, changes: Sequence[Change]) -> None:
             record.entry("bulk", kind)["jobs"] = len(waiting)
 
 
-def _request(context: Context, changes: Sequence[Change]) -> requests.Request:
+def _request(context: Context, changes: Sequence[Change]) -> None:
     fixes = {f"CVE-2099-{number:05}": Fix((change.post,)) for number, change in enumerate(changes, 1)}
     with tempfile.TemporaryDirectory() as folder:
         feed = Path(folder, "made-up.csv")
@@ -37,7 +37,6 @@ def _request(context: Context, changes: Sequence[Change]) -> requests.Request:
         feeds.raise_failures(list(feeds.ingest_feeds(context, [str(feed)])))
     request = requests.activate(context.db, "run", "made-up CVEs", submit.target_from(context))
     requests.want(context.db, request, fixes)
-    return request
 
 
 @contextmanager

@@ -3,15 +3,16 @@
 import tempfile
 from pathlib import Path
 
+from patchwatt.artifacts import digest_in
 from patchwatt.backup import airflow, contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Reader
-from patchwatt.backup.take import ARTIFACT, Warn
+from patchwatt.backup.take import Warn
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stack import control, postgres
 from patchwatt.storage import open_store
-from patchwatt.store import control_plane, roles
+from patchwatt.store import control_plane, jobs, roles
 from patchwatt.store.database import Database, advisory_lock, connect
 from patchwatt.store.migrations import files_in, migrate
 
@@ -47,7 +48,7 @@ def restore(settings: Settings, archive: Reader, *, with_airflow: bool, progress
         names = [name.removeprefix(STORE) for name in manifest.hashes if name.startswith(STORE)]
         for done, name in enumerate(names):
             progress("copying files", done, len(names))
-            if ARTIFACT.fullmatch(name) or not store.exists(name):  # writing an artifact again can only mend it
+            if digest_in(name) or not store.exists(name):  # writing an artifact again can only mend it
                 store.put_file(name, archive.copy(STORE + name, scratch))
 
         if target:
@@ -86,10 +87,7 @@ def _require_unused(settings: Settings, db: Database) -> None:
 
 def _take_over(settings: Settings, db: Database) -> None:
     """The workers that held jobs are gone, and every service is to wait until `migrate` has seen this place."""
-    db.execute(
-        """update jobs set state = 'queued', attempts = attempts - 1, token = null, lease_until = null, activity = null,
-                           steps_done = null, steps = null where state = 'running'"""
-    )
+    jobs.release_all(db)
     db.execute("delete from control_plane")
     db.execute("analyze")
     if settings.measure_password:

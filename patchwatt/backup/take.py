@@ -1,13 +1,12 @@
 """Takes a backup while the pipeline runs. It never migrates, so it can be the first step after installing a version."""
 
-import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 from patchwatt import __version__
-from patchwatt.artifacts import name_of
+from patchwatt.artifacts import digest_in, name_of
 from patchwatt.backup import contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Writer
 from patchwatt.errors import InfraError, UsageError
@@ -20,8 +19,6 @@ from patchwatt.store import references, roles
 from patchwatt.store.database import Database, connect, one
 
 Warn = Callable[[str], None]
-
-ARTIFACT = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 
 
 def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Progress, warn: Warn) -> Manifest:
@@ -90,13 +87,13 @@ def _dump_airflow(settings: Settings, target: Path, warn: Warn) -> int | None:
 
 def _is_lasting(name: str) -> bool:
     """No row names made commits, workloads or guest images. An image made again would be another setting."""
-    return not (ARTIFACT.fullmatch(name) or name.startswith(airflow_logs.PREFIX))
+    return not (digest_in(name) or name.startswith(airflow_logs.PREFIX))
 
 
 def _add_objects(archive: Writer, store: Store, names: list[str], scratch: Path, progress: Progress) -> None:
     """An object is stored before any row needs it, so all that the snapshot needs are there."""
     for done, name in enumerate(names):
         progress("copying files", done, len(names))
-        artifact = ARTIFACT.fullmatch(name)
-        if store.get_file(name, scratch) and (not artifact or artifact[1] == hash_of_file(scratch)):
+        digest = digest_in(name)
+        if store.get_file(name, scratch) and (not digest or digest == hash_of_file(scratch)):
             archive.add(STORE + name, scratch)

@@ -4,6 +4,7 @@ import time
 
 from patchwatt.doctor.finding import TUNE, Answer, Status
 from patchwatt.doctor.switches import background_units
+from patchwatt.files import nearest_existing
 from patchwatt.host import state
 from patchwatt.host.access import Host
 from patchwatt.host.activity import activity_between, read_counters
@@ -60,7 +61,7 @@ def battery(host: Host, settings: Settings) -> Answer:
 
 
 def disk(host: Host, settings: Settings) -> Answer:
-    home = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
+    home = nearest_existing(settings.home)
     done = host.run(["df", "--block-size=1", "--output=avail", "." if settings.ssh else str(home)])
     if done.status:
         return Status.UNKNOWN, done.complaint.strip()

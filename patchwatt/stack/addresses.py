@@ -41,16 +41,20 @@ def airflow_database_url(settings: Settings) -> str:
 
 
 def listen(settings: Settings) -> tuple[str, int]:
-    host, _, port = settings.listen.rpartition(":")
+    host, port = host_and_port("listen", settings.listen, 8080)
+    if not (ipaddress.ip_address(host).is_loopback or settings.admin_password):
+        raise UsageError("To listen beyond loopback, set admin_password, which turns on team logins.")
+    return host, port
+
+
+def host_and_port(key: str, text: str, usual_port: int) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
     try:
-        address = ipaddress.ip_address(host.strip("[]"))
         if not 0 < int(port) < 2**16:
             raise ValueError
+        return str(ipaddress.ip_address(host.strip("[]"))), int(port)
     except ValueError:
-        raise UsageError("listen must be an IP address and a port, such as 127.0.0.1:8080.") from None
-    if not (address.is_loopback or settings.admin_password):
-        raise UsageError("To listen beyond loopback, set admin_password, which turns on team logins.")
-    return str(address), int(port)
+        raise UsageError(f"{key} must be an IP address and a port, such as 127.0.0.1:{usual_port}.") from None
 
 
 def derived_secret(secret: str | None, purpose: str) -> str:

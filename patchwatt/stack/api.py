@@ -56,6 +56,11 @@ def call(settings: Settings, method: str, path: str, **request: Any) -> dict[str
     return send(method, f"{login.url}/api/v2/{path.lstrip('/')}", headers=headers, **request)
 
 
+def require_answer(url: str) -> None:
+    """Needs no login."""
+    send("GET", f"{url}/api/v2/version")
+
+
 def _keepers_login(settings: Settings) -> Access:
     """People change the password of `admin`, so patchwatt has a user of its own."""
     if settings.secret and settings.airflow_url:
@@ -88,11 +93,11 @@ def _token(login: Access, hour: int) -> str:
     return str(reply["access_token"])
 
 
-def send(method: str, url: str, timeout: float = _REPLY_SECONDS, **request: Any) -> dict[str, Any]:
+def send(method: str, url: str, **request: Any) -> dict[str, Any]:
     try:
         # No proxy is for loopback, and plain HTTP needs no certificates, which are slow to load.
         verify = not url.startswith("http:")
-        reply = httpx.request(method, url, timeout=timeout, trust_env=False, verify=verify, **request)
+        reply = httpx.request(method, url, timeout=_REPLY_SECONDS, trust_env=False, verify=verify, **request)
     except httpx.TransportError as error:
         raise InfraError(f"Airflow did not answer {method} {url}: {error}") from error
     if reply.status_code in (httpx.codes.UNAUTHORIZED, httpx.codes.FORBIDDEN):

@@ -8,8 +8,7 @@ def airflow_url(settings: Settings) -> str:
     """The one in the settings, else the local stack's, whose server is made and started if need be."""
     if settings.airflow_database_url:
         return addresses.airflow_database_url(settings)
-    private = postgres.database_url(settings.model_copy(update={"database_url": None}))
-    return private.replace("/patchwatt?", "/airflow?", 1)
+    return postgres.private_url(settings, "airflow")
 
 
 def knows_airflow(settings: Settings) -> bool:

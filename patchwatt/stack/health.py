@@ -28,7 +28,7 @@ def check(settings: Settings, name: str) -> None:
     elif name == API_SERVER:
         host, port = addresses.listen(settings)
         host = _OWN_ADDRESS.get(host, host)
-        api.send("GET", f"http://{f'[{host}]' if ':' in host else host}:{port}/api/v2/version")
+        api.require_answer(f"http://{f'[{host}]' if ':' in host else host}:{port}")
     elif name == KEEPER:
         with connect(str(settings.database_url)) as db:
             if not (control_plane.get(db) and control_plane.workers(db)):

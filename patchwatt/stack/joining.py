@@ -45,7 +45,7 @@ def join(settings: Settings, queue: str, bundle: Path) -> NoReturn:
     def require_all() -> None:
         client_names(addresses.broker_url(settings))
         membership.require_member(settings)
-        api.send("GET", f"{addresses.airflow_url(settings)}/api/v2/version")
+        api.require_answer(addresses.airflow_url(settings))
 
     wait_for(require_all, *[membership.WrongVersion] * (name == CONTROL_WORKER))
     if cpus:

@@ -51,7 +51,7 @@ def local_services(settings: Settings, bundle: Path) -> dict[str, Service]:
         ),
     }
     of_servers = of_workers | {
-        "PATCHWATT_AIRFLOW_DATABASE_URL": f"{postgres.Server(settings.home).url('airflow')}?{postgres.CLIENT_OPTIONS}",
+        "PATCHWATT_AIRFLOW_DATABASE_URL": postgres.private_url(settings, "airflow"),
         "PATCHWATT_SECRET": folder.secret("secret"),
         "PATCHWATT_LISTEN": f"{LOOPBACK}:{folder.port(API_SERVER)}",
         "PATCHWATT_ADMIN_PASSWORD": settings.admin_password or "",

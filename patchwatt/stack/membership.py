@@ -27,7 +27,6 @@ def our_version() -> str:
 def found(settings: Settings, db: Database) -> None:
     """The last step of setting a deployment up, for which its other parts wait."""
     store = open_store(settings)
-    store.create()
     with db.transaction():
         store.put_bytes(_sign(control_plane.register(db, our_version())), our_version().encode())
 

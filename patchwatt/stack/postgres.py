@@ -26,9 +26,14 @@ def database_url(settings: Settings) -> str:
     """Where patchwatt's tables are: the server in the settings, else the private one, started if need be."""
     if settings.database_url:
         return settings.database_url
+    return private_url(settings, "patchwatt")
+
+
+def private_url(settings: Settings, database: str) -> str:
+    """The server is made and started if need be."""
     server = Server(settings.home)
     server.start()
-    return f"{server.url('patchwatt')}?{CLIENT_OPTIONS}"
+    return f"{server.url(database)}?{CLIENT_OPTIONS}"
 
 
 def stop(settings: Settings) -> None:

@@ -4,6 +4,7 @@ import os
 import shutil
 
 from patchwatt.errors import InfraError
+from patchwatt.files import nearest_existing
 from patchwatt.locks import LOCK_FILE, open_for_locking
 from patchwatt.settings import Settings
 from patchwatt.storage import open_store
@@ -17,7 +18,7 @@ class Unfit(InfraError):
 
 
 def require_folders(settings: Settings) -> None:
-    folder = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
+    folder = nearest_existing(settings.home)
     if (free_mb := shutil.disk_usage(folder).free / 10**6) < LEAST_FREE_MB:
         raise Unfit(f"The disk of {settings.home} is full ({free_mb:.0f} MB free). Work goes on when there is room.")
     try:

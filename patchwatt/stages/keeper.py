@@ -58,7 +58,7 @@ def keep(settings: Settings) -> NoReturn:
 def _round(settings: Settings, db: Database, airflow: Database, well_for_seconds: float) -> dict[str, int]:
     workers = workers_by_queue(client_names(addresses.broker_url(settings)))
     control_plane.note_round(db, workers)
-    api.send("GET", f"{addresses.airflow_url(settings)}/api/v2/version")
+    api.require_answer(addresses.airflow_url(settings))
     pools.adjust(settings, airflow, workers)
     # While the API server or its database was away, every task was silent.
     if well_for_seconds > (silence := LEASES_OF_SILENCE * settings.lease_seconds):

@@ -17,6 +17,7 @@ MAX_ATTEMPTS = 3
 CLAIMABLE = """((state = 'queued' or state = 'running' and lease_until < now())
                 and (not_before is null or not_before < now()))"""
 _LET_GO = "token = null, lease_until = null, activity = null, steps_done = null, steps = null"
+_GIVEN_BACK = f"state = 'queued', {_LET_GO}, attempts = attempts - 1"
 _AFRESH = """state = 'queued', attempts = 0, outcome = null, reason = null, log = null, queued_at = now(),
              finished_at = null, machine = null"""
 
@@ -154,10 +155,12 @@ def fail(db: Database, job: Job, reason: str, *, may_retry: bool) -> None:
 
 def release(db: Database, job: Job) -> None:
     """Give back an interrupted job. That does not count as an attempt."""
-    db.execute(
-        f"update jobs set state = 'queued', {_LET_GO}, attempts = attempts - 1 where id = %s and token = %s",
-        [job.id, job.token],
-    )
+    db.execute(f"update jobs set {_GIVEN_BACK} where id = %s and token = %s", [job.id, job.token])
+
+
+def release_all(db: Database) -> None:
+    """For a database whose workers are all gone."""
+    db.execute(f"update jobs set {_GIVEN_BACK} where state = 'running'")
 
 
 def requeue(db: Database, job_ids: Collection[int]) -> int:
