@@ -2,7 +2,6 @@
 
 import json
 import secrets
-import socket
 import ssl
 import subprocess
 import time
@@ -18,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from patchwatt.processes import child
 from tests.deploy import chart
 from tests.deploy.chart import CHART, EXTERNAL, EXTERNAL_SECRETS, MEASURING
+from tests.support.ports import free_ports
 from tests.support.tools import program
 
 pytestmark = pytest.mark.stack
@@ -87,8 +87,7 @@ class Cluster:
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     folder, token = tmp_path_factory.mktemp("cluster"), secrets.token_hex()
-    with ExitStack() as held:
-        ports = [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)]
+    ports = free_ports(3)
     store, peer, url = f"http://127.0.0.1:{ports[0]}", f"http://127.0.0.1:{ports[1]}", f"https://127.0.0.1:{ports[2]}"
     key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()

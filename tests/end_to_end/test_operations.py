@@ -1,7 +1,5 @@
 """A backup that is taken in the middle of a measurement, and a new stack that finishes it."""
 
-import socket
-
 import httpx
 import pytest
 
@@ -12,6 +10,7 @@ from tests.end_to_end.conftest import Installation
 from tests.pipeline.test_measuring import column
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
+from tests.support.ports import free_port
 
 pytestmark = [pytest.mark.stack, pytest.mark.slow]
 
@@ -20,8 +19,7 @@ PAIRS = 30
 
 
 def test_a_new_home_finishes_what_the_backup_interrupted(patchwatt, linux, tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        listen = f"127.0.0.1:{probe.getsockname()[1]}"
+    listen = f"127.0.0.1:{free_port()}"
     feed, file = write_fixes(tmp_path / "fixes.csv", {CVE: linux.commit(tiny.HOT_FIX)}), tmp_path / "backup.tar"
     chosen = f'feeds = ["{feed}"]\nbenchmarks = ["sock"]\nruns = {PAIRS}\nmode = "emulated"\n'
     chosen += "count_instructions = false\n"

@@ -11,12 +11,12 @@ from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
 from patchwatt.store import control_plane, cves, jobs, machines
+from tests.support.ports import free_port
 
 
 @pytest.fixture
 def listen():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    return f"127.0.0.1:{free_port()}"
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ import email.policy
 import json
 import shutil
 import socket
-import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from tests.support import tiny
+from tests.support.git import serving
 from tests.support.powercap import SimulatedPowercap
 from tests.support.vulns import Vulns
 
@@ -82,13 +82,10 @@ def webhook():
         def log_message(self, *_):
             pass
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    server = HTTPServer(("127.0.0.1", 0), Handler)
+    server.posts, server.status, server.url = [], 200, f"http://127.0.0.1:{server.server_port}"
+    with serving(server):
+        yield server
 
 
 @contextmanager

@@ -79,7 +79,6 @@ class Container:
         self._command = [*machine.launcher, *isolate, *named, *as_user, *map(str, command)]
         self._environment, self.log = environment, log
         self._lock, self._ended, self._is_held = threading.Lock(), threading.Event(), False
-        self.starts = 0
 
     def __enter__(self):
         self._start()
@@ -107,7 +106,6 @@ class Container:
         with self.log.open("ab") as log:
             pipes = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": subprocess.STDOUT}
             self._process = subprocess.Popen(self._command, env=self._environment, cwd="/", process_group=0, **pipes)
-        self.starts += 1
 
     def _restart(self):
         while not self._ended.wait(1):

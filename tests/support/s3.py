@@ -1,13 +1,12 @@
 """A real S3-compatible server, SeaweedFS, with generated keys.
 
 with S3Server(folder) as server:  # or S3Server(folder, "10.0.0.1", launcher=("ip", "netns", "exec", "control"))
-    settings = Settings(**server.settings("s3://bucket/prefix"))  # or server.environment(...)
+    settings = Settings(**server.settings("s3://bucket/prefix"))
     open_store(settings).create()
 """
 
 import json
 import secrets
-import socket
 import subprocess
 import time
 import uuid
@@ -20,6 +19,7 @@ from patchwatt.errors import InfraError
 from patchwatt.processes import child
 from patchwatt.settings import Settings
 from patchwatt.storage import open_store
+from tests.support.ports import free_ports
 from tests.support.tools import program
 
 _PORTS = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
@@ -32,7 +32,7 @@ class S3Server:
     def __init__(self, folder, host="127.0.0.1", launcher=()):
         self.folder, self.host, self._launcher = folder, host, launcher
         self.access_key, self.secret_key = secrets.token_hex(10), secrets.token_hex(20)
-        self._ports = dict(zip(_PORTS, _free_ports("127.0.0.1" if launcher else host, len(_PORTS)), strict=True))
+        self._ports = dict(zip(_PORTS, free_ports(len(_PORTS), "127.0.0.1" if launcher else host), strict=True))
         self.endpoint = f"http://{host}:{self._ports['s3.port']}"
         self._running = ExitStack()
 
@@ -46,9 +46,6 @@ class S3Server:
     def settings(self, url="s3://patchwatt"):
         keys = {"s3_access_key": self.access_key, "s3_secret_key": self.secret_key}
         return {"artifacts_url": url, "s3_endpoint": self.endpoint, **keys}
-
-    def environment(self, url="s3://patchwatt"):
-        return {f"PATCHWATT_{key.upper()}": value for key, value in self.settings(url).items()}
 
     def start(self):
         """After `stop` it comes back with the same address, keys and objects."""
@@ -113,11 +110,6 @@ class S3Server:
                     last_words = (self.folder / "weed.log").read_text(errors="replace")[-2000:]
                     raise AssertionError(f"SeaweedFS did not start: {error}\n{last_words}") from None
                 time.sleep(0.1)
-
-
-def _free_ports(host, count):
-    with ExitStack() as held:
-        return [held.enter_context(socket.create_server((host, 0))).getsockname()[1] for _ in range(count)]
 
 
 @pytest.fixture(scope="session")

@@ -11,11 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from patchwatt.processes import child, find_program
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+from tests.support.ports import free_port
 
 
 def make_key(path, kind="ed25519", passphrase=""):

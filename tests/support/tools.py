@@ -11,7 +11,6 @@ PACKAGES = {
     "helm": "kubernetes-helm=4.2",
     "docker-compose": "docker-compose=5.5",
     "kube-apiserver": "kubernetes-server=1.34",
-    "kubectl": "kubernetes-client=1.34",
     "etcd": "etcd=3.4",
 }
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "patchwatt-tests"
