@@ -1,4 +1,4 @@
-"""A git history of real Linux: one release, then one commit for each CVE fix in real-fixes.tsv."""
+"""A git history of real Linux: a release, one commit for each CVE fix in real-fixes.tsv, and the whole update."""
 
 import csv
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from patchwatt.demo import kernel_org
-from patchwatt.demo.release_files import File, extracting, files_of
+from patchwatt.demo.release_files import File, files_of
 from patchwatt.demo.source import NEW, OLD, Releases, obtain_releases
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
@@ -23,6 +23,7 @@ from patchwatt.processes import child
 from patchwatt.progress import Progress, silent
 
 BASE = "base"
+UPDATE = "update"
 BRANCH = "refs/heads/main"
 ROUGH_FILE_COUNT = 78_700
 
@@ -80,10 +81,13 @@ def _make_history(releases: Releases, draft: Path, progress: Progress) -> None:
     git_dir, scratch = draft / "linux.git", draft / "scratch"
     scratch.mkdir(parents=True)
     Git(draft)("init", "--bare", "--template=", "--initial-branch=main", git_dir)
-    with extracting(releases.new, needed, scratch / "new"), closing(files_of(releases.old)) as files:
-        _import_base(git_dir, _saving(files, needed, scratch / "old"), progress)
-    _check_release(releases.old, scratch / "old", OLD, needed)
-    _check_release(releases.new, scratch / "new", NEW, needed)
+    for source, release, ref, parent in (
+        (releases.old, OLD, BRANCH, None),
+        (releases.new, NEW, f"refs/tags/{UPDATE}", BRANCH),
+    ):
+        with closing(files_of(source)) as files:
+            _import_release(git_dir, release, ref, parent, _saving(files, needed, scratch / release), progress)
+        _check_release(source, scratch / release, release, needed)
 
     git = Git.bare(git_dir, GIT_INDEX_FILE=scratch / "index")
     git("tag", BASE, BRANCH)
@@ -113,20 +117,22 @@ def _saving(files: Iterable[File], paths: list[str], folder: Path) -> Iterator[F
         yield file
 
 
-def _import_base(git_dir: Path, files: Iterable[File], progress: Progress) -> None:
+def _import_release(
+    git_dir: Path, release: str, ref: str, parent: str | None, files: Iterable[File], progress: Progress
+) -> None:
     # Neighbouring files make poor deltas, and more compression would double the time.
     command: list[str | Path] = ["git", "--git-dir", git_dir, "-c", "pack.compression=1", "fast-import"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 2**18}
-    subject = f"Linux {OLD}\n"
+    subject = f"Linux {release}\n"
     with child([*command, "--quiet", "--depth=0"], env=environment(), **pipes) as git:
         assert git.stdin and git.stderr
         # A broken pipe means that git has failed, and says why below.
         with suppress(BrokenPipeError), _closed_quietly(git.stdin):
-            header = f"commit {BRANCH}\ncommitter {NAME} <{EMAIL}> {DATE}\ndata {len(subject)}\n{subject}"
-            git.stdin.write(header.encode())
+            header = f"commit {ref}\ncommitter {NAME} <{EMAIL}> {DATE}\ndata {len(subject)}\n{subject}"
+            git.stdin.write((header + (f"from {parent}^0\ndeleteall\n" if parent else "")).encode())
             for done, file in enumerate(files):
                 if done % 500 == 0:
-                    progress(f"importing Linux {OLD}", done, max(done, ROUGH_FILE_COUNT))
+                    progress(f"importing Linux {release}", done, max(done, ROUGH_FILE_COUNT))
                 path = re.sub(rb'["\\\n]', lambda special: b"\\%03o" % special[0][0], os.fsencode(file.path))
                 git.stdin.write(b'M %o inline "%s"\ndata %d\n' % (file.mode, path, len(file.content)))
                 git.stdin.write(file.content)
@@ -153,7 +159,7 @@ def _check_release(release: Path, folder: Path, expected: str, needed: list[str]
 
 
 def _patch_for(fix: RealFix, scratch: Path) -> bytes:
-    command: list[str | Path] = ["diff", "-up", scratch / "old" / fix.file, scratch / "new" / fix.file]
+    command: list[str | Path] = ["diff", "-up", scratch / OLD / fix.file, scratch / NEW / fix.file]
     with child(command, stdout=subprocess.PIPE) as diff:
         hunks = re.split(rb"(?m)^(?=@@ )", diff.communicate()[0])[1:]
     functions = fix.functions.encode().split(b",")

@@ -1,10 +1,9 @@
 """The files of a release, read as a stream. Unpacking 78,000 files would take longer than all the rest."""
 
 import os
-import shutil
 import subprocess
 import tarfile
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,24 +36,6 @@ def files_of(release: Path) -> Generator[File, None, None]:
                 yield from _files_in_archive(release, archive)
         except tarfile.TarError as error:
             raise _damaged(release) from error
-        finish()
-
-
-@contextmanager
-def extracting(release: Path, paths: Sequence[str], folder: Path) -> Iterator[None]:
-    """Copies a few files of a release into a folder while the block runs."""
-    folder.mkdir()
-    if release.is_dir():
-        for path in paths:
-            if (release / path).is_file():
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(release / path, folder / path)
-        yield
-        return
-    choice = ["--wildcards", "--no-wildcards-match-slash", *(f"*/{path}" for path in paths)]
-    tar: Command = ["tar", "-xf", "-", "-C", folder, "--no-same-owner", "--strip-components=1", *choice]
-    with _pipeline(release, [*_unpackers(release), tar]) as (_, finish):
-        yield
         finish()
 
 

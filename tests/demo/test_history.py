@@ -36,11 +36,12 @@ def test_each_fix_is_one_commit_with_its_own_lines_only(demo):
         }
 
 
-def test_the_base_is_what_git_add_would_record(demo, tmp_path):
-    tree = make_tree(tmp_path, OLD)
+@pytest.mark.parametrize(("tag", "release"), [("base", OLD), ("update", NEW)])
+def test_a_release_is_what_git_add_would_record(demo, tmp_path, tag, release):
+    tree = make_tree(tmp_path, release)
     git(tree, "init")
     git(tree, "add", "--all", "--force")
-    assert git(demo.repository, "rev-parse", f"{demo.base}^{{tree}}") == git(tree, "write-tree")
+    assert git(demo.repository, "rev-parse", f"{tag}^{{tree}}") == git(tree, "write-tree")
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="dpkg-deb is not installed")

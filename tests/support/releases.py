@@ -13,7 +13,7 @@ def make_tree(folder, release):
     tree = folder / f"linux-{release}"
     state = "fixed" if release == NEW else "vulnerable"
     files = {"Makefile": f"VERSION = 6\nPATCHLEVEL = 1\nSUBLEVEL = {release.split('.')[2]}\n", ".gitignore": "*\n"}
-    files |= {"scripts/run": "true\n", 'Documentation/a "b"': "c\n"}
+    files |= {"scripts/run": "true\n", 'Documentation/a "b"': "c\n", f"Documentation/only-in-{release}": "d\n"}
     for fix in real_fixes():
         files.setdefault(fix.file, f"void unrelated(void)\n{{\n{PADDING}\tslow({release});\n{PADDING}}}\n")
         for function in fix.functions.split(","):
