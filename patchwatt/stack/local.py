@@ -1,6 +1,7 @@
 """The services of a stack that runs whole on this machine, on loopback."""
 
 import os
+import shutil
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -91,7 +92,9 @@ def redis_service(folder: StackFolder) -> Service:
     # In a file, because everyone can read a command line. Nothing is saved: jobs live in PostgreSQL.
     write_private(folder.path / "redis.conf", f'requirepass {folder.secret(REDIS)}\nsave ""\nhz 1\ntcp-keepalive 60\n')
     address = ("--bind", LOOPBACK, "--port", str(folder.port(REDIS)))
-    return Service(REDIS, (find_program("redis-server"), "./redis.conf", *address))
+    # Fedora and Arch have Valkey in its place.
+    server = "valkey-server" if shutil.which("valkey-server") and not shutil.which("redis-server") else "redis-server"
+    return Service(REDIS, (find_program(server), "./redis.conf", *address))
 
 
 def _is_byte_compiled(package: str) -> bool:
