@@ -1,7 +1,12 @@
 """What each benchmark's declared work executes in one kernel."""
 
+import math
+import threading
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from queue import SimpleQueue
 
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
@@ -16,6 +21,7 @@ from patchwatt.settings import Settings
 
 NO_WORK = 1
 """stress-ng takes 0 for "no limit"."""
+BENCHMARKS_WORTH_A_BOOT = 8
 
 
 @dataclass(frozen=True)
@@ -34,20 +40,51 @@ def record_coverage(
     benchmarks: Sequence[Benchmark],
     progress: Progress = silent,
 ) -> dict[str, Coverage]:
-    coverage = {}
     progress("booting to count kernel code", 0, len(benchmarks))
-    with counting_guest(settings, artifacts, kernel, options) as guest:
-        for done, benchmark in enumerate(benchmarks):
-            progress(f"counting what {benchmark.name} executes", done, len(benchmarks))
-            try:
-                counts = _net_counts(guest, benchmark)
-            except (BenchmarkFailedError, BenchmarkSkippedError) as error:
-                coverage[benchmark.name] = Coverage(None, str(error), isinstance(error, BenchmarkSkippedError))
-                continue
-            if kernel.modules:
-                counts = replace(counts, modules=loaded_modules(guest.guest))
-            coverage[benchmark.name] = Coverage(artifacts.add_bytes(counts.to_bytes()), None)
+    # Which modules are loaded depends on the earlier benchmarks of a boot, and must not differ between builders.
+    count = 1 if kernel.modules else min(settings.build_jobs, math.ceil(len(benchmarks) / BENCHMARKS_WORTH_A_BOOT))
+    free: SimpleQueue[CountingGuest] = SimpleQueue()
+    is_over = threading.Event()
+
+    def record(benchmark: Benchmark) -> Coverage | Counts | None:
+        guest = free.get()
+        try:
+            return None if is_over.is_set() else _counted(guest, benchmark, with_modules=bool(kernel.modules))
+        except BaseException:
+            is_over.set()
+            raise
+        finally:
+            free.put(guest)
+
+    coverage = {}
+    with ExitStack() as held:
+        guests = [held.enter_context(counting_guest(settings, artifacts, kernel, options)) for _ in range(count or 1)]
+        pool = held.enter_context(ThreadPoolExecutor(len(guests)))
+        for guest in guests:
+            free.put(guest)
+        try:
+            for done, (benchmark, found) in enumerate(zip(benchmarks, pool.map(record, benchmarks), strict=True), 1):
+                if found is not None:
+                    stored = (
+                        Coverage(artifacts.add_bytes(found.to_bytes()), None) if isinstance(found, Counts) else found
+                    )
+                    coverage[benchmark.name] = stored
+                progress("counting what the benchmarks execute", done, len(benchmarks))
+        except BaseException:
+            is_over.set()
+            for guest in guests:
+                guest.guest.link.stop()
+            raise
     return coverage
+
+
+def _counted(guest: CountingGuest, benchmark: Benchmark, *, with_modules: bool) -> Coverage | Counts:
+    """The counts, or why there are none."""
+    try:
+        counts = _net_counts(guest, benchmark)
+    except (BenchmarkFailedError, BenchmarkSkippedError) as error:
+        return Coverage(None, str(error), isinstance(error, BenchmarkSkippedError))
+    return replace(counts, modules=loaded_modules(guest.guest)) if with_modules else counts
 
 
 def load_counts(artifacts: Artifacts, coverage: Mapping[str, Coverage]) -> dict[str, Counts]:
