@@ -1,5 +1,7 @@
 """`compare` and `prefilter`, which run their jobs in this process."""
 
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,18 +26,25 @@ from patchwatt.cli.options import (
 if TYPE_CHECKING:
     from patchwatt.plan import Plan
     from patchwatt.settings import Settings
+    from patchwatt.stages.context import Context
     from patchwatt.stages.pairing import Sides
+    from patchwatt.store.backlog import Scope
 
-Pre = Annotated[str | None, typer.Option(metavar="REF", help="The commit before the change.")]
-Post = Annotated[str | None, typer.Option(metavar="REF", help="The commit after it.")]
-Patch = Annotated[Path | None, typer.Option(metavar="FILE", help="A patch or series to apply to --pre instead.")]
+Pre = Annotated[
+    str | None, typer.Option(metavar="REF", help="The commit before the change. Default: a series' base, or HEAD.")
+]
+Post = Annotated[str | None, typer.Option(metavar="REF", help="The commit after it. Default: the work tree.")]
+Patches = Annotated[
+    list[Path] | None,
+    typer.Option("--patch", metavar="FILE", help="A patch, mailbox or folder of them; - reads it. May be repeated."),
+]
 
 
 def compare(
     tree: Tree = None,
     pre: Pre = None,
     post: Post = None,
-    patch: Patch = None,
+    patches: Patches = None,
     pre_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --pre.")] = None,
     post_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --post.")] = None,
     pre_options: Annotated[str, typer.Option(help="Boot options of the first side, such as pti=off.")] = "",
@@ -57,9 +66,12 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
-    from patchwatt.cli.evidence_view import print_evidence
+    from patchwatt.cli.evidence_view import print_counts, print_evidence
+    from patchwatt.cli.output import tell
+    from patchwatt.cli.session import session, work_here
     from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.gate.summary import of_comparison
+    from patchwatt.outcomes import Outcome
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
     from patchwatt.stages.pairing import Sides
@@ -76,13 +88,24 @@ def compare(
         threshold=threshold,
         method=method,
     )
-    sides = Sides(pre, post, patch, pre_image, post_image, pre_options, post_options, name)
+    sides = Sides(pre, post, tuple(patches or ()), pre_image, post_image, pre_options, post_options, name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
-    facts = _see_to_the_end(settings, sides, replace(plan_from(settings, tiers), limit_pct=fail_above))
+    plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
+    scope, facts = _count(settings, sides, plan)
+    is_shown_early = facts["outcome"] == Outcome.PENDING and bool(facts["benchmarks"])
+    if is_shown_early:
+        with redirect_stdout(sys.stdout if form is Format.TABLE and not summaries.replace_the_result else sys.stderr):
+            print_counts(facts["benchmarks"])
+            print(flush=True)
+        tell("Measuring the selected benchmarks. Ctrl-C stops here and loses nothing.")
+    if facts["outcome"] == Outcome.PENDING:
+        with session(settings) as (context, display):
+            work_here(context, display, scope)
+            facts = _facts_of(context, scope)
     latest = _in_the_latest_settings(facts)
     decision = gate.on_comparison(latest) if gate else None
     if not summaries.replace_the_result:
-        print_evidence(facts | {"gate": decision and asdict(decision)}, form)
+        print_evidence(facts | {"gate": decision and asdict(decision)}, form, with_counts=not is_shown_early)
     summaries.write(of_comparison(latest, gate, decision))
     fail_if_infrastructure_did([facts])
     end_with(decision, form, summaries)
@@ -92,7 +115,7 @@ def prefilter(
     tree: Tree = None,
     pre: Pre = None,
     post: Post = None,
-    patch: Patch = None,
+    patches: Patches = None,
     config: Config = None,
     benchmarks: Benchmarks = None,
     workloads: Workloads = None,
@@ -114,7 +137,7 @@ def prefilter(
         repository=tree, config=config, benchmarks=benchmarks, workloads=workloads, threshold=threshold, method=method
     )
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
-    facts = _see_to_the_end(settings, Sides(pre, post, patch), plan)
+    _, facts = _count(settings, Sides(pre, post, tuple(patches or ())), plan)
     if form is Format.CSV:
         write_csv([row | {"outcome": facts["outcome"]} for row in facts["benchmarks"]], ["outcome", *HIT_COLUMNS])
     else:
@@ -131,13 +154,28 @@ def _in_the_latest_settings(facts: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _see_to_the_end(settings: "Settings", sides: "Sides", plan: "Plan") -> dict[str, Any]:
+def _count(settings: "Settings", sides: "Sides", plan: "Plan") -> tuple["Scope", dict[str, Any]]:
+    """Runs the jobs that come before measuring."""
     from patchwatt.cli.session import session, work_here
-    from patchwatt.stages.evidence import about_comparison
+    from patchwatt.kinds import Kind
     from patchwatt.stages.submit import submit_comparison
     from patchwatt.store.backlog import Scope
 
+    if settings.repository is None and _is_in_linux():
+        settings = settings.model_copy(update={"repository": "."})
     with session(settings) as (context, display):
         comparison_id, plan_id = submit_comparison(context, sides, plan)
-        work_here(context, display, Scope(comparison_id=comparison_id, plan_id=plan_id))
-        return about_comparison(context, comparison_id, plan_id)
+        scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
+        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.COUNT))
+        return scope, _facts_of(context, scope)
+
+
+def _is_in_linux() -> bool:
+    return any((folder / "Kbuild").is_file() for folder in (Path.cwd(), *Path.cwd().parents))
+
+
+def _facts_of(context: "Context", scope: "Scope") -> dict[str, Any]:
+    from patchwatt.stages.evidence import about_comparison
+
+    assert scope.comparison_id
+    return about_comparison(context, scope.comparison_id, scope.plan_id)

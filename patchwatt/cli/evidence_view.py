@@ -4,15 +4,16 @@ from textwrap import indent
 
 from patchwatt.cli.counter_view import print_counter_tables
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import Facts, Rows, print_table, say, write_json
+from patchwatt.cli.output import Facts, Rows, print_table, say, say_wrapped, write_json
 from patchwatt.cli.verdict_view import print_verdicts
 from patchwatt.instructions.steadiness import is_unsteady
 from patchwatt.stages.provenance import provenance
 
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
+MOST_COLD_ROWS = 3
 
 
-def print_evidence(facts: Facts, form: Format) -> None:
+def print_evidence(facts: Facts, form: Format, *, with_counts: bool = True) -> None:
     if form is Format.JSON:
         write_json(facts)
         return
@@ -22,10 +23,9 @@ def print_evidence(facts: Facts, form: Format) -> None:
     say(f"{facts['name']}: {facts['outcome'] or 'not asked for'}" + (f" ({facts['title']})" if facts["title"] else ""))
     if facts["reason"]:
         say(indent(facts["reason"], "  "))
-    if facts["benchmarks"]:
-        say("\nExecutions in one run: of the changed lines (hits) and of the changed machine code, counted emulated")
-        print_table(facts["benchmarks"], HIT_COLUMNS)
-    _print_instructions([row["instructions"] for row in facts["benchmarks"] if row["instructions"]])
+    if with_counts and facts["benchmarks"]:
+        say()
+        print_counts(facts["benchmarks"])
     if facts["verdicts"]:
         say()
         print_verdicts(facts["verdicts"], form)
@@ -33,6 +33,23 @@ def print_evidence(facts: Facts, form: Format) -> None:
     say()
     for label, value in provenance(facts):
         say(f"{label + ':':<14}{value}")
+
+
+def print_counts(benchmarks: Rows) -> None:
+    """The prefilter's result, and the instruction cost."""
+    cold = [row["name"] for row in benchmarks if _is_cold(row)]
+    if len(cold) <= MOST_COLD_ROWS:
+        cold = []
+    say("Executions in one run: of the changed lines (hits) and of the changed machine code, counted emulated")
+    if rows := [row for row in benchmarks if row["name"] not in cold]:
+        print_table(rows, HIT_COLUMNS)
+    if cold:
+        say_wrapped(f"No execution in {len(cold)} benchmarks: {', '.join(cold)}.")
+    _print_instructions([row["instructions"] for row in benchmarks if row["instructions"]])
+
+
+def _is_cold(row: Facts) -> bool:
+    return row["hits"] == 0 and not row["code_hits"] and not row["selected"]
 
 
 def _print_instructions(costs: Rows) -> None:

@@ -1,11 +1,12 @@
 """Opens the library for a command, and sees its jobs through."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from patchwatt.cli.output import duration, tell
 from patchwatt.cli.progress import Display, showing_progress
+from patchwatt.kinds import Kind
 from patchwatt.settings import Settings
 from patchwatt.stack import control
 from patchwatt.stages import estimate, worker
@@ -23,7 +24,7 @@ def session(settings: Settings) -> Iterator[tuple[Context, Display]]:
         yield context, display
 
 
-def work_here(context: Context, display: Display, scope: Scope) -> None:
+def work_here(context: Context, display: Display, scope: Scope, kinds: Collection[Kind] = tuple(Kind)) -> None:
     next_estimate, time_left = 0.0, ""
 
     def announce(job: Waiting) -> None:
@@ -33,7 +34,7 @@ def work_here(context: Context, display: Display, scope: Scope) -> None:
         display.heading = f"{time_left} {job.name}:"
         display(job.kind)
 
-    worker.drain(context, scope, announce)
+    worker.drain(context, scope, announce, kinds)
     display.heading = ""
 
 

@@ -1,12 +1,11 @@
-"""From a fix, as a feed or a developer gives it, to the two commits that differ by that fix alone."""
+"""From a fix, as a feed gives it, to the two commits that differ by that fix alone."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 from patchwatt.errors import KernelError
-from patchwatt.kernel.patches import patched_tree, read_series
+from patchwatt.kernel.patches import subject_of_several
 from patchwatt.kernel.repository import Repository
 from patchwatt.outcomes import Outcome
 
@@ -31,7 +30,7 @@ def isolate_fix(repository: Repository, commits: Iterable[str]) -> CommitPair:
     """The first commit's parent, and that parent with only these commits applied. They may come in any order."""
     ids = _full_ids(repository, list(commits))
     first, *others = _oldest_first(repository, [_read_commit(repository, commit) for commit in ids])
-    subject = _subject_of_several(repository.subject_of(first.id), len(others))
+    subject = subject_of_several(repository.subject_of(first.id), len(others))
     post = first.id
     while others and others[0].parent == post:
         post = others.pop(0).id
@@ -41,17 +40,6 @@ def isolate_fix(repository: Repository, commits: Iterable[str]) -> CommitPair:
             tree = _pick(repository, commit, onto=tree, first=first)
         post = repository.commit_tree(tree, first.parent, subject)
     return CommitPair(first.parent, post, subject)
-
-
-def apply_patch(repository: Repository, pre: str, patch: Path) -> str:
-    """A commit on `pre` with a plain diff, or a whole series of mails, applied."""
-    series = read_series(repository, patch)
-    subject = _subject_of_several(series[0].subject or "Patch", len(series) - 1)
-    return repository.commit_tree(patched_tree(repository, pre, series), pre, subject)
-
-
-def _subject_of_several(subject: str, others: int) -> str:
-    return f"{subject} (and {others} more)" if others else subject
 
 
 def _full_ids(repository: Repository, given: list[str]) -> set[str]:

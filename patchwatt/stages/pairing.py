@@ -9,9 +9,12 @@ from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
-from patchwatt.kernel.fixes import apply_patch
+from patchwatt.kernel.patch_files import STANDARD_INPUT
+from patchwatt.kernel.patches import apply_patches
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.series import read_series
 from patchwatt.kernel.toolchains import own_toolchain
+from patchwatt.kernel.uncommitted import commit_work_tree
 from patchwatt.stages.commits import share_commits
 from patchwatt.stages.context import Context
 from patchwatt.stages.diffs import share_diff
@@ -19,12 +22,16 @@ from patchwatt.store import comparisons, kernels
 from patchwatt.store.comparisons import Comparison
 from patchwatt.text import storable
 
+HEAD = "HEAD"
+
 
 @dataclass(frozen=True)
 class Sides:
+    """With neither `post`, patches nor images, the second side is the work tree."""
+
     pre: str | None = None
     post: str | None = None
-    patch: Path | None = None
+    patches: tuple[Path, ...] = ()
     pre_image: Path | None = None
     post_image: Path | None = None
     pre_options: str = ""
@@ -83,23 +90,48 @@ def _place_in_history(repository: Repository, commit: str) -> list[int]:
 
 
 def _of_refs(context: Context, sides: Sides) -> Comparison:
-    if not sides.pre or bool(sides.post) == bool(sides.patch):
-        raise UsageError("Name the sides with --pre REF and one of --post REF and --patch FILE.")
+    if sides.post and sides.patches:
+        raise UsageError("Give only one of --post REF and --patch FILE.")
+    if sides.post and not sides.pre:
+        raise UsageError(f"Name the other side too, such as --pre {sides.post}~ for its parent.")
     config_id = config_from(context)
     repository = open_repository(context)
-    pre = repository.resolve(sides.pre)
-    if sides.patch:
-        post, name = apply_patch(repository, pre, sides.patch), sides.patch.name
-    else:
-        post = repository.resolve(sides.post or "")
-        name = f"{pre[:12]}..{post[:12]}" if pre != post else f"{pre[:12]} against itself"
+    pre, post, name = (_patched if sides.patches else _named if sides.post else _edited)(repository, sides)
     comparison = of_commits(repository, config_id, pre, post, name, repository.subject_of(post) if pre != post else "")
     share(context, repository, comparison)
     return comparison
 
 
+def _named(repository: Repository, sides: Sides) -> tuple[str, str, str]:
+    pre, post = repository.resolve(sides.pre or HEAD), repository.resolve(sides.post or HEAD)
+    return pre, post, f"{pre[:12]}..{post[:12]}" if pre != post else f"{pre[:12]} against itself"
+
+
+def _patched(repository: Repository, sides: Sides) -> tuple[str, str, str]:
+    series, first = read_series(repository.git, sides.patches), sides.patches[0]
+    base = None if sides.pre else series.base_commit
+    if base and not repository.find_commits([base]):
+        raise UsageError(f"The series is based on {base[:12]}, which {repository.name} lacks. Fetch it, or give --pre.")
+    pre = repository.resolve(sides.pre or base or HEAD)
+    post = apply_patches(repository, pre, series.patches)
+    return pre, post, repository.subject_of(post) if first == STANDARD_INPUT else first.absolute().name
+
+
+def _edited(repository: Repository, sides: Sides) -> tuple[str, str, str]:
+    post = commit_work_tree(repository)
+    if post != repository.resolve(HEAD):
+        return repository.resolve(sides.pre or HEAD), post, "uncommitted changes"
+    pre, _, name = _named(repository, sides)
+    if pre == post and sides.pre_options == sides.post_options:
+        raise UsageError(
+            f"{repository.name} has no uncommitted changes. Name the change with --post REF or --patch FILE, "
+            "or give --pre HEAD~ for the last commit."
+        )
+    return pre, post, name
+
+
 def _of_images(context: Context, sides: Sides) -> Comparison:
-    if not (sides.pre_image and sides.post_image) or sides.pre or sides.post or sides.patch:
+    if not (sides.pre_image and sides.post_image) or sides.pre or sides.post or sides.patches:
         raise UsageError("Give both --pre-image and --post-image, and no --pre, --post or --patch beside them.")
     pre, post = _ready_kernel(context, sides.pre_image), _ready_kernel(context, sides.post_image)
     name = f"{sides.pre_image.name}..{sides.post_image.name}"

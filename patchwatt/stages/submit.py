@@ -72,7 +72,7 @@ def start(db: Database, comparison: comparisons.Comparison, plan: Plan, *, renam
 
 def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, str]:
     """Returns the ids of the comparison and of the plan that it gets."""
-    if plan.pairs and sides.pre:
+    if plan.pairs and not sides.pre_image:
         require_drivers(context.settings)
     comparison = of_sides(context, sides)
     share_workloads(context, plan)

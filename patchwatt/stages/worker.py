@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
@@ -47,11 +47,16 @@ def run_control(context: Context) -> str:
     return scope.comparison_id
 
 
-def drain(context: Context, scope: Scope, on_job: Callable[[Waiting], None] = lambda job: None) -> None:
-    """Run the scope's jobs here until each has ended. Failures end up in the ledger."""
+def drain(
+    context: Context,
+    scope: Scope,
+    on_job: Callable[[Waiting], None] = lambda job: None,
+    kinds: Collection[Kind] = tuple(Kind),
+) -> None:
+    """Run the scope's jobs of these kinds here until each has ended. Failures end up in the ledger."""
     jobs.offer_again(context.db)
-    while backlog.unfinished(context.db, scope):
-        batch = backlog.waiting(context.db, scope, list(Kind), LOOK_AHEAD)
+    while backlog.unfinished(context.db, scope).keys() & kinds:
+        batch = backlog.waiting(context.db, scope, kinds, LOOK_AHEAD)
         if not batch:
             context.progress("waiting for a job that another worker holds")
             time.sleep(PAUSE_SECONDS)

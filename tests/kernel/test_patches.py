@@ -1,11 +1,14 @@
 import base64
+import gzip
+import io
 
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.kernel import patches
-from patchwatt.kernel.fixes import apply_patch
+from patchwatt.kernel import patch_files
+from patchwatt.kernel.patches import apply_patches
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.series import read_series
 from tests.support.git import History, numbered_lines
 
 
@@ -24,11 +27,27 @@ def history(tmp_path_factory):
 
 def apply(history, tmp_path, content, onto=None):
     (tmp_path / "fix.patch").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return apply_patch(history.repository, onto or history.base, tmp_path / "fix.patch")
+    return apply_all(history, tmp_path / "fix.patch", onto=onto)
+
+
+def apply_all(history, *places, onto=None):
+    series = read_series(history.repository.git, places)
+    return apply_patches(history.repository, onto or history.base, series.patches)
+
+
+def mails_of(series):
+    return [f"From {mail}" for mail in f"\n{series}".replace("\nFrom ", "\n\0").split("\0")[1:]]
+
+
+def as_thread(series):
+    """As lore.kernel.org serves it: with a reviewer's own diff, and a mail that came through two lists."""
+    cover, first, second = mails_of(series)
+    reply = first.replace("Subject: [", "Subject: RE: [").replace("+try", "+other")
+    return gzip.compress("".join([cover, second, reply, first, second]).encode())
 
 
 def arrived_backwards(series):
-    return "".join(f"From {mail}" for mail in reversed(f"\n{series}".replace("\nFrom ", "\n\0").split("\0")[1:]))
+    return "".join(reversed(mails_of(series)))
 
 
 def as_base64_mail(diff):
@@ -46,6 +65,7 @@ FORMS = {
     "series": lambda history: history.series,
     "series with CRLF": lambda history: history.series.replace("\n", "\r\n"),
     "series out of order": lambda history: arrived_backwards(history.series),
+    "a whole thread, compressed": lambda history: as_thread(history.series),
     "base64 mail": lambda history: as_base64_mail(history.diff),
 }
 
@@ -71,6 +91,8 @@ def test_bad_patches_are_refused_with_the_cause(history, tmp_path, monkeypatch):
     for content, onto, message in [
         ("", None, "holds no diff"),
         ("<html>Not found</html>", None, "holds no diff"),
+        (as_thread(history.series)[:-30], None, "cut short"),
+        (history.series + history.series.replace("[PATCH ", "[PATCH v2 "), None, 'v1 and v2 of "mm: try"'),
         (history.diff, history.tip, "already part of"),
         (history.series.replace("-try", "-other"), None, '(?s)"mm: fix" in .* does not apply.*mm/a.c'),
         (history.diff.replace("mm/new.c", "../new.c"), None, "does not apply"),
@@ -78,7 +100,32 @@ def test_bad_patches_are_refused_with_the_cause(history, tmp_path, monkeypatch):
         with pytest.raises(UsageError, match=message):
             apply(history, tmp_path, content, onto)
     with pytest.raises(UsageError, match="Cannot read"):
-        apply_patch(history.repository, history.base, tmp_path / "missing")
-    monkeypatch.setattr(patches, "LARGEST_PATCH_MB", 1)
-    with pytest.raises(UsageError, match="over 1 MB"):
-        apply(history, tmp_path, history.diff + "\n" * 2**20)
+        apply_all(history, tmp_path / "missing")
+    monkeypatch.setattr(patch_files, "LARGEST_PATCH_MB", 1)
+    for pack in (bytes, gzip.compress):
+        with pytest.raises(UsageError, match="over 1 MB"):
+            apply(history, tmp_path, pack(history.diff.encode() + b"\n" * 2**20))
+
+
+def test_a_series_may_lie_in_several_files_a_folder_a_maildir_or_a_pipe(history, tmp_path, monkeypatch):
+    cover, first, second = mails_of(history.series)
+    files = {"out/0000-cover.patch": cover, "out/0001-a.patch": first, "out/0002-b.PATCH": second, "out/notes": "x"}
+    files |= {"box/cur/1": second, "box/new/2": first}
+    files |= {"quilt/series": "# Fixes\nz\n\nb/a -p1\n", "quilt/z": history.git("show", "HEAD~") + "\n"}
+    files |= {"quilt/b/a": history.git("show", "HEAD") + "\n"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(history.series.encode())))
+    folders = [[tmp_path / name] for name in ("out", "box", "quilt")]
+    for places in (*folders, sorted(tmp_path.glob("out/0*"), reverse=True), [patch_files.STANDARD_INPUT]):
+        assert history.repository.tree_of(apply_all(history, *places)) == history.repository.tree_of(history.tip)
+    with pytest.raises(UsageError, match="notes holds no diff"):
+        apply_all(history, *tmp_path.glob("out/*"))
+    with pytest.raises(UsageError, match="holds no patches"):
+        apply_all(history, tmp_path / "quilt/b")
+
+
+def test_part_of_a_series_is_taken_with_a_warning(history, tmp_path, caplog):
+    apply(history, tmp_path, mails_of(history.series)[1])
+    assert "has 2 patches, and only [1] were given" in caplog.text

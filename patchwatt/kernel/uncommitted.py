@@ -1,0 +1,44 @@
+"""The edits in a user's work tree, as a commit that only the mirror has."""
+
+import logging
+from pathlib import Path
+
+from patchwatt.errors import UsageError
+from patchwatt.kernel.isolated_git import Git
+from patchwatt.kernel.origin import Clone, locate
+from patchwatt.kernel.patches import apply_patches
+from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.series import Patch
+
+log = logging.getLogger(__name__)
+
+_SOURCES = ("*.c", "*.h", "*.S")
+_FILES_NAMED = 3
+
+
+def commit_work_tree(repository: Repository) -> str:
+    """What `git commit --all` would record. Without edits, that is HEAD."""
+    clone = locate(repository.source)
+    if not isinstance(clone, Clone) or Path(clone.source) == clone.git_dir:
+        raise UsageError(f"{repository.name} has no work tree. Name the change with --post REF or --patch FILE.")
+    head, git = repository.resolve("HEAD"), _reader(repository, clone)
+    if conflict := git("ls-files", "--unmerged").partition("\n")[0].partition("\t")[2]:
+        raise UsageError(f"{clone.source} is in the middle of a merge. Resolve {conflict} first.")
+    if untracked := git("ls-files", "--others", "--exclude-standard", "--", *_SOURCES).splitlines():
+        named = ", ".join(untracked[:_FILES_NAMED]) + ", ..." * (len(untracked) > _FILES_NAMED)
+        log.warning("Warning: left out, since git does not track them: %s. `git add` takes them in.", named)
+    diff = git.expect("diff-index", "--patch", "--binary", "--ignore-submodules", head, "--").output
+    if not diff:
+        return head
+    return apply_patches(repository, head, [Patch(Path(clone.source), diff, "Uncommitted changes")])
+
+
+def _reader(repository: Repository, clone: Clone) -> Git:
+    """With the clone's index and objects, but the mirror's configuration: the clone's may name programs to run."""
+    places: dict[str, str | Path] = {
+        "GIT_DIR": clone.git_dir,
+        "GIT_COMMON_DIR": repository.git_dir,
+        "GIT_OBJECT_DIRECTORY": clone.common_dir / "objects",
+        "GIT_WORK_TREE": clone.source,
+    }
+    return Git(Path(clone.source), places | {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "0"})

@@ -1,0 +1,65 @@
+"""A kernel developer's commands, from inside the clone."""
+
+import shlex
+
+import pytest
+
+from tests.support import tiny
+
+
+def test_the_sides_default_to_head_the_work_tree_and_a_series_base(cli, linux, tmp_path, monkeypatch):
+    monkeypatch.chdir(linux.path / "fs")
+    assert "has no uncommitted changes" in cli("prefilter", expect=2).err
+    assert "--pre HEAD~ for its parent" in cli("prefilter", "--post", "HEAD", expect=2).err
+    assert "only one of" in cli("prefilter", "--post", "HEAD", "--patch", "x", expect=2).err
+
+    tiny.UNBUILT_FIX.apply(linux.path)
+    edited = cli.json("prefilter")
+    assert (edited["name"], edited["outcome"]) == ("uncommitted changes", "not in this build")
+    assert (edited["comparison"]["pre_commit"], edited["comparison"]["files"]) == (linux.base, ["fs/omfs/inode.c"])
+
+    linux.git("commit", "--all", "-m", "omfs: refuse large blocks")
+    assert cli.json(*shlex.split(edited["repeat"])[1:])["comparison"]["id"] == edited["comparison"]["id"]
+    assert cli.json("prefilter", "--pre", "HEAD~")["comparison"]["id"] == edited["comparison"]["id"]
+    linux.git("format-patch", "-1", "--base=HEAD~", "-o", tmp_path / "v1")
+    assert cli.json("prefilter", "--patch", tmp_path / "v1")["comparison"]["id"] == edited["comparison"]["id"]
+
+    (patch,) = (tmp_path / "v1").iterdir()
+    patch.write_text(patch.read_text().replace(f"base-commit: {linux.base}", f"base-commit: {'f' * 40}"))
+    assert "is based on ffffffffffff" in cli("prefilter", "--patch", patch, expect=2).err
+    monkeypatch.chdir(tmp_path)
+    assert "Name the kernel clone" in cli("prefilter", expect=2).err
+
+
+@pytest.mark.machine
+def test_compare_shows_the_counts_before_it_measures_and_starts_no_stack(cli, linux, settings, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    tiny.HOT_FIX.apply(linux.path)
+    with monkeypatch.context() as patched:
+        patched.setattr("patchwatt.stages.measure.run", stop)
+        stopped = cli("compare", "--tree", linux.path, expect=130)
+        as_json = cli("compare", "--tree", linux.path, "--format", "json", expect=130)
+    assert "hits on changed lines" in stopped.out
+    assert (as_json.out, "hits on changed lines" in as_json.err) == ("", True)
+
+    finished = cli("compare", "--tree", linux.path).out
+    assert finished.count("Executions in one run") == 1 and "uncommitted changes: measured" in finished
+    assert not (settings.home / "stack").exists()
+
+
+@pytest.mark.machine
+@pytest.mark.parametrize(
+    ("fix", "outcome"), [(tiny.HOT_FIX, "exercised"), (tiny.PANICS_IN_PIPE, "crashed in a benchmark")]
+)
+def test_several_guests_share_the_counting(cli, linux, monkeypatch, fix, outcome):
+    monkeypatch.setattr("patchwatt.prefilter.coverage.BENCHMARKS_WORTH_A_BOOT", 2)
+    monkeypatch.setenv("PATCHWATT_BUILD_JOBS", "3")
+    fix.apply(linux.path)
+    found = cli.json("prefilter", "--tree", linux.path)
+    assert found["outcome"] == outcome
+    if outcome == "exercised":
+        assert [row["name"] for row in found["benchmarks"] if row["hits"] != 0] == ["sock"]
+    else:
+        assert "pipe: corrupt ring" in found["reason"]
