@@ -1,4 +1,4 @@
-"""Settings: defaults, then `patchwatt.toml` in the home, then `PATCHWATT_<KEY>` in the environment, then options."""
+"""Settings: defaults, then `patchwatt.toml` in the home, a profile, `PATCHWATT_<KEY>` in the environment, options."""
 
 import difflib
 import os
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from patchwatt.errors import UsageError
 from patchwatt.plan import Method, Prefilter
+from patchwatt.profiles import load_profile
 from patchwatt.text import trimmed
 from patchwatt.toml_file import read_toml
 from patchwatt.versions import MAINLINE, Version, branch_name
@@ -64,6 +65,7 @@ class Settings(BaseModel):
     s3_access_key: str | None = Field(default=None, repr=False)
     s3_secret_key: str | None = Field(default=None, repr=False)
 
+    profile: str | None = None
     feeds: tuple[str, ...] = ()
     schedule: str = "@daily"
     repository: str | None = None
@@ -150,13 +152,19 @@ class Settings(BaseModel):
 def load_settings(**options: object) -> Settings:
     """`options` come from the command line; one that is None was not given."""
     file = _default_home() / FILE_NAME
-    given = {key: (value, f"{key} in {file}") for key, value in _read(file).items()}
+    written = {key: (value, f"{key} in {file}") for key, value in _read(file).items()}
+    given: dict[str, tuple[object, str]] = {}
     for key in Settings.model_fields.keys() - {"home"}:
         if value := os.environ.get(name := f"PATCHWATT_{key.upper()}", "").strip():
             given[key] = (value, name)
         elif (path := os.environ.get(f"{name}_FILE")) and (value := _value_in(path, f"{name}_FILE")):
             given[key] = (value, f"{path} ({name}_FILE)")
     given |= {key: (option, f"The option for {key}") for key, option in options.items() if option not in (None, [])}
+    if named := (written | given).get("profile"):
+        profile = load_profile(str(named[0]))
+        written |= {key: (value, f"{key} of the profile") for key, value in profile.settings.items()}
+        given["profile"] = (profile.name, named[1])
+    given = written | given
     try:
         return Settings.model_validate({key: value for key, (value, _) in given.items()})
     except ValidationError as invalid:

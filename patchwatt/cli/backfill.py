@@ -74,7 +74,7 @@ def backfill(
         tell(steered.summary)
         if pause or cancel:
             return
-        rows = wait_for(context, display, steered.request, wait=not no_wait)
+        rows = wait_for(context, display, [steered.request.id], wait=not no_wait)
     counts = Counter(row["outcome"] for row in rows)
     print_rows([{"outcome": name, "cves": counts[name]} for name in Outcome if counts[name]], ["outcome", "cves"], form)
     fail_if_infrastructure_did(rows)

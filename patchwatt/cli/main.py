@@ -23,6 +23,7 @@ from patchwatt.cli import (
     operations,
     predict,
     report,
+    reproduce,
     results,
     run,
     show,
@@ -40,7 +41,7 @@ INTERRUPTED = 130
 
 COMMANDS: list[Callable[..., None]] = [
     *(demo.demo, stack.up, stack.down, status.status, worker.worker, worker.service, doctor.doctor),
-    *(ingest.ingest, cves.cves, run.run, backfill.backfill, show.show, run.retry),
+    *(ingest.ingest, cves.cves, run.run, backfill.backfill, reproduce.reproduce, show.show, run.retry),
     *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
     *(results.analyze, results.export, report.report, study.study, topdown.topdown, predict.predict),
     *(operations.backup, operations.restore, operations.clean),

@@ -52,7 +52,7 @@ def run(
         prefilter="exhaustive" if exhaustive else None,
     )
     with session(settings) as (context, display):
-        rows = wait_for(context, display, request_cves(context, cves), wait=not no_wait)
+        rows = wait_for(context, display, [request_cves(context, cves).id], wait=not no_wait)
     print_outcomes(rows, form)
 
 

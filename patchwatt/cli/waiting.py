@@ -1,5 +1,7 @@
 """Waiting for a request, and printing how its CVEs ended."""
 
+from collections.abc import Sequence
+
 from patchwatt.cli.options import Format
 from patchwatt.cli.output import Rows, print_rows, say
 from patchwatt.cli.progress import Display
@@ -15,17 +17,19 @@ from patchwatt.store.backlog import Scope
 from patchwatt.store.database import connect
 
 
-def wait_for(context: Context, display: Display, request: requests.Request, *, wait: bool) -> Rows:
-    """Ctrl-C pauses the request, so that the stack starts no more of its jobs."""
+def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> Rows:
+    """One request after another. Ctrl-C pauses them, so that the stack starts no more of their jobs."""
     try:
-        see_through(context, display, Scope(request_id=request.id), wait=wait)
+        for request_id in request_ids if wait else request_ids[:1]:
+            see_through(context, display, Scope(request_id=request_id), wait=wait)
     except Terminated:
         raise
     except KeyboardInterrupt:
         with connect(context.database_url) as db:
-            requests.set_state(db, request.id, "paused")
+            for request_id in request_ids:
+                requests.set_state(db, request_id, "paused")
         raise
-    return outcomes_of(context, request.id)
+    return [row for request_id in request_ids for row in outcomes_of(context, request_id)]
 
 
 def print_outcomes(rows: Rows, form: Format) -> None:

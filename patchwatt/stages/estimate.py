@@ -1,9 +1,13 @@
-"""How much machine time the backlog still needs. An estimate, from this database's own history where it has one."""
+"""How much machine time some work needs. An estimate, from this database's own history where it has one."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 
+from patchwatt.guest.hypervisor import KVM_DEVICE
 from patchwatt.kinds import Kind
-from patchwatt.store import backlog, kernels
+from patchwatt.measure.policy import policy_for
+from patchwatt.stages.context import Context
+from patchwatt.store import backlog, kernels, machines, sweeps
 from patchwatt.store.database import Database
 
 # Seconds for a job, and the share of jobs that pass their fix on, with the small config on two emulating cores.
@@ -23,6 +27,9 @@ HAND_PICKED = 20
 HAND_PICKED_SHARE = 0.85
 GUESS_WEIGHT = 2
 """The first guess counts as this many finished jobs."""
+BOOT_SECONDS = {"emulated": 4.0, "kvm": 2.0, "native": 60.0}
+DECLARED_RUN_SECONDS = 1.0
+WITH_WARM_UP = 1.2
 
 
 def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int = 0) -> float:
@@ -51,3 +58,21 @@ def time_left(db: Database, unfinished: Mapping[Kind, int]) -> float:
         building = (job["steps_done"] / job["steps"] for job in backlog.running(db) if job["steps"])
         seconds += COLD_BUILD_SECONDS * max(0, 1 - max(building, default=0))
     return seconds
+
+
+def seconds_of_a_boot(context: Context, benchmarks: Sequence[str]) -> float:
+    settings, mode = context.settings, likely_mode(context)
+    usual = context.remembered(("usual", mode), lambda: sweeps.usual_seconds(context.db, settings.machine_name, mode))
+    length = policy_for(settings, mode).run_seconds
+    return BOOT_SECONDS[mode] + WITH_WARM_UP * sum(
+        length or usual.get(name, DECLARED_RUN_SECONDS) for name in benchmarks
+    )
+
+
+def likely_mode(context: Context) -> str:
+    settings = context.settings
+    if settings.mode != "auto":
+        return settings.mode
+    known = {row["name"]: row["mode"] for row in machines.listed(context.db)}
+    has_kvm = settings.ssh or os.access(KVM_DEVICE, os.R_OK | os.W_OK)
+    return str(known.get(settings.machine_name, "kvm" if has_kvm else "emulated"))

@@ -1,10 +1,8 @@
 """How many boots a sweep needs, and how long they will take. An estimate, made without booting."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from patchwatt.guest.hypervisor import KVM_DEVICE
 from patchwatt.measure.policy import policy_for, rule_for
 from patchwatt.mitigations.cells import Cell
 from patchwatt.outcomes import REFUSALS, Outcome
@@ -13,11 +11,7 @@ from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import plan_from
 from patchwatt.stages.sweep import KernelChoice, comparisons_of
-from patchwatt.store import kernels, machines, outcomes, sweeps
-
-BOOT_SECONDS = {"emulated": 4.0, "kvm": 2.0, "native": 60.0}
-DECLARED_RUN_SECONDS = 1.0
-WITH_WARM_UP = 1.2
+from patchwatt.store import kernels, outcomes
 
 
 @dataclass(frozen=True)
@@ -35,16 +29,14 @@ class Preview:
 
 def preview(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> Preview:
     db, settings = context.db, context.settings
-    plan, mode = plan_from(settings, Prefilter.NONE), _likely_mode(context)
+    plan, mode = plan_from(settings, Prefilter.NONE), estimate.likely_mode(context)
     by_cell = comparisons_of(context, kernel, cells) if kernel.ref or kernel.image else {}
     standing = {name: outcomes.of_comparison(db, each.id, plan.id) for name, each in by_cell.items()}
     ended = [name for name, row in standing.items() if row and row["outcome"] in (Outcome.MEASURED, *REFUSALS)]
 
-    policy, usual = policy_for(settings, mode), sweeps.usual_seconds(db, settings.machine_name, mode)
-    runs = sum(policy.run_seconds or usual.get(name, DECLARED_RUN_SECONDS) for name in plan.benchmarks)
-    per_boot = BOOT_SECONDS[mode] + WITH_WARM_UP * runs
+    per_boot = estimate.seconds_of_a_boot(context, plan.benchmarks)
     building = 0 if kernel.image or kernels.any_built(db) else estimate.COLD_BUILD_SECONDS
-    rule = rule_for(plan, policy, settings.margin_pct)
+    rule = rule_for(plan, policy_for(settings, mode), settings.margin_pct)
     fewest, most = (2 * pairs * (len(cells) - len(ended)) for pairs in (rule.floor, rule.cap))
     return Preview(
         options=[cell.name for cell in cells],
@@ -56,12 +48,3 @@ def preview(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> Pr
         estimated_seconds=round(building + fewest * per_boot),
         most_seconds=round(building + most * per_boot),
     )
-
-
-def _likely_mode(context: Context) -> str:
-    settings = context.settings
-    if settings.mode != "auto":
-        return settings.mode
-    known = {row["name"]: row["mode"] for row in machines.listed(context.db)}
-    has_kvm = settings.ssh or os.access(KVM_DEVICE, os.R_OK | os.W_OK)
-    return str(known.get(settings.machine_name, "kvm" if has_kvm else "emulated"))

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -84,6 +85,7 @@ def _environment() -> jinja2.Environment:
         *(address, words.prefix_for, is_unsteady),
     )
     environment.globals |= {function.__name__: function for function in functions}
+    environment.tests["holding"] = operator.contains
     environment.globals["numbered"] = lambda values: list(enumerate(values))
     environment.globals |= {"TABS": TABS, "VERSION": __version__, "ABSENT": words.ABSENT}
     return environment

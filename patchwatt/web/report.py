@@ -9,6 +9,7 @@ from markupsafe import Markup
 
 from patchwatt.formats import write_csv
 from patchwatt.outcomes import Outcome
+from patchwatt.stages.beside_paper import beside_paper, has_results
 from patchwatt.stages.context import Context
 from patchwatt.store import cve_list, listing
 from patchwatt.store.cve_list import NOT_ASKED_FOR
@@ -17,6 +18,9 @@ from patchwatt.web import reading, render
 from patchwatt.web.links import Links, address
 from patchwatt.web.pages import Facts, cves
 from patchwatt.web.pages.answer import is_effect
+
+PAPER = "paper"
+"""A page of the report alone: it is computed from the samples, which takes seconds."""
 
 
 @dataclass
@@ -48,6 +52,10 @@ def report(context: Context, most_cves: int) -> str:
     asked = [row["cve"] for row in rows if row["outcome"] != NOT_ASKED_FOR]
     links = _Anchors(cves={row["cve"]: False for row in rows} | dict.fromkeys(asked[:most_cves], True))
     sections = {"overview": Markup(), "cves": _list(context, rows, links)}
+    tabs = dict(render.TABS)
+    if has_results(beside := beside_paper(context)):
+        links.seen.add(PAPER)
+        tabs[PAPER], sections[PAPER] = "Beside the paper", render.fragment(PAPER, beside, links)
     for tab in render.TABS:
         links.to(tab)
     while links.waiting:
@@ -58,7 +66,7 @@ def report(context: Context, most_cves: int) -> str:
             facts["closeups"] = _worth_a_closeup(facts)
         sections[address(page, **query)] = render.fragment(page, facts, links, done=None)
     facts = {"sections": sections, "written_at": datetime.now(UTC), "left_out": max(0, len(asked) - most_cves)}
-    return render.document(render.fragment("report", facts, links), "Report", links)
+    return render.document(render.fragment("report", facts, links), "Report", links, TABS=tabs)
 
 
 def _worth_a_closeup(facts: Facts) -> list[str]:

@@ -60,11 +60,21 @@ def case_studies() -> pd.DataFrame:
     return _read("case-studies")
 
 
-def counter_changes(cve: str, benchmark: str) -> dict[str, float]:
-    """The percentages of one case study, by our names of the events. Of a figure quoted twice, the first."""
+def case_figures(cve: str) -> dict[tuple[str, str], tuple[float | None, float | None]]:
+    """Each percentage with its standard error, by benchmark and our name of the metric or event.
+
+    Of a figure quoted twice, the first. Where the paper says "no change", there is none.
+    """
     rows = case_studies().drop_duplicates(["cve", "benchmark", "metric"])
-    rows = rows[(rows["cve"] == cve) & (rows["benchmark"] == benchmark.removeprefix("pts-"))]
-    return {_EVENTS[name]: pct for name, pct in rows[["metric", "overhead_pct"]].to_numpy() if name in _EVENTS}
+    rows = rows[rows["cve"] == cve].astype(object).where(rows.notna(), None)
+    columns = rows[["benchmark", "metric", "overhead_pct", "sem"]].to_numpy()
+    return {(benchmark, _EVENTS.get(metric, metric)): (pct, sem) for benchmark, metric, pct, sem in columns}
+
+
+def counter_changes(cve: str, benchmark: str) -> dict[str, float | None]:
+    """The percentages of one case study, by our names of the events."""
+    name, events = benchmark.removeprefix("pts-"), _EVENTS.values()
+    return {event: pct for (each, event), (pct, _) in case_figures(cve).items() if each == name and event in events}
 
 
 def herzog_correlations() -> pd.DataFrame:

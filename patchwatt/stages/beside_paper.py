@@ -1,0 +1,138 @@
+"""Our results beside the published ones, analyzed as the paper does. docs/reproduce.md describes the keys."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from patchwatt.analysis.findings import findings
+from patchwatt.guest.benchmarks import load_benchmarks
+from patchwatt.outcomes import REFUSALS, Outcome
+from patchwatt.profiles import load_profile
+from patchwatt.stages.analyze import rows_of, stored_samples
+from patchwatt.stages.context import Context
+from patchwatt.stages.counters import counter_tables
+from patchwatt.store import outcomes, requests, sweeps, verdicts
+from patchwatt.store.database import Row
+from patchwatt.study import published
+from patchwatt.study.time_and_energy import place_of
+
+Facts = dict[str, Any]
+
+
+def beside_paper(context: Context) -> Facts:
+    cases = {cve: outcomes.of_cve(context.db, cve) for cve in published.case_studies()["cve"].unique()}
+    cells = _latest_cells(context)
+    standing = {name: row for name, row in (cases | cells).items() if row}
+    measured = {name: row for name, row in standing.items() if row["outcome"] == Outcome.MEASURED}
+    return {
+        "source": published.RAUSCHER,
+        "published_on": published.RAUSCHER_MACHINE,
+        "funnel": _funnel(context),
+        "cases": [row for cve in cases if cve in measured for row in _case(context, cve, measured[cve])],
+        "mitigations": list(_mitigations(context, {name: cells[name] for name in cells if name in measured})),
+        "not_measured": [
+            {"subject": name, "outcome": row["outcome"], "reason": row["reason"]}
+            for name, row in standing.items()
+            if name not in measured
+        ],
+    }
+
+
+def has_results(facts: Facts) -> bool:
+    return any(facts[key] for key in ("funnel", "cases", "mitigations", "not_measured"))
+
+
+def _latest_cells(context: Context) -> dict[str, Row]:
+    """For each of the paper's options, of the sweeps that have an answer, the one with most of its benchmarks."""
+
+    def overlap(sweep: Row) -> int:
+        return sum(_paper_name(name) is not None for name in sweep["groups"])
+
+    found: dict[str, Row] = {}
+    for sweep in sorted(filter(overlap, sweeps.every(context.db)), key=overlap):
+        for cell in sweeps.cells(context.db, sweep["id"]):
+            if cell["outcome"] in (Outcome.MEASURED, *REFUSALS) or cell["label"] not in found:
+                found[cell["label"]] = cell | {"kernel": sweep["kernel"]}
+    return {option: found[option] for option in published.mitigation_overheads()["option"].unique() if option in found}
+
+
+def _mitigations(context: Context, cells: Mapping[str, Row]) -> Iterator[Facts]:
+    theirs = {(row["option"], row["benchmark"]): row for row in rows_of(published.mitigation_overheads())}
+    for option, cell in cells.items():
+        for row in _per_run(context, cell["comparison_id"]):
+            if figures := theirs.get((option, row["paper_benchmark"])):
+                pct = figures[f"{row['metric']}_pct"]
+                yield {"subject": option, "kernel": cell["kernel"], **row, "published_pct": pct, "published_sem": None}
+
+
+def _case(context: Context, cve: str, standing: Row) -> Iterator[Facts]:
+    theirs = published.case_figures(cve)
+    for row in (*_per_run(context, standing["comparison_id"]), *_counters(context, standing["comparison_id"])):
+        if figures := theirs.get((row["paper_benchmark"], row["metric"])):
+            yield {"subject": cve, "kernel": None, **row, "published_pct": figures[0], "published_sem": figures[1]}
+
+
+def _per_run(context: Context, comparison_id: str) -> Iterator[Facts]:
+    """The means of each run's total, whatever work it did, and Mann-Whitney's test."""
+    samples = stored_samples(context.db, [comparison_id]).drop(columns="work")
+    stored = verdicts.of(context.db, comparison_id)
+    ours = {(row["benchmark"], row["metric"], row["setting"]): row["verdict"] for row in stored}
+    for row in rows_of(findings(samples, context.settings.margin_pct)):
+        if row["mean_overhead_pct"] is not None:
+            yield _about(row["benchmark"], row["metric"], row["setting"]) | {
+                "overhead_pct": row["mean_overhead_pct"],
+                "sem_pct": row["mean_sem_pct"],
+                "n": min(row["n_pre"], row["n_post"]),
+                "significant": row["mannwhitney_significant"],
+                "verdict": ours.get((row["benchmark"], row["metric"], row["setting"])),
+            }
+
+
+def _counters(context: Context, comparison_id: str) -> Iterator[Facts]:
+    for table in counter_tables(context.db, comparison_id):
+        for row in table["events"]:
+            yield _about(table["benchmark"], row["event"], table["setting"]) | {
+                "overhead_pct": row["change_pct"],
+                "sem_pct": row["sem_pct"],
+                "n": min(row["n_pre"], row["n_post"]),
+                "significant": row["significant"],
+                "verdict": None,
+            }
+
+
+def _about(benchmark: str, metric: str, setting: str) -> Facts:
+    machine, known = place_of(None, setting), load_benchmarks().get(benchmark)
+    reasons = {
+        "substitute": known is not None and known.is_substitute,
+        "emulated": machine.startswith("emulated"),
+        "simulated": metric == "energy" and "simulated" in setting,
+    }
+    return {"benchmark": benchmark, "paper_benchmark": _paper_name(benchmark), "metric": metric, "machine": machine} | {
+        "not_comparable": [reason for reason, holds in reasons.items() if holds]
+    }
+
+
+def _paper_name(benchmark: str) -> str | None:
+    if known := load_benchmarks().get(benchmark):
+        return known.paper_name
+    return benchmark.removeprefix("pts-") if benchmark.startswith("pts-") else None
+
+
+def _funnel(context: Context) -> Facts | None:
+    versions = load_profile("paper").versions
+    backfills = [each for each in requests.standing(context.db) if (each.kind, each.scope) == ("backfill", versions)]
+    if not backfills:
+        return None
+    rows = outcomes.of_request(context.db, backfills[-1].id)
+    measured = [row["comparison_id"] for row in rows if row["outcome"] == Outcome.MEASURED]
+    results = {each: list(_per_run(context, each)) for each in set(measured)}
+    ours = {
+        "mapped to a fix": sum(bool(row["commits"]) for row in rows),
+        "measured": len(measured),
+        "significant": sum(any(row["significant"] for row in results[each]) for each in measured),
+    }
+    return {
+        "versions": versions,
+        "pending": sum(row["outcome"] == Outcome.PENDING for row in rows),
+        "machines": sorted({row["machine"] for found in results.values() for row in found}),
+        "steps": [{"step": step, "cves": count, "published": published.FUNNEL[step]} for step, count in ours.items()],
+    }
