@@ -7,12 +7,12 @@ from pathlib import Path
 from psycopg import ClientCursor
 
 from patchwatt.counters import events
+from patchwatt.database import comparisons, cves
+from patchwatt.database.connection import Database
 from patchwatt.feeds.record import Backport, Record
 from patchwatt.kernel.config import load_config
 from patchwatt.mitigations.cells import CONTROL
 from patchwatt.plan import Plan, Prefilter
-from patchwatt.store import comparisons, cves
-from patchwatt.store.database import Database
 
 BENCHMARKS = (
     *("aio", "apache", "context", "cpu", "dentry", "epoll", "fork", "futex", "mmap", "msg", "mutex", "open", "pipe"),

@@ -19,9 +19,9 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
+from patchwatt.database.connection import connect
 from patchwatt.settings import Settings
 from patchwatt.stack import postgres
-from patchwatt.store.database import connect
 
 TABLES = ("feed_records", "cves")
 # The command reports its own peak, because getrusage would count what it inherited from this process.

@@ -18,14 +18,14 @@ from itertools import count
 from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
+from patchwatt.database import control_plane
+from patchwatt.database.connection import Database, Row, one
 from patchwatt.kernel.isolated_git import Git
 from patchwatt.processes import child, output_of
 from patchwatt.settings import load_settings
 from patchwatt.stack import control
 from patchwatt.stack.invitation import invitation
 from patchwatt.stages.context import open_context
-from patchwatt.store import control_plane
-from patchwatt.store.database import Database, Row, one
 
 WORKERS = (1, 2, 4, 8)
 LEAST_EFFICIENCY_PCT, MOST_ORCHESTRATION_PCT = 80, 5

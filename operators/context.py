@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 from airflow.sdk.exceptions import AirflowFailException
 
+from patchwatt.database import listing
 from patchwatt.errors import UsageError
 from patchwatt.settings import load_settings
 from patchwatt.stack.membership import retire_if_outdated
 from patchwatt.stages.context import Context, open_context
-from patchwatt.store import listing
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from airflow.sdk import task
 
 from operators.context import task_context
 from operators.defaults import ASSETS, on
+from patchwatt.database import control_plane
 from patchwatt.kinds import Kind
 from patchwatt.stages.batches import Batch, next_batches
 from patchwatt.stages.tasks import run_batch
-from patchwatt.store import control_plane
 
 # Long enough that a new run costs little. On the control queue, the next run may be the one that reads the feeds.
 LANE_SECONDS = 600

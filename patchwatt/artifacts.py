@@ -9,10 +9,10 @@ from pathlib import Path
 from patchwatt.errors import InfraError
 from patchwatt.hashing import hash_of_file
 from patchwatt.settings import Settings
-from patchwatt.storage import Store, StoredObject, open_store
-from patchwatt.storage.cache import Cache
-from patchwatt.storage.folder import FolderStore
-from patchwatt.storage.store import INSTALLATIONS, on_disk
+from patchwatt.store import Store, StoredObject, open_store
+from patchwatt.store.cache import Cache
+from patchwatt.store.folder import FolderStore
+from patchwatt.store.interface import INSTALLATIONS, on_disk
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from patchwatt.database import vitals
+from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
 from patchwatt.stack import addresses, postgres
-from patchwatt.store import vitals
-from patchwatt.store.database import connect
 
 log = logging.getLogger(__name__)
 

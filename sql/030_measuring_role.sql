@@ -1,4 +1,4 @@
--- The rows that a measuring worker's role may touch. Its tables and columns are in patchwatt/store/roles.py.
+-- The rows that a measuring worker's role may touch. Its tables and columns are in patchwatt/database/roles.py.
 -- A role belongs to the server, so no policy names it: a backup could not be restored where it is missing.
 
 create function is_measuring_role() returns boolean language sql stable as $$

@@ -10,11 +10,11 @@ from psycopg.conninfo import make_conninfo
 
 from benchmarks.screening.changes import Change
 from benchmarks.screening.tiers import Tiers
+from patchwatt.database import backlog, requests
 from patchwatt.feeds.fix import Fix
 from patchwatt.kinds import Kind
 from patchwatt.stages import feeds, submit, tasks
 from patchwatt.stages.context import Context, open_context
-from patchwatt.store import backlog, requests
 
 
 def screen_as_cves(tiers: Tiers, changes: Sequence[Change]) -> None:

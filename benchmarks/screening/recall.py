@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from benchmarks.screening.changes import Change
 from benchmarks.screening.record import Entry
 from benchmarks.screening.tiers import Tiers
+from patchwatt.database import results
 from patchwatt.errors import KernelError
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
@@ -15,7 +16,6 @@ from patchwatt.prefilter.gdb_method import count_with_gdb
 from patchwatt.prefilter.hits import Hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.sides import SIDES, Side
-from patchwatt.store import results
 
 log = logging.getLogger("screening")
 

@@ -7,6 +7,8 @@ from dataclasses import replace
 
 from benchmarks.screening.changes import Change, Changes
 from benchmarks.screening.record import Entry, Record
+from patchwatt.database import comparisons
+from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
@@ -18,8 +20,6 @@ from patchwatt.sides import Side
 from patchwatt.stages import bases, pairing, submit, worker
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import kernels_of
-from patchwatt.store import comparisons
-from patchwatt.store.comparisons import Comparison
 
 log = logging.getLogger("screening")
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken
 
 from patchwatt.backup import contents, dumps
+from patchwatt.database.connection import Database, connect
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
 from patchwatt.stack import addresses, airflow_database, databases
 from patchwatt.stack.folder import StackFolder
-from patchwatt.store.database import Database, connect
 
 _WAY_OUT = "With --no-airflow, all but Airflow's database is restored."
 _ENCRYPTED = {

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of_file
-from patchwatt.storage.store import checked
+from patchwatt.store.interface import checked
 
 MANIFEST = "manifest.json"
 DUMP = "patchwatt.dump"

@@ -2,7 +2,7 @@
 
 from psycopg import sql
 
-from patchwatt.store.database import Database, one
+from patchwatt.database.connection import Database, one
 
 COUNTED = ("cves", "comparisons", "samples", "verdicts")
 

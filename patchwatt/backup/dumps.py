@@ -9,9 +9,9 @@ from pathlib import Path
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from patchwatt.backup.contents import drop_all
+from patchwatt.database.connection import Database
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.processes import output_of
-from patchwatt.store.database import Database
 
 PACKAGED = Path("/usr/lib/postgresql")
 

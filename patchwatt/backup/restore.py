@@ -7,14 +7,14 @@ from patchwatt.artifacts import digest_in
 from patchwatt.backup import airflow, contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Reader
 from patchwatt.backup.take import Warn
+from patchwatt.database import control_plane, jobs, roles
+from patchwatt.database.connection import Database, advisory_lock, connect
+from patchwatt.database.migrations import files_in, migrate
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stack import control, postgres
-from patchwatt.storage import open_store
-from patchwatt.store import control_plane, jobs, roles
-from patchwatt.store.database import Database, advisory_lock, connect
-from patchwatt.store.migrations import files_in, migrate
+from patchwatt.store import open_store
 
 _NOT_DATA = ("migrations", "outcomes", "control_plane")
 

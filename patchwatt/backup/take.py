@@ -9,14 +9,14 @@ from patchwatt import __version__
 from patchwatt.artifacts import digest_in, name_of
 from patchwatt.backup import contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Writer
+from patchwatt.database import references, roles
+from patchwatt.database.connection import Database, connect, one
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of_file
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stack import databases, postgres
-from patchwatt.storage import Store, airflow_logs, open_store
-from patchwatt.store import references, roles
-from patchwatt.store.database import Database, connect, one
+from patchwatt.store import Store, airflow_logs, open_store
 
 Warn = Callable[[str], None]
 

@@ -24,11 +24,11 @@ from patchwatt.cli.options import (
 )
 
 if TYPE_CHECKING:
+    from patchwatt.database.backlog import Scope
     from patchwatt.plan import Plan
     from patchwatt.settings import Settings
     from patchwatt.stages.context import Context
     from patchwatt.stages.pairing import Sides
-    from patchwatt.store.backlog import Scope
 
 Pre = Annotated[
     str | None, typer.Option(metavar="REF", help="The commit before the change. Default: a series' base, or HEAD.")
@@ -157,9 +157,9 @@ def _in_the_latest_settings(facts: dict[str, Any]) -> dict[str, Any]:
 def _count(settings: "Settings", sides: "Sides", plan: "Plan") -> tuple["Scope", dict[str, Any]]:
     """Runs the jobs that come before measuring."""
     from patchwatt.cli.session import session, work_here
+    from patchwatt.database.backlog import Scope
     from patchwatt.kinds import Kind
     from patchwatt.stages.submit import submit_comparison
-    from patchwatt.store.backlog import Scope
 
     if settings.repository is None and _is_in_linux():
         settings = settings.model_copy(update={"repository": "."})

@@ -20,12 +20,12 @@ def cves(
 ) -> None:
     """List and filter the known CVEs."""
     from patchwatt.cli.output import print_rows
+    from patchwatt.database.connection import from_json
+    from patchwatt.database.outcomes import listing
     from patchwatt.feeds.fix import is_in_range
     from patchwatt.feeds.record import Record
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
-    from patchwatt.store.database import from_json
-    from patchwatt.store.outcomes import listing
     from patchwatt.text import storable
     from patchwatt.versions import VersionRange
 

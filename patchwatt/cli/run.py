@@ -65,9 +65,9 @@ def retry(
     """Requeue what failed through no fault of the kernel, or any failure of the named CVEs."""
     from patchwatt.cli.output import tell
     from patchwatt.cli.session import see_through, session
+    from patchwatt.database.backlog import Scope
     from patchwatt.settings import load_settings
     from patchwatt.stages.submit import requeue_failures
-    from patchwatt.store.backlog import Scope
 
     with session(load_settings()) as (context, display):
         requeued = requeue_failures(context, cves or [])

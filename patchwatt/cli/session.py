@@ -6,14 +6,14 @@ from contextlib import contextmanager
 
 from patchwatt.cli.output import duration, tell
 from patchwatt.cli.progress import Display, showing_progress
+from patchwatt.database import backlog, control_plane, machines
+from patchwatt.database.backlog import Scope, Waiting
 from patchwatt.kinds import Kind
 from patchwatt.settings import Settings
 from patchwatt.stack import control
 from patchwatt.stages import estimate, worker
 from patchwatt.stages.context import Context, open_context
 from patchwatt.stages.fitness import require_folders
-from patchwatt.store import backlog, control_plane, machines
-from patchwatt.store.backlog import Scope, Waiting
 
 POLL_SECONDS = 2
 

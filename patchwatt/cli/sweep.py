@@ -50,13 +50,13 @@ def sweep(
     from patchwatt.cli.output import print_rows, tell
     from patchwatt.cli.session import see_through, session, work_here
     from patchwatt.cli.waiting import fail_if_infrastructure_did
+    from patchwatt.database.backlog import Scope
     from patchwatt.errors import UsageError
     from patchwatt.mitigations.cells import cells_for
     from patchwatt.settings import load_settings
     from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
     from patchwatt.stages.sweep_preview import preview
     from patchwatt.stages.sweep_results import listing, result_of
-    from patchwatt.store.backlog import Scope
 
     if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
         raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")

@@ -8,13 +8,13 @@ from patchwatt.cli.progress import Display
 from patchwatt.cli.session import see_through
 from patchwatt.cli.signals import Terminated
 from patchwatt.cli.verdict_view import print_verdicts
+from patchwatt.database import requests
+from patchwatt.database.backlog import Scope
+from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import outcomes_of
-from patchwatt.store import requests
-from patchwatt.store.backlog import Scope
-from patchwatt.store.database import connect
 
 
 def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> Rows:

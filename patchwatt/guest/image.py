@@ -17,7 +17,7 @@ from patchwatt.guest.cache import in_use, locked_cache, remove_old
 from patchwatt.guest.contents import contents_for, downloaded, key_of
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
-from patchwatt.storage import is_shared, open_store
+from patchwatt.store import is_shared, open_store
 
 IMAGES_KEPT = 4
 

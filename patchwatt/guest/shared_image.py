@@ -15,7 +15,7 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of_file
 from patchwatt.processes import output_of
-from patchwatt.storage import Store
+from patchwatt.store import Store
 
 CHOICES, DISKS = "guest/choices/", "guest/disks/"
 

@@ -8,7 +8,7 @@ from patchwatt.stack import addresses, logins
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.postgres import CLIENT_OPTIONS
 from patchwatt.stack.queues import DEFAULT_QUEUE
-from patchwatt.storage import airflow_logs
+from patchwatt.store import airflow_logs
 
 Options = dict[str, object]
 

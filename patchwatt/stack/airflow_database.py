@@ -4,8 +4,8 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from patchwatt.database.connection import Database, connect, one
 from patchwatt.errors import InfraError
-from patchwatt.store.database import Database, connect, one
 
 
 def create_if_missing(url: str, neighbour: Database) -> None:

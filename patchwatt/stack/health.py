@@ -2,14 +2,14 @@
 
 import socket
 
+from patchwatt.database import control_plane
+from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
 from patchwatt.stack import addresses, airflow_database, api
 from patchwatt.stack.broker import client_names
 from patchwatt.stack.programs import worker_name
 from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, KEEPER, SCHEDULER, WORKERS
-from patchwatt.store import control_plane
-from patchwatt.store.database import connect
 
 _JOB_TYPES = {SCHEDULER: "SchedulerJob", DAG_PROCESSOR: "DagProcessorJob"}
 _SILENT_SECONDS = 120

@@ -5,12 +5,12 @@ import signal
 from importlib.metadata import version
 
 from patchwatt import __version__
+from patchwatt.database import control_plane
+from patchwatt.database.connection import Database, Row, connect
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
-from patchwatt.storage import Store, open_store
-from patchwatt.storage.store import INSTALLATIONS
-from patchwatt.store import control_plane
-from patchwatt.store.database import Database, Row, connect
+from patchwatt.store import Store, open_store
+from patchwatt.store.interface import INSTALLATIONS
 
 WORKER_VARIABLE = "_PATCHWATT_WORKER_PID"
 STARTED_AS_VARIABLE = "_PATCHWATT_WORKER_VERSION"

@@ -4,10 +4,10 @@ import os
 import tempfile
 from datetime import datetime
 
+from patchwatt.database.connection import Database, connect, one
 from patchwatt.processes import output_of
 from patchwatt.stack.airflow_config import as_variables
 from patchwatt.stack.programs import AIRFLOW
-from patchwatt.store.database import Database, connect, one
 
 _TABLES = ("dag_run", "task_instance", "task_instance_history", "xcom", "asset_event", "job", "log")
 # Airflow keeps each DAG's last run that was not started by hand, since its schedule goes on from there.

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
+from patchwatt.database.connection import Database
 from patchwatt.settings import Settings
 from patchwatt.stack import api
 from patchwatt.stack.queues import QUEUES
-from patchwatt.store.database import Database
 
 
 def adjust(settings: Settings, airflow: Database, workers: Mapping[str, int]) -> None:

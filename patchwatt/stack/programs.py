@@ -29,7 +29,7 @@ _PRELOADED = (
 def program_for(settings: Settings, name: str, bundle: Path) -> Service:
     if name in WORKERS:
         named = as_variables({"celery_broker_transport_options.client_name": worker_name(settings, WORKERS[name])})
-        preloaded = (*_PRELOADED, "patchwatt.storage.s3") if settings.artifacts_url else _PRELOADED
+        preloaded = (*_PRELOADED, "patchwatt.store.s3") if settings.artifacts_url else _PRELOADED
         return Service(name, _worker_command(WORKERS[name], preloaded), worker_environment(settings, bundle) | named)
     if name == SCHEDULER:
         command = (*PYTHON, "patchwatt.stack.scheduler", name, "--skip-serve-logs")

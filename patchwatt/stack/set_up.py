@@ -4,6 +4,9 @@ import json
 import subprocess
 from pathlib import Path
 
+from patchwatt.database.connection import advisory_lock, connect
+from patchwatt.database.migrations import migrate
+from patchwatt.database.roles import grant_measuring
 from patchwatt.errors import InfraError
 from patchwatt.hashing import hash_of
 from patchwatt.processes import child
@@ -12,10 +15,7 @@ from patchwatt.stack import addresses, airflow_database, logins, membership
 from patchwatt.stack.patience import wait_for
 from patchwatt.stack.programs import AIRFLOW, PYTHON, environment_for, program_for
 from patchwatt.stack.services import API_SERVER
-from patchwatt.storage import open_store
-from patchwatt.store.database import advisory_lock, connect
-from patchwatt.store.migrations import migrate
-from patchwatt.store.roles import grant_measuring
+from patchwatt.store import open_store
 
 
 def set_up(settings: Settings, bundle: Path) -> None:

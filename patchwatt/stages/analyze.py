@@ -10,12 +10,12 @@ import pyarrow.csv
 
 from patchwatt.analysis.findings import METHOD, findings
 from patchwatt.analysis.verdicts import CONCLUSIONS_NEED, conclusions
+from patchwatt.database import outcomes, verdicts
+from patchwatt.database.connection import Database, Row
+from patchwatt.database.jobs import Job
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
-from patchwatt.store import outcomes, verdicts
-from patchwatt.store.database import Database, Row
-from patchwatt.store.jobs import Job
 
 _SAMPLES_AT_ONCE = 200_000
 _ROWS_AT_ONCE = 10_000

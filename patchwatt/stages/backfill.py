@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import StrEnum
 
+from patchwatt.database import cves, outcomes, requests
+from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.kinds import Kind
@@ -11,8 +13,6 @@ from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.request_rules import take_up
 from patchwatt.stages.submit import retry_request, target_from
-from patchwatt.store import cves, outcomes, requests
-from patchwatt.store.database import advisory_lock
 from patchwatt.versions import Version, VersionRange
 
 COVERING_CVES = 5

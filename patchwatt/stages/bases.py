@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from patchwatt.database import comparisons, kernels
+from patchwatt.database.comparisons import Source
+from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import KernelError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
@@ -14,9 +17,6 @@ from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived
 from patchwatt.stages.kernels import kernel_for
-from patchwatt.store import comparisons, kernels
-from patchwatt.store.comparisons import Source
-from patchwatt.store.database import advisory_lock
 
 
 @dataclass(frozen=True)

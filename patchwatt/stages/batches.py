@@ -7,9 +7,9 @@ one. So a long backlog gets a lane for each worker: a task that takes job after 
 from collections.abc import Collection
 from typing import TypedDict
 
+from patchwatt.database import backlog
+from patchwatt.database.connection import Database
 from patchwatt.kinds import Kind
-from patchwatt.store import backlog
-from patchwatt.store.database import Database
 
 MOST_NAMED = 8
 

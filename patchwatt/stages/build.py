@@ -1,13 +1,13 @@
 """The build job: the kernels before and after a change."""
 
+from patchwatt.database import comparisons
+from patchwatt.database.jobs import Job
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
 from patchwatt.stages.context import Context
 from patchwatt.stages.guests import share_images
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
-from patchwatt.store import comparisons
-from patchwatt.store.jobs import Job
 
 
 def run(context: Context, job: Job) -> Result:

@@ -12,15 +12,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from patchwatt.artifacts import Artifacts
+from patchwatt.database import references, roles
+from patchwatt.database.connection import one
 from patchwatt.locks import machine_lock
 from patchwatt.settings import Settings
 from patchwatt.stack import databases, membership, old_runs
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stages.context import Context, open_context
-from patchwatt.storage import Store, StoredObject, airflow_logs
-from patchwatt.storage.folder import FolderStore
-from patchwatt.store import references, roles
-from patchwatt.store.database import one
+from patchwatt.store import Store, StoredObject, airflow_logs
+from patchwatt.store.folder import FolderStore
 
 log = logging.getLogger(__name__)
 

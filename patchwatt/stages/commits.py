@@ -1,10 +1,10 @@
 """Every worker has a mirror of its own. This gets a comparison's commits into each that needs them."""
 
+from patchwatt.database import comparisons
 from patchwatt.errors import InfraError
 from patchwatt.kernel.fixes import isolate_fix
 from patchwatt.kernel.repository import Repository
 from patchwatt.stages.context import Context
-from patchwatt.store import comparisons
 
 
 def share_commits(context: Context, repository: Repository, *commits: str) -> None:

@@ -1,12 +1,12 @@
 """The confirm job: measures what was significant again, under each other layout."""
 
+from patchwatt.database import comparisons
+from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
 from patchwatt.kinds import Kind
 from patchwatt.stages.context import Context
 from patchwatt.stages.measuring import back_to_a_builder, measuring
 from patchwatt.stages.result import Result
-from patchwatt.store import comparisons
-from patchwatt.store.jobs import Job
 
 
 def run(context: Context, job: Job) -> Result:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
+from patchwatt.database.connection import Database, connect
+from patchwatt.database.migrations import migrate
 from patchwatt.guest.benchmarks import Benchmark, select
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.stack import postgres
-from patchwatt.store.database import Database, connect
-from patchwatt.store.migrations import migrate
 
 T = TypeVar("T")
 

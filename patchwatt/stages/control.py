@@ -2,6 +2,9 @@
 
 from datetime import timedelta
 
+from patchwatt.database import jobs, kernels, machines
+from patchwatt.database.backlog import Scope
+from patchwatt.database.comparisons import Comparison, add_plan
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.kinds import Kind
@@ -10,9 +13,6 @@ from patchwatt.measure.policy import policy_for
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.store import jobs, kernels, machines
-from patchwatt.store.backlog import Scope
-from patchwatt.store.comparisons import Comparison, add_plan
 
 BENCHMARKS = ("context", "cpu")
 """System calls, and user space alone."""

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from patchwatt.database import comparisons, results
+from patchwatt.database.connection import to_plain
+from patchwatt.database.jobs import Job
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kinds import Kind
@@ -23,9 +26,6 @@ from patchwatt.stages.instructions import costs_of
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
-from patchwatt.store import comparisons, results
-from patchwatt.store.database import to_plain
-from patchwatt.store.jobs import Job
 
 SAME_CODE = "Tier 3: both kernels have the same machine code and data, moved addresses and line numbers aside."
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
+from patchwatt.database import comparisons, counts, outcomes
+from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, cve_id
-from patchwatt.store import comparisons, counts, outcomes
-from patchwatt.store.database import Database
 
 Facts = dict[str, Any]
 

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
+from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import PatchwattError
 from patchwatt.kernel.repository import Repository
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.storage import is_shared, open_store
-from patchwatt.store.comparisons import Comparison
+from patchwatt.store import is_shared, open_store
 
 MOST_FILES = 20
 MOST_LINES_STORED = 5000

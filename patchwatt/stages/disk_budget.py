@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from patchwatt.artifacts import CachedArtifacts
+from patchwatt.database import kernels
+from patchwatt.database.connection import advisory_lock
 from patchwatt.kernel.workspace import WorkFolder, remove_work_folder, work_folders
 from patchwatt.stages.context import Context
-from patchwatt.store import kernels
-from patchwatt.store.database import advisory_lock
 
 log = logging.getLogger(__name__)
 

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from patchwatt.database import backlog, kernels, machines, sweeps
+from patchwatt.database.connection import Database
 from patchwatt.guest.hypervisor import KVM_DEVICE
 from patchwatt.kinds import Kind
 from patchwatt.measure.policy import policy_for
 from patchwatt.stages.context import Context
-from patchwatt.store import backlog, kernels, machines, sweeps
-from patchwatt.store.database import Database
 
 # Seconds for a job, and the share of jobs that pass their fix on, with the small config on two emulating cores.
 FIRST_GUESS = {

@@ -4,16 +4,7 @@ import shlex
 from dataclasses import asdict, replace
 from typing import Any
 
-from patchwatt.errors import UsageError
-from patchwatt.feeds.record import CVE_PATTERN, Record
-from patchwatt.measure.sample import SKIPPED
-from patchwatt.plan import Method, Plan, Prefilter
-from patchwatt.stack import control
-from patchwatt.stages import estimate
-from patchwatt.stages.context import Context
-from patchwatt.stages.counters import counter_tables
-from patchwatt.stages.submit import known_records
-from patchwatt.store import (
+from patchwatt.database import (
     backlog,
     comparisons,
     control_plane,
@@ -26,7 +17,16 @@ from patchwatt.store import (
     samples,
     verdicts,
 )
-from patchwatt.store.database import Row
+from patchwatt.database.connection import Row
+from patchwatt.errors import UsageError
+from patchwatt.feeds.record import CVE_PATTERN, Record
+from patchwatt.measure.sample import SKIPPED
+from patchwatt.plan import Method, Plan, Prefilter
+from patchwatt.stack import control
+from patchwatt.stages import estimate
+from patchwatt.stages.context import Context
+from patchwatt.stages.counters import counter_tables
+from patchwatt.stages.submit import known_records
 from patchwatt.suite.features import LACKS_A_PACKAGE
 from patchwatt.urls import without_secrets
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from patchwatt.database import cves
+from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import InfraError, PatchwattError
 from patchwatt.feeds.merge import merge
 from patchwatt.feeds.read import Feed, read_feed
@@ -11,8 +13,6 @@ from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
 from patchwatt.stages.request_rules import pass_on
-from patchwatt.store import cves
-from patchwatt.store.database import advisory_lock
 
 TOLERATED_SHRINKING = 0.05
 CVES_AT_A_TIME = 1000

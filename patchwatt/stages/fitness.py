@@ -7,8 +7,8 @@ from patchwatt.errors import InfraError
 from patchwatt.files import nearest_existing
 from patchwatt.locks import LOCK_FILE, open_for_locking
 from patchwatt.settings import Settings
-from patchwatt.storage import open_store
-from patchwatt.storage.store import INSTALLATIONS
+from patchwatt.store import open_store
+from patchwatt.store.interface import INSTALLATIONS
 
 LEAST_FREE_MB = 100
 

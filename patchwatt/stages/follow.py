@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Sequence
 
+from patchwatt.database import cves, requests
+from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import PatchwattError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.locks import machine_lock
@@ -10,8 +12,6 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.feeds import Report, ingest_feeds, raise_failures, sources_of
 from patchwatt.stages.request_rules import take_up
 from patchwatt.stages.submit import look_for_missing_commits, target_from
-from patchwatt.store import cves, requests
-from patchwatt.store.database import advisory_lock
 
 log = logging.getLogger(__name__)
 

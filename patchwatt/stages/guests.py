@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from patchwatt.database.connection import advisory_lock
 from patchwatt.guest.image import GuestImage, guest_image, stored_image
 from patchwatt.plan import Plan
 from patchwatt.stages.context import Context
 from patchwatt.stages.workloads import with_workloads
-from patchwatt.storage import is_shared
-from patchwatt.store.database import advisory_lock
+from patchwatt.store import is_shared
 
 
 def image_for(context: Context) -> GuestImage:

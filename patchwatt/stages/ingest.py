@@ -1,5 +1,7 @@
 """The ingest job: from a CVE's commits to its comparison."""
 
+from patchwatt.database import comparisons, requests
+from patchwatt.database.jobs import Job
 from patchwatt.kernel.cpu_vulnerabilities import why_sweep
 from patchwatt.kernel.fixes import isolate_fix
 from patchwatt.outcomes import Outcome
@@ -7,8 +9,6 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import of_commits, share
 from patchwatt.stages.result import Result
 from patchwatt.stages.submit import start
-from patchwatt.store import comparisons, requests
-from patchwatt.store.jobs import Job
 
 
 def run(context: Context, job: Job) -> Result:

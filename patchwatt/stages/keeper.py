@@ -8,6 +8,8 @@ from typing import NoReturn
 import psycopg
 
 from patchwatt import metrics
+from patchwatt.database import backlog, control_plane
+from patchwatt.database.connection import Database, connect
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import Settings
@@ -15,8 +17,6 @@ from patchwatt.stack import addresses, airflow_database, api, pools
 from patchwatt.stack.broker import client_names
 from patchwatt.stack.queues import workers_by_queue
 from patchwatt.stages.clean import clean_daily
-from patchwatt.store import backlog, control_plane
-from patchwatt.store.database import Database, connect
 
 log = logging.getLogger(__name__)
 

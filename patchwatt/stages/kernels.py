@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from patchwatt.database import comparisons, kernels
+from patchwatt.database.comparisons import Comparison
+from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import UsageError
 from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.built import Kernel
@@ -11,9 +14,6 @@ from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.disk_budget import keep_cache_to_budget, keep_to_budget
-from patchwatt.store import comparisons, kernels
-from patchwatt.store.comparisons import Comparison
-from patchwatt.store.database import advisory_lock
 
 Files = Callable[[Kernel], list[str]]
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 
+from patchwatt.database import jobs
+from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError
 from patchwatt.progress import Progress
 from patchwatt.stages.context import Context
-from patchwatt.store import jobs
-from patchwatt.store.database import connect
 
 RENEWALS_PER_LEASE = 8
 

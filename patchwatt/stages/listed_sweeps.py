@@ -3,10 +3,10 @@
 from typing import Any
 
 from patchwatt import __version__
+from patchwatt.database import listing, sweeps
+from patchwatt.database.connection import Row
 from patchwatt.hashing import hash_of
 from patchwatt.stages.context import Context
-from patchwatt.store import listing, sweeps
-from patchwatt.store.database import Row
 
 
 def result_of(context: Context, sweep: Row) -> dict[str, Any]:

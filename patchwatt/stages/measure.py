@@ -1,5 +1,6 @@
 """The measure job: pairs of boots on a machine that does nothing else meanwhile."""
 
+from patchwatt.database import comparisons, jobs
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.layouts import LAYOUTS
 from patchwatt.kinds import Kind
@@ -9,7 +10,6 @@ from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.measuring import back_to_a_builder, measuring
 from patchwatt.stages.result import Result
-from patchwatt.store import comparisons, jobs
 
 
 def run(context: Context, job: jobs.Job) -> Result:

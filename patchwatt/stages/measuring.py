@@ -9,6 +9,10 @@ from patchwatt.analysis.stopping import Rule
 from patchwatt.counters.events import HERZOG
 from patchwatt.counters.passes import passes_for
 from patchwatt.counters.perf import why_unavailable
+from patchwatt.database import comparisons, rebuilds, results, samples, sweeps
+from patchwatt.database.comparisons import Comparison
+from patchwatt.database.jobs import Job
+from patchwatt.database.spool import Spool
 from patchwatt.errors import InfraError
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.kinds import Kind
@@ -28,10 +32,6 @@ from patchwatt.stages.kernels import bootable_kernels
 from patchwatt.stages.result import Result
 from patchwatt.stages.rigging import open_rig, variants_of
 from patchwatt.stages.workloads import with_workloads
-from patchwatt.store import comparisons, rebuilds, results, samples, sweeps
-from patchwatt.store.comparisons import Comparison
-from patchwatt.store.jobs import Job
-from patchwatt.store.spool import Spool
 
 COUNTER_PAIRS = 3
 MODEL_PAIRS = 1

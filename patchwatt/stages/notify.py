@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Callable, Mapping
 
+from patchwatt.database import notifications
+from patchwatt.database.connection import advisory_lock
 from patchwatt.notifications.message import Message
 from patchwatt.stages.context import Context
-from patchwatt.store import notifications
-from patchwatt.store.database import advisory_lock
 
 log = logging.getLogger(__name__)
 

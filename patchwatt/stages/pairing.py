@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from patchwatt.database import comparisons, kernels
+from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
@@ -18,8 +20,6 @@ from patchwatt.kernel.uncommitted import commit_work_tree
 from patchwatt.stages.commits import share_commits
 from patchwatt.stages.context import Context
 from patchwatt.stages.diffs import share_diff
-from patchwatt.store import comparisons, kernels
-from patchwatt.store.comparisons import Comparison
 from patchwatt.text import storable
 
 HEAD = "HEAD"

@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from patchwatt.database import counts, samples, sweeps
+from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.outcomes import Outcome
@@ -13,8 +15,6 @@ from patchwatt.prediction.model import CONFIDENCE, SPARE_BENCHMARKS, Model
 from patchwatt.prediction.rates import RATES, rates_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.sweep_results import ALL_BENCHMARKS, result_of
-from patchwatt.store import counts, samples, sweeps
-from patchwatt.store.database import Database, Row
 from patchwatt.study.correlation import spearman
 
 Facts = dict[str, Any]

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from patchwatt.database.comparisons import Comparison
 from patchwatt.guest.guest import Guest
 from patchwatt.mitigations import evidence
 from patchwatt.mitigations.judgement import judge
 from patchwatt.mitigations.wishes import mentions_mitigations
 from patchwatt.sides import Side
-from patchwatt.store.comparisons import Comparison
 
 
 def prover_for(comparison: Comparison) -> Callable[[Side, Guest], dict[str, Any]]:

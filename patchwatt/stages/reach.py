@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from patchwatt.database import comparisons, kernels
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
@@ -14,7 +15,6 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived, stored_coverage
 from patchwatt.stages.kernels import kernel_for
 from patchwatt.stages.pairing import config_from, open_repository
-from patchwatt.store import comparisons, kernels
 from patchwatt.suite.reach import Reach, reach_of
 
 _KERNELS_LOOKED_AT = 20

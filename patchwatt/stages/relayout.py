@@ -1,12 +1,12 @@
 """The relayout job: both sides of a significant result once more, with their code placed differently."""
 
+from patchwatt.database import comparisons
+from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
 from patchwatt.kinds import Kind
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
-from patchwatt.store import comparisons
-from patchwatt.store.jobs import Job
 
 
 def run(context: Context, job: Job) -> Result:

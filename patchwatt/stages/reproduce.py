@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from patchwatt.database import cves
 from patchwatt.errors import UsageError
 from patchwatt.mitigations.cells import cells_for
 from patchwatt.profiles import Profile
@@ -12,7 +13,6 @@ from patchwatt.stages.feeds import ingest_feeds, raise_failures
 from patchwatt.stages.pairing import open_repository
 from patchwatt.stages.submit import known_records, request_cves
 from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
-from patchwatt.store import cves
 
 
 def submit_study(context: Context, profile: Profile) -> list[int]:

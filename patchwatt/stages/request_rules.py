@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from patchwatt.database import requests
+from patchwatt.database.connection import Database
+from patchwatt.database.requests import Request
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.feeds.record import Record
 from patchwatt.outcomes import Outcome
-from patchwatt.store import requests
-from patchwatt.store.database import Database
-from patchwatt.store.requests import Request
 from patchwatt.versions import Version, VersionRange
 
 Earlier = Mapping[str, Record] | None

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from patchwatt.database import kernels, machines
+from patchwatt.database.comparisons import Comparison
 from patchwatt.doctor.examine import examine
 from patchwatt.energy.meter import open_meter
 from patchwatt.guest.image import GuestImage
@@ -20,8 +22,6 @@ from patchwatt.sides import Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import bootable_kernels, kernels_of
 from patchwatt.stages.proof import prover_for
-from patchwatt.store import kernels, machines
-from patchwatt.store.comparisons import Comparison
 
 
 def variants_of(

@@ -1,5 +1,7 @@
 """The screen job, the prefilter's first two tiers: one kernel of a release dismisses most of its fixes unbuilt."""
 
+from patchwatt.database import comparisons, results
+from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
 from patchwatt.kernel.change import change_between
 from patchwatt.kinds import Kind
@@ -13,8 +15,6 @@ from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
-from patchwatt.store import comparisons, results
-from patchwatt.store.jobs import Job
 
 
 def run(context: Context, job: Job) -> Result:

@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 
 from patchwatt.analysis.columns import VERDICT_COLUMNS
+from patchwatt.database import outcomes, verdicts
 from patchwatt.errors import UsageError
 from patchwatt.stages.analyze import current_verdicts
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import comparison_called, counter_tables
-from patchwatt.store import outcomes, verdicts
 from patchwatt.study import published
 from patchwatt.study.time_and_energy import Significance, place_of, points_of, relation
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from patchwatt.database import comparisons, cves, jobs, outcomes, requests
+from patchwatt.database.connection import Database, advisory_lock
 from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
@@ -15,8 +17,6 @@ from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, config_from, of_sides, open_repository
 from patchwatt.stages.workloads import share_workloads
-from patchwatt.store import comparisons, cves, jobs, outcomes, requests
-from patchwatt.store.database import Database, advisory_lock
 from patchwatt.suite.declaration import read_workload
 
 FAILURES = (

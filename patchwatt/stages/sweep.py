@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from patchwatt.database import comparisons, jobs, requests, sweeps
+from patchwatt.database.comparisons import Comparison
+from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.mitigations.cells import CONTROL, Cell
@@ -13,9 +16,6 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, of_sides, open_repository
 from patchwatt.stages.submit import FAILURES, plan_from, require_drivers, start
 from patchwatt.stages.workloads import share_workloads
-from patchwatt.store import comparisons, jobs, requests, sweeps
-from patchwatt.store.comparisons import Comparison
-from patchwatt.store.database import Database, Row
 from patchwatt.text import storable
 
 CONTROL_NAME = "all off against itself"

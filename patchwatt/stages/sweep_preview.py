@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from patchwatt.database import kernels, outcomes
 from patchwatt.measure.policy import policy_for, rule_for
 from patchwatt.mitigations.cells import Cell
 from patchwatt.outcomes import REFUSALS, Outcome
@@ -11,7 +12,6 @@ from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import plan_from
 from patchwatt.stages.sweep import KernelChoice, comparisons_of
-from patchwatt.store import kernels, outcomes
 
 
 @dataclass(frozen=True)

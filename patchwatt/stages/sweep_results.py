@@ -9,12 +9,12 @@ import pandas as pd
 from patchwatt.analysis import estimate, geometric_mean
 from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.findings import METRICS
+from patchwatt.database import samples, sweeps, verdicts
+from patchwatt.database.connection import Database, Row
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.analyze import stored_samples
 from patchwatt.stages.context import Context
 from patchwatt.stages.sweep import stored
-from patchwatt.store import samples, sweeps, verdicts
-from patchwatt.store.database import Database, Row
 
 Facts = dict[str, Any]
 

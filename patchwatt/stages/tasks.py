@@ -4,6 +4,8 @@ import logging
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from patchwatt.database import backlog, jobs
+from patchwatt.database.backlog import EVERYTHING
 from patchwatt.errors import UsageError
 from patchwatt.kinds import Kind
 from patchwatt.stages import control
@@ -11,8 +13,6 @@ from patchwatt.stages.batches import Batch
 from patchwatt.stages.context import Context
 from patchwatt.stages.fitness import Unfit, why_unfit
 from patchwatt.stages.worker import LOOK_AHEAD, BoundElsewhere, run_job
-from patchwatt.store import backlog, jobs
-from patchwatt.store.backlog import EVERYTHING
 
 log = logging.getLogger(__name__)
 

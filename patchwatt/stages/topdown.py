@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from patchwatt.counters.runs_file import RunsFile
+from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.sides import Side
 from patchwatt.stages.counters import by_benchmark, comparison_called
-from patchwatt.store.database import Database
 from patchwatt.topdown.formulas import Table, skylake
 from patchwatt.topdown.hierarchy import shows_smt, top_down
 

@@ -9,6 +9,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib import import_module
 
+from patchwatt.database import backlog, jobs, machines
+from patchwatt.database.backlog import Scope, Waiting
 from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.locks import machine_lock
@@ -18,8 +20,6 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.fitness import Unfit, require_folders, why_unfit
 from patchwatt.stages.lease import leased
 from patchwatt.stages.result import Result
-from patchwatt.store import backlog, jobs, machines
-from patchwatt.store.backlog import Scope, Waiting
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from patchwatt.counters.events import HERZOG
 from patchwatt.counters.perf import why_unavailable
 from patchwatt.counters.runs_file import read_runs
+from patchwatt.database import comparisons
 from patchwatt.errors import UsageError
 from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.image import guest_image
@@ -18,7 +19,6 @@ from patchwatt.stages.calibrate import calibrated
 from patchwatt.stages.context import Context
 from patchwatt.stages.predict import Training
 from patchwatt.stages.rigging import open_rig, variants_of
-from patchwatt.store import comparisons
 
 
 class Counted(NamedTuple):

@@ -12,7 +12,7 @@ from patchwatt.guest.benchmarks import load_benchmarks
 from patchwatt.locks import file_lock
 from patchwatt.plan import Plan
 from patchwatt.stages.context import Context
-from patchwatt.storage.store import on_disk
+from patchwatt.store.interface import on_disk
 from patchwatt.suite.declaration import read_workload
 from patchwatt.suite.parcel import DECLARATION, pack, unpack
 

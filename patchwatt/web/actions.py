@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from patchwatt.database import requests
 from patchwatt.errors import UsageError
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import FAILURES, request_cves, requeue_failures
-from patchwatt.store import requests
 
 
 def available(facts: Mapping[str, Any]) -> str | None:

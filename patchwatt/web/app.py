@@ -11,13 +11,13 @@ import pydantic_core
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
 
+from patchwatt.database import backlog, cve_list
 from patchwatt.errors import PatchwattError, UsageError
 from patchwatt.feeds.record import cve_id
 from patchwatt.formats import write_csv
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
-from patchwatt.store import backlog, cve_list
 from patchwatt.text import storable, trimmed
 from patchwatt.web import render
 from patchwatt.web.actions import ACTIONS

@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup
 
+from patchwatt.database import cve_list, listing
+from patchwatt.database.connection import Row
+from patchwatt.database.cve_list import NOT_ASKED_FOR
 from patchwatt.formats import write_csv
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.beside_paper import beside_paper, has_results
 from patchwatt.stages.context import Context
-from patchwatt.store import cve_list, listing
-from patchwatt.store.cve_list import NOT_ASKED_FOR
-from patchwatt.store.database import Row
 from patchwatt.web import reading, render
 from patchwatt.web.links import Links, address
 from patchwatt.web.pages import Facts, cves

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from patchwatt.bundle import BUNDLE
-from patchwatt.store import comparisons, sweeps
+from patchwatt.database import comparisons, sweeps
 
 # In a process of its own, because importing Airflow takes over logging and writes to its home.
 TRIGGER = """

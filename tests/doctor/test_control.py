@@ -1,7 +1,7 @@
 import pytest
 
+from patchwatt.database import machines
 from patchwatt.stages import control
-from patchwatt.store import machines
 
 
 @pytest.mark.machine

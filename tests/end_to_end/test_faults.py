@@ -11,7 +11,7 @@ import pytest
 
 from patchwatt.artifacts import name_of
 from patchwatt.stack import api
-from patchwatt.storage import open_store
+from patchwatt.store import open_store
 from tests.support import tiny
 from tests.support.cluster import BUILDERS, MEASURER, cluster
 from tests.support.network import has_namespaces

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from patchwatt.database.connection import connect
 from patchwatt.stack import api
 from patchwatt.stack.postgres import database_url
-from patchwatt.store.database import connect
 from tests.support import tiny
 from tests.support.airflow import trigger
 from tests.support.vulns import Vulns

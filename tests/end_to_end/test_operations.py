@@ -3,9 +3,9 @@
 import httpx
 import pytest
 
+from patchwatt.database.connection import connect
 from patchwatt.stack import databases
 from patchwatt.stack.postgres import database_url
-from patchwatt.store.database import connect
 from tests.end_to_end.conftest import Installation
 from tests.pipeline.test_measuring import column
 from tests.support import tiny

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import pytest
 
 from benchmarks.dashboard_data import Size, fill
-from patchwatt.store.database import connect
-from tests.store.conftest import job_id as job_id
+from patchwatt.database.connection import connect
+from tests.database.conftest import job_id as job_id
 
 
 @pytest.fixture

@@ -13,13 +13,13 @@ from cryptography.fernet import Fernet
 
 from patchwatt.artifacts import name_of, open_artifacts
 from patchwatt.backup import contents, dumps
+from patchwatt.database import control_plane, jobs, kernels
+from patchwatt.database.connection import connect
+from patchwatt.database.migrations import files_in, migrate
+from patchwatt.database.roles import MEASURING
 from patchwatt.kernel.built import Kernel
 from patchwatt.settings import load_settings
 from patchwatt.stack import addresses, postgres
-from patchwatt.store import control_plane, jobs, kernels
-from patchwatt.store.database import connect
-from patchwatt.store.migrations import files_in, migrate
-from patchwatt.store.roles import MEASURING
 from tests.pipeline.test_measuring import column
 from tests.support.airflow_runs import add_run
 

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from patchwatt.artifacts import Artifacts, name_of, open_artifacts
+from patchwatt.database import control_plane, kernels
 from patchwatt.kernel.built import Kernel
 from patchwatt.settings import load_settings
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stages import clean
 from patchwatt.stages.context import open_context
-from patchwatt.store import control_plane, kernels
+from tests.database.conftest import HASH
 from tests.pipeline.test_measuring import column
-from tests.store.conftest import HASH
 from tests.support.airflow_runs import add_run
 
 
@@ -86,7 +86,7 @@ def test_what_a_long_job_has_written_stays(cli, db, add):
 
 def test_an_artifact_that_is_stored_again_meanwhile_stays(cli, add, monkeypatch):
     add(b"again", 9)
-    monkeypatch.setattr("patchwatt.store.references.artifacts", lambda _: add(b"again", 0) and set())
+    monkeypatch.setattr("patchwatt.database.references.artifacts", lambda _: add(b"again", 0) and set())
     assert counts(cli) == {}
 
 

@@ -4,16 +4,16 @@ import psycopg
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from patchwatt.database import backlog, listing
+from patchwatt.database.connection import connect
+from patchwatt.database.migrations import migrate
+from patchwatt.database.roles import MEASURING, grant_measuring
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages import control, tasks
 from patchwatt.stages.batches import Batch
 from patchwatt.stages.context import open_context
-from patchwatt.store import backlog, listing
-from patchwatt.store.database import connect
-from patchwatt.store.migrations import migrate
-from patchwatt.store.roles import MEASURING, grant_measuring
 from tests.pipeline.test_measuring import column, simulate_time
 from tests.support import tiny
 from tests.support.perf import simulate_counters
@@ -184,7 +184,7 @@ def test_a_new_password_replaces_the_old(db, role_url):
 
 
 def test_an_owner_who_may_not_create_roles(db, monkeypatch):
-    monkeypatch.setattr("patchwatt.store.roles.MEASURING", "not_yet_there")
+    monkeypatch.setattr("patchwatt.database.roles.MEASURING", "not_yet_there")
     with db.transaction(force_rollback=True):
         db.execute(f"create role tenant; alter database {db.info.dbname} owner to tenant")
         db.execute("grant all on all tables in schema public to tenant with grant option; set local role tenant")

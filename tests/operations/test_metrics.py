@@ -8,9 +8,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from patchwatt import metrics
 from patchwatt.bundle import BUNDLE
+from patchwatt.database import control_plane, cves, jobs, machines
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
-from patchwatt.store import control_plane, cves, jobs, machines
 from tests.support.ports import free_port
 
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from patchwatt.database import backlog
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
 from patchwatt.stages.worker import drain
-from patchwatt.store import backlog
 from tests.support import tiny
 from tests.support.vulns import Vulns
 

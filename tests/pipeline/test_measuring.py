@@ -11,6 +11,7 @@ from itertools import count, pairwise
 import psycopg
 import pytest
 
+from patchwatt.database import machines
 from patchwatt.errors import KernelError
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import guest_image
@@ -23,7 +24,6 @@ from patchwatt.settings import load_settings
 from patchwatt.stages import control, worker
 from patchwatt.stages.context import open_context
 from patchwatt.stages.submit import plan_from
-from patchwatt.store import machines
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap, write_files
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from patchwatt.database import backlog
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
 from patchwatt.stages.disk_budget import keep_to_budget
 from patchwatt.stages.worker import drain, run_job
-from patchwatt.store import backlog
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from patchwatt.database import jobs
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages import fitness, ingest, tasks
 from patchwatt.stages.batches import next_batches
 from patchwatt.stages.context import open_context
-from patchwatt.store import jobs
 from tests.support.pipeline import write_fixes
 
 KINDS = [Kind.INGEST]

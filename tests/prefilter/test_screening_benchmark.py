@@ -7,9 +7,9 @@ from benchmarks.screening.phases import PHASES, Sizes, run_phases
 from benchmarks.screening.record import Record
 from benchmarks.screening.summary import summary
 from benchmarks.screening.tiers import Tiers
+from patchwatt.database import results
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
-from patchwatt.store import results
 from tests.support import tiny
 
 

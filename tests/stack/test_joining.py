@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from patchwatt.bundle import BUNDLE
+from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import load_settings
 from patchwatt.stack import addresses, membership, patience
@@ -15,7 +16,6 @@ from patchwatt.stack.postgres import CLIENT_OPTIONS
 from patchwatt.stack.programs import environment_for, program_for
 from patchwatt.stack.queues import client_name, workers_by_queue
 from patchwatt.stack.services import SCHEDULER
-from patchwatt.store.database import connect
 from tests.support.hosts import tuned_i7
 
 URLS = {

@@ -63,8 +63,8 @@ def cli(database_url, monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def db(database_url):
-    from patchwatt.store.database import connect
-    from patchwatt.store.migrations import migrate
+    from patchwatt.database.connection import connect
+    from patchwatt.database.migrations import migrate
 
     with connect(database_url) as connection:
         migrate(connection)

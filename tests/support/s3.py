@@ -18,7 +18,7 @@ import pytest
 from patchwatt.errors import InfraError
 from patchwatt.processes import child
 from patchwatt.settings import Settings
-from patchwatt.storage import open_store
+from patchwatt.store import open_store
 from tests.support.ports import free_ports
 from tests.support.tools import program
 

@@ -5,8 +5,8 @@ from fastapi import Request
 from fastapi.testclient import TestClient
 
 from benchmarks.dashboard_data import Size, fill
-from patchwatt.store.database import connect
-from patchwatt.store.migrations import migrate
+from patchwatt.database.connection import connect
+from patchwatt.database.migrations import migrate
 from patchwatt.web.app import Host, create_app
 
 

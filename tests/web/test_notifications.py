@@ -2,14 +2,14 @@
 
 import pytest
 
+from patchwatt.database.listing import catch_up
+from patchwatt.database.notifications import due
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.notifications.message import Message
 from patchwatt.notifications.webhook import Webhook
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
 from patchwatt.stages.notify import notify
-from patchwatt.store.listing import catch_up
-from patchwatt.store.notifications import due
 from tests.support.dashboard import MARKUP, webhook
 
 

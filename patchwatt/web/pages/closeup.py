@@ -5,9 +5,9 @@ from contextlib import suppress
 import numpy as np
 
 from patchwatt.counters.events import IN_EVERY_PASS
+from patchwatt.database import closeups, counts
+from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
-from patchwatt.store import closeups, counts
-from patchwatt.store.database import Database, Row
 from patchwatt.study.counter_table import counter_table
 from patchwatt.topdown.hierarchy import top_down
 from patchwatt.web.pages import Facts

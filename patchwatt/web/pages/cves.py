@@ -2,12 +2,12 @@
 
 import math
 
+from patchwatt.database import costs, cve_list
+from patchwatt.database.connection import Row
+from patchwatt.database.cve_list import NOT_ASKED_FOR, REJECTED, Filter
 from patchwatt.errors import UsageError
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.store import costs, cve_list
-from patchwatt.store.cve_list import NOT_ASKED_FOR, REJECTED, Filter
-from patchwatt.store.database import Row
 from patchwatt.versions import VersionRange
 from patchwatt.web.pages import Facts, Query, choice
 from patchwatt.web.pages.funnel import COSTS_MORE, STEPS

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+from patchwatt.database import costs, cve_list
+from patchwatt.database.connection import Row
 from patchwatt.stages.context import Context
-from patchwatt.store import costs, cve_list
-from patchwatt.store.database import Row
 from patchwatt.versions import Version
 from patchwatt.web.pages import Facts, Query, choice
 

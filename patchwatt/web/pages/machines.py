@@ -3,11 +3,11 @@
 from itertools import groupby
 from statistics import median
 
+from patchwatt.database import closeups
+from patchwatt.database.connection import Database, Row
 from patchwatt.doctor.finding import Status
 from patchwatt.measure.drift import REFERENCE_CONTROLS
 from patchwatt.stages.context import Context
-from patchwatt.store import closeups
-from patchwatt.store.database import Database, Row
 from patchwatt.web.pages import Facts, Query
 from patchwatt.web.pages.work_left import work_left
 

@@ -1,10 +1,10 @@
 """A sweep's two tables, or the paper's."""
 
+from patchwatt.database import costs, sweeps
 from patchwatt.stages import listed_sweeps
 from patchwatt.stages.analyze import rows_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.sweep_results import INSIGNIFICANT
-from patchwatt.store import costs, sweeps
 from patchwatt.study import published
 from patchwatt.web.pages import Facts, Query, choice
 

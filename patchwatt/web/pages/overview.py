@@ -1,7 +1,7 @@
 """What is new, what costs most, and what is left to do."""
 
+from patchwatt.database import costs, cve_list, cves, machines
 from patchwatt.stages.context import Context
-from patchwatt.store import costs, cve_list, cves, machines
 from patchwatt.web.pages import Facts, Query
 from patchwatt.web.pages.funnel import funnel
 from patchwatt.web.pages.work_left import work_left

@@ -1,8 +1,8 @@
 """The queue, the backfills and the time that they still need."""
 
+from patchwatt.database import backlog, progress
+from patchwatt.database.connection import Database
 from patchwatt.stages import estimate
-from patchwatt.store import backlog, progress
-from patchwatt.store.database import Database
 from patchwatt.web.pages import Facts
 
 

@@ -1,0 +1,1 @@
+"""PostgreSQL, which is the truth: one module for each group of tables."""

@@ -1,0 +1,115 @@
+"""Feeds, their records and the merged CVEs."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
+
+from pydantic import TypeAdapter
+
+from patchwatt.database.connection import Database, Row, from_json, one
+from patchwatt.feeds.record import Record
+from patchwatt.text import storable
+
+_RECORD = TypeAdapter(Record)
+_PAGE = 1000
+
+
+def feed(db: Database, source: str) -> Row | None:
+    return db.execute("select * from feeds where source = %s", [source]).fetchone()
+
+
+def feeds(db: Database) -> list[Row]:
+    return db.execute("select source, records, read_at, problems, error from feeds order by source").fetchall()
+
+
+def save_feed(db: Database, source: str, fingerprint: str, records: int, problems: Sequence[str]) -> None:
+    db.execute(
+        """insert into feeds values (%s, %s, %s, %s, now())
+           on conflict (source) do update set (fingerprint, records, problems, read_at)
+               = (excluded.fingerprint, excluded.records, excluded.problems, excluded.read_at)""",
+        [source, fingerprint, records, list(map(storable, problems))],
+    )
+
+
+def set_feed_error(db: Database, source: str, error: str | None) -> None:
+    db.execute(
+        "update feeds set error = %(error)s where source = %(source)s and error is distinct from %(error)s",
+        {"source": source, "error": error and storable(error)},
+    )
+
+
+def add_feed(db: Database, source: str) -> None:
+    db.execute("insert into feeds (source) values (%s) on conflict do nothing", [source])
+
+
+def save_records(db: Database, source: str, records: Iterable[Record]) -> list[str]:
+    """Store the records that are new or differ, and return their CVEs. One that a feed stops listing stays."""
+    rows = db.execute("select cve_id, digest from feed_records where source = %s", [source])
+    known = {row["cve_id"]: row["digest"] for row in rows}
+    changed = []
+    db.execute("create temporary table arriving (like feed_records)")
+    with db.cursor().copy("copy arriving from stdin") as copy:
+        for record in records:
+            text = _RECORD.dump_json(record)
+            if (digest := hashlib.sha256(text).hexdigest()) != known.get(record.cve):
+                changed.append(record.cve)
+                copy.write_row((source, record.cve, digest, text.decode()))
+    db.execute(
+        """insert into feed_records select * from arriving
+           on conflict (cve_id, source) do update set digest = excluded.digest, record = excluded.record"""
+    )
+    db.execute("drop table arriving")
+    return changed
+
+
+def records_by_cve(db: Database, cves: Sequence[str]) -> list[list[Record]]:
+    """What each feed says, for each of the CVEs."""
+    rows = db.execute(
+        """select r.cve_id, r.record::text from unnest(%s::text[]) wanted
+           cross join lateral (select * from feed_records where cve_id = wanted order by source) r""",
+        [list(cves)],
+    )
+    groups = groupby(rows, lambda row: row["cve_id"])
+    return [[_RECORD.validate_json(row["record"]) for row in group] for _, group in groups]
+
+
+def save_merged(db: Database, records: Sequence[Record]) -> None:
+    db.execute(
+        """insert into cves (id, state, title, fixed_in, files, record)
+           select r ->> 'cve', r ->> 'state', nullif(r ->> 'title', ''), r ->> 'fixed_in',
+                  array(select jsonb_array_elements_text(r -> 'files')), r
+           from jsonb_array_elements(%s::jsonb) r
+           on conflict (id) do update set (state, title, fixed_in, files, record, changed_at)
+               = (excluded.state, excluded.title, excluded.fixed_in, excluded.files, excluded.record, now())""",
+        [(b"[" + b",".join(map(_RECORD.dump_json, records)) + b"]").decode()],
+    )
+
+
+def get(db: Database, cves: Collection[str]) -> dict[str, Record]:
+    rows = db.execute(
+        """select c.id, c.record::text from unnest(%s::text[]) wanted
+           cross join lateral (select * from cves where id = wanted offset 0) c""",
+        [list(cves)],
+    )
+    return {row["id"]: _RECORD.validate_json(row["record"]) for row in rows}
+
+
+def every(db: Database) -> Iterator[Record]:
+    last = ""
+    while rows := db.execute(
+        "select id, record from cves where id > %s order by id limit %s", [last, _PAGE]
+    ).fetchall():
+        yield from (from_json(Record, row["record"]) for row in rows)
+        last = rows[-1]["id"]
+
+
+def count(db: Database) -> int:
+    return int(one(db, "select count(*) from cves where state = 'published'")["count"])
+
+
+def count_by_feed(db: Database, cves: Collection[str]) -> dict[str, int]:
+    rows = db.execute(
+        "select source, count(*) from feed_records join unnest(%s::text[]) cve on cve = cve_id group by 1 order by 1",
+        [list(cves)],
+    )
+    return {row["source"]: row["count"] for row in rows}

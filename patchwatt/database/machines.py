@@ -1,0 +1,117 @@
+"""The measuring machines: their state, their calibrations and their controls."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from psycopg.types.json import Jsonb
+
+from patchwatt.database.comparisons import Comparison
+from patchwatt.database.connection import Database, Row, insert, to_plain
+from patchwatt.measure.sample import Setting
+from patchwatt.text import storable
+
+_UNREACHABLE = "It does not answer."
+
+
+def report_in(db: Database, setting: Setting, findings: Sequence[object], kernel_id: str, options: str) -> None:
+    """The first variant that a machine boots is that of its controls, for as long as its image is stored."""
+    db.execute(
+        """insert into machines (name, mode, energy_source, findings, control_kernel, control_options)
+           values (%s, %s, %s, %s, %s, %s)
+           on conflict (name) do update set (mode, energy_source, findings, seen_at)
+               = (excluded.mode, excluded.energy_source, excluded.findings, now())""",
+        [
+            setting.machine,
+            setting.mode,
+            setting.energy_source,
+            Jsonb(list(map(to_plain, findings))),
+            kernel_id,
+            options,
+        ],
+    )
+
+
+def get(db: Database, name: str) -> Row | None:
+    query = """select *, (select max(created_at) from controls where machine = name) as controlled_at, now()
+               from machines where name = %s"""
+    return db.execute(query, [name]).fetchone()
+
+
+def listed(db: Database) -> list[Row]:
+    return db.execute("select name, mode, energy_source, paused_reason, seen_at from machines order by name").fetchall()
+
+
+def seen(db: Database, name: str) -> None:
+    db.execute("update machines set seen_at = now() where name = %s", [name])
+
+
+def forget(db: Database, name: str) -> None:
+    """Its next job makes it known again, with a new kernel for its controls."""
+    with db.transaction():
+        db.execute("delete from controls where machine = %s", [name])
+        db.execute("delete from machines where name = %s", [name])
+
+
+def pause(db: Database, name: str, reason: str) -> None:
+    db.execute("update machines set paused_reason = %s where name = %s", [storable(reason), name])
+
+
+def note_reachability(db: Database, name: str, trouble: str | None) -> None:
+    """This pause ends by itself, and does not replace one for drift."""
+    db.execute(
+        """update machines set paused_reason = %s
+           where name = %s and (paused_reason is null or starts_with(paused_reason, %s))""",
+        [trouble and storable(f"{_UNREACHABLE} {trouble}"), name, _UNREACHABLE],
+    )
+
+
+def resume(db: Database, name: str) -> bool:
+    query = "update machines set paused_reason = null, resumed_at = now() where name = %s and paused_reason is not null"
+    return db.execute(query, [name]).rowcount > 0
+
+
+def calibrated_work(db: Database, key: str) -> int | None:
+    row = db.execute("select work from calibrations where id = %s", [key]).fetchone()
+    return row["work"] if row else None
+
+
+def add_calibration(db: Database, key: str, machine: str, benchmark: str, target_seconds: float, work: int) -> None:
+    row = {"id": key, "machine": machine, "benchmark": benchmark, "target_seconds": target_seconds, "work": work}
+    insert(db, "calibrations", row)
+
+
+def add_control(db: Database, name: str, comparison: Comparison) -> None:
+    """By inserts alone, since the measuring role may not rename another control of the same second."""
+    if not insert(db, "comparisons", asdict(comparison)):
+        insert(db, "comparisons", asdict(comparison) | {"name": f"{comparison.name} ({comparison.id[:8]})"})
+    insert(db, "controls", {"comparison_id": comparison.id, "machine": name})
+
+
+def is_control(db: Database, job_id: int) -> bool:
+    return db.execute("select from controls join jobs using (comparison_id) where id = %s", [job_id]).rowcount > 0
+
+
+def unfinished_control(db: Database, name: str) -> Row | None:
+    return db.execute(
+        """select comparison_id, plan_id from controls c join jobs using (comparison_id)
+           where c.machine = %s and state in ('queued', 'running')""",
+        [name],
+    ).fetchone()
+
+
+def control_series(db: Database, name: str, latest_id: str) -> list[Row]:
+    """For each benchmark and metric of the latest control: the values of all in its setting, oldest first."""
+    return db.execute(
+        """select benchmark, metric, jsonb_agg(runs order by created_at) as controls
+           from (select s.benchmark, s.setting_id, m.metric, c.comparison_id, c.created_at, jsonb_agg(m.value) as runs
+                 from controls c
+                 join machines on name = c.machine and c.created_at >= resumed_at
+                 join samples s on s.comparison_id = c.comparison_id and s.invalid is null
+                 cross join lateral (values ('runtime', s.seconds / s.work), ('energy', s.joules / s.work))
+                     m (metric, value)
+                 where name = %(name)s and m.value is not null
+                 group by 1, 2, 3, 4, 5) each_control
+           group by benchmark, setting_id, metric having bool_or(comparison_id = %(latest)s)
+           order by benchmark, metric desc""",
+        {"name": name, "latest": latest_id},
+    ).fetchall()

@@ -1,0 +1,89 @@
+"""Boots, samples, counts and their settings."""
+
+from dataclasses import asdict
+from datetime import datetime
+
+from psycopg.types.json import Jsonb
+
+from patchwatt.database.connection import Database, Row, from_json, insert
+from patchwatt.measure.sample import SKIPPED, BootRecord, Count, Record, Sample, Setting
+from patchwatt.sides import Side
+from patchwatt.text import storable
+
+FILE_COLUMNS = ("comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work")
+
+_TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
+
+
+def add_setting(db: Database, setting: Setting, why_emulated: str | None) -> str:
+    more = {"id": setting.id, "label": setting.label, "why_emulated": why_emulated}
+    insert(db, "settings", _row(asdict(setting) | more))
+    return setting.id
+
+
+def add(db: Database, comparison_id: str, record: Record) -> None:
+    row = _row(vars(record) | {"comparison_id": comparison_id})
+    if isinstance(record, Count):
+        row["pass"] = row.pop("pass_number")
+    insert(db, _TABLES[type(record)], row)
+
+
+def taken(db: Database, comparison_id: str, setting_ids: list[str], since: datetime) -> list[Sample]:
+    """The valid and skipped runs, and the others `since` the job was last queued: a retry gets its tries anew."""
+    rows = db.execute(
+        """select id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules, energy_missing, work,
+                  invalid
+           from samples
+           where comparison_id = %s and setting_id = any(%s)
+                 and (invalid is null or starts_with(invalid, %s) or taken_at >= %s)
+           order by taken_at""",
+        [comparison_id, setting_ids, SKIPPED, since],
+    )
+    return [from_json(Sample, row) for row in rows]
+
+
+def counted(db: Database, comparison_id: str, setting_ids: list[str]) -> set[tuple[str, Side, int, int]]:
+    query = "select benchmark, side, block, pass from counts where comparison_id = %s and setting_id = any(%s)"
+    return {tuple(row.values()) for row in db.execute(query, [comparison_id, setting_ids])}
+
+
+def valid(db: Database, comparison_ids: list[str] | None = None) -> list[Row]:
+    """The rows of a samples file, for some comparisons or for all."""
+    return db.execute(
+        f"""select {", ".join(FILE_COLUMNS)} from valid_samples
+            where %(ids)s::text[] is null or comparison_id = any(%(ids)s) order by comparison, taken_at""",
+        {"ids": comparison_ids},
+    ).fetchall()
+
+
+def settings_of(db: Database, comparison_id: str) -> list[Row]:
+    return db.execute(
+        """select t.*, min(s.energy_missing) as energy_missing, count(*) filter (where s.invalid is null) as valid_runs,
+                  count(s.invalid) as invalid_runs, min(s.invalid) as why_invalid, min(s.benchmark) as benchmark,
+                  count(*) filter (where s.invalid is null and s.disturbances <> '{}') as disturbed_runs,
+                  avg(b.idle_watts) as idle_watts, min(array_to_string(b.caveats, '; ')) as caveats
+           from samples s join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
+           where s.comparison_id = %s group by t.id order by benchmark, t.label""",
+        [comparison_id],
+    ).fetchall()
+
+
+def latest_settings(db: Database, comparison_id: str, plan_id: str) -> list[str]:
+    """The labels of those in which its measure job last ran."""
+    rows = db.execute(
+        """select t.label from jobs j join job_settings js on js.job_id = j.id
+           join settings t on t.id = any(setting_ids)
+           where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by 1""",
+        [comparison_id, plan_id],
+    )
+    return [row["label"] for row in rows]
+
+
+def _row(values: dict[str, object]) -> dict[str, object]:
+    return {column: _column(value) for column, value in values.items()}
+
+
+def _column(value: object) -> object:
+    if isinstance(value, tuple | list):
+        return [_column(each) for each in value]
+    return Jsonb(value) if isinstance(value, dict) else storable(value) if isinstance(value, str) else value

@@ -1,0 +1,17 @@
+import pytest
+
+from patchwatt.database import kernels
+from patchwatt.database.comparisons import Comparison
+from patchwatt.kernel.built import Kernel
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.stages.submit import start
+
+HASH = "a" * 64
+
+
+@pytest.fixture
+def job_id(db):
+    """The queued measure job of a ready image against itself. Every id of it is HASH."""
+    kernels.save(db, Kernel(id=HASH, image=HASH), None)
+    start(db, Comparison(HASH, "control", pre_kernel=HASH, post_kernel=HASH), Plan(("cpu",), Prefilter.NONE, 100, 5))
+    return db.execute("select id from jobs").fetchone()["id"]
