@@ -11,7 +11,6 @@ from pathlib import Path
 from statistics import fmean
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import Benchmark, select
 from patchwatt.instructions.cost import Records, instruction_cost
 from patchwatt.instructions.emulation import why_uncountable
 from patchwatt.instructions.record import record_instructions
@@ -20,6 +19,8 @@ from patchwatt.instructions.tally import Tally
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.settings import Settings, load_settings
+from patchwatt.suite.benchmark import Benchmark
+from patchwatt.suite.catalog import select
 
 
 def stored(artifacts: Artifacts, image: Path, symbols: Path) -> Kernel:

@@ -29,10 +29,10 @@ from patchwatt.guest.boot import boot
 from patchwatt.guest.contents import compile_agent
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.protocol import Stream, ask, await_ready
 from patchwatt.host.local import LocalHost
 from patchwatt.host.programs import compiled
 from patchwatt.processes import child, find_program, output_of
+from patchwatt.protocol import Stream, ask, await_ready
 from patchwatt.settings import Settings
 
 SECONDS = 3

@@ -8,9 +8,9 @@ import typer
 from patchwatt.cli.options import Config, Format, FormatOption, Tree, Workloads
 
 if TYPE_CHECKING:
-    from patchwatt.guest.benchmarks import Benchmark
     from patchwatt.settings import Settings
     from patchwatt.stages.reach import KernelReach
+    from patchwatt.suite.benchmark import Benchmark
 
 _HINT = "`patchwatt benchmarks --tree DIR --ref REF` builds a kernel and counts what each benchmark executes."
 _CSV_COLUMNS = [
@@ -32,8 +32,8 @@ def benchmarks(
     """List the benchmarks, and how much of the kernel each one executes."""
     from patchwatt.cli.output import print_rows, say_wrapped, tell
     from patchwatt.errors import UsageError
-    from patchwatt.guest.benchmarks import select
     from patchwatt.settings import load_settings
+    from patchwatt.suite.catalog import select
 
     if (tree or config) and not ref:
         raise UsageError("Name the commit to build and count, as in --ref HEAD.")

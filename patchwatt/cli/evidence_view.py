@@ -7,7 +7,7 @@ from patchwatt.cli.options import Format
 from patchwatt.cli.output import Facts, Rows, print_table, say, say_wrapped, write_json
 from patchwatt.cli.verdict_view import print_verdicts
 from patchwatt.instructions.steadiness import is_unsteady
-from patchwatt.stages.provenance import provenance
+from patchwatt.provenance import provenance
 
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
 MOST_COLD_ROWS = 3

@@ -23,12 +23,14 @@ class Display:
         self.heading = ""
         self._spinner = spinner
         self._step: tuple[str, float, int] = ("", 0.0, 0)
+        self._done = 0
         self._next_line = time.monotonic() + 1
 
     def __call__(self, activity: str, done: int = 0, total: int | None = None) -> None:
         now = time.monotonic()
-        if activity != self._step[0] or done < self._step[2]:
+        if activity != self._step[0] or done < self._done:
             self._step = (activity, now, done)
+        self._done = done
         _, since, done_before = self._step
         if total:
             activity += f", {done} of {total}"

@@ -1,4 +1,4 @@
-"""Connections and the few query shapes that the other store modules share."""
+"""Connections and the few query shapes that the other modules here share."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

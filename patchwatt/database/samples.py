@@ -10,7 +10,6 @@ from patchwatt.measure.sample import SKIPPED, BootRecord, Count, Record, Sample,
 from patchwatt.sides import Side
 from patchwatt.text import storable
 
-FILE_COLUMNS = ("comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work")
 
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
 
@@ -45,15 +44,6 @@ def taken(db: Database, comparison_id: str, setting_ids: list[str], since: datet
 def counted(db: Database, comparison_id: str, setting_ids: list[str]) -> set[tuple[str, Side, int, int]]:
     query = "select benchmark, side, block, pass from counts where comparison_id = %s and setting_id = any(%s)"
     return {tuple(row.values()) for row in db.execute(query, [comparison_id, setting_ids])}
-
-
-def valid(db: Database, comparison_ids: list[str] | None = None) -> list[Row]:
-    """The rows of a samples file, for some comparisons or for all."""
-    return db.execute(
-        f"""select {", ".join(FILE_COLUMNS)} from valid_samples
-            where %(ids)s::text[] is null or comparison_id = any(%(ids)s) order by comparison, taken_at""",
-        {"ids": comparison_ids},
-    ).fetchall()
 
 
 def settings_of(db: Database, comparison_id: str) -> list[Row]:

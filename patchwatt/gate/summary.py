@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from patchwatt import __version__
 from patchwatt.analysis.estimate import CONFIDENCE
 from patchwatt.gate.decision import Decision, Facts, Gate, is_emulated
-from patchwatt.stages.provenance import provenance
+from patchwatt.provenance import provenance
 from patchwatt.study.time_and_energy import place_of
 
 FIGURES = ("overhead", "interval", "n")

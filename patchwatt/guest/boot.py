@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from patchwatt import protocol
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.guest import clock, protocol
+from patchwatt.guest import clock
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.qemu import Hypervisor, start_qemu

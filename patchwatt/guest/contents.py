@@ -13,11 +13,11 @@ from patchwatt.debian.install import index_libraries, install
 from patchwatt.debian.root import Root, mode_for
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
-from patchwatt.guest.benchmarks import Needs
-from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.hashing import hash_of, hash_of_file
 from patchwatt.processes import output_of
 from patchwatt.progress import Progress, silent
+from patchwatt.protocol import END_MARK, START_MARK
+from patchwatt.suite.catalog import Needs
 
 AGENT_SOURCE = BUNDLE / "workers/guest/agent"
 AGENT = "sbin/init"

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from patchwatt import protocol
 from patchwatt.errors import KernelError
-from patchwatt.guest import console, protocol
-from patchwatt.guest.benchmarks import Benchmark, Run
+from patchwatt.guest import console
 from patchwatt.guest.link import GuestLost, Link
-from patchwatt.guest.protocol import CLEAR, Hook, ProtocolError, Ready, Result, do_nothing
 from patchwatt.outcomes import Outcome
+from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Result, do_nothing
+from patchwatt.suite.benchmark import Benchmark, Run
 from patchwatt.suite.steps import take_steps
 
 

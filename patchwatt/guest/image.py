@@ -12,12 +12,12 @@ from patchwatt.debian.ext4 import make_ext4
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.guest import shared_image
-from patchwatt.guest.benchmarks import Needs, guest_needs
 from patchwatt.guest.cache import in_use, locked_cache, remove_old
 from patchwatt.guest.contents import contents_for, downloaded, key_of
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.store import is_shared, open_store
+from patchwatt.suite.catalog import Needs, guest_needs
 
 IMAGES_KEPT = 4
 

@@ -11,9 +11,9 @@ from patchwatt.files import atomically
 from patchwatt.guest.cache import in_use, locked, remove_old
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.protocol import Result
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
+from patchwatt.protocol import Result
 
 Loaded = dict[str, dict[str, int]]
 """For each loaded module, the addresses of its code sections. A kernel without CONFIG_KALLSYMS tells none."""

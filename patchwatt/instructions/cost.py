@@ -6,11 +6,11 @@ from statistics import fmean
 from typing import Literal
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally, in_module
 from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.difference import CodeDifference
+from patchwatt.suite.benchmark import Benchmark
 
 Verdict = Literal["more", "fewer", "inconclusive"]
 Records = Mapping[tuple[str, str], Coverage]

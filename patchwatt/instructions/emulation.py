@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 
+from patchwatt import protocol
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
-from patchwatt.guest import console, protocol
-from patchwatt.guest.benchmarks import Benchmark, Run
+from patchwatt.guest import console
 from patchwatt.guest.boot import joined_options
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.link import GuestLost
@@ -31,6 +31,7 @@ from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.plugin import counting_plugin, plugin_arguments
 from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError, Window, work_of
 from patchwatt.settings import Settings
+from patchwatt.suite.benchmark import Benchmark, Run
 from patchwatt.suite.script import runs_from, script_of
 
 SHIFT = 2

@@ -9,11 +9,12 @@ from pathlib import Path, PurePosixPath
 
 from patchwatt.debian.archive import Archive
 from patchwatt.files import atomically
-from patchwatt.guest.benchmarks import Benchmark, needs_of
 from patchwatt.guest.cache import in_use, locked_cache, remove_old
 from patchwatt.guest.contents import contents_for, downloaded
 from patchwatt.guest.modules import MODULES_FOLDER
 from patchwatt.settings import Settings
+from patchwatt.suite.benchmark import Benchmark
+from patchwatt.suite.catalog import needs_of
 
 RAMDISKS_KEPT = 8
 

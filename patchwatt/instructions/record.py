@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.instructions.emulation import Emulation
 from patchwatt.instructions.states import StartState
 from patchwatt.instructions.tally import Tally
@@ -16,6 +15,7 @@ from patchwatt.prefilter.modules import modules_of
 from patchwatt.prefilter.session import BenchmarkFailedError
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
+from patchwatt.suite.benchmark import Benchmark
 
 _ACTIVITY = "counting instructions"
 

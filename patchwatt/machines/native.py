@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
+from patchwatt import protocol
 from patchwatt.errors import InfraError, KernelError, PatchwattError
-from patchwatt.guest import clock, console, protocol
+from patchwatt.guest import clock, console
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Link

@@ -7,13 +7,13 @@ from itertools import product
 from patchwatt.counters.events import is_the_kernels
 from patchwatt.counters.inside import counting_inside
 from patchwatt.counters.perf import counting
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.machines.variant import Variant
 from patchwatt.measure.order import sides_in_order
 from patchwatt.measure.rig import Bench, Rig
 from patchwatt.measure.sample import Count
 from patchwatt.progress import Progress
 from patchwatt.sides import Side
+from patchwatt.suite.benchmark import Benchmark
 
 Place = tuple[str, Side, int, int]
 """Benchmark, side, block and pass."""

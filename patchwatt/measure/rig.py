@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from patchwatt.energy.meter import Meter, Reading, open_meter
-from patchwatt.guest.benchmarks import Benchmark, Run
 from patchwatt.guest.guest import Guest
 from patchwatt.host.access import Host
 from patchwatt.host.cooling import Cooling
@@ -20,6 +19,7 @@ from patchwatt.measure.policy import Policy
 from patchwatt.measure.sample import BootRecord, Record, Setting
 from patchwatt.settings import Settings
 from patchwatt.sides import Side, blaming
+from patchwatt.suite.benchmark import Benchmark, Run
 
 IDLE_SECONDS = 0.25
 COOL_DOWN_LIMIT_SECONDS = 30

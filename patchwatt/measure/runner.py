@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.machines.variant import Variant
 from patchwatt.measure.order import sides_in_order
 from patchwatt.measure.rig import Bench, Rig
@@ -10,6 +9,7 @@ from patchwatt.measure.sample import DISTURBED, SKIPPED, Sample
 from patchwatt.measure.tally import Tally
 from patchwatt.progress import Progress
 from patchwatt.sides import Side
+from patchwatt.suite.benchmark import Benchmark
 
 
 def measure_pairs(

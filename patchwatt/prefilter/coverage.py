@@ -11,13 +11,13 @@ from queue import SimpleQueue
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.modules import loaded_modules
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.counts import Counts
 from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError, CountingGuest, counting_guest
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
+from patchwatt.suite.benchmark import Benchmark
 
 NO_WORK = 1
 """stress-ng takes 0 for "no limit"."""

@@ -11,18 +11,18 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.boot import boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules
-from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.coverage import NO_WORK
 from patchwatt.prefilter.gdb_process import Breakpoint, Gdb, start_gdb
 from patchwatt.prefilter.session import BenchmarkFailedError, work_of
+from patchwatt.protocol import END_MARK, START_MARK
 from patchwatt.settings import Settings
+from patchwatt.suite.benchmark import Benchmark
 
 MOST_STARTUP_HITS = 2000
 SECONDS_PER_HIT = 0.5

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
 from patchwatt.prefilter.elf import vmlinux_of
@@ -15,6 +14,7 @@ from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedEr
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.sides import SIDES, Side, blaming
+from patchwatt.suite.benchmark import Benchmark
 
 
 @dataclass

@@ -7,9 +7,9 @@ from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
 from patchwatt.guest.hypervisor import Hypervisor
-from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.hashing import hash_of, hash_of_file
 from patchwatt.processes import output_of
+from patchwatt.protocol import END_MARK, START_MARK
 
 SOURCE = BUNDLE / "workers/plugin/count.c"
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
-from patchwatt.guest.benchmarks import Benchmark, Run
 from patchwatt.guest.boot import boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.hypervisor import emulator
@@ -21,6 +20,7 @@ from patchwatt.prefilter.counts import Counts
 from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.plugin import counting_plugin, plugin_arguments
 from patchwatt.settings import Settings
+from patchwatt.suite.benchmark import Benchmark, Run
 
 
 class BenchmarkFailedError(Exception):

@@ -15,8 +15,8 @@ from patchwatt.hashing import hash_of
 from patchwatt.stack.folder import StackFolder, write_private
 from patchwatt.stack.logs import open_new_log
 from patchwatt.stack.marks import mark_for, mark_of, marked
+from patchwatt.stack.process_list import end_processes, is_alive
 from patchwatt.stack.services import Service
-from patchwatt.stack.sweep import end_processes, is_alive
 
 _STOP_SECONDS = 10
 _STRAY_SECONDS = 3

@@ -11,7 +11,7 @@ from patchwatt.locks import file_lock
 from patchwatt.settings import Settings
 from patchwatt.stack.folder import LOOPBACK, StackFolder, is_free
 from patchwatt.stack.postgres_programs import find_programs, make_data_folder, run_on
-from patchwatt.stack.sweep import end_processes
+from patchwatt.stack.process_list import end_processes
 
 USER = "patchwatt"
 DATABASES = ("patchwatt", "airflow")

@@ -6,7 +6,6 @@ from typing import Any
 from patchwatt.analysis.findings import findings
 from patchwatt.database import outcomes, requests, sweeps, verdicts
 from patchwatt.database.connection import Row
-from patchwatt.guest.benchmarks import load_benchmarks
 from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.profiles import load_profile
 from patchwatt.stages.analyze import rows_of, stored_samples
@@ -14,6 +13,7 @@ from patchwatt.stages.context import Context
 from patchwatt.stages.counters import counter_tables
 from patchwatt.study import published
 from patchwatt.study.time_and_energy import place_of
+from patchwatt.suite.catalog import load_benchmarks
 
 Facts = dict[str, Any]
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from patchwatt.database import machines
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.hashing import hash_of
 from patchwatt.machines.variant import Variant
 from patchwatt.measure.calibration import work_for
 from patchwatt.measure.rig import Bench, Rig
 from patchwatt.stages.context import Context
+from patchwatt.suite.benchmark import Benchmark
 
 
 def calibrated(context: Context, rig: Rig, variant: Variant, benchmarks: Sequence[Benchmark]) -> list[Benchmark]:

@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 from patchwatt.artifacts import Artifacts, open_artifacts
 from patchwatt.database.connection import Database, connect
 from patchwatt.database.migrations import migrate
-from patchwatt.guest.benchmarks import Benchmark, select
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.stack import postgres
+from patchwatt.suite.benchmark import Benchmark
+from patchwatt.suite.catalog import select
 
 T = TypeVar("T")
 

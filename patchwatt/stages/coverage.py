@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from patchwatt.database import kernels
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.coverage import Coverage, record_coverage
 from patchwatt.stages.context import Context
 from patchwatt.stages.guests import image_for
+from patchwatt.suite.benchmark import Benchmark
 
 Run = TypeVar("Run")
 

@@ -1,4 +1,4 @@
-"""Gathers what the store knows about a CVE, a comparison or the whole pipeline, as plain data."""
+"""Gathers what the database knows about a CVE, a comparison or the whole pipeline, as plain data."""
 
 import shlex
 from dataclasses import asdict, replace

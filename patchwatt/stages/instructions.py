@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.hashing import hash_of
 from patchwatt.instructions.cost import InstructionCost, instruction_cost
@@ -17,6 +16,7 @@ from patchwatt.prefilter.difference import CodeDifference
 from patchwatt.sides import SIDES, Side
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import counted_once, coverage_of
+from patchwatt.suite.benchmark import Benchmark
 
 
 def costs_of(

@@ -3,6 +3,8 @@
 import logging
 import threading
 import time
+from collections.abc import Iterator
+from itertools import groupby
 from typing import NoReturn
 
 import psycopg
@@ -31,28 +33,36 @@ def keep(settings: Settings) -> NoReturn:
     if settings.metrics_listen:
         metrics.serve(settings)
     threading.Thread(target=clean_daily, args=[settings], daemon=True).start()
-    url, last_line, next_publishing = str(settings.database_url), "", time.monotonic() + PUBLISH_SECONDS
     try:
-        while True:
-            try:
-                with connect(url) as db, connect(addresses.airflow_database_url(settings)) as airflow:
-                    well_since = time.monotonic()
-                    while True:
-                        line = f"workers: {_round(settings, db, airflow, time.monotonic() - well_since)}"
-                        if line != last_line:
-                            log.info(last_line := line)
-                        if time.monotonic() > next_publishing:
-                            next_publishing = time.monotonic() + PUBLISH_SECONDS
-                            api.wake(settings, Kind.ANALYZE.asset)
-                        time.sleep(ROUND_SECONDS)
-            except (InfraError, psycopg.OperationalError) as error:
-                if str(error) != last_line:
-                    log.warning(last_line := str(error))
-                time.sleep(ROUND_SECONDS)
+        for (level, line), _repeats in groupby(_rounds(settings)):
+            log.log(level, line)
     except KeyboardInterrupt:
-        with connect(url) as db:
+        with connect(str(settings.database_url)) as db:
             control_plane.note_stop(db)
-        raise SystemExit from None
+    raise SystemExit
+
+
+def _rounds(settings: Settings) -> Iterator[tuple[int, str]]:
+    """For ever, with a line for the log from each."""
+    next_publishing = time.monotonic() + PUBLISH_SECONDS
+    while True:
+        try:
+            for workers in _while_connected(settings):
+                yield logging.INFO, f"workers: {workers}"
+                if time.monotonic() > next_publishing:
+                    next_publishing = time.monotonic() + PUBLISH_SECONDS
+                    api.wake(settings, Kind.ANALYZE.asset)
+        except (InfraError, psycopg.OperationalError) as error:
+            yield logging.WARNING, str(error)
+            time.sleep(ROUND_SECONDS)
+
+
+def _while_connected(settings: Settings) -> Iterator[dict[str, int]]:
+    with connect(str(settings.database_url)) as db, connect(addresses.airflow_database_url(settings)) as airflow:
+        well_since = time.monotonic()
+        while True:
+            yield _round(settings, db, airflow, time.monotonic() - well_since)
+            time.sleep(ROUND_SECONDS)
 
 
 def _round(settings: Settings, db: Database, airflow: Database, well_for_seconds: float) -> dict[str, int]:

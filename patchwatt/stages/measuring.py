@@ -14,7 +14,6 @@ from patchwatt.database.comparisons import Comparison
 from patchwatt.database.jobs import Job
 from patchwatt.database.spool import Spool
 from patchwatt.errors import InfraError
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.kinds import Kind
 from patchwatt.machines.variant import Variant
 from patchwatt.measure.counter_runs import count_pairs
@@ -32,6 +31,7 @@ from patchwatt.stages.kernels import bootable_kernels
 from patchwatt.stages.result import Result
 from patchwatt.stages.rigging import open_rig, variants_of
 from patchwatt.stages.workloads import with_workloads
+from patchwatt.suite.benchmark import Benchmark
 
 COUNTER_PAIRS = 3
 MODEL_PAIRS = 1

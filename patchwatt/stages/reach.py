@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from patchwatt.database import comparisons, kernels
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.heat_map import load_map, store_map
+from patchwatt.prefilter.reach import Reach, reach_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived, stored_coverage
 from patchwatt.stages.kernels import kernel_for
 from patchwatt.stages.pairing import config_from, open_repository
-from patchwatt.suite.reach import Reach, reach_of
+from patchwatt.suite.benchmark import Benchmark
 
 _KERNELS_LOOKED_AT = 20
 

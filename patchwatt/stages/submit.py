@@ -8,7 +8,6 @@ from patchwatt.database.connection import Database, advisory_lock
 from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
-from patchwatt.guest.benchmarks import select
 from patchwatt.kernel.origin import locate
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import REFUSALS, Outcome
@@ -17,6 +16,7 @@ from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import Sides, config_from, of_sides, open_repository
 from patchwatt.stages.workloads import share_workloads
+from patchwatt.suite.catalog import select
 from patchwatt.suite.declaration import read_workload
 
 FAILURES = (

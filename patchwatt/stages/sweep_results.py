@@ -27,11 +27,6 @@ _PLACE = ("machine", "mode", "why_emulated", "host_cpu", "guest_cpu", "energy_so
 _FIGURES = ("overhead_pct", "ci_low", "ci_high", "n_pairs", "q_value", "p_mannwhitney", "setting")
 
 
-def stored_sweeps(context: Context) -> list[Facts]:
-    """The one that was asked for last comes last."""
-    return [result_of(context, row["id"]) for row in sweeps.every(context.db)]
-
-
 def listing(db: Database) -> list[Facts]:
     return [_summary(sweep, sweeps.cells(db, sweep["id"])) for sweep in sweeps.every(db)]
 

@@ -9,7 +9,6 @@ from patchwatt.counters.perf import why_unavailable
 from patchwatt.counters.runs_file import read_runs
 from patchwatt.database import comparisons
 from patchwatt.errors import UsageError
-from patchwatt.guest.benchmarks import Benchmark
 from patchwatt.guest.image import guest_image
 from patchwatt.locks import machine_lock
 from patchwatt.measure.counter_runs import counts_of_a_run
@@ -19,6 +18,7 @@ from patchwatt.stages.calibrate import calibrated
 from patchwatt.stages.context import Context
 from patchwatt.stages.predict import Training
 from patchwatt.stages.rigging import open_rig, variants_of
+from patchwatt.suite.benchmark import Benchmark
 
 
 class Counted(NamedTuple):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
-from patchwatt.guest.benchmarks import load_benchmarks
 from patchwatt.locks import file_lock
 from patchwatt.plan import Plan
 from patchwatt.stages.context import Context
 from patchwatt.store.interface import on_disk
+from patchwatt.suite.catalog import load_benchmarks
 from patchwatt.suite.declaration import read_workload
 from patchwatt.suite.parcel import DECLARATION, pack, unpack
 

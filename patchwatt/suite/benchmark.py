@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from patchwatt.errors import UsageError
-from patchwatt.guest.protocol import Result
 from patchwatt.hashing import hash_of, hash_of_file
+from patchwatt.protocol import Result
 from patchwatt.suite import stress_ng
 
 Argv = tuple[str, ...]

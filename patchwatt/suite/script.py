@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from patchwatt.guest import protocol
-from patchwatt.guest.protocol import CLEAR, Stream
+from patchwatt import protocol
+from patchwatt.protocol import CLEAR, Stream
 from patchwatt.suite.benchmark import Benchmark, Run
 from patchwatt.suite.steps import steps_of, take_steps
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from patchwatt.guest import protocol
-from patchwatt.guest.protocol import Hook, Request, Result, Stream, do_nothing
+from patchwatt import protocol
+from patchwatt.protocol import Hook, Request, Result, Stream, do_nothing
 from patchwatt.suite import stress_ng
 from patchwatt.suite.benchmark import Benchmark, Run, failure, filled, last_words
 from patchwatt.suite.features import lacking, lacking_package

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import yaml
 
-from patchwatt.guest.protocol import REPORT_FILE, Result
+from patchwatt.protocol import REPORT_FILE, Result
 
 PROGRAM = PACKAGE = "stress-ng"
 MAX_WORK = 100_000_000

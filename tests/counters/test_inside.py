@@ -4,7 +4,7 @@ import pytest
 
 from patchwatt.counters import inside
 from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS
-from patchwatt.guest.protocol import Result
+from patchwatt.protocol import Result
 from tests.support.powercap import write_files
 
 STATS = "entries: {}\noverrun: {}\ncommit overrun: 9\nbytes: 4000\ndropped events: 0\nread events: 0"

@@ -20,7 +20,9 @@ def sample(db, job_id):
 def test_a_sample_sent_twice_is_stored_once_and_an_invalid_one_does_not_count(db, sample):
     for each in (sample, sample, replace(sample, id=uuid4(), work=0, invalid="did no work")):
         samples.add(db, HASH, each)
-    assert [(row["comparison"], row["seconds"], row["joules"]) for row in samples.valid(db)] == [("control", 1.5, None)]
+    assert [
+        (row["comparison"], row["seconds"], row["joules"]) for row in db.execute("select * from valid_samples")
+    ] == [("control", 1.5, None)]
 
 
 def test_bad_rows_are_kept_out(db, sample):

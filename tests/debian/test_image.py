@@ -8,10 +8,10 @@ import pytest
 
 from patchwatt.debian.ext4 import FREE_BYTES, make_ext4
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.guest.benchmarks import Needs
 from patchwatt.guest.cache import in_use, remove_old
 from patchwatt.guest.image import guest_image, image_of, refresh_packages
 from patchwatt.processes import output_of
+from patchwatt.suite.catalog import Needs
 
 PAGE = b"<html><body>Please sign in</body></html>".ljust(200)
 TWO_TOOLS = Needs(frozenset({"stress-ng", "sysbench"}), {}, {})

@@ -4,12 +4,13 @@ import psutil
 import pytest
 
 from patchwatt.errors import InfraError, KernelError, UsageError
-from patchwatt.guest.benchmarks import Run, select
 from patchwatt.guest.boot import BOOT_ATTEMPTS, boot
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.outcomes import Outcome
+from patchwatt.protocol import END_MARK, START_MARK
+from patchwatt.suite.benchmark import Run
+from patchwatt.suite.catalog import select
 from tests.support import tiny
 
 BENCHMARKS = {each.name: each for each in select(["quick"])}

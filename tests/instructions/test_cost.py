@@ -4,12 +4,12 @@ from dataclasses import asdict
 import pytest
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import select
 from patchwatt.instructions.cost import Added, InstructionCost, instruction_cost
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
 from patchwatt.prefilter.coverage import Coverage
 from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
+from patchwatt.suite.catalog import select
 
 (FORK,) = select(["fork"])
 WORK = 10

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from patchwatt.guest.benchmarks import select
 from patchwatt.instructions.cost import instruction_cost
 from patchwatt.instructions.record import record_instructions
 from patchwatt.instructions.states import START_STATES
 from patchwatt.prefilter.machine_code import compare_code
+from patchwatt.suite.catalog import select
 from tests.support import tiny
 
 FORK, PIPE, SOCK = select(["fork", "pipe", "sock"])

@@ -7,7 +7,6 @@ import pytest
 
 from patchwatt.doctor.native import native_mode
 from patchwatt.errors import InfraError, KernelError, UsageError
-from patchwatt.guest.benchmarks import needs_of, select
 from patchwatt.guest.image import image_of
 from patchwatt.host.cores import Cores
 from patchwatt.host.ssh import SshHost
@@ -15,6 +14,7 @@ from patchwatt.machines import consent, installer
 from patchwatt.machines.variant import Variant
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
+from patchwatt.suite.catalog import needs_of, select
 from tests.support import computer as computers
 from tests.support.computer import shell
 from tests.support.ssh import Cable, eventually

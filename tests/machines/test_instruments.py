@@ -9,8 +9,8 @@ import pytest
 from patchwatt.counters.perf import counting
 from patchwatt.energy import wall
 from patchwatt.energy.meter import open_meter
-from patchwatt.guest.benchmarks import select
 from patchwatt.machines.open import open_host
+from patchwatt.suite.catalog import select
 from tests.support.perf import fault_pages, require_perf
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap
 

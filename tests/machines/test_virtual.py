@@ -13,12 +13,12 @@ import psutil
 import pytest
 
 from patchwatt.errors import InfraError, KernelError, UsageError
-from patchwatt.guest.benchmarks import select
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.host.cores import Cores
 from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
 from patchwatt.processes import child
+from patchwatt.suite.catalog import select
 from tests.support.ssh import eventually
 
 pytestmark = pytest.mark.machine

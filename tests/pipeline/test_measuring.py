@@ -15,11 +15,11 @@ from patchwatt.database import machines
 from patchwatt.errors import KernelError
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import guest_image
-from patchwatt.guest.protocol import do_nothing
 from patchwatt.host.cores import Cores
 from patchwatt.measure.rig import Bench
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
+from patchwatt.protocol import do_nothing
 from patchwatt.settings import load_settings
 from patchwatt.stages import control, worker
 from patchwatt.stages.context import open_context

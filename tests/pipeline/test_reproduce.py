@@ -5,13 +5,13 @@ import re
 
 import pytest
 
-from patchwatt.guest.benchmarks import select
 from patchwatt.guest.guest import Guest
 from patchwatt.measure.rig import Bench
 from patchwatt.mitigations.cells import cells_for
 from patchwatt.profiles import load_profile
 from patchwatt.settings import load_settings
 from patchwatt.study import published
+from patchwatt.suite.catalog import select
 from tests.pipeline.test_measuring import simulate_time
 from tests.support import tiny
 from tests.support.perf import simulate_counters

@@ -5,13 +5,13 @@ from functools import cache
 import pytest
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.guest.benchmarks import select
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.dependencies import Records
 from patchwatt.kernel.repository import Repository
 from patchwatt.prefilter.coverage import record_coverage
 from patchwatt.settings import Settings
+from patchwatt.suite.catalog import select
 from tests.support import tiny
 
 BENCHMARKS = ["fork", "sock", "cpu"]

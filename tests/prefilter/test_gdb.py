@@ -4,7 +4,6 @@ import psutil
 import pytest
 
 from patchwatt.errors import InfraError, KernelError
-from patchwatt.guest.benchmarks import select
 from patchwatt.kernel.change import FileChange, Hunk
 from patchwatt.outcomes import Outcome
 from patchwatt.prefilter import gdb_guest
@@ -12,6 +11,7 @@ from patchwatt.prefilter.gdb_method import count_with_gdb
 from patchwatt.prefilter.gdb_process import find_breakpoints
 from patchwatt.prefilter.hits import LineHits
 from patchwatt.progress import silent
+from patchwatt.suite.catalog import select
 from tests.support import tiny
 
 FORK, CPU, SOCK, PIPE = (replace(each, work=11) for each in select(["fork", "cpu", "sock", "pipe"]))

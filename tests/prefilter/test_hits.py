@@ -3,13 +3,13 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
-from patchwatt.guest.benchmarks import load_benchmarks
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.prefilter.coverage import load_counts, record_coverage
 from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.hits import Hits, LineHits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.plugin import PluginUnavailableError, api_version, counting_plugin
+from patchwatt.suite.catalog import load_benchmarks
 from tests.support import tiny
 
 FORK, SOCK = (load_benchmarks()[name] for name in ("fork", "sock"))

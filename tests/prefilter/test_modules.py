@@ -16,7 +16,6 @@ from elftools.elf.elffile import ELFFile
 from patchwatt.errors import InfraError
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.modules import image_with_modules, loaded_modules
-from patchwatt.guest.protocol import Result
 from patchwatt.instructions.tally import Tally
 from patchwatt.kernel.change import FileChange, Hunk
 from patchwatt.prefilter.counts import Counts
@@ -27,6 +26,7 @@ from patchwatt.prefilter.hits import count_hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.modules import modules_of
 from patchwatt.processes import output_of
+from patchwatt.protocol import Result
 
 SOURCE = """\
 extern int cpu_data[8];

@@ -18,8 +18,8 @@ from patchwatt.stack.daemons import Daemon
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stack.invitation import invitation
 from patchwatt.stack.postgres import Server
+from patchwatt.stack.process_list import is_alive
 from patchwatt.stack.queues import QUEUES
-from patchwatt.stack.sweep import is_alive
 from tests.support.airflow import trigger
 
 TOY_BUNDLE = Path(__file__).parent / "toy_bundle"

@@ -12,7 +12,7 @@ import pytest
 from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
 from patchwatt.stack import postgres
-from patchwatt.stack.sweep import is_alive
+from patchwatt.stack.process_list import is_alive
 from tests.support.postgres import database_url, postgres_server  # noqa: F401
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from patchwatt.guest.contents import compile_agent
 from patchwatt.guest.guest import Guest
-from patchwatt.guest.protocol import await_ready
 from patchwatt.processes import child
+from patchwatt.protocol import await_ready
 from patchwatt.suite.declaration import read_workload
 
 

@@ -10,8 +10,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from patchwatt.errors import UsageError
-from patchwatt.guest.protocol import CLEAR, END_MARK, REPORT_FILE, START_MARK, Result, ask
 from patchwatt.processes import child
+from patchwatt.protocol import CLEAR, END_MARK, REPORT_FILE, START_MARK, Result, ask
 from patchwatt.suite.features import FEATURES
 
 # It leaves its session, and has a child of its own.

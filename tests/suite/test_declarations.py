@@ -6,8 +6,9 @@ import pytest
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import UsageError
-from patchwatt.guest.benchmarks import Run, guest_needs, select
-from patchwatt.guest.protocol import Result
+from patchwatt.protocol import Result
+from patchwatt.suite.benchmark import Run
+from patchwatt.suite.catalog import guest_needs, select
 from patchwatt.suite.declaration import read_workload
 from patchwatt.suite.keys import READERS
 

@@ -4,7 +4,7 @@ import pytest
 
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.heat_map import FileHeat, HeatMap
-from patchwatt.suite.reach import Subsystem, reach_of
+from patchwatt.prefilter.reach import Subsystem, reach_of
 from tests.support import tiny
 from tests.support.pipeline import CommandLine
 

@@ -9,13 +9,14 @@ import pytest
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.demo.history import demo_repository
-from patchwatt.guest.benchmarks import Run, needs_of, select
 from patchwatt.guest.boot import boot
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import image_of
 from patchwatt.mitigations.cells import CONTROL
 from patchwatt.settings import load_settings
 from patchwatt.stack.postgres import Server
+from patchwatt.suite.benchmark import Run
+from patchwatt.suite.catalog import needs_of, select
 from tests.support.every_benchmark import check_every_benchmark, counted_kernel
 from tests.support.pipeline import CommandLine
 

@@ -8,8 +8,9 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from patchwatt.guest.benchmarks import Run, select
 from patchwatt.suite import steps
+from patchwatt.suite.benchmark import Run
+from patchwatt.suite.catalog import select
 from patchwatt.suite.script import runs_from, script_of
 
 COUNTED = "work = 3\nunit = 'order'\ndone = '^sold (\\S+)$'\n"

@@ -3,8 +3,9 @@ from pathlib import Path
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.guest.benchmarks import Run, load_benchmarks, select
-from patchwatt.guest.protocol import Result
+from patchwatt.protocol import Result
+from patchwatt.suite.benchmark import Run
+from patchwatt.suite.catalog import load_benchmarks, select
 
 RECORDED = Path(__file__).with_name("recorded")
 REPORT = (RECORDED / "fork.yaml").read_text()

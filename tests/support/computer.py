@@ -15,13 +15,13 @@ from patchwatt.debian.archive import Archive
 from patchwatt.debian.ext4 import make_ext4
 from patchwatt.debian.root import Root
 from patchwatt.errors import InfraError
-from patchwatt.guest.benchmarks import Needs
 from patchwatt.guest.cache import locked_cache
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.contents import downloaded
 from patchwatt.host.ssh import SshHost
 from patchwatt.host.ssh_files import name_of
 from patchwatt.processes import child, output_of
+from patchwatt.suite.catalog import Needs
 from tests.support.ssh import Server, eventually
 
 PACKAGES = {

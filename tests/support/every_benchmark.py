@@ -1,11 +1,12 @@
 """Every built-in benchmark in the real guest. For a `linux` test that already has a real kernel."""
 
 from patchwatt.database import kernels
-from patchwatt.guest.benchmarks import Run, select
 from patchwatt.guest.boot import boot
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
 from patchwatt.stages.context import open_context
+from patchwatt.suite.benchmark import Run
+from patchwatt.suite.catalog import select
 from patchwatt.suite.features import FEATURES, lacking
 
 SHARE_OF_THE_WORK = 10

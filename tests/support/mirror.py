@@ -8,8 +8,8 @@ import tarfile
 
 import pysequoia
 
-from patchwatt.guest.benchmarks import guest_needs
 from patchwatt.guest.contents import BASE_PACKAGES
+from patchwatt.suite.catalog import guest_needs
 
 USUAL_PACKAGES = BASE_PACKAGES | guest_needs(()).packages | {"redis-server", "redis-tools"}
 

@@ -9,7 +9,7 @@ import pytest
 
 from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS
 from patchwatt.guest.guest import Guest
-from patchwatt.guest.protocol import Result
+from patchwatt.protocol import Result
 
 # A shell cannot trap a signal that it inherits as ignored, as SIGINT is in a background job.
 _STAND_IN = """#!/usr/bin/env -S --default-signal=INT sh

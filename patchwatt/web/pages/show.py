@@ -6,9 +6,9 @@ from pathlib import Path
 from patchwatt.database import comparisons, verdicts
 from patchwatt.errors import UsageError
 from patchwatt.outcomes import Outcome
+from patchwatt.provenance import provenance
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import look_up
-from patchwatt.stages.provenance import provenance
 from patchwatt.web import actions
 from patchwatt.web.pages import Facts, Query, choice
 from patchwatt.web.pages.answer import answer, by_interest, clearest_count, is_effect

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import UsageError
-from patchwatt.suite.benchmark import OWN, Benchmark, Run
+from patchwatt.suite.benchmark import OWN, Benchmark
 from patchwatt.suite.declaration import declared, read_workload
 from patchwatt.suite.keys import close_to
 from patchwatt.text import keyword
-
-__all__ = ["SUITES", "Benchmark", "Needs", "Run", "guest_needs", "load_benchmarks", "needs_of", "select"]
 
 ALL = "all"
 SUITES = ("quick", "paper", "herzog", "extra", OWN, ALL)

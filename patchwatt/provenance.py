@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+MOST_WARNINGS = 15
+
 
 def provenance(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
     lines: list[tuple[str, object]] = [
@@ -32,7 +34,9 @@ def provenance(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
             lines.append((side.capitalize(), f"{source} {pair[f'{side}_options']}".strip()))
         lines += [("Files", " ".join(pair["files"][:8]) + (" ..." if len(pair["files"]) > 8 else ""))]
         lines += [("Config", pair["config"]), ("Compiler", pair["toolchain"])]
-        lines += [("Warning", text) for text in pair["warnings"]]
+        lines += [("Warning", text) for text in pair["warnings"][:MOST_WARNINGS]]
+        if (more := len(pair["warnings"]) - MOST_WARNINGS) > 0:
+            lines.append(("Warning", f"{more} more about the config. --format json has them all."))
     for setting in facts["settings"]:
         lines += [
             ("Machine", f"{setting['machine']}, {setting['host_cpu']}, Linux {setting['host_kernel']}"),
