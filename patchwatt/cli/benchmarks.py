@@ -21,10 +21,14 @@ _SUBSYSTEM_COLUMNS = ["subsystem", "lines", "emulated_lines", "emulated_pct", "b
 
 
 def benchmarks(
-    names: Annotated[list[str] | None, typer.Argument(help="Only these benchmarks or suites.")] = None,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these benchmarks or suites.")
+    ] = None,
     workloads: Workloads = None,
     tree: Tree = None,
-    ref: Annotated[str | None, typer.Option(help="Build this commit and count what each executes in it.")] = None,
+    ref: Annotated[
+        str | None, typer.Option(metavar="REF", help="Build this commit and count what each executes in it.")
+    ] = None,
     config: Config = None,
     subsystems: Annotated[bool, typer.Option("--subsystems", help="List the kernel's subsystems instead.")] = False,
     form: FormatOption = Format.TABLE,

@@ -47,9 +47,11 @@ def compare(
     patches: Patches = None,
     pre_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --pre.")] = None,
     post_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --post.")] = None,
-    pre_options: Annotated[str, typer.Option(help="Boot options of the first side, such as pti=off.")] = "",
-    post_options: Annotated[str, typer.Option(help="Boot options of the second side.")] = "",
-    name: Annotated[str | None, typer.Option(help="What to call the comparison in results.")] = None,
+    pre_options: Annotated[
+        str, typer.Option(metavar="TEXT", help="Boot options of the first side, such as pti=off.")
+    ] = "",
+    post_options: Annotated[str, typer.Option(metavar="TEXT", help="Boot options of the second side.")] = "",
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="What to call the comparison in results.")] = None,
     config: Config = None,
     benchmarks: Benchmarks = None,
     workloads: Workloads = None,

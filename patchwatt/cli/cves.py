@@ -13,9 +13,9 @@ def cves(
     versions: Annotated[
         str | None, typer.Option("--range", metavar="FROM..TO", help="Fixed in these versions.")
     ] = None,
-    outcome: Annotated[str | None, typer.Option(help='Such as measured or "not exercised".')] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="NAME", help='Such as measured or "not exercised".')] = None,
     subsystem: Annotated[str | None, typer.Option(metavar="PATH", help="With a file under this, as net/core.")] = None,
-    text: Annotated[str | None, typer.Option(help="With this in the id, title or description.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="TEXT", help="With this in the id, title or description.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List and filter the known CVEs."""

@@ -20,7 +20,10 @@ FailAbove = Annotated[
     float | None,
     typer.Option(metavar="PCT", help="Exit with 1 if time or energy rises by more, and with 4 if that is undecided."),
 ]
-Allow = Annotated[list[Allowance] | None, typer.Option(help="Let the gate pass on this too. May be repeated.")]
+Allow = Annotated[
+    list[Allowance] | None,
+    typer.Option(metavar="emulated|not-exercised", help="Let the gate pass on this too. May be repeated."),
+]
 SummaryFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary; - prints it.")]
 MailFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write text for a mailing list; - prints it.")]
 

@@ -58,7 +58,9 @@ def restore(
 
 def clean(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be removed.")] = False,
-    keep_days: Annotated[float | None, typer.Option(help="How long task logs and Airflow's runs stay.")] = None,
+    keep_days: Annotated[
+        float | None, typer.Option(metavar="N", help="How long task logs and Airflow's runs stay.")
+    ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Remove old task logs and runs, unused artifacts and unfinished files. Samples always stay."""

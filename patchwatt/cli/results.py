@@ -72,7 +72,7 @@ def _verdicts(file: Path | None, margin: float | None) -> Iterable[dict[str, Any
 
 
 def export(
-    content: Annotated[Content, typer.Argument(help="What to export.")] = Content.SAMPLES,
+    content: Annotated[Content, typer.Argument(metavar="[samples|verdicts]", help="What to export.")] = Content.SAMPLES,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,

@@ -10,7 +10,6 @@ from patchwatt.measure.sample import SKIPPED, BootRecord, Count, Record, Sample,
 from patchwatt.sides import Side
 from patchwatt.text import storable
 
-
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
 
 

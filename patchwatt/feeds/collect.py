@@ -18,6 +18,7 @@ from patchwatt.text import storable
 FORMATS = "the kernel's vulns repository, linuxkernelcves, CVE JSON 5, OSV, NVD, or a table of CVE ids and commits"
 
 _WHOLE_FEED_FILE = re.compile(r"/(?:kernel_cves|stream_fixes|stream_data|cmts)[^/]*$")
+_JSON_READERS = (cve5, nvd, osv)
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 
@@ -80,7 +81,7 @@ class Collector:
                 self._report(f"{name}: entry {at} is not a CVE record.")
 
     def _add_entry(self, name: str, entry: Any) -> bool:
-        for reader in (cve5, nvd, osv):
+        for reader in _JSON_READERS:
             if isinstance(entry, dict) and (label := reader.label_of(entry)):
                 self._keep(name, lambda: vulns.in_state_of_folder(name, reader.read(entry)), label)  # noqa: B023
                 return True

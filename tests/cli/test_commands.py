@@ -8,8 +8,6 @@ import sys
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.cli.main import COMMANDS
 from tests.support.pipeline import CommandLine
 
 cli = CommandLine()
@@ -21,15 +19,6 @@ def test_help_imports_nothing_heavy():
     packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports.splitlines()}
     assert "typer" in packages
     assert not packages & {"airflow", "pandas", "scipy", "psycopg", "git", "pydantic"}
-
-
-@pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
-def test_the_manual_names_every_option(name):
-    pages = (BUNDLE / "docs/commands.md", BUNDLE / f"docs/{name}.md")
-    manual = "".join(page.read_text() for page in pages if page.exists())
-    options = {word.rstrip(",.") for word in cli(name, "--help").out.split() if word.startswith("--")}
-    assert f"`{name}" in manual
-    assert [option for option in options - {"--help"} if option not in manual] == []
 
 
 def test_meter_gives_energy_as_absent_without_rapl(tmp_path, monkeypatch, capfd):

@@ -215,6 +215,6 @@ def test_the_listing_follows_every_kind_of_change(site, invented):
 
 
 def test_the_manual_names_every_column_of_the_views(db):
-    manual = (BUNDLE / "docs/dashboard.md").read_text()
+    manual = (BUNDLE / "docs/data-model.md").read_text()
     columns = db.execute("select * from cve_list, costs, cve_costs, instruction_costs").description
     assert [column.name for column in columns if f"`{column.name}`" not in manual] == []
