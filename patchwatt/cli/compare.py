@@ -1,10 +1,8 @@
 """`compare` and `prefilter`, which run their jobs in this process."""
 
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -22,13 +20,6 @@ from patchwatt.cli.options import (
     Tree,
     Workloads,
 )
-
-if TYPE_CHECKING:
-    from patchwatt.database.backlog import Scope
-    from patchwatt.plan import Plan
-    from patchwatt.settings import Settings
-    from patchwatt.stages.context import Context
-    from patchwatt.stages.pairing import Sides
 
 Pre = Annotated[
     str | None, typer.Option(metavar="REF", help="The commit before the change. Default: a series' base, or HEAD.")
@@ -68,12 +59,10 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
-    from patchwatt.cli.evidence_view import print_counts, print_evidence
-    from patchwatt.cli.output import tell
-    from patchwatt.cli.session import session, work_here
+    from patchwatt.cli.comparing import see_to_the_end
+    from patchwatt.cli.evidence_view import print_evidence
     from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.gate.summary import of_comparison
-    from patchwatt.outcomes import Outcome
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
     from patchwatt.stages.pairing import Sides
@@ -93,21 +82,12 @@ def compare(
     sides = Sides(pre, post, tuple(patches or ()), pre_image, post_image, pre_options, post_options, name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
     plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
-    scope, facts = _count(settings, sides, plan)
-    is_shown_early = facts["outcome"] == Outcome.PENDING and bool(facts["benchmarks"])
-    if is_shown_early:
-        with redirect_stdout(sys.stdout if form is Format.TABLE and not summaries.replace_the_result else sys.stderr):
-            print_counts(facts["benchmarks"])
-            print(flush=True)
-        tell("Measuring the selected benchmarks. Ctrl-C stops here and loses nothing.")
-    if facts["outcome"] == Outcome.PENDING:
-        with session(settings) as (context, display):
-            work_here(context, display, scope)
-            facts = _facts_of(context, scope)
+    is_for_a_person = form is Format.TABLE and not summaries.replace_the_result
+    facts, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=is_for_a_person)
     latest = _in_the_latest_settings(facts)
     decision = gate.on_comparison(latest) if gate else None
     if not summaries.replace_the_result:
-        print_evidence(facts | {"gate": decision and asdict(decision)}, form, with_counts=not is_shown_early)
+        print_evidence(facts | {"gate": decision and asdict(decision)}, form, with_counts=not has_shown_counts)
     summaries.write(of_comparison(latest, gate, decision))
     fail_if_infrastructure_did([facts])
     end_with(decision, form, summaries)
@@ -127,6 +107,7 @@ def prefilter(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show which benchmarks execute a change, and how often."""
+    from patchwatt.cli.comparing import see_to_the_end
     from patchwatt.cli.evidence_view import HIT_COLUMNS, print_evidence
     from patchwatt.cli.output import write_csv
     from patchwatt.cli.waiting import fail_if_infrastructure_did
@@ -139,11 +120,12 @@ def prefilter(
         repository=tree, config=config, benchmarks=benchmarks, workloads=workloads, threshold=threshold, method=method
     )
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
-    _, facts = _count(settings, Sides(pre, post, tuple(patches or ())), plan)
+    sides = Sides(pre, post, tuple(patches or ()))
+    facts, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
     if form is Format.CSV:
         write_csv([row | {"outcome": facts["outcome"]} for row in facts["benchmarks"]], ["outcome", *HIT_COLUMNS])
     else:
-        print_evidence(facts, form)
+        print_evidence(facts, form, with_counts=not has_shown_counts)
     fail_if_infrastructure_did([facts])
 
 
@@ -154,30 +136,3 @@ def _in_the_latest_settings(facts: dict[str, Any]) -> dict[str, Any]:
         "verdicts": [row for row in facts["verdicts"] if row["setting"] in labels],
         "settings": [row for row in facts["settings"] if row["label"] in labels],
     }
-
-
-def _count(settings: "Settings", sides: "Sides", plan: "Plan") -> tuple["Scope", dict[str, Any]]:
-    """Runs the jobs that come before measuring."""
-    from patchwatt.cli.session import session, work_here
-    from patchwatt.database.backlog import Scope
-    from patchwatt.kinds import Kind
-    from patchwatt.stages.submit import submit_comparison
-
-    if settings.repository is None and _is_in_linux():
-        settings = settings.model_copy(update={"repository": "."})
-    with session(settings) as (context, display):
-        comparison_id, plan_id = submit_comparison(context, sides, plan)
-        scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
-        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.COUNT))
-        return scope, _facts_of(context, scope)
-
-
-def _is_in_linux() -> bool:
-    return any((folder / "Kbuild").is_file() for folder in (Path.cwd(), *Path.cwd().parents))
-
-
-def _facts_of(context: "Context", scope: "Scope") -> dict[str, Any]:
-    from patchwatt.stages.evidence import about_comparison
-
-    assert scope.comparison_id
-    return about_comparison(context, scope.comparison_id, scope.plan_id)

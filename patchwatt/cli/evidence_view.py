@@ -45,14 +45,15 @@ def print_counts(benchmarks: Rows) -> None:
         print_table(rows, HIT_COLUMNS)
     if cold:
         say_wrapped(f"No execution in {len(cold)} benchmarks: {', '.join(cold)}.")
-    _print_instructions([row["instructions"] for row in benchmarks if row["instructions"]])
+    print_instructions(benchmarks)
 
 
 def _is_cold(row: Facts) -> bool:
     return row["hits"] == 0 and not row["code_hits"] and not row["selected"]
 
 
-def _print_instructions(costs: Rows) -> None:
+def print_instructions(benchmarks: Rows) -> None:
+    costs = [row["instructions"] for row in benchmarks if row["instructions"]]
     if lines := [_instructions_line(cost) for cost in costs if not cost["problem"]]:
         say(f"\nKernel instructions added per unit of work, emulated from {costs[0]['states']} start states (not time)")
         print_table(lines, list(lines[0]), right=["changed functions", "whole kernel", "spread", "out of"])

@@ -19,9 +19,9 @@ SECONDS_TO_KNOW_THE_PACE = 3
 class Display:
     """A `Progress`. `heading` says where the whole command stands, and each call where the present step does."""
 
-    def __init__(self, spinner: Spinner | None) -> None:
+    def __init__(self, spinner: Spinner | None, live: Live | None = None) -> None:
         self.heading = ""
-        self._spinner = spinner
+        self._spinner, self._live = spinner, live
         self._step: tuple[str, float, int] = ("", 0.0, 0)
         self._done = 0
         self._next_line = time.monotonic() + 1
@@ -43,6 +43,15 @@ class Display:
             self._next_line = now + SECONDS_BETWEEN_LOG_LINES
             tell(line)
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For printing, which would else begin in the middle of the line."""
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
+
 
 @contextmanager
 def showing_progress() -> Iterator[Display]:
@@ -50,4 +59,4 @@ def showing_progress() -> Iterator[Display]:
     # Redrawn seldom, since this process may be measuring.
     live = Live(spinner, console=Console(stderr=True), transient=True, refresh_per_second=2, redirect_stdout=False)
     with live if spinner else nullcontext():
-        yield Display(spinner)
+        yield Display(spinner, live if spinner else None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
-from patchwatt.database.connection import Database, connect
+from patchwatt.database.connection import Database, Row, connect
 from patchwatt.database.migrations import migrate
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
@@ -26,6 +26,8 @@ class Context:
     artifacts: Artifacts
     progress: Progress
     _memory: dict[Hashable, Any] = field(default_factory=dict)
+    on_first_counts: Callable[[list[Row]], None] | None = None
+    """For someone who waits: gets all hits and the first instruction costs, while many more are still to be counted."""
 
     @property
     def db(self) -> Database:

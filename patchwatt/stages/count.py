@@ -1,11 +1,13 @@
 """The count job, the prefilter's exact tier: which benchmarks execute the code that differs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from patchwatt.database import comparisons, results
-from patchwatt.database.connection import to_plain
+from patchwatt.database.connection import Row, to_plain
 from patchwatt.database.jobs import Job
+from patchwatt.instructions.cost import InstructionCost
+from patchwatt.instructions.emulation import why_uncountable
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kinds import Kind
@@ -27,6 +29,7 @@ from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 
+COUNTED_FIRST = 2
 SAME_CODE = "Tier 3: both kernels have the same machine code and data, moved addresses and line numbers aside."
 
 
@@ -53,15 +56,10 @@ def run(context: Context, job: Job) -> Result:
     except PluginUnavailableError as error:
         why_gdb = f"It was counted with gdb breakpoints, which see only changed lines, because {error}"
         hits = _with_gdb(context, pair, plan)
-    kept = [each.benchmark for each in hits if each.selected]
-    costs = []
-    if kept and plan.count_instructions and not why_gdb:
-        costs = costs_of(context, pair.kernels, pair.options, pair.difference, context.benchmarks(kept))
+    costs = _instruction_costs(context, pair, hits) if plan.count_instructions and not why_gdb else []
 
     def save() -> None:
-        by_benchmark = {cost.benchmark: to_plain(cost) for cost in costs}
-        rows = (to_plain(each) | {"instructions": by_benchmark.get(each.benchmark)} for each in hits)
-        results.replace_hits(db, comparison.id, job.plan_id, rows)
+        results.replace_hits(db, comparison.id, job.plan_id, _rows(hits, costs))
 
     if len(comparison.files) > MOST_FILES:
         share_diff(context, comparison, {line.path for each in hits for line in each.lines})
@@ -69,6 +67,25 @@ def run(context: Context, job: Job) -> Result:
     if following is Kind.MEASURE:
         share_images(context, comparisons.get_plan(db, job.plan_id))
     return Result(following, f"{reason} {why_gdb}".strip(), save)
+
+
+def _instruction_costs(context: Context, pair: _Pair, hits: list[Hits]) -> list[InstructionCost]:
+    def costs(names: Iterable[str]) -> list[InstructionCost]:
+        return costs_of(context, pair.kernels, pair.options, pair.difference, context.benchmarks(names))
+
+    busiest_first = sorted(hits, key=lambda each: -max(each.line_hits or 0, each.code_hits or 0))
+    if not (kept := [each.benchmark for each in busiest_first if each.selected]):
+        return []
+    countable = [each.name for each in context.benchmarks(kept) if not why_uncountable(each)]
+    if context.on_first_counts and len(countable) > COUNTED_FIRST:
+        rows = sorted(_rows(hits, costs(countable[:COUNTED_FIRST])), key=lambda row: row["benchmark"])
+        context.on_first_counts([row | {"name": row["benchmark"], "hits": row["line_hits"]} for row in rows])
+    return costs(kept)
+
+
+def _rows(hits: list[Hits], costs: list[InstructionCost]) -> list[Row]:
+    by_benchmark = {cost.benchmark: to_plain(cost) for cost in costs}
+    return [to_plain(each) | {"instructions": by_benchmark.get(each.benchmark)} for each in hits]
 
 
 def _pair_of(context: Context, comparison: comparisons.Comparison) -> _Pair:

@@ -1,0 +1,65 @@
+"""Sees one comparison through in this process, and prints its counts as soon as they are known."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TextIO
+
+from patchwatt.cli.evidence_view import print_counts, print_instructions
+from patchwatt.cli.output import Rows, tell
+from patchwatt.cli.progress import Display
+from patchwatt.cli.session import session, work_here
+from patchwatt.database.backlog import Scope
+from patchwatt.kinds import Kind
+from patchwatt.outcomes import Outcome
+from patchwatt.plan import Plan
+from patchwatt.settings import Settings
+from patchwatt.stages.evidence import about_comparison
+from patchwatt.stages.pairing import Sides
+from patchwatt.stages.submit import submit_comparison
+
+
+class _EarlyCounts:
+    """Prints each figure once."""
+
+    def __init__(self, display: Display, stream: TextIO) -> None:
+        self._display, self._stream = display, stream
+        self.costs_shown: set[str] | None = None
+
+    def show(self, rows: Rows, then: str = "") -> None:
+        with self._display.paused(), redirect_stdout(self._stream):
+            if self.costs_shown is None:
+                print_counts(rows)
+            else:
+                print_instructions([row for row in rows if row["name"] not in self.costs_shown])
+            print(flush=True)
+            if then:
+                tell(f"{then} Ctrl-C stops here and loses nothing.")
+        self.costs_shown = {row["name"] for row in rows if row["instructions"]}
+
+
+def see_to_the_end(
+    settings: Settings, sides: Sides, plan: Plan, *, is_for_a_person: bool
+) -> tuple[dict[str, Any], bool]:
+    """The facts, and whether their counts have been printed. Standard output that is for a program stays clean."""
+    if settings.repository is None and _is_in_linux():
+        settings = settings.model_copy(update={"repository": "."})
+    with session(settings) as (context, display):
+        early = _EarlyCounts(display, sys.stdout if is_for_a_person else sys.stderr)
+        context = replace(context, on_first_counts=lambda rows: early.show(rows, "Counting the other benchmarks."))
+        comparison_id, plan_id = submit_comparison(context, sides, plan)
+        scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
+        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.COUNT))
+        facts = about_comparison(context, comparison_id, plan_id)
+        is_pending = facts["outcome"] == Outcome.PENDING
+        if facts["benchmarks"] and (is_pending or early.costs_shown is not None):
+            early.show(facts["benchmarks"], "Measuring the selected benchmarks." * is_pending)
+        if is_pending:
+            work_here(context, display, scope)
+            facts = about_comparison(context, comparison_id, plan_id)
+    return facts, early.costs_shown is not None
+
+
+def _is_in_linux() -> bool:
+    return any((folder / "Kbuild").is_file() for folder in (Path.cwd(), *Path.cwd().parents))
