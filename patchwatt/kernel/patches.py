@@ -11,6 +11,7 @@ from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.series import Patch
 
 _GIT_DIFF_WITHOUT_PREFIX = re.compile(rb"^diff --git (.+) \1$", re.MULTILINE)
+_TOP_FOLDER = re.compile(rb"^--- .*\n\+\+\+ ([^/\s]+)/", re.MULTILINE)
 
 
 def apply_patches(repository: Repository, commit: str, patches: Sequence[Patch]) -> str:
@@ -28,9 +29,17 @@ def subject_of_several(subject: str, others: int) -> str:
     return f"{subject} (and {others} more)" if others else subject
 
 
+def _strips_for(git: Git, patch: Patch, commit: str) -> tuple[str, ...]:
+    """A diff that only adds files applies either way, so the likelier comes first."""
+    if _GIT_DIFF_WITHOUT_PREFIX.search(patch.diff):
+        return ("-p0",)
+    named, present = set(_TOP_FOLDER.findall(patch.diff)), git.expect("ls-tree", "--name-only", commit).output.split()
+    return ("-p0", "-p1") if named and named <= set(present) else ("-p1", "-p0")
+
+
 def _apply(git: Git, patch: Patch, commit: str) -> None:
     complaints = []
-    for strip in ("-p0",) if _GIT_DIFF_WITHOUT_PREFIX.search(patch.diff) else ("-p1", "-p0"):
+    for strip in _strips_for(git, patch, commit):
         reply = git.attempt("apply", "--cached", "--whitespace=nowarn", strip, stdin=patch.diff)
         if reply.status == 0:
             return

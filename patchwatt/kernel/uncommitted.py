@@ -41,4 +41,15 @@ def _reader(repository: Repository, clone: Clone) -> Git:
         "GIT_OBJECT_DIRECTORY": clone.common_dir / "objects",
         "GIT_WORK_TREE": clone.source,
     }
+    if _is_set(clone, "core.autocrlf", "true"):
+        raise UsageError(f"{clone.source} has core.autocrlf on, so its files are not Linux's. Commit, and give --post.")
+    # On a file system without modes or links, every script would seem edited.
+    off = [key for key in ("core.fileMode", "core.symlinks") if _is_set(clone, key, "false")]
+    places["GIT_CONFIG_COUNT"] = str(len(off))
+    for number, key in enumerate(off):
+        places |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"}
     return Git(Path(clone.source), places | {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "0"})
+
+
+def _is_set(clone: Clone, key: str, value: str) -> bool:
+    return clone.git.attempt("config", "--type=bool", key).text == value

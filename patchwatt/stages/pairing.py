@@ -112,17 +112,21 @@ def _patched(repository: Repository, sides: Sides) -> tuple[str, str, str]:
     base = None if sides.pre else series.base_commit
     if base and not repository.find_commits([base]):
         raise UsageError(f"The series is based on {base[:12]}, which {repository.name} lacks. Fetch it, or give --pre.")
+    if base and series.has_prerequisites:
+        raise UsageError(f"The series needs other patches on {base[:12]}. Give --pre, a commit that has them.")
     pre = repository.resolve(sides.pre or base or HEAD)
     post = apply_patches(repository, pre, series.patches)
     return pre, post, repository.subject_of(post) if first == STANDARD_INPUT else first.absolute().name
 
 
 def _edited(repository: Repository, sides: Sides) -> tuple[str, str, str]:
-    post = commit_work_tree(repository)
-    if post != repository.resolve(HEAD):
+    if sides.pre_options.split() != sides.post_options.split():  # The options are the change, so the kernel is one.
+        commit = sides.pre or commit_work_tree(repository)
+        return _named(repository, replace(sides, pre=commit, post=commit))
+    if (post := commit_work_tree(repository)) != repository.resolve(HEAD):
         return repository.resolve(sides.pre or HEAD), post, "uncommitted changes"
     pre, _, name = _named(repository, sides)
-    if pre == post and sides.pre_options == sides.post_options:
+    if pre == post:
         raise UsageError(
             f"{repository.name} has no uncommitted changes. Name the change with --post REF or --patch FILE, "
             "or give --pre HEAD~ for the last commit."

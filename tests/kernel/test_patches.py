@@ -40,10 +40,12 @@ def mails_of(series):
 
 
 def as_thread(series):
-    """As lore.kernel.org serves it: with a reviewer's own diff, and a mail that came through two lists."""
+    """As lore.kernel.org serves it: with diffs in the cover letter and in replies, and a mail that came twice."""
     cover, first, second = mails_of(series)
     reply = first.replace("Subject: [", "Subject: RE: [").replace("+try", "+other")
-    return gzip.compress("".join([cover, second, reply, first, second]).encode())
+    merged = first.replace("[PATCH 1/2]", "[tip: mm/core]")
+    cover = cover.replace("\n-- \n", "\nInterdiff:\n" + second[second.index("diff --git") :])
+    return gzip.compress("".join([cover, second, reply, first, second, merged]).encode())
 
 
 def arrived_backwards(series):
@@ -66,6 +68,7 @@ FORMS = {
     "series with CRLF": lambda history: history.series.replace("\n", "\r\n"),
     "series out of order": lambda history: arrived_backwards(history.series),
     "a whole thread, compressed": lambda history: as_thread(history.series),
+    "one mail twice": lambda history: f"From x Mon Sep 17 00:00:00 2001\n{as_base64_mail(history.diff)}\n" * 2,
     "base64 mail": lambda history: as_base64_mail(history.diff),
 }
 
@@ -92,7 +95,12 @@ def test_bad_patches_are_refused_with_the_cause(history, tmp_path, monkeypatch):
         ("", None, "holds no diff"),
         ("<html>Not found</html>", None, "holds no diff"),
         (as_thread(history.series)[:-30], None, "cut short"),
-        (history.series + history.series.replace("[PATCH ", "[PATCH v2 "), None, 'v1 and v2 of "mm: try"'),
+        (history.series + history.series.replace("[PATCH ", "[PATCH v2 "), None, "more than one series"),
+        (
+            history.series + as_base64_mail(history.diff).replace("From: ", "From x Mon Sep 17 00:00:00 2001\nFrom: "),
+            None,
+            "more than one",
+        ),
         (history.diff, history.tip, "already part of"),
         (history.series.replace("-try", "-other"), None, '(?s)"mm: fix" in .* does not apply.*mm/a.c'),
         (history.diff.replace("mm/new.c", "../new.c"), None, "does not apply"),
@@ -129,3 +137,20 @@ def test_a_series_may_lie_in_several_files_a_folder_a_maildir_or_a_pipe(history,
 def test_part_of_a_series_is_taken_with_a_warning(history, tmp_path, caplog):
     apply(history, tmp_path, mails_of(history.series)[1])
     assert "has 2 patches, and only [1] were given" in caplog.text
+
+
+def test_a_reply_that_is_named_is_applied_and_two_versions_are_refused(history, tmp_path):
+    _, first, second = mails_of(history.series)
+    files = {"a": first, "b": second.replace("Subject: ", "Subject: Re: "), "c": first.replace("PATCH", "PATCH v2")}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    commit = apply_all(history, tmp_path / "a", tmp_path / "b")
+    assert history.repository.tree_of(commit) == history.repository.tree_of(history.tip)
+    with pytest.raises(UsageError, match='v1 and v2 of "mm: try"'):
+        apply_all(history, tmp_path / "a", tmp_path / "c")
+
+
+@pytest.mark.parametrize("prefix", ["", "b/", "linux-new/"])
+def test_a_new_file_lands_in_its_folder(history, tmp_path, prefix):
+    commit = apply(history, tmp_path, f"--- /dev/null\n+++ {prefix}mm/new.h\n@@ -0,0 +1 @@\n+x\n")
+    assert history.repository.read(commit, "mm/new.h") == b"x\n"

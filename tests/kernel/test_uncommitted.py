@@ -61,3 +61,13 @@ def test_a_bare_clone_and_an_open_conflict_are_refused(history, tmp_path):
     history.git("update-index", "--index-info", stdin=f"0 {'0' * 40}\tmm/b.c\n100644 {blob} 2\tmm/b.c\n")
     with pytest.raises(UsageError, match=r"Resolve mm/b\.c first"):
         commit_work_tree(Repository.open(tmp_path / "home", history.folder))
+
+
+def test_a_file_system_without_modes_makes_no_edits_and_converted_line_ends_are_refused(history, tmp_path):
+    repository = Repository.open(tmp_path / "home", history.folder)
+    history.git("config", "core.fileMode", "false")
+    (history.folder / "mm/b.c").chmod(0o755)
+    assert commit_work_tree(repository) == history.head
+    history.git("config", "core.autocrlf", "yes")
+    with pytest.raises(UsageError, match="autocrlf"):
+        commit_work_tree(repository)

@@ -4,6 +4,9 @@ import shlex
 
 import pytest
 
+from patchwatt.settings import load_settings
+from patchwatt.stages.context import open_context
+from patchwatt.stages.pairing import Sides, of_sides
 from tests.support import tiny
 
 
@@ -25,10 +28,19 @@ def test_the_sides_default_to_head_the_work_tree_and_a_series_base(cli, linux, t
     assert cli.json("prefilter", "--patch", tmp_path / "v1")["comparison"]["id"] == edited["comparison"]["id"]
 
     (patch,) = (tmp_path / "v1").iterdir()
+    patch.write_text(patch.read_text().replace("\n-- \n", f"\nprerequisite-patch-id: {'e' * 40}\n-- \n"))
+    assert "needs other patches" in cli("prefilter", "--patch", patch, expect=2).err
     patch.write_text(patch.read_text().replace(f"base-commit: {linux.base}", f"base-commit: {'f' * 40}"))
     assert "is based on ffffffffffff" in cli("prefilter", "--patch", patch, expect=2).err
     monkeypatch.chdir(tmp_path)
     assert "Name the kernel clone" in cli("prefilter", expect=2).err
+
+
+def test_boot_options_are_compared_on_one_kernel_whatever_is_edited(cli, linux):
+    tiny.HOT_FIX.apply(linux.path)
+    with open_context(load_settings(repository=str(linux.path))) as context:
+        edited, named = (of_sides(context, Sides(pre, post_options="pti=on")) for pre in (None, "v6.1"))
+    assert edited.pre_commit == edited.post_commit != linux.base == named.pre_commit == named.post_commit
 
 
 @pytest.mark.machine
