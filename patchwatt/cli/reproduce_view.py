@@ -66,7 +66,7 @@ def _print_cases(rows: Rows) -> None:
         for row in rows
     ]
     if lines:
-        say(f"Case studies, {rows[0]['machine']}")
+        say(_heading("Case studies", rows))
         print_table(lines, list(lines[0]), right=["ours %", "SEM", "paper %", "its SEM"])
         say()
 
@@ -91,9 +91,13 @@ def _print_mitigations(rows: Rows) -> None:
             }
         )
     if lines:
-        say(f"Mitigations, {rows[0]['machine']}")
+        say(_heading("Mitigations", rows))
         print_table(lines, list(lines[0]), right=["agree", "median gap"])
         say("Figures agree if both are insignificant, or significant with one sign. The gap is in percentage points.\n")
+
+
+def _heading(title: str, rows: Rows) -> str:
+    return f"{title}, {rows[0]['machine']}: {'; '.join(dict.fromkeys(row['kernel'] for row in rows))}"
 
 
 def _agrees(row: Facts) -> bool:

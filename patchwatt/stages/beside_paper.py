@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from patchwatt.analysis.findings import findings
-from patchwatt.database import outcomes, requests, sweeps, verdicts
+from patchwatt.database import comparisons, outcomes, requests, samples, sweeps, verdicts
 from patchwatt.database.connection import Row
 from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.profiles import load_profile
@@ -14,6 +14,7 @@ from patchwatt.stages.counters import counter_tables
 from patchwatt.study import published
 from patchwatt.study.time_and_energy import place_of
 from patchwatt.suite.catalog import load_benchmarks
+from patchwatt.versions import MAINLINE
 
 Facts = dict[str, Any]
 
@@ -58,25 +59,44 @@ def _latest_cells(context: Context) -> dict[str, Row]:
 def _mitigations(context: Context, cells: Mapping[str, Row]) -> Iterator[Facts]:
     theirs = {(row["option"], row["benchmark"]): row for row in rows_of(published.mitigation_overheads())}
     for option, cell in cells.items():
-        for row in _per_run(context, cell["comparison_id"]):
+        comparison = comparisons.get(context.db, cell["comparison_id"])
+        is_theirs = comparison.place[:-1] == published.SWEPT_RELEASE and _config_of(context, comparison) == "paper"
+        for row in _per_run(context, cell):
             if figures := theirs.get((option, row["paper_benchmark"])):
-                pct = figures[f"{row['metric']}_pct"]
-                yield {"subject": option, "kernel": cell["kernel"], **row, "published_pct": pct, "published_sem": None}
+                yield _beside(row, option, cell["kernel"], is_theirs, (figures[f"{row['metric']}_pct"], None))
 
 
 def _case(context: Context, cve: str, standing: Row) -> Iterator[Facts]:
     theirs = published.case_figures(cve)
-    for row in (*_per_run(context, standing["comparison_id"]), *_counters(context, standing["comparison_id"])):
+    config = _config_of(context, comparisons.get(context.db, standing["comparison_id"]))
+    kernel, is_theirs = f"{standing['branch']}, config {config}", (standing["branch"], config) == (MAINLINE, "paper")
+    for row in (*_per_run(context, standing), *_counters(context, standing)):
         if figures := theirs.get((row["paper_benchmark"], row["metric"])):
-            yield {"subject": cve, "kernel": None, **row, "published_pct": figures[0], "published_sem": figures[1]}
+            yield _beside(row, cve, kernel, is_theirs, figures)
 
 
-def _per_run(context: Context, comparison_id: str) -> Iterator[Facts]:
+def _beside(row: Facts, subject: str, kernel: str, is_their_kernel: bool, theirs: tuple[float | None, ...]) -> Facts:
+    reasons = row["not_comparable"] + ["other kernel"] * (not is_their_kernel)
+    figures = {"published_pct": theirs[0], "published_sem": theirs[1], "not_comparable": reasons}
+    return {"subject": subject, "kernel": kernel} | row | figures
+
+
+def _config_of(context: Context, comparison: comparisons.Comparison) -> str | None:
+    return comparison.config_id and comparisons.get_config(context.db, comparison.config_id).name
+
+
+def _latest_settings(context: Context, standing: Row) -> list[str]:
+    """A first look with shorter runs must not stand beside the real one."""
+    return samples.latest_settings(context.db, standing["comparison_id"], standing["plan_id"])
+
+
+def _per_run(context: Context, standing: Row) -> Iterator[Facts]:
     """The means of each run's total, whatever work it did, and Mann-Whitney's test."""
-    samples = stored_samples(context.db, [comparison_id]).drop(columns="work")
-    stored = verdicts.of(context.db, comparison_id)
+    runs = stored_samples(context.db, [standing["comparison_id"]]).drop(columns="work")
+    runs = runs[runs["setting"].isin(_latest_settings(context, standing))]
+    stored = verdicts.of(context.db, standing["comparison_id"])
     ours = {(row["benchmark"], row["metric"], row["setting"]): row["verdict"] for row in stored}
-    for row in rows_of(findings(samples, context.settings.margin_pct)):
+    for row in rows_of(findings(runs, context.settings.margin_pct)):
         if row["mean_overhead_pct"] is not None:
             yield _about(row["benchmark"], row["metric"], row["setting"]) | {
                 "overhead_pct": row["mean_overhead_pct"],
@@ -87,9 +107,10 @@ def _per_run(context: Context, comparison_id: str) -> Iterator[Facts]:
             }
 
 
-def _counters(context: Context, comparison_id: str) -> Iterator[Facts]:
-    for table in counter_tables(context.db, comparison_id):
-        for row in table["events"]:
+def _counters(context: Context, standing: Row) -> Iterator[Facts]:
+    settings = _latest_settings(context, standing)
+    for table in counter_tables(context.db, standing["comparison_id"]):
+        for row in table["events"] if table["setting"] in settings else ():
             yield _about(table["benchmark"], row["event"], table["setting"]) | {
                 "overhead_pct": row["change_pct"],
                 "sem_pct": row["sem_pct"],
@@ -104,11 +125,11 @@ def _about(benchmark: str, metric: str, setting: str) -> Facts:
     reasons = {
         "substitute": known is not None and known.is_substitute,
         "emulated": machine.startswith("emulated"),
+        "native": machine.startswith("native"),
         "simulated": metric == "energy" and "simulated" in setting,
     }
-    return {"benchmark": benchmark, "paper_benchmark": _paper_name(benchmark), "metric": metric, "machine": machine} | {
-        "not_comparable": [reason for reason, holds in reasons.items() if holds]
-    }
+    names = {"benchmark": benchmark, "paper_benchmark": _paper_name(benchmark), "metric": metric, "machine": machine}
+    return names | {"not_comparable": [reason for reason, holds in reasons.items() if holds]}
 
 
 def _paper_name(benchmark: str) -> str | None:
@@ -123,16 +144,16 @@ def _funnel(context: Context) -> Facts | None:
     if not backfills:
         return None
     rows = outcomes.of_request(context.db, backfills[-1].id)
-    measured = [row["comparison_id"] for row in rows if row["outcome"] == Outcome.MEASURED]
-    results = {each: list(_per_run(context, each)) for each in set(measured)}
+    measured = [row for row in rows if row["outcome"] == Outcome.MEASURED]
+    results = [list(_per_run(context, each)) for each in measured]
     ours = {
         "mapped to a fix": sum(bool(row["commits"]) for row in rows),
         "measured": len(measured),
-        "significant": sum(any(row["significant"] for row in results[each]) for each in measured),
+        "significant": sum(any(row["significant"] for row in found) for found in results),
     }
     return {
         "versions": versions,
         "pending": sum(row["outcome"] == Outcome.PENDING for row in rows),
-        "machines": sorted({row["machine"] for found in results.values() for row in found}),
+        "machines": sorted({row["machine"] for found in results for row in found}),
         "steps": [{"step": step, "cves": count, "published": published.FUNNEL[step]} for step, count in ours.items()],
     }

@@ -31,8 +31,7 @@ def set_up(tmp_path, release, manager):
 @pytest.mark.parametrize(
     ("release", "manager", "wanted"),
     [
-        ("ID=fedora", "dnf", {"install", "glibc-static", "postgresql-server", "valkey", "elfutils-libelf-devel"}),
-        ('ID=rocky\nID_LIKE="rhel centos fedora"', "dnf", {"install", "python3", "gcc"}),
+        ("ID=fedora", "dnf", {"install", "glibc-static", "postgresql-server", "valkey", "openssl-devel-engine"}),
         ("ID=arch", "pacman", {"--sync", "python", "postgresql", "valkey", "libelf", "qemu-system-x86"}),
     ],
 )
@@ -45,5 +44,5 @@ def test_each_system_is_asked_for_packages_by_its_own_names(tmp_path, release, m
 
 
 def test_an_unknown_system_gets_the_list(tmp_path):
-    done = set_up(tmp_path, "ID=opensuse-leap", "zypper")
+    done = set_up(tmp_path, 'ID=rocky\nID_LIKE="rhel centos fedora"', "dnf")
     assert (done.returncode, "Install its equivalents of: python3" in done.stderr) == (3, True)

@@ -93,7 +93,10 @@ def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linu
     found = cli.json(*words)
     assert [(row["cves"], row["published"]) for row in found["funnel"]["steps"]] == [(7, 1616), (1, 108), (1, 62)]
     rows = {row["benchmark"]: row for row in found["mitigations"]}
-    assert {name: row["not_comparable"] for name, row in rows.items()} == {"sock": [], "our-loopback": ["substitute"]}
+    assert {name: row["not_comparable"] for name, row in rows.items()} == {
+        "sock": ["other kernel"],
+        "our-loopback": ["substitute", "other kernel"],
+    }
     theirs = published.mitigation_overheads().set_index(["option", "benchmark"])["runtime_pct"]
     assert (rows["sock"]["published_pct"], rows["sock"]["n"]) == (theirs["pti=on", "sock"], 5)
     assert rows["sock"]["overhead_pct"] == pytest.approx(120, abs=1), "twice the work, and a tenth more for each unit"
@@ -101,6 +104,8 @@ def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linu
 
     taken = db.execute("select from samples").rowcount
     (tmp_path / "feed.csv").unlink()
+    monkeypatch.setattr("patchwatt.stages.beside_paper._config_of", lambda *_: "paper")
+    monkeypatch.setattr(published, "SWEPT_RELEASE", [6, 1])
     again = cli(*words)
     assert "pti=on 1 1" in " ".join(again.out.split()) and "PATCHWATT_RUNS departs" in again.err
     assert db.execute("select from samples").rowcount == taken
@@ -114,6 +119,8 @@ def test_a_case_study_has_its_benchmarks_and_counters_in_every_pair(cli, db, stu
     monkeypatch.setattr("patchwatt.stages.measuring.passes_for", lambda _: [("cycles", "branch-misses")])
     simulate_counters(tmp_path / "bin", monkeypatch, lambda *_: {"cycles": 9, "branch-misses": 5})
     simulate_time(monkeypatch, lambda *_: 1e-3)
+    cli(*words)
+    monkeypatch.setenv("PATCHWATT_GUEST_MEMORY_MB", "384")  # another setting, which replaces the first
     rows = cli.json(*words)["cases"]
     assert [(row["benchmark"], row["metric"], row["n"], row["published_pct"]) for row in rows] == [
         ("our-loopback", "runtime", 5, 0.72),

@@ -17,6 +17,7 @@ HUERTA_LILJA = (
     "microarchitectural method and purchasing power parity theory. TBench 2021, doi:10.1016/j.tbench.2021.100011"
 )
 RAUSCHER_MACHINE = "Intel i7-6700K, under KVM"
+SWEPT_RELEASE = [6, 2]
 
 FUNNEL = {"mapped to a fix": 1616, "built and booted": 1545, "measured": 108, "significant": 62}
 """Rauscher et al.'s CVEs. Each step is a part of the one before."""
