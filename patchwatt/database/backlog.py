@@ -97,10 +97,16 @@ def running(db: Database) -> list[Row]:
 
 
 def history(db: Database) -> dict[Kind, Row]:
-    """For each kind: how many jobs are done, how many of them passed their comparison on, and their median time."""
+    """For each kind: how many jobs are done, how many of them passed their comparison on, and their median time.
+
+    A measure job that was asked for again and had nothing to measure says nothing about the time.
+    """
     rows = db.execute(
         """select kind, count(*) as done, count(*) filter (where outcome is null) as passed_on,
-                  percentile_cont(0.5) within group (order by extract(epoch from finished_at - started_at)) as seconds
-           from jobs where state = 'done' group by kind"""
+                  percentile_cont(0.5) within group (order by extract(epoch from finished_at - started_at))
+                  filter (where kind <> 'measure' or exists (
+                      select from boots where comparison_id = j.comparison_id and booted_at >= j.started_at
+                  )) as seconds
+           from jobs j where state = 'done' group by kind"""
     )
     return {Kind(row["kind"]): row for row in rows}

@@ -30,6 +30,7 @@ from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 
 COUNTED_FIRST = 2
+MOST_NAMED = 8
 SAME_CODE = "Tier 3: both kernels have the same machine code and data, moved addresses and line numbers aside."
 
 
@@ -140,9 +141,8 @@ def _decide(hits: list[Hits], difference: CodeDifference, plan: Plan) -> tuple[K
     # The benchmark that failed may be the very one that executes the change.
     if failed := [f"{each.benchmark} {each.reason}" for each in hits if each.has_failed]:
         return Outcome.BENCHMARKS_FAILED, "\n".join(failed)
-    tried, skipped = (
-        ", ".join(each.benchmark for each in hits if (each.line_hits is None) == is_skipped)
-        for is_skipped in (False, True)
-    )
+    ran = [each.benchmark for each in hits if each.line_hits is not None]
+    skipped = ", ".join(each.benchmark for each in hits if each.line_hits is None)
+    tried = ", ".join(ran) if len(ran) <= MOST_NAMED else f"each of {len(ran)} benchmarks"
     counted = f"the change runs fewer than {plan.threshold} times in {tried}" if tried else "no benchmark could run"
     return Outcome.NOT_EXERCISED, f"Tier 3: {counted}." + (f" This config cannot run {skipped}." if skipped else "")

@@ -38,7 +38,7 @@ def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int =
     total, arriving = cold_builds * COLD_BUILD_SECONDS, 0.0
     for kind, (seconds, passing) in FIRST_GUESS.items():
         if past := history.get(kind):
-            seconds = past["seconds"] if past["done"] > GUESS_WEIGHT else seconds
+            seconds = past["seconds"] if past["done"] > GUESS_WEIGHT and past["seconds"] is not None else seconds
             passing = (past["passed_on"] + passing * GUESS_WEIGHT) / (past["done"] + GUESS_WEIGHT)
         arriving += unfinished.get(kind, 0)
         total += arriving * seconds

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 1
 LOOK_AHEAD = 200
+QUICK_KINDS = (Kind.INGEST, Kind.SCREEN)
 
 
 class BoundElsewhere(InfraError):
@@ -68,6 +69,9 @@ def drain(
                 except BoundElsewhere as reason:
                     context.progress(str(reason))
                     time.sleep(PAUSE_SECONDS)
+                else:
+                    if job.kind not in QUICK_KINDS:
+                        break  # Its successor goes first, so that results come early and kernels need not pile up.
 
 
 def _run_or_log(context: Context, waiting: Waiting) -> None:

@@ -11,6 +11,7 @@ import time
 import psutil
 import pytest
 
+from patchwatt.database import backlog
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap
 
@@ -29,8 +30,10 @@ def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, 
     assert sorted((row["block"], row["side"]) for row in ten) == [(n, s) for n in range(1, 6) for s in ("post", "pre")]
     assert len({row["boot"] for row in ten}) == 10
 
+    assert backlog.history(db)["measure"]["seconds"] > 0
     cli(*shlex.split(first["repeat"])[1:])
     assert stored(db) == ten
+    assert backlog.history(db)["measure"]["seconds"] is None, "a job with nothing to do is no guide to the time left"
     (verdict,) = cli.json("compare", *words, "--pairs", "6")["verdicts"]
     assert stored(db)[:10] == ten
     assert (verdict["n_pre"], verdict["n_post"]) == (6, 6)

@@ -155,3 +155,12 @@ def test_the_disk_budget_removes_kernels_but_none_that_a_queued_job_needs(cli, d
         keep_to_budget(context)
     assert stored() == [False] * 4
     assert cli.funnel() == {"not exercised": 2, "same machine code": 1}
+
+
+@pytest.mark.machine
+def test_one_cve_is_taken_to_its_end_before_the_next_is_built(cli, db, linux, tmp_path):
+    fixes = {"CVE-2024-0001": linux.commit(tiny.COLD_FIX), "CVE-2024-0002": linux.commit(tiny.COLD_FILE_FIX)}
+    cli("ingest", write_fixes(tmp_path / "fixes.csv", fixes))
+    cli("run", *fixes, "--tree", linux.path, "--benchmark", "cpu")
+    kinds = [row["kind"] for row in db.execute("select kind from jobs order by finished_at")]
+    assert kinds[-4:] == ["build", "count", "build", "count"]
