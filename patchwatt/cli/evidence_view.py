@@ -68,8 +68,8 @@ def _instructions_line(cost: Facts) -> dict[str, str | None]:
         "benchmark": cost["benchmark"],
         "per": cost["unit"],
         "changed functions": changed and _over_states(changed),
-        "most in": ", ".join(f"{each['name']} {each['added']['mean']:+.1f}" for each in cost["functions"][:2]),
-        "whole kernel": f"{whole['difference']:+,.0f}",
+        "most in": ", ".join(f"{each['name']} {_signed(each['added']['mean'])}" for each in cost["functions"][:2]),
+        "whole kernel": f"{whole['difference']:+z,.0f}",
         "spread": f"{whole['spread']:,.0f}",
         "out of": f"{whole['pre']:,.0f}",
         "whole kernel is": whole["verdict"],
@@ -77,4 +77,10 @@ def _instructions_line(cost: Facts) -> dict[str, str | None]:
 
 
 def _over_states(added: Facts) -> str:
-    return ("unsteady " if is_unsteady(**added) else "") + "{mean:+.1f} ({low:+.1f}..{high:+.1f})".format_map(added)
+    mean, low, high = (_signed(added[key]) for key in ("mean", "low", "high"))
+    return f"{'unsteady ' * is_unsteady(**added)}{mean} ({low}..{high})"
+
+
+def _signed(count: float) -> str:
+    """A fix that runs once in fifty units of work does not cost 0.0."""
+    return f"{count:+z.{1 if abs(count) >= 1 or not count else 2 if abs(count) >= 0.1 else 3}f}"
