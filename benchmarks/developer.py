@@ -3,11 +3,10 @@
     python benchmarks/developer.py --tree DIR --pre REF PATCH...
 
 It uses your home, so compare something else on REF first, and give patches that are new to it. The baseline is the
-same command again, when there is nothing left to build or count.
+same command again, when the kernel and those counts are stored.
 """
 
 import argparse
-import json
 import signal
 import statistics
 import subprocess
@@ -24,7 +23,8 @@ def seconds_of(*command: str) -> float:
     return time.perf_counter() - start
 
 
-def until_counted(sides: list[str]) -> float:
+def until_counted(sides: list[str]) -> tuple[float, int]:
+    """The seconds, and how many benchmarks are selected."""
     start = time.perf_counter()
     command = ["env", "--default-signal=INT", PATCHWATT, "compare", *sides]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
@@ -33,8 +33,7 @@ def until_counted(sides: list[str]) -> float:
             sys.exit(f"compare ended with status {process.wait()}, and printed nothing.")
         seconds = time.perf_counter() - start
         process.send_signal(signal.SIGINT)
-        process.communicate()
-    return seconds
+        return seconds, process.stdout.read().count(" yes ")
 
 
 def main() -> None:
@@ -48,12 +47,8 @@ def main() -> None:
         print(f"{label}: {statistics.median(seconds_of(*command) for _ in range(11)):.2f} s", flush=True)
     for patch in given.patches:
         sides = ["--tree", given.tree, "--pre", given.pre, "--patch", patch]
-        new, again = until_counted(sides), until_counted(sides)
-        rows = json.loads(subprocess.check_output([PATCHWATT, "show", Path(patch).name, "--format", "json"]))[
-            "benchmarks"
-        ]
-        kept = sum(row["selected"] for row in rows)
-        print(f"{patch}: {new:.0f} s, {kept} of {len(rows)} benchmarks kept. Baseline: {again:.0f} s", flush=True)
+        (new, kept), (again, _) = until_counted(sides), until_counted(sides)
+        print(f"{patch}: {new:.0f} s, with {kept} benchmarks selected. Baseline: {again:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
