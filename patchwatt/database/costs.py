@@ -1,6 +1,7 @@
 """What comparisons cost, cut down to what a list or a chart shows."""
 
 from patchwatt.database.connection import Database, Row
+from patchwatt.database.outcomes import LATEST_FIRST
 
 CVE_FAMILY = "all CVE fixes"
 OPTIONS_FAMILY = "all boot options"
@@ -68,7 +69,9 @@ def other_comparisons(db: Database, most: int, *, of_boot_options: bool = False)
                     and not exists (select from requested_comparisons where comparison_id = c.id)
                     and (pre_options <> post_options or not %(options)s)
                   order by created_at desc limit %(most)s) c
-            cross join lateral (select * from standing_jobs where comparison_id = c.id order by job_id desc limit 1) s
+            cross join lateral (
+                select * from standing_jobs where comparison_id = c.id order by {LATEST_FIRST} limit 1
+            ) s
             {headlines("s")} order by created_at desc""",
         {"most": most, "options": of_boot_options, "benchmark": None, "machine": None},
     ).fetchall()

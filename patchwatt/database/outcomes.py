@@ -4,6 +4,10 @@ from collections.abc import Sequence
 
 from patchwatt.database.connection import Database, Row
 
+LATEST_FIRST = """(select plan ->> 'pairs' from plans where id = plan_id) = '0'
+    and exists (select from verdicts v where v.comparison_id = standing_jobs.comparison_id), job_id desc"""
+"""Of `standing_jobs`. A later run of the prefilter alone does not hide what was measured."""
+
 
 def funnel(db: Database) -> list[Row]:
     return db.execute("select outcome, cves from funnel order by position").fetchall()
@@ -35,8 +39,8 @@ def of_all_fixes(db: Database, cve: str) -> list[Row]:
 def of_comparison(db: Database, comparison_id: str, plan_id: str | None = None) -> Row | None:
     """Under the given plan, or under the latest."""
     return db.execute(
-        """select * from standing_jobs where comparison_id = %s and plan_id = coalesce(%s, plan_id)
-           order by job_id desc limit 1""",
+        f"""select * from standing_jobs where comparison_id = %s and plan_id = coalesce(%s, plan_id)
+            order by {LATEST_FIRST} limit 1""",
         [comparison_id, plan_id],
     ).fetchone()
 

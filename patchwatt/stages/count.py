@@ -63,7 +63,7 @@ def run(context: Context, job: Job) -> Result:
         results.replace_hits(db, comparison.id, job.plan_id, _rows(hits, costs))
 
     if len(comparison.files) > MOST_FILES:
-        share_diff(context, comparison, {line.path for each in hits for line in each.lines})
+        share_diff(context, comparison, [(line.path, line.hits) for each in hits for line in each.lines])
     following, reason = _decide(hits, pair.difference, plan)
     if following is Kind.MEASURE:
         share_images(context, comparisons.get_plan(db, job.plan_id))

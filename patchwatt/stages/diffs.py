@@ -1,6 +1,7 @@
 """The text of a comparison's change, also on a machine that has no mirror."""
 
-from collections.abc import Collection, Sequence
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from patchwatt.database.comparisons import Comparison
@@ -14,11 +15,13 @@ MOST_FILES = 20
 MOST_LINES_STORED = 5000
 
 
-def files_shown(files: Sequence[str], executed: Collection[str]) -> list[str]:
-    return sorted(files, key=lambda path: path not in executed)[:MOST_FILES]
+def files_shown(files: Sequence[str], executed: Iterable[tuple[str, int]]) -> list[str]:
+    """Those with the busiest lines first: of a whole release, only the beginning is shown."""
+    peaks = dict(sorted(executed, key=lambda line: line[1]))
+    return sorted(files, key=lambda path: -peaks.get(path, 0))[:MOST_FILES]
 
 
-def share_diff(context: Context, comparison: Comparison, executed: Collection[str] = ()) -> None:
+def share_diff(context: Context, comparison: Comparison, executed: Iterable[tuple[str, int]] = ()) -> None:
     if is_shared(context.settings) and comparison.files and (source := comparison.source):
         paths = files_shown(comparison.files, executed)
         lines = _diff_in(context.repository(source.repository), source.pre, source.post, paths).split("\n")
@@ -38,7 +41,10 @@ def diff_of(settings: Settings, source: str, pre: str, post: str, paths: Sequenc
 
 def _diff_in(repository: Repository, pre: str, post: str, paths: Sequence[str]) -> str:
     options = ("-r", "--patch", "--no-renames", "--no-prefix", "--end-of-options")
-    return repository.git("-c", "core.quotePath=false", "diff-tree", *options, pre, post, "--", *paths)
+    patch = repository.git("-c", "core.quotePath=false", "diff-tree", *options, pre, post, "--", *paths)
+    places = {f"diff --git {path} {path}": place for place, path in enumerate(paths)}
+    files = re.split(r"\n(?=diff --git )", patch)
+    return "\n".join(sorted(files, key=lambda text: places.get(text.partition("\n")[0], len(paths))))
 
 
 def _name_of(pre: str, post: str) -> str:

@@ -59,6 +59,8 @@ def test_compare_shows_the_counts_before_it_measures_and_starts_no_stack(cli, li
     finished = cli("compare", "--tree", linux.path).out
     assert finished.count("Executions in one run") == 1 and "uncommitted changes: measured" in finished
     assert not (settings.home / "stack").exists()
+    assert cli.json("prefilter", "--tree", linux.path, "--benchmark", "sock")["outcome"] == "exercised"
+    assert cli.json("show", "uncommitted changes")["outcome"] == "measured"
 
 
 @pytest.mark.machine

@@ -44,3 +44,14 @@ def test_the_diff_of_a_repository_whose_address_has_a_password(site, invented, l
     )
     reply = site.get("/show.json", params={"name": invented.execute("select cve from cve_costs").fetchone()["cve"]})
     assert reply.json()["diff"]["has_text"] and "hunter2" not in reply.text
+
+
+def test_of_many_files_the_busiest_come_first(linux, settings):
+    names = [f"{number:02}.c" for number in range(30)]
+    for name in names:
+        (linux.path / name).write_text("x\n")
+    pair = {"repository": str(linux.path), "pre_commit": linux.base, "post_commit": linux.commit(subject="Many")}
+    Repository.open(settings.home, linux.path)
+    hits = [{"path": path, "side": "post", "line": 1, "hits": count} for path, count in (("25.c", 5), ("28.c", 90))]
+    diff = annotated_diff(settings, pair | {"files": names}, [{"name": "fork", "hits": 95, "lines": hits}])
+    assert [line["text"] for line in diff["lines"] if line["kind"] == "file"] == ["28.c", "25.c", *names[:18]]

@@ -23,7 +23,7 @@ def annotated_diff(settings: Settings, pair: Facts, benchmarks: list[Facts]) -> 
     for row in busiest:
         for line in row["lines"]:
             hits.setdefault((line["path"], line["side"], line["line"]), {})[row["name"]] = line["hits"]
-    paths = files_shown(pair["files"], {path for path, _, _ in hits})
+    paths = files_shown(pair["files"], ((path, max(counts.values())) for (path, _, _), counts in hits.items()))
     try:
         patch, failure = diff_of(settings, pair["repository"], pair["pre_commit"], pair["post_commit"], paths), None
     except InfraError as error:  # The verdicts are worth showing without it.
