@@ -175,12 +175,12 @@ class _Metered:
 
 class _StrictHeader(tarfile.TarInfo):
     @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
-        # tarfile takes a missing or damaged header for the end of the archive.
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        # tarfile takes a missing or damaged header for the end of the archive. Newer releases never call `frombuf`.
         try:
-            return super().frombuf(buf, encoding, errors)
+            return super().fromtarfile(archive)
         except tarfile.HeaderError as error:
-            if buf == bytes(512):
+            if type(error).__name__ == "EOFHeaderError":  # a block of zeros, which is the real end
                 raise
             raise EOFError(error) from None
 
