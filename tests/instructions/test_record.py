@@ -21,6 +21,7 @@ def record(lab, kernel, wanted, **more):
     return record_instructions(lab.settings, lab.artifacts, kernel, "", wanted, **more)
 
 
+@pytest.mark.machine
 def test_three_more_instructions_are_counted_exactly_and_repeat(lab):
     pre, post = lab.kernel(), lab.kernel(THREE_MORE)
     before, after = (record(lab, kernel, [(state, SOCK) for state in START_STATES]) for kernel in (pre, post))

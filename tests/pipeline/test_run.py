@@ -31,6 +31,7 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.machine
 def test_each_cve_ends_in_its_own_outcome_while_the_others_finish(cli, db, linux, tmp_path):
     fixes = {cve: linux.commit(edit, parent=linux.base) for cve, edit in EDITS.items()}
     fixes |= {

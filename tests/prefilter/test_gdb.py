@@ -56,6 +56,7 @@ def test_a_replaced_line_counts_once_for_each_unit_of_work_and_not_at_boot(lab):
     assert not helpers()
 
 
+@pytest.mark.machine
 def test_counting_stops_at_the_threshold_and_says_so(lab):
     (sock,) = count(lab, [touching("net/core/sock.c", "sock_bytes +=", deleted=1, added=0)], [SOCK], threshold=20)
     assert sock.selected and 20 <= sock.line_hits < 30
