@@ -78,10 +78,13 @@ def _instruction_costs(context: Context, pair: _Pair, hits: list[Hits]) -> list[
     if not (kept := [each.benchmark for each in busiest_first if each.selected]):
         return []
     countable = [each.name for each in context.benchmarks(kept) if not why_uncountable(each)]
-    if context.on_first_counts and len(countable) > COUNTED_FIRST:
-        rows = sorted(_rows(hits, costs(countable[:COUNTED_FIRST])), key=lambda row: row["benchmark"])
-        context.on_first_counts([row | {"name": row["benchmark"], "hits": row["line_hits"]} for row in rows])
-    return costs(kept)
+    if not context.on_first_counts or len(countable) <= COUNTED_FIRST:
+        return costs(kept)
+    first = countable[:COUNTED_FIRST]
+    early = costs(first)
+    rows = sorted(_rows(hits, early), key=lambda row: row["benchmark"])
+    context.on_first_counts([row | {"name": row["benchmark"], "hits": row["line_hits"]} for row in rows])
+    return early + costs(name for name in kept if name not in first)
 
 
 def _rows(hits: list[Hits], costs: list[InstructionCost]) -> list[Row]:
