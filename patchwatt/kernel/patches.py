@@ -19,8 +19,9 @@ def apply_patches(repository: Repository, commit: str, patches: Sequence[Patch])
     with tempfile.TemporaryDirectory(prefix="patchwatt-") as scratch:
         git = Git.bare(repository.git_dir, GIT_INDEX_FILE=Path(scratch, "index"))
         git("read-tree", "--end-of-options", commit)
+        top_level = set(git.expect("ls-tree", "--name-only", commit).output.split())
         for patch in patches:
-            _apply(git, patch, commit)
+            _apply(git, patch, commit, _strips_for(patch, top_level))
         tree = git("write-tree")
     return repository.commit_tree(tree, commit, subject_of_several(patches[0].subject or "Patch", len(patches) - 1))
 
@@ -29,17 +30,17 @@ def subject_of_several(subject: str, others: int) -> str:
     return f"{subject} (and {others} more)" if others else subject
 
 
-def _strips_for(git: Git, patch: Patch, commit: str) -> tuple[str, ...]:
+def _strips_for(patch: Patch, top_level: set[bytes]) -> tuple[str, ...]:
     """A diff that only adds files applies either way, so the likelier comes first."""
     if _GIT_DIFF_WITHOUT_PREFIX.search(patch.diff):
         return ("-p0",)
-    named, present = set(_TOP_FOLDER.findall(patch.diff)), git.expect("ls-tree", "--name-only", commit).output.split()
-    return ("-p0", "-p1") if named and named <= set(present) else ("-p1", "-p0")
+    named = set(_TOP_FOLDER.findall(patch.diff))
+    return ("-p0", "-p1") if named and named <= top_level else ("-p1", "-p0")
 
 
-def _apply(git: Git, patch: Patch, commit: str) -> None:
+def _apply(git: Git, patch: Patch, commit: str, strips: Sequence[str]) -> None:
     complaints = []
-    for strip in _strips_for(git, patch, commit):
+    for strip in strips:
         reply = git.attempt("apply", "--cached", "--whitespace=nowarn", strip, stdin=patch.diff)
         if reply.status == 0:
             return
