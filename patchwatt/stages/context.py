@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
@@ -45,6 +45,9 @@ class Context:
             self._memory[key] = find()
         found: T = self._memory[key]
         return found
+
+    def with_settings(self, **changes: object) -> "Context":
+        return replace(self, settings=self.settings.model_copy(update=changes))
 
     def benchmarks(self, names: Iterable[str]) -> list[Benchmark]:
         return select(names, self.settings.workloads)

@@ -1,7 +1,5 @@
 """A profile's study as ordinary requests: a backfill, runs of single CVEs and a sweep."""
 
-from dataclasses import replace
-
 from patchwatt.database import cves
 from patchwatt.errors import UsageError
 from patchwatt.mitigations.cells import cells_for
@@ -17,7 +15,7 @@ from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
 
 def submit_study(context: Context, profile: Profile) -> list[int]:
     """Returns the requests. What can be refused is refused before anything is queued."""
-    context = changed(context, repository=context.settings.repository or profile.repository)
+    context = context.with_settings(repository=context.settings.repository or profile.repository)
     _read_the_feed(context)
     known_records(context.db, list(profile.cases))
     requests = []
@@ -26,7 +24,7 @@ def submit_study(context: Context, profile: Profile) -> list[int]:
     if profile.versions:
         requests.append(backfill.steer(context, profile.versions, backfill.Action.START).request.id)
     for cve, benchmarks in profile.cases.items():
-        requests.append(request_cves(changed(context, benchmarks=tuple(benchmarks)), [cve]).id)
+        requests.append(request_cves(context.with_settings(benchmarks=tuple(benchmarks)), [cve]).id)
     if profile.sweep_ref:
         sweep_id = submit_sweep(for_the_sweep(context, profile), KernelChoice(profile.sweep_ref), cells_for([], []))
         steer(context.db, sweep_id, on_the_stack=True)
@@ -36,13 +34,15 @@ def submit_study(context: Context, profile: Profile) -> list[int]:
 
 def for_the_sweep(context: Context, profile: Profile) -> Context:
     """A number of runs that the user chose holds for the sweep too."""
-    return context if "runs" in departures(context.settings, profile) else changed(context, runs=profile.sweep_runs)
+    return (
+        context if "runs" in departures(context.settings, profile) else context.with_settings(runs=profile.sweep_runs)
+    )
 
 
-def departures(settings: Settings, profile: Profile) -> dict[str, object]:
+def departures(settings: Settings, profile: Profile) -> list[str]:
     """What the environment has changed of the profile."""
     wanted = Settings.model_validate(profile.settings)
-    return {key: getattr(settings, key) for key in profile.settings if getattr(settings, key) != getattr(wanted, key)}
+    return [key for key in profile.settings if getattr(settings, key) != getattr(wanted, key)]
 
 
 def require_workers_with(profile: Profile, theirs: Settings) -> None:
@@ -51,10 +51,6 @@ def require_workers_with(profile: Profile, theirs: Settings) -> None:
             "The stack's workers would take these jobs with their own guest and counters. "
             f'Put profile = "{profile.name}" into {theirs.file} and each worker\'s, or run `patchwatt down` first.'
         )
-
-
-def changed(context: Context, **settings: object) -> Context:
-    return replace(context, settings=context.settings.model_copy(update=settings))
 
 
 def _read_the_feed(context: Context) -> None:

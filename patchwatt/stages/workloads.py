@@ -3,7 +3,6 @@
 import tarfile
 import tempfile
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from patchwatt.errors import InfraError, UsageError
@@ -29,7 +28,7 @@ def with_workloads(context: Context, plan: Plan) -> Context:
     """Exactly those of the plan, as they were when it was made. Every worker then wants the same guest image."""
     names = sorted(set(plan.benchmarks) - load_benchmarks().keys()) if plan.workloads else []
     files = context.remembered(("workloads", plan.id), lambda: tuple(_file_of(context, plan, name) for name in names))
-    return replace(context, settings=context.settings.model_copy(update={"workloads": files}))
+    return context.with_settings(workloads=files)
 
 
 def _file_of(context: Context, plan: Plan, name: str) -> Path:
