@@ -30,7 +30,7 @@ def files_of(release: Path) -> Generator[File, None, None]:
     if release.is_dir():
         yield from _files_in_tree(release)
         return
-    with _pipeline(release, _unpackers(release)) as (stream, finish):
+    with _unpacked(release) as (stream, finish):
         try:
             with tarfile.open(fileobj=stream, mode="r|") as archive:
                 yield from _files_in_archive(release, archive)
@@ -49,14 +49,14 @@ def _unpackers(release: Path) -> list[Command]:
 
 
 @contextmanager
-def _pipeline(release: Path, commands: list[Command]) -> Iterator[tuple[IO[bytes], Callable[[], None]]]:
-    """The last command's output, and a function that waits for all of them to succeed."""
+def _unpacked(release: Path) -> Iterator[tuple[IO[bytes], Callable[[], None]]]:
+    """The tar stream, and a function that waits for every unpacker to succeed."""
     if not os.access(release, os.R_OK):
         raise UsageError(f"You may not read {release}. Change its permissions.")
     with ExitStack() as running:
         stream: Any = running.enter_context(release.open("rb"))
         processes = []
-        for command in commands:
+        for command in _unpackers(release):
             pipes = {"stdin": stream, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
             processes.append(running.enter_context(child(command, pipesize=2**18, **pipes)))
             stream.close()

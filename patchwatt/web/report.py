@@ -54,7 +54,6 @@ def report(context: Context, most_cves: int) -> str:
     sections = {"overview": Markup(), "cves": _list(context, rows, links)}
     tabs = dict(render.TABS)
     if has_results(beside := beside_paper(context)):
-        links.seen.add(PAPER)
         tabs[PAPER], sections[PAPER] = "Beside the paper", render.fragment(PAPER, beside, links)
     for tab in render.TABS:
         links.to(tab)
