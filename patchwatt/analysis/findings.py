@@ -24,11 +24,17 @@ def findings(samples: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     work = _numbers(samples, "work")
     work = work.where(work.notna().groupby(runs["group"]).transform("any"), 1)
 
+    has_failed = _numbers(samples, "seconds").isna()
+
     by_metric = []
     for metric, column in METRICS.items():
         measured = _numbers(samples, column)
         if (usable := measured / work).notna().any():
-            reasons = {"no_energy": measured.isna(), "no_work": measured.notna() & work.isna()}
+            reasons = {
+                "failed": has_failed,
+                "no_energy": measured.isna() & ~has_failed,
+                "no_work": measured.notna() & work.isna(),
+            }
             left_out = pd.DataFrame(reasons).groupby(runs["group"]).sum()
             given = runs.assign(value=usable)[usable.notna()]
             used = units.assign_units(given)

@@ -8,7 +8,7 @@ from patchwatt.analysis.estimate import CONFIDENCE, TRIM
 from patchwatt.analysis.units import FEW_UNITS
 
 NEEDS = [
-    *("paired", "units", "n_pre", "n_post", "lone_runs", "no_energy", "no_work", "no_partner", "mismatch"),
+    *("paired", "units", "n_pre", "n_post", "lone_runs", "failed", "no_energy", "no_work", "no_partner", "mismatch"),
     *("call", "sem_pct", "ci_low", "ci_high", "mean_overhead_pct", "margin_pct", "metric", "setting", "layout"),
 ]
 """The attributes of a `result`."""
@@ -62,6 +62,8 @@ def _on_evidence(result: Any) -> Iterator[str]:
 def _on_runs(result: Any) -> Iterator[str]:
     if result.lone_runs:
         yield f"No boot is given for {_count(result.lone_runs, 'run')}, so each counts as independent."
+    if result.failed:
+        yield f"Left out: {_count(result.failed, 'run')} that failed."
     if result.no_energy:
         yield f"Left out: {_count(result.no_energy, 'run')} without energy."
     if result.no_work:

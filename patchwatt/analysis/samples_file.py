@@ -19,9 +19,22 @@ _REQUIRED = {
     "side": (),
     "seconds": ("seconds (s)", "time (s)", "runtime (s)", "duration (s)"),
 }
-_OPTIONAL = {column: () for column in (*SAMPLE_COLUMNS, "valid") if column not in _REQUIRED} | {
-    "joules": ("joules (J)", "energy (J)")
+_OPTIONAL = {column: () for column in (*SAMPLE_COLUMNS, "valid", "status") if column not in _REQUIRED} | {
+    "joules": ("joules (J)", "energy (J)"),
+    "exit_status": ("exit code", "exit", "return code", "rc"),
+    "unit": ("time unit", "units"),
+    "energy_unit": (),
 }
+_SCALES = {
+    "seconds": {
+        **{"s|secs?|seconds?": 1, "ms|msecs?|milliseconds?": 1e-3, "[uµμ]s|[uµμ]secs?|microseconds?": 1e-6},
+        **{"ns|nsecs?|nanoseconds?": 1e-9, "mins?|minutes?": 60, "h|hours?": 3600},
+    },
+    "joules": {"j|joules?|ws": 1, "mj": 1e-3, "[uµμ]j": 1e-6, "kj": 1e3, "mwh": 3.6, "wh": 3600, "kwh": 3.6e6},
+}
+_RATE = r".*(?:/|\bper )\s*(?:[mun]?s|secs?|seconds?|min|minute)|[kmg]?(?:hz|bps|w)|iops|[rqtf]ps"
+_SUCCESS = r"0(?:\.0)?|ok|success|pass(?:ed)?"
+_FAILURE = "fail(?:ed|ure)?|error|timeout|timed out|killed|crash(?:ed)?|aborted"
 
 _UNITS = {"seconds": "s|secs?|seconds?", "joules": "J|joules?", "work": "ops"}
 _VARIED = (*_UNITS, "boot")
@@ -37,7 +50,7 @@ _ABSENT = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "
 
 
 def read_samples(path: Path) -> pd.DataFrame:
-    """The valid samples, with all SAMPLE_COLUMNS; what the file lacks is NA. Raises UsageError, naming the row."""
+    """The valid samples, with all SAMPLE_COLUMNS. What the file lacks is NA, as are the figures of a failed run."""
     reader = _Reader(path, read_sheet(path, _REQUIRED, _OPTIONAL, _VARIED))
     reader.drop_other_rows()
     columns = {
@@ -48,8 +61,8 @@ def read_samples(path: Path) -> pd.DataFrame:
         **{column: reader.names(column) for column in ("setting", "machine", "family")},
         "design": reader.designs(),
         "control": reader.flags("control", default=False),
-        **reader.numbers(),
     }
+    columns |= reader.figures([columns["comparison"], columns["benchmark"]], columns["side"])
     return pd.DataFrame(columns, copy=False)[list(SAMPLE_COLUMNS)].reset_index(drop=True)
 
 
@@ -102,7 +115,7 @@ class _Reader:
         return per_value(self._text(column), lambda text: _label(self._unguarded(text)))
 
     def flags(self, column: str, default: bool) -> pd.Series:
-        words = per_value(self._text(column), lambda text: text.str.lower())
+        words = self._words(column)
         self._refuse(~words.isin(["", *_TRUE, *_FALSE]), column, "Write true or false.")
         return ~words.isin(_FALSE) if default else words.isin(_TRUE)
 
@@ -116,7 +129,50 @@ class _Reader:
         self._refuse(sides.isna(), "side", "Write pre or post (or before or after).")
         return sides
 
-    def numbers(self) -> dict[str, pd.Series]:
+    def figures(self, subject: list[pd.Series], sides: pd.Series) -> dict[str, pd.Series]:
+        """In seconds and joules. The runs of one `subject` are compared with each other."""
+        index = self._cells.index
+        self._keep(~self._failures([*subject, sides]))
+        figures = self._numbers()
+        for column in ("unit", "energy_unit"):
+            if column in self._cells:
+                for name, scale in self._scales(column, subject).items():
+                    figures[name] *= scale
+        return {name: values.reindex(index) for name, values in figures.items()}
+
+    def _failures(self, side: list[pd.Series]) -> pd.Series:
+        exits, states = self._words("exit_status"), self._words("status")
+        has_exited_badly = ~(exits.isin(_ABSENT) | exits.str.fullmatch(_SUCCESS))
+        has_failed = has_exited_badly | states.str.fullmatch(_FAILURE)
+        if has_failed.any():
+            is_mostly = has_failed & (has_failed.groupby(side, observed=True).transform("mean") >= 0.5)
+            advice = "Half or more of this side's runs failed, so the work was not done. Repair it and measure again."
+            self._refuse(is_mostly & has_exited_badly, "exit_status", advice)
+            self._refuse(is_mostly, "status", advice)
+        return has_failed
+
+    def _scales(self, column: str, subject: list[pd.Series]) -> dict[str, pd.Series]:
+        """Any other word may name the unit of work, and then only has to be the same throughout."""
+        words = self._words(column)
+        self._refuse(words.str.fullmatch(_RATE), column, "That is a rate. Give each run's seconds, joules and work.")
+        kinds, scales = words.astype(str), {}
+        for name, known in _SCALES.items():
+            scales[name] = pd.Series(1.0, index=words.index)
+            for pattern, scale in known.items():
+                is_this = words.str.fullmatch(pattern)
+                kinds[is_this], scales[name][is_this] = name, scale
+        first = kinds.groupby(subject, observed=True).transform("first")
+        advice = "Other runs of its benchmark have a unit that this cannot be converted to. Write s, ms, us or J."
+        is_scaled = (scales["seconds"] != 1) | (scales["joules"] != 1)
+        is_plain = ~is_scaled.groupby(subject, observed=True).transform("any")
+        is_default = kinds.isin([*_SCALES, *_ABSENT]) & first.isin([*_SCALES, *_ABSENT])
+        self._refuse((kinds != first) & ~(is_plain & is_default), column, advice)
+        return scales
+
+    def _words(self, column: str) -> pd.Series:
+        return per_value(self._text(column), lambda text: text.str.lower())
+
+    def _numbers(self) -> dict[str, pd.Series]:
         floats = self._cells.select_dtypes("number")
         typed = {name: floats[name] for name in _UNITS if name in floats}
         texts = {name: self._number_text(name) for name in _UNITS if name not in typed}
@@ -178,7 +234,7 @@ class _Reader:
             return cells
         return cells.astype(str).fillna("").astype(str if column in _VARIED else "category")
 
-    def _refuse(self, is_bad: pd.Series, column: str, cure: str) -> None:
+    def _refuse(self, is_bad: pd.Series, column: str, advice: str) -> None:
         if not is_bad.any():
             return
         position = is_bad.index[is_bad][0]
@@ -186,6 +242,6 @@ class _Reader:
         others = int(is_bad.sum()) - 1
         raise UsageError(
             f"{self._path}, {self._sheet.row_word} {self._sheet.cells.index[position]}: "
-            f"{column} is {repr(value[:60]) if value else 'empty'}. {cure}"
+            f"{column} is {repr(value[:60]) if value else 'empty'}. {advice}"
             + (f" The same goes for {others} more." if others else "")
         )

@@ -193,3 +193,41 @@ def test_chunks_neither_change_a_file_nor_hide_a_fault(read, monkeypatch, line):
 def test_a_missing_file(tmp_path):
     with pytest.raises(UsageError, match="Cannot read"):
         read_samples(tmp_path / "absent.csv")
+
+
+def metered(column, pre, post, post_seconds=(10.1, 10.0, 10.2, 9.9, 10.05)):
+    runs = [*zip(["pre"] * 5, (10.0, 10.1, 9.9, 10.2, 10.05), pre, strict=True)]
+    runs += zip(["post"] * 5, post_seconds, post, strict=True)
+    return f"{HEADER},{column}\n" + "".join(f"a,b,{side},{seconds},{value}\n" for side, seconds, value in runs)
+
+
+@pytest.mark.parametrize(
+    ("column", "good", "bad"), [("exit_status", 0, 1), ("Exit Code", "0.0", -9), ("status", "done", "Failed")]
+)
+def test_a_failed_run_is_left_out_and_counted(read, column, good, bad):
+    content = metered(column, [good] * 5, [bad, *[good] * 4], (0, 10.0, 10.2, 9.9, 10.1))
+    (row,) = verdicts(read(content), 1).to_dict("records")
+    assert (row["n_post"], row["overhead_pct"]) == (4, pytest.approx(0))
+    assert "Left out: 1 run that failed." in row["note"]
+    with pytest.raises(UsageError, match=r"line 7: .*Half or more of this side's runs failed"):
+        read(metered(column, [good] * 5, [bad] * 3 + [good] * 2))
+
+
+def test_a_unit_column_converts(read):
+    content = metered("Unit", ["s"] * 5, ["ms", "MS", "µs", "sec", "min"], (10100, 10000, 10.2e6, 9.9, 0.1675))
+    assert list(read(content)["seconds"][5:]) == pytest.approx([10.1, 10.0, 10.2, 9.9, 10.05])
+    assert list(read(f"{HEADER},joules,energy_unit\na,b,pre,1,2,J\na,b,post,1,2,kJ\n")["joules"]) == [2, 2000]
+
+
+@pytest.mark.parametrize(("pre", "post"), [("fork", "fork"), ("s", "")])
+def test_a_unit_that_changes_nothing(read, pre, post):
+    assert read(metered("unit", [pre] * 5, [post] * 5))["seconds"].max() == 10.2
+
+
+@pytest.mark.parametrize(
+    ("pre", "post", "message"),
+    [("s", "ticks", "cannot be converted"), ("ms", "", "cannot be converted"), ("ops/s", "ops/s", "That is a rate")],
+)
+def test_units_that_cannot_be_compared_are_refused(read, pre, post, message):
+    with pytest.raises(UsageError, match=message):
+        read(metered("unit", [pre] * 5, [post] * 5))
