@@ -15,17 +15,17 @@ ROUNDING = 1e-13
 """A smaller error comes from floating point alone."""
 
 
-class Estimate(NamedTuple):
+class Mean(NamedTuple):
     centre: np.ndarray
     error: np.ndarray
     """NaN where the spread is unknown."""
     freedom: np.ndarray
 
-    def interval_pct(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    def interval(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """It holds at all of the design's looks at once, so also at the one where measuring stopped."""
         distinct, positions = np.unique(self.freedom, return_inverse=True)
-        reach = -special.stdtrit(distinct, design.at_one_look(1 - CONFIDENCE) / 2)[positions] * self.error
-        return percent(self.centre - reach), percent(self.centre + reach)
+        half = -special.stdtrit(distinct, design.at_one_look(1 - CONFIDENCE) / 2)[positions] * self.error
+        return self.centre - half, self.centre + half
 
     def p_value(self, design: Design) -> np.ndarray:
         """Two-sided, and valid at whichever look measuring stopped."""
@@ -33,17 +33,44 @@ class Estimate(NamedTuple):
         return design.overall(2 * special.stdtr(self.freedom, -t))
 
 
+class Estimate(NamedTuple):
+    """The trimmed mean, checked by the plain one: the pairs that were set aside may hold a cost that strikes rarely.
+
+    In the direction in which those pairs pull, a claim must hold for both means.
+    """
+
+    trimmed: Mean
+    plain: Mean
+
+    def interval_pct(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        (low, high), (plain_low, plain_high) = self.trimmed.interval(design), self.plain.interval(design)
+        pull = self.plain.centre - self.trimmed.centre
+        low = np.where(pull < -ROUNDING, np.minimum(low, plain_low), low)
+        high = np.where(pull > ROUNDING, np.maximum(high, plain_high), high)
+        return percent(low), percent(high)
+
+    def p_value(self, design: Design) -> np.ndarray:
+        p, sign = self.trimmed.p_value(design), np.sign(self.trimmed.centre)
+        plain_p = np.where(sign * self.plain.centre > 0, self.plain.p_value(design), 1)
+        return np.where(sign * (self.plain.centre - self.trimmed.centre) < -ROUNDING, np.maximum(p, plain_p), p)
+
+
 def of_pairs(log_ratios: np.ndarray) -> Estimate:
-    """Tukey and McLaughlin's t for the trimmed mean. Takes a row for each test, and a column for each pair."""
+    """Takes a row for each test, and a column for each pair."""
+    return Estimate(mean_of(log_ratios, TRIM), mean_of(log_ratios, 0))
+
+
+def mean_of(log_ratios: np.ndarray, trim: float) -> Mean:
+    """Tukey and McLaughlin's t for the trimmed mean, which is Student's if nothing is trimmed."""
     tests, pairs = log_ratios.shape
-    cut = int(TRIM * pairs)
+    cut = int(trim * pairs)
     kept = np.sort(log_ratios, axis=1)[:, cut : pairs - cut]
     size = kept.shape[1]
     if size < 2:
-        return Estimate(kept.mean(axis=1), np.full(tests, np.nan), np.full(tests, np.nan))
+        return Mean(kept.mean(axis=1), np.full(tests, np.nan), np.full(tests, np.nan))
     winsorised = np.clip(log_ratios, kept[:, :1], kept[:, -1:])
     error = np.sqrt(winsorised.var(axis=1) * pairs / (size * (size - 1)))
-    return Estimate(kept.mean(axis=1), np.where(error < ROUNDING, 0, error), np.full(tests, size - 1.0))
+    return Mean(kept.mean(axis=1), np.where(error < ROUNDING, 0, error), np.full(tests, size - 1.0))
 
 
 def judge(low: np.ndarray, high: np.ndarray, margin_pct: float | np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ import pandas as pd
 from patchwatt.analysis import layouts, mann_whitney, notes, units
 from patchwatt.analysis.columns import FINDING_COLUMNS
 from patchwatt.analysis.design import FIXED, Design
-from patchwatt.analysis.estimate import CONFIDENCE, TRIM, Estimate, judge, percent
+from patchwatt.analysis.estimate import CONFIDENCE, TRIM, Estimate, Mean, judge, percent
 from patchwatt.analysis.groups import group
 
 METRICS = {"runtime": "seconds", "energy": "joules"}
-METHOD = f"revision 2, confidence {CONFIDENCE}, trim {TRIM}"
+METHOD = f"revision 3, confidence {CONFIDENCE}, trim {TRIM}"
 """Stored findings of another method are computed again. Raise the revision with any change to a result."""
 PAPER_ALPHA = 0.05
 _POWER = {"overhead_pct": "power_pct", "ci_low": "power_ci_low", "ci_high": "power_ci_high", "p_value": "power_p_value"}
@@ -54,7 +54,7 @@ def _ours(runs: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
     parts = []
     for _, same in looks.fillna({"floor": FIXED.floor, "cap": FIXED.cap}).astype(int).groupby(["floor", "cap"]):
         design, alike = Design(*same.iloc[0].tolist()), found.loc[same.index]
-        each = Estimate(*(alike[field].to_numpy() for field in Estimate._fields))
+        each = Estimate(*(Mean(*alike[columns].to_numpy().T) for columns in (units.TRIMMED, units.PLAIN)))
         low, high = each.interval_pct(design)
         parts.append(alike.assign(ci_low=low, ci_high=high, p_value=each.p_value(design), design=design.name))
     found = pd.concat(parts).sort_index()

@@ -34,7 +34,7 @@ def geometric_mean(benchmarks: Sequence[Mapping[int, float]], design: Design = F
     centres, freedoms, shares = [], [], np.zeros(len(blocks))
     for ratios in benchmarks:
         logs = np.log(list(ratios.values()))
-        (centre,), (error,), (freedom,) = estimate.of_pairs(logs[np.newaxis])
+        (centre,), (error,), (freedom,) = estimate.mean_of(logs[np.newaxis], trim=0)
         residuals = logs - logs.mean()
         # Each block's share of the error: their squares add up to the error's.
         shares[[blocks[block] for block in ratios]] += error * residuals / (np.linalg.norm(residuals) or 1)

@@ -9,7 +9,7 @@ from patchwatt.analysis.units import FEW_UNITS
 
 NEEDS = [
     *("paired", "units", "n_pre", "n_post", "lone_runs", "failed", "no_energy", "no_work", "no_partner", "mismatch"),
-    *("call", "sem_pct", "ci_low", "ci_high", "mean_overhead_pct", "margin_pct", "metric", "setting", "layout"),
+    *("call", "sem_pct", "overhead_pct", "mean_overhead_pct", "margin_pct", "metric", "setting", "layout"),
 ]
 """The attributes of a `result`."""
 _INTERVAL = f"{CONFIDENCE * 100:g} % interval"
@@ -55,8 +55,8 @@ def _on_evidence(result: Any) -> Iterator[str]:
     elif result.call == "inconclusive":
         yield f"The {_INTERVAL} includes 0 and does not fit inside the ±{result.margin_pct:g} % margin."
         yield f"That is from {'only ' * (units < FEW_UNITS)}{amount}; more would narrow it."
-    if result.sem_pct and max(result.ci_low - result.mean_overhead_pct, result.mean_overhead_pct - result.ci_high) > 0:
-        yield "The mean overhead lies outside the interval: a few boots differ greatly from the rest."
+    if result.paired and abs(result.mean_overhead_pct - result.overhead_pct) > 3 * result.sem_pct > 0:
+        yield "A few boots differ greatly from the rest. That may be a cost that strikes rarely."
 
 
 def _on_runs(result: Any) -> Iterator[str]:

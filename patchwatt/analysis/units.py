@@ -10,6 +10,9 @@ from patchwatt.analysis import estimate
 
 FEW_UNITS = 5
 """Fewer values than this are easily equal through rounding, which does not show that they have no spread."""
+TRIMMED = list(estimate.Mean._fields)
+PLAIN = [f"plain_{field}" for field in TRIMMED]
+"""The columns of the two means of an Estimate."""
 
 
 def assign_units(runs: pd.DataFrame) -> pd.DataFrame:
@@ -34,11 +37,12 @@ def assign_units(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def estimates(runs: pd.DataFrame) -> pd.DataFrame:
-    """The fields of an Estimate for each group of the runs that `assign_units` gave, and its `units` a side."""
+    """TRIMMED and PLAIN for each group of the runs that `assign_units` gave, and its `units` a side."""
     boots = runs.groupby(["group", "unit", "post", "boot"])["value"].mean()
     units = boots.groupby(level=["group", "unit", "post"]).mean().reset_index()
     paired = runs.groupby("group")["paired"].first()
     found = of_means(units)
+    found[PLAIN] = found[TRIMMED]
 
     # In this order, each pre of a paired group is followed by its post.
     in_pairs = units["value"].to_numpy()[units["group"].map(paired).to_numpy(bool)]
@@ -46,7 +50,7 @@ def estimates(runs: pd.DataFrame) -> pd.DataFrame:
     sizes = found["units"][paired]
     for size, starts in (sizes.cumsum() - sizes).groupby(sizes):
         table = log_ratios[starts.to_numpy()[:, np.newaxis] + np.arange(size)]
-        found.loc[starts.index, list(estimate.Estimate._fields)] = np.column_stack(estimate.of_pairs(table))
+        found.loc[starts.index, TRIMMED + PLAIN] = np.concatenate(estimate.of_pairs(table)).T
     found.loc[(found["error"] == 0) & (found["units"] < FEW_UNITS), ["error", "freedom"]] = np.nan
     return found.assign(paired=paired)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.pipeline import CommandLine
-from tests.support.samples import POST, PRE, runs
+from tests.support.samples import POST, PRE, pairs, runs
 
 cli = CommandLine()
 
@@ -38,3 +38,16 @@ def test_a_regression_names_its_benchmark_and_metric(analyze):
     row, table = analyze(PRE, [seconds + 2 for seconds in PRE])
     assert (row["benchmark"], row["metric"], row["verdict"]) == ("fork", "runtime", "higher")
     assert "fork runtime +19.8%" in table
+
+
+def test_failed_runs_do_not_pass_the_gate(tmp_path):
+    runs(PRE, [0.06, 0.05, 0.06, 0.07, 0.06], exit_status=[0] * 5 + [1] * 5).to_csv(tmp_path / "runs.csv")
+    assert "runs failed" in cli("analyze", tmp_path / "runs.csv", "--fail-above", 2, expect=2).err
+
+
+def test_a_cost_in_one_boot_of_twelve_does_not_pass_the_gate(tmp_path):
+    post = [10.01, 9.99, 10.02, 9.98] * 11 + [20] * 4
+    pairs([10] * 48, post).to_csv(tmp_path / "runs.csv")
+    (row,) = cli.json("analyze", tmp_path / "runs.csv", "--fail-above", 2, expect=4)
+    assert (row["verdict"], row["mean_overhead_pct"]) == ("inconclusive", pytest.approx(100 / 12))
+    assert row["ci_high"] > row["mean_overhead_pct"]

@@ -90,13 +90,20 @@ def test_the_verdict_follows_the_interval(factor, margin_pct, verdict):
     assert only(pairs(PRE, post), margin_pct=margin_pct)["verdict"] == verdict
 
 
-def test_a_disturbed_boot_is_trimmed_but_shows_in_the_mean():
+def test_one_slow_boot_is_trimmed_from_the_overhead_but_not_from_its_interval():
     post = 10 * np.exp([*np.linspace(-0.002, 0.002, 19), 1])
     row, logs = only(pairs([10] * 20, post)), np.log(post / 10)
     assert row["overhead_pct"] == pytest.approx(100 * np.expm1(stats.trim_mean(logs, 0.1)))
     assert row["sem_pct"] == pytest.approx(100 * stats.mstats.trimmed_stde(logs), rel=0.02)
-    assert (row["verdict"], row["mean_overhead_pct"]) == ("negligible", pytest.approx(10 * (post.mean() - 10)))
-    assert "mean overhead lies outside" in row["note"]
+    assert (row["verdict"], row["mean_overhead_pct"]) == ("inconclusive", pytest.approx(10 * (post.mean() - 10)))
+    assert row["ci_high"] == pytest.approx(100 * np.expm1(stats.ttest_1samp(logs, 0).confidence_interval(0.99).high))
+    assert "a cost that strikes rarely" in row["note"]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.05, "higher"), (0.95, "inconclusive")])
+def test_rare_slow_boots_leave_a_cost_standing_but_not_a_gain(factor, verdict):
+    row = only(pairs([10] * 20, 10 * factor * np.exp([*np.linspace(-0.002, 0.002, 19), 1.5])))
+    assert (row["verdict"], row["p_value"] < 0.01) == (verdict, verdict == "higher")
 
 
 def test_six_noisy_pairs_show_a_tenfold_cost_even_in_a_large_family():
