@@ -1,27 +1,55 @@
 """The bytes of patches as people save them: a file, a compressed one, a folder, a maildir or standard input."""
 
+import bz2
 import codecs
 import gzip
 import io
+import logging
+import lzma
+import re
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from patchwatt.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 LARGEST_PATCH_MB = 100
 STANDARD_INPUT = Path("-")
 
-_ENDINGS = (".patch", ".diff", ".mbx", ".mbox", ".eml")
-_GZIP = b"\x1f\x8b"
+_NAME_OF_A_PATCH = re.compile(r"(v\d+-)?0*[1-9]\d*[-_.]|.*\.(patch|diff|mbx|mbox|eml)\b", re.IGNORECASE)
+_BACKUP = re.compile(r".*(~|\.orig|\.rej|\.bak)")
+_UNPACKERS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda packed: gzip.GzipFile(fileobj=packed),
+    b"\xfd7zXZ": lzma.LZMAFile,
+    b"BZh": bz2.BZ2File,
+}
 
 
-def read_patch_files(places: Sequence[Path]) -> Iterator[tuple[Path, bytes]]:
-    """Each file with its content, in the order in which they apply."""
+class PatchFile(NamedTuple):
+    path: Path
+    content: bytes
+    may_be_a_note: bool = False
+    """It only lies in the folder, and its name does not make it a member of the series."""
+
+
+def read_patch_files(places: Sequence[Path]) -> Iterator[PatchFile]:
+    """In the order in which they apply."""
     for place in places:
-        for file in _files_in(place) if place != STANDARD_INPUT and place.is_dir() else [place]:
-            yield file, with_unix_line_ends(_read(file)).lstrip(b"\n")
+        if place == STANDARD_INPUT or not place.is_dir():
+            yield PatchFile(place, _read(place))
+        elif (place / "series").is_file():  # quilt's list, as distributions and `b4 am -Q` write it
+            lines = _read(place / "series").decode(errors="replace").splitlines()
+            names = [words[0] for line in lines if (words := line.partition("#")[0].split())]
+            yield from (PatchFile(place / name, _read(place / name)) for name in names)
+        elif (place / "cur").is_dir():
+            mails = sorted([*place.glob("cur/[!.]*"), *place.glob("new/[!.]*")])
+            yield from (PatchFile(mail, _read(mail)) for mail in mails)
+        else:
+            yield from _files_in(place)
 
 
 def with_unix_line_ends(content: bytes) -> bytes:
@@ -31,17 +59,12 @@ def with_unix_line_ends(content: bytes) -> bytes:
     return content if content.endswith(b"\n") else content + b"\n"
 
 
-def _files_in(folder: Path) -> list[Path]:
-    if (folder / "series").is_file():  # quilt's list, as distributions and `b4 am -Q` write it
-        lines = _read(folder / "series").decode(errors="replace").splitlines()
-        files = [folder / words[0] for line in lines if (words := line.partition("#")[0].split())]
-    elif (folder / "cur").is_dir():
-        files = sorted([*folder.glob("cur/[!.]*"), *folder.glob("new/[!.]*")])
-    else:
-        files = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in _ENDINGS)
-    if not files:
-        raise UsageError(f"{folder} holds no patches: no file's name ends in {', '.join(_ENDINGS)}.")
-    return files
+def _files_in(folder: Path) -> Iterator[PatchFile]:
+    for file in sorted(folder.glob("[!.]*")):
+        if _BACKUP.fullmatch(file.name) or file.is_dir():
+            log.warning("Warning: left out %s, which is a %s.", file, "folder" if file.is_dir() else "backup")
+        else:
+            yield PatchFile(file, _read(file), may_be_a_note=not _NAME_OF_A_PATCH.match(file.name))
 
 
 def _read(file: Path) -> bytes:
@@ -52,14 +75,16 @@ def _read(file: Path) -> bytes:
         else:
             with file.open("rb") as stream:
                 content = stream.read(limit + 1)
-        if content.startswith(_GZIP) and len(content) <= limit:
-            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limit + 1)
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise UsageError(f"{file} is cut short or damaged. Download it again.") from error
     except OSError as error:
         raise UsageError(f"Cannot read the patch {file}: {error.strerror}.") from error
+    try:
+        for magic, unpacker in _UNPACKERS.items():
+            if content.startswith(magic) and len(content) <= limit:
+                content = unpacker(io.BytesIO(content)).read(limit + 1)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise UsageError(f"{file} is cut short or damaged. Download it again.") from error
     if len(content) > limit:
         raise UsageError(f"{file} is over {LARGEST_PATCH_MB} MB. Commit the change and name the commit instead.")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace").encode()
-    return content.removeprefix(codecs.BOM_UTF8)
+        content = content.decode("utf-16", errors="replace").encode()
+    return with_unix_line_ends(content.removeprefix(codecs.BOM_UTF8)).lstrip(b"\n")

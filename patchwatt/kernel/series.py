@@ -17,10 +17,12 @@ log = logging.getLogger(__name__)
 
 _MAIL = re.compile(rb"(From \S+ .*\n)?([\w-]+:.*\n([ \t].*\n)*)*?Subject:")
 _DIFF = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
+_FOOTER = re.compile(rb"\n-- \n(?![-+ @]|diff ).*", re.DOTALL)
+_MIME_HEADER = re.compile(rb"\nContent-.*(\n[ \t].*)*", re.IGNORECASE)
 _BASE_COMMIT = re.compile(rb"^base-commit: *([0-9a-f]{12,64})\s*$", re.MULTILINE)
 # The tip tree's robot answers with the patch as it was merged.
 _REPLY = re.compile(r"\[tip:|(\[[^\]]*\]\s*)*(re|aw|sv|回复)\s*[:\N{FULLWIDTH COLON}]", re.IGNORECASE)
-_PLACE = re.compile(r"\b(\d{1,5})/(\d{1,5})\b")
+_PLACE = re.compile(r"(?<![\w.])(\d{1,5})/(\d{1,5})\b(?!\.)")  # not the branches of [PATCH 6.0/6.1]
 _VERSION = re.compile(r"(?:\b|(?<=patch))v(\d{1,3})\b(?!\.)", re.IGNORECASE)
 
 
@@ -32,6 +34,7 @@ class Patch:
     tags: str = ""
     """What stands in brackets before a mail's subject."""
     is_reply: bool = False
+    date: str = ""
 
     @property
     def place(self) -> tuple[int, int] | None:
@@ -56,10 +59,12 @@ def read_series(git: Git, places: Sequence[Path]) -> Series:
     mailboxes: dict[Path, list[Patch]] = {}
     bases: list[bytes] = []
     has_prerequisites = False
-    for file, content in read_patch_files(places):
+    for file, content, may_be_a_note in read_patch_files(places):
         found = list(_mails(git, file, content)) if _MAIL.match(content) else [Patch(file, content)]
-        if file in places and not any(each.subject or _DIFF.search(each.diff) for each in found):
-            raise _no_diff([file])
+        if not any(each.subject or _DIFF.search(each.diff) for each in found):
+            if not may_be_a_note:
+                raise _no_diff([file])
+            log.warning("Warning: left out %s, which holds no diff.", file)
         is_in_maildir = file not in places and file.parent.name in ("cur", "new")
         mailboxes.setdefault(file.parent.parent if is_in_maildir else file, []).extend(filter(_is_a_change, found))
         bases += _BASE_COMMIT.findall(content)
@@ -72,7 +77,15 @@ def read_series(git: Git, places: Sequence[Path]) -> Series:
 
 def _is_a_change(patch: Patch) -> bool:
     """A cover letter is none, even if it shows a diff to the last version."""
-    return bool(_DIFF.search(patch.diff)) and not (patch.place and patch.place[0] == 0)
+    if patch.place and patch.place[0] == 0:
+        return False
+    if _DIFF.search(patch.diff):
+        return True
+    if not patch.is_reply and (patch.place or "patch" in patch.tags.lower()):
+        raise UsageError(
+            f'git finds no diff in "{patch.tags}{patch.subject}" in {patch.file}. Save it again, or leave it out.'
+        )
+    return False
 
 
 def _no_diff(places: Sequence[Path]) -> UsageError:
@@ -85,19 +98,21 @@ def _mails(git: Git, file: Path, content: bytes) -> Iterator[Patch]:
         git("mailsplit", "-b", "--keep-cr", "-d8", f"-o{scratch}", stdin=content)
         for mail in [each.read_bytes() for each in sorted(Path(scratch).iterdir())]:
             heading = str(BytesHeaderParser(policy=policy.default).parsebytes(mail)["Subject"] or "").strip()
-            diff = Path(scratch, "diff")
-            reply = git.attempt("mailinfo", "--quoted-cr=nowarn", Path(scratch, "message"), diff, stdin=mail)
-            if reply.status:
-                raise UsageError(f"Cannot read a mail in {file}: {reply.complaint}")
-            subject = re.search(r"^Subject: (.*)", reply.text, re.MULTILINE)
+            headers, diff = _mailinfo(git, file, mail, Path(scratch))
+            if not _DIFF.search(diff) and _DIFF.search(mail):
+                # An archive or a mail program has decoded the body, and left the headers that described it.
+                head, _, body = mail.partition(b"\n\n")
+                headers, diff = _mailinfo(git, file, _MIME_HEADER.sub(b"", head) + b"\n\n" + body, Path(scratch))
             tags = "".join(re.findall(r"^(?:\[[^\]]*\]\s*)+", heading))
-            yield Patch(
-                file,
-                with_unix_line_ends(diff.read_bytes()),
-                subject[1] if subject else None,
-                tags,
-                bool(_REPLY.match(heading)),
-            )
+            yield Patch(file, diff, headers.get("Subject"), tags, bool(_REPLY.match(heading)), headers.get("Date", ""))
+
+
+def _mailinfo(git: Git, file: Path, mail: bytes, scratch: Path) -> tuple[dict[str, str], bytes]:
+    reply = git.attempt("mailinfo", "--quoted-cr=nowarn", scratch / "message", scratch / "diff", stdin=mail)
+    if reply.status:
+        raise UsageError(f"Cannot read a mail in {file}: {reply.complaint}")
+    headers = dict(re.findall(r"^(\w+): (.*)", reply.text, re.MULTILINE))
+    return headers, with_unix_line_ends((scratch / "diff").read_bytes())
 
 
 def _one_series(mailbox: Path, mails: list[Patch]) -> list[Patch]:
@@ -105,7 +120,7 @@ def _one_series(mailbox: Path, mails: list[Patch]) -> list[Patch]:
     own = [each for each in mails if not each.is_reply] or mails
     for reply in (each for each in mails if each not in own):
         log.warning('Warning: left out the diff in a reply to "%s" in %s.', reply.subject, reply.file)
-    own = list({(each.tags, each.subject, each.diff.partition(b"\n-- \n")[0]): each for each in own}.values())
+    own = list({(each.tags, each.subject, each.date, _FOOTER.sub(b"", each.diff)): each for each in own}.values())
     kinds = {(each.version, each.place and each.place[1]): each for each in own}
     if len(kinds) > 1:
         one, other, *_ = (f'"{each.tags}{each.subject}"' for each in kinds.values())

@@ -1,6 +1,8 @@
 import base64
+import bz2
 import gzip
 import io
+import lzma
 
 import pytest
 
@@ -130,8 +132,52 @@ def test_a_series_may_lie_in_several_files_a_folder_a_maildir_or_a_pipe(history,
         assert history.repository.tree_of(apply_all(history, *places)) == history.repository.tree_of(history.tip)
     with pytest.raises(UsageError, match="notes holds no diff"):
         apply_all(history, *tmp_path.glob("out/*"))
-    with pytest.raises(UsageError, match="holds no patches"):
-        apply_all(history, tmp_path / "quilt/b")
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(UsageError, match="empty holds no diff"):
+        apply_all(history, tmp_path / "empty")
+
+
+def adding(name, headers="", tags="PATCH"):
+    head = f"From x Mon Sep 17 00:00:00 2001\nFrom: a@localhost\nSubject: [{tags}] add {name}\n{headers}"
+    return f"{head}\nWhy.\n---\n--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+x\n\n".encode()
+
+
+def added_by(history, commit):
+    return history.repository.git("diff-tree", "--name-only", history.base, commit).split()
+
+
+def test_every_file_of_a_folder_is_applied_or_named(history, tmp_path, caplog):
+    folder = tmp_path / "series"
+    (folder / "v1").mkdir(parents=True)
+    files = {"0001-a.patch": adding("a"), "0002-b.patch.gz": gzip.compress(adding("b")), "0003-c": adding("c")}
+    files |= {"d.xz": lzma.compress(adding("d")), "e.txt": bz2.compress(adding("e"))}
+    for name, content in (files | {"README": b"Hello", "0001-a.patch~": adding("a")}).items():
+        (folder / name).write_bytes(content)
+    assert added_by(history, apply_all(history, folder)) == list("abcde")
+    assert all(f"left out {folder / name}," in caplog.text for name in ("README", "0001-a.patch~", "v1"))
+    for name, content in {"0004-f": b"", "f.patch.zst": b"\x28\xb5\x2f\xfd", "f.diff": b"<html>"}.items():
+        (folder / name).write_bytes(content)
+        with pytest.raises(UsageError, match=f"{name} holds no diff"):
+            apply_all(history, folder)
+        (folder / name).unlink()
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        adding("b", 'Content-Type: multipart/signed; micalg=pgp-sha256;\n boundary="gone"\n'),
+        adding("b", "Content-Transfer-Encoding: base64\n"),
+        adding("b", tags="PATCH 6.0/6.1"),
+    ],
+    ids=["stale multipart", "stale base64", "branches that look like a cover letter's number"],
+)
+def test_no_mail_of_a_mailbox_is_lost(history, tmp_path, second):
+    assert added_by(history, apply(history, tmp_path, adding("a") + second + adding("c"))) == list("abc")
+
+
+def test_a_member_without_a_diff_is_refused_by_name(history, tmp_path):
+    with pytest.raises(UsageError, match=r'no diff in "\[PATCH\] add b"'):
+        apply(history, tmp_path, adding("a") + adding("b").partition(b"---")[0] + b"\n" + adding("c"))
 
 
 def test_part_of_a_series_is_taken_with_a_warning(history, tmp_path, caplog):
