@@ -29,6 +29,7 @@ class _Commit:
 def isolate_fix(repository: Repository, commits: Iterable[str]) -> CommitPair:
     """The first commit's parent, and that parent with only these commits applied. They may come in any order."""
     ids = _full_ids(repository, list(commits))
+    ids -= {commit for commit in ids if _is_merge_of(repository, commit, ids)}
     first, *others = _oldest_first(repository, [_read_commit(repository, commit) for commit in ids])
     subject = subject_of_several(repository.subject_of(first.id), len(others))
     post = first.id
@@ -56,6 +57,21 @@ def _why_not_found(repository: Repository, commit: str) -> str:
     if len(candidates := repository.commits_starting_with(commit)) > 1:
         return f"{commit} is ambiguous in {repository.name}: it could be {' or '.join(candidates)}."
     return f"{repository.name} has no commit {commit}."
+
+
+def _is_merge_of(repository: Repository, commit: str, fix: set[str]) -> bool:
+    """Refuses a merge that brings anything else, since nothing tells which of that is the fix."""
+    if len(repository.git("rev-parse", f"{commit}^@").split()) < 2:
+        return False
+    brought = repository.git("rev-list", "--no-merges", f"{commit}^-").split()
+    if not brought or not fix.issuperset(brought):
+        raise KernelError(
+            Outcome.NO_FIX_COMMIT,
+            f"{commit[:12]} is a merge, and would be charged with all that it brings. Name the commits that are the "
+            f"fix, out of `git log --no-merges {commit[:12]}^-`, or compare the whole merge with "
+            f"`patchwatt compare --pre {commit[:12]}~ --post {commit[:12]}`.",
+        )
+    return True
 
 
 def _read_commit(repository: Repository, commit: str) -> _Commit:

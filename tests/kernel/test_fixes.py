@@ -75,16 +75,17 @@ def test_a_conflict_names_its_files(repository, history):
     assert "conflicts in slow.c." in failure.reason
 
 
-def test_a_merge_is_compared_with_its_first_parent(repository, history):
+def test_a_merge_is_not_charged_with_all_that_it_brings(repository, history):
     history.git("switch", "-c", "topic")
-    member = history.commit("Member", {"a.c": "fixed\n"})
+    member, other = history.commit("Member", {"a.c": "fixed\n"}), history.commit("Other", {"slow.c": "slow\n"})
     history.git("switch", "main")
-    mainline = history.commit("Unrelated", {"slow.c": "slow\n"})
+    history.commit("Unrelated", {"b.c": "new\n"})
     history.git("merge", "-m", "Merge", "topic")
     merge = history.git("rev-parse", "HEAD")
-    assert isolate_fix(repository, [merge]) == CommitPair(mainline, merge, "Merge")
-    both = isolate_fix(repository, [merge, member])
-    assert (both.pre, repository.tree_of(both.post)) == (history.base, repository.tree_of(member))
+    for named in ([merge], [merge, member]):
+        failure = failure_of(repository, named)
+        assert (failure.outcome, f"{merge[:12]} is a merge" in failure.reason) == (Outcome.NO_FIX_COMMIT, True)
+    assert isolate_fix(repository, [merge, member, other]) == CommitPair(history.base, other, "Member (and 1 more)")
 
 
 def test_root_and_missing_commits(repository, history):
