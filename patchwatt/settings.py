@@ -72,7 +72,7 @@ class Settings(BaseModel):
     branch: str = MAINLINE
     since: str | None = None
 
-    config: str = "small"
+    config: tuple[str, ...] = Field(default=("small",), min_length=1)
     build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
     disk_budget_gb: float = Field(default=30, gt=0)
     toolchain: str | None = None
@@ -132,6 +132,11 @@ class Settings(BaseModel):
     @classmethod
     def _list_from_text(cls, value: object) -> object:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("config", mode="before")
+    @classmethod
+    def _list_of_one(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
 
     @field_validator("mode", "prefilter", "method", "native_boot", "meter", "counters", "debian_release", mode="before")
     @classmethod

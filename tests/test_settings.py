@@ -47,7 +47,7 @@ def test_options_beat_the_environment_which_beats_the_file(monkeypatch):
 
 def test_paths_in_the_file_start_at_the_file_and_urls_stay():
     settings = load('repository = "linux"\nconfig = "paper"\nfeeds = ["ours.csv", "https://feeds.invalid/a.json"]')
-    assert (settings.repository, settings.config) == (f"{settings.home}/linux", "paper")
+    assert (settings.repository, settings.config) == (f"{settings.home}/linux", ("paper",))
     assert settings.feeds == (f"{settings.home}/ours.csv", "https://feeds.invalid/a.json")
 
 

@@ -28,7 +28,7 @@ class Tiers:
     def __init__(self, context: Context, record: Record, changes: Changes) -> None:
         self.context, self.record, self.changes = context, record, changes
         self.plan = replace(submit.plan_from(context.settings, Prefilter.TIERS), pairs=0, count_instructions=False)
-        self.config = load_config(context.settings.config)
+        self.config = load_config(*context.settings.config)
         self._config_id = comparisons.add_config(context.db, self.config, None)
         with nullcontext() if "tiers" in record.entry("phases") else record.timing("once", "mirror"):
             self.repository = context.repository(str(changes.repository))

@@ -39,9 +39,9 @@ def compare(
     pre_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --pre.")] = None,
     post_image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --post.")] = None,
     pre_options: Annotated[
-        str, typer.Option(metavar="TEXT", help="Boot options of the first side, such as pti=off.")
-    ] = "",
-    post_options: Annotated[str, typer.Option(metavar="TEXT", help="Boot options of the second side.")] = "",
+        list[str] | None, typer.Option(metavar="TEXT", help="Boot options of the first side, such as pti=off.")
+    ] = None,
+    post_options: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Those of the second side.")] = None,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="What to call the comparison in results.")] = None,
     config: Config = None,
     benchmarks: Benchmarks = None,
@@ -79,11 +79,12 @@ def compare(
         threshold=threshold,
         method=method,
     )
-    sides = Sides(pre, post, tuple(patches or ()), pre_image, post_image, pre_options, post_options, name)
+    before, after = (" ".join(options or ()) for options in (pre_options, post_options))
+    sides = Sides(pre, post, tuple(patches or ()), pre_image, post_image, before, after, name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
     plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
     is_for_a_person = form is Format.TABLE and not summaries.replace_the_result
-    facts, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=is_for_a_person)
+    facts, has_shown_counts = see_to_the_end(settings, sides, plan, allow or (), is_for_a_person=is_for_a_person)
     latest = _in_the_latest_settings(facts)
     decision = gate.on_comparison(latest) if gate else None
     if not summaries.replace_the_result:

@@ -1,6 +1,7 @@
 """Sees one comparison through in this process, and prints its counts as soon as they are known."""
 
 import sys
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from patchwatt.plan import Plan
 from patchwatt.settings import Settings
 from patchwatt.stages.evidence import about_comparison
 from patchwatt.stages.pairing import Sides
+from patchwatt.stages.repeat import note_allowances
 from patchwatt.stages.submit import submit_comparison
 
 
@@ -40,7 +42,7 @@ class _EarlyCounts:
 
 
 def see_to_the_end(
-    settings: Settings, sides: Sides, plan: Plan, *, is_for_a_person: bool
+    settings: Settings, sides: Sides, plan: Plan, allowed: Iterable[str] = (), *, is_for_a_person: bool
 ) -> tuple[dict[str, Any], bool]:
     """The facts, and whether their counts have been printed. Standard output that is for a program stays clean."""
     if settings.repository is None and _is_in_linux():
@@ -49,6 +51,7 @@ def see_to_the_end(
         early = _EarlyCounts(display, sys.stdout if is_for_a_person else sys.stderr)
         context = replace(context, on_first_counts=lambda rows: early.show(rows, "Counting the other benchmarks."))
         comparison_id, plan_id = submit_comparison(context, sides, plan)
+        note_allowances(context, comparison_id, plan_id, allowed)
         scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
         work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.COUNT))
         facts = about_comparison(context, comparison_id, plan_id)

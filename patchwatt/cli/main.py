@@ -34,6 +34,7 @@ from patchwatt.cli import (
     topdown,
     worker,
 )
+from patchwatt.cli.options import Command
 from patchwatt.cli.signals import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
 
@@ -50,7 +51,7 @@ COMMANDS: list[Callable[..., None]] = [
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in COMMANDS:
     # Options after the measured command's name are its own.
-    app.command(context_settings={"allow_interspersed_args": command is not meter.meter})(command)
+    app.command(cls=Command, context_settings={"allow_interspersed_args": command is not meter.meter})(command)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,10 +1,25 @@
 """Options that several commands share. Each overrides the setting of the same meaning."""
 
+from collections import Counter
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
+
+from patchwatt.errors import UsageError
+
+
+class Command(TyperCommand):
+    """Refuses an option that takes one value and is given two. The parser would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, in_order = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(in_order).items():
+            if times > 1 and isinstance(option, TyperOption) and not (option.multiple or option.is_flag):
+                raise UsageError(f"{max(option.opts, key=len)} takes one value, but was given {times} times.")
+        return super().parse_args(ctx, args)
 
 
 class Format(StrEnum):
@@ -19,7 +34,8 @@ Tree = Annotated[
 ]
 Branch = Annotated[str | None, typer.Option(metavar="NAME", help="mainline, or a stable branch such as 6.1.y.")]
 Config = Annotated[
-    str | None, typer.Option(metavar="NAME|FILE", help="The kernel config: small, paper, or a file of your own.")
+    list[str] | None,
+    typer.Option(metavar="NAME|FILE", help="The kernel config: small, paper, or a file. More files merge in order."),
 ]
 Benchmarks = Annotated[
     list[str] | None, typer.Option("--benchmark", metavar="NAME", help="Only this benchmark. May be repeated.")

@@ -1,15 +1,19 @@
 """Comparisons, and the configs and plans that they refer to."""
 
+import logging
 from dataclasses import asdict, dataclass, field
 
 from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, from_json, insert, one, to_json, to_plain
+from patchwatt.feeds.record import CVE_PATTERN
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.config import KernelConfig
 from patchwatt.plan import Plan
 from patchwatt.sides import Side
 from patchwatt.text import storable
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -48,20 +52,33 @@ class Comparison:
         return self.pre_options if side == "pre" else self.post_options
 
 
-def add(db: Database, comparison: Comparison, *, rename: bool = False) -> None:
+def add(db: Database, comparison: Comparison, *, rename: bool = False, is_fix: bool = False) -> None:
     """A known comparison keeps its name unless told to `rename`, and moves to the clone that named it last.
 
     Names are unique, or a samples file would pool two comparisons. The one that loses a name gets its id appended.
+    A CVE's id is the name of its fix, whatever that was called before, and of nothing else.
     """
     row = asdict(comparison)
+    with_id = f"{comparison.name} ({comparison.id[:8]})"
+    if not is_fix and CVE_PATTERN.fullmatch(comparison.name):
+        row["name"] = with_id
     with db.transaction():
         db.execute("select pg_advisory_xact_lock(hashtextextended('names of comparisons', 0))")
         known = db.execute(
-            """update comparisons set (repository, pre_commit, post_commit)
-                   = (%(repository)s, %(pre_commit)s, %(post_commit)s) where id = %(id)s returning name""",
+            """update comparisons c set (repository, pre_commit, post_commit)
+                   = (%(repository)s, %(pre_commit)s, %(post_commit)s) where id = %(id)s
+               returning name, exists (select from fixes where comparison_id = c.id) as is_fix""",
             row,
         ).fetchone()
-        if known and not rename and known["name"] != f"{comparison.name} ({comparison.id[:8]})":
+        if known and is_fix:
+            if CVE_PATTERN.fullmatch(known["name"]):
+                return
+            db.execute("update comparisons set subject = %(subject)s where id = %(id)s", row)
+        elif known and known["is_fix"]:
+            if rename and known["name"] != comparison.name:
+                log.warning("Warning: this is the fix of a CVE, so it keeps the name %s.", known["name"])
+            return
+        elif known and not rename and known["name"] != with_id:
             return
         db.execute("update comparisons set name = name || ' (' || left(id, 8) || ')' where name = %(name)s", row)
         if not insert(db, "comparisons", row):
@@ -73,7 +90,10 @@ def get(db: Database, comparison_id: str) -> Comparison:
 
 
 def named(db: Database, name: str) -> Comparison | None:
-    row = db.execute("select * from comparisons where name = %s", [storable(name)]).fetchone()
+    """Failing that, the newest that has this name with its id appended."""
+    query = """select * from comparisons where name in (%(name)s, %(name)s || ' (' || left(id, 8) || ')')
+               order by length(name), created_at desc"""
+    row = db.execute(query, {"name": storable(name)}).fetchone()
     return from_json(Comparison, row) if row else None
 
 

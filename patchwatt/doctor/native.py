@@ -19,7 +19,7 @@ def native_mode(host: Host, settings: Settings) -> Answer:
         Installer(settings, host).do("check", settings.native_boot)
     except UsageError as refusal:
         return Status.PROBLEM, str(refusal), _MANUAL
-    if settings.config == "small":
+    if settings.config == ("small",):
         detail = "a kernel of the config `small` has no drivers for this machine's disk and network"
         return Status.PROBLEM, detail, f"Set config to one that has, or compare ready images. {_MANUAL}"
     if not host.read("/sys/class/watchdog/watchdog*/dev"):

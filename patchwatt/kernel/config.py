@@ -1,9 +1,9 @@
-"""Kernel configurations: `small`, `paper`, or the user's own file."""
+"""Kernel configurations: `small`, `paper`, or the user's own files."""
 
 import gzip
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
@@ -15,7 +15,7 @@ Options = dict[str, str]
 
 MAX_BYTES = 4 * 2**20
 
-_TARGETS = {"small": ("tinyconfig",), "paper": ("defconfig", "kvm_guest.config")}
+BUNDLED = {"small": ("tinyconfig",), "paper": ("defconfig", "kvm_guest.config")}
 _SET = re.compile(r"""CONFIG_(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|[-\w]*)\s*(?:#.*)?""", re.ASCII)
 _UNSET = re.compile(r"#\s*CONFIG_(\w+) is not set", re.ASCII)
 _BASE = re.compile(r"^\s*#\s*base:\s*(\S+)\s*$", re.MULTILINE | re.IGNORECASE)
@@ -34,17 +34,41 @@ class KernelConfig:
     """The user's options, which go on top of ours."""
 
 
-def load_config(name_or_path: str | Path) -> KernelConfig:
-    if isinstance(name_or_path, str) and name_or_path.lower() in _TARGETS:
-        return _bundled(name_or_path.lower())
-    path = Path(name_or_path).expanduser()
+def load_config(first: str | Path, *others: str | Path) -> KernelConfig:
+    """The first decides the base. The others go on top of it, in order."""
+    config = _bundled(str(first).lower()) if is_bundled(first) else _from_file(Path(first).expanduser(), "small")
+    for other in others:
+        base = _base_name(config)
+        added = None if is_bundled(other) else _from_file(Path(other).expanduser(), base)
+        if added is None or added.targets != config.targets:
+            raise UsageError(f"The config {other} has a starting point of its own, so give it before {first}.")
+        earlier, later = parse_options(config.own_text), parse_options(added.own_text)
+        # Of the members of a choice, the last one wins.
+        merged = {name: value for name, value in earlier.items() if name not in later} | later
+        config = replace(config, name=f"{config.name} + {added.name}", own_text=format_options(merged))
+    return config
+
+
+def is_bundled(name_or_path: str | Path) -> bool:
+    return isinstance(name_or_path, str) and name_or_path.lower() in BUNDLED
+
+
+def as_file(config: KernelConfig) -> bytes:
+    return f"# base: {_base_name(config)}\n{config.own_text}".encode()
+
+
+def _base_name(config: KernelConfig) -> str:
+    return next((name for name, targets in BUNDLED.items() if targets == config.targets), "none")
+
+
+def _from_file(path: Path, fragments_base: str) -> KernelConfig:
     text = _read(path)
     options = parse_options(text, str(path))
     if not options:
         raise UsageError(f"{path} sets no option. A kernel config has lines such as CONFIG_SMP=y.")
     if options.get("64BIT") == "n" or "y" in (options.get(name) for name in ("X86_32", "ARM", "ARM64", "PPC", "RISCV")):
         raise UsageError(f"{path} is not a config for x86-64, the only architecture that patchwatt builds.")
-    base = _base_of(path, text, options)
+    base = _base_of(path, text, options, fragments_base)
     return KernelConfig(path.name, base.targets, base.text, format_options(options))
 
 
@@ -72,17 +96,17 @@ def format_options(options: Options) -> str:
 
 def _bundled(name: str) -> KernelConfig:
     text = (BUNDLE / "workers/builder/configs" / f"{name}.config").read_text()
-    return KernelConfig(name, _TARGETS[name], format_options(parse_options(text)))
+    return KernelConfig(name, BUNDLED[name], format_options(parse_options(text)))
 
 
-def _base_of(path: Path, text: str, options: Options) -> KernelConfig:
+def _base_of(path: Path, text: str, options: Options, fragments_base: str) -> KernelConfig:
     # Only kconfig itself writes X86=y, and `savedefconfig` leaves out what Kconfig's defaults give.
     is_complete = options.get("X86") == "y" or path.name.endswith("defconfig")
     stated = _BASE.search(text)
-    name = stated[1].lower() if stated else "none" if is_complete else "small"
+    name = stated[1].lower() if stated else "none" if is_complete else fragments_base
     if name == "none":
         return KernelConfig(name, (), "")
-    if name not in _TARGETS:
+    if name not in BUNDLED:
         raise UsageError(f"{path} names the base {name!r}. Choose small, paper or none.")
     return _bundled(name)
 

@@ -1,6 +1,5 @@
 """Gathers what the database knows about a CVE, a comparison or the whole pipeline, as plain data."""
 
-import shlex
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -19,13 +18,13 @@ from patchwatt.database import (
 )
 from patchwatt.database.connection import Row
 from patchwatt.errors import UsageError
-from patchwatt.feeds.record import CVE_PATTERN, Record
+from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
 from patchwatt.measure.sample import SKIPPED
-from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.stack import control
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import counter_tables
+from patchwatt.stages.repeat import compare_command, run_command
 from patchwatt.stages.submit import known_records
 from patchwatt.suite.features import LACKS_A_PACKAGE
 from patchwatt.urls import without_secrets
@@ -35,12 +34,15 @@ Facts = dict[str, Any]
 
 def look_up(context: Context, name: str, *, counters: bool = True) -> Facts:
     """Testing the `counters` of every benchmark takes seconds."""
-    if CVE_PATTERN.fullmatch(name.strip()):
+    comparison = comparisons.named(context.db, name)
+    if CVE_PATTERN.fullmatch(name.strip()) and (not comparison or cves.get(context.db, [cve_id(name)])):
         (record,) = known_records(context.db, [name]).values()
         return about_cve(context, record, counters=counters)
-    if comparison := comparisons.named(context.db, name):
+    if comparison:
         return about_comparison(context, comparison.id, counters=counters)
-    raise UsageError(f"{name!r} is neither a CVE id nor the name of a comparison. `patchwatt analyze` lists those.")
+    raise UsageError(
+        f"{name[:80]!r} is neither a CVE id nor the name of a comparison. `patchwatt analyze` lists those."
+    )
 
 
 def about_cve(context: Context, record: Record, *, counters: bool = True) -> Facts:
@@ -52,7 +54,7 @@ def about_cve(context: Context, record: Record, *, counters: bool = True) -> Fac
         facts = about_comparison(context, comparison_id, current["plan_id"], counters=counters)
     facts |= {"name": record.cve, "title": record.title or facts["title"]}
     if current:
-        facts |= _standing(context, current) | {"repeat": _run_command(context, current)}
+        facts |= _standing(context, current) | {"repeat": run_command(context, current["fix_id"])}
     elif record.state == "rejected":
         facts |= {"outcome": "rejected", "reason": "It has left the queue and the totals. Its samples stay."}
     else:
@@ -110,7 +112,7 @@ def about_comparison(
         "measured_in": measured_in,
         "unmeasured": _unmeasured(hits, [each for each in settings if each["label"] in measured_in]),
         "counters": counter_tables(db, comparison_id) if plan.pairs and counters else [],
-        "repeat": _compare_command(comparison, config, plan),
+        "repeat": compare_command(context, comparisons.get(db, comparison_id), plan),
     }
 
 
@@ -179,50 +181,3 @@ def _is_the_kernels_lack(why_invalid: str) -> bool:
 def _standing(context: Context, row: Row) -> Facts:
     log = str(context.artifacts.path(row["log"])) if row["log"] and context.artifacts.is_intact(row["log"]) else None
     return {"outcome": row["outcome"], "reason": row["reason"], "stage": row["stage"], "log": log}
-
-
-def _run_command(context: Context, fix: Row) -> str:
-    *_, target = requests.get_fix(context.db, fix["fix_id"])
-    config = comparisons.get_config(context.db, target.config_id).name
-    words = [
-        "patchwatt",
-        "run",
-        fix["cve_id"],
-        "--tree",
-        without_secrets(target.repository),
-        "--branch",
-        target.branch,
-    ]
-    plan = comparisons.get_plan(context.db, target.plan_id)
-    environment = ["PATCHWATT_PREFILTER=none"] * (plan.prefilter is Prefilter.NONE)
-    return shlex.join([*environment, *words, "--config", config, *_plan_options(plan)])
-
-
-def _compare_command(comparison: comparisons.Comparison, config: str | None, plan: Plan) -> str | None:
-    options = {
-        "--tree": comparison.repository,
-        "--pre": comparison.pre_commit,
-        "--post": comparison.post_commit,
-        "--pre-options": comparison.pre_options,
-        "--post-options": comparison.post_options,
-        "--config": config,
-    }
-    words = [word for flag, value in options.items() if value for word in (flag, value)]
-    words += [word for file, _ in plan.workloads for word in ("--workload", file)]
-    words += ["--no-prefilter"] * (plan.prefilter is Prefilter.NONE)
-    command = "compare" if plan.pairs else "prefilter"
-    return comparison.repository and shlex.join(["patchwatt", command, *words, *_plan_options(plan)])
-
-
-def _plan_options(plan: Plan) -> list[str]:
-    flags = ["--exhaustive"] * (plan.prefilter is Prefilter.EXHAUSTIVE)
-    flags += ["--method", "gdb"] if plan.method is Method.GDB else []
-    flags += [] if plan.limit_pct is None else ["--fail-above", f"{plan.limit_pct:g}"]
-    benchmarks = [word for name in plan.benchmarks for word in ("--benchmark", name)]
-    return [
-        *flags,
-        "--threshold",
-        str(plan.threshold),
-        *(["--runs" if plan.pairs == plan.max_pairs else "--pairs", str(plan.pairs)] if plan.pairs else []),
-        *benchmarks,
-    ]

@@ -24,7 +24,7 @@ def run(context: Context, job: Job) -> Result:
     share(context, repository, comparison)
 
     def save() -> None:
-        start(context.db, comparison, plan)
+        start(context.db, comparison, plan, is_fix=True)
         requests.set_comparison(context.db, job.fix_id, comparison.id)
 
     return Result(None, save=save)

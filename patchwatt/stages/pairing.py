@@ -4,13 +4,14 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patchwatt.database import comparisons, kernels
+from patchwatt.database import comparisons, given, kernels
 from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
-from patchwatt.kernel.config import load_config
+from patchwatt.kernel.config import is_bundled, load_config
+from patchwatt.kernel.image import require_kernel
 from patchwatt.kernel.patch_files import STANDARD_INPUT
 from patchwatt.kernel.patches import apply_patches
 from patchwatt.kernel.repository import Repository
@@ -23,6 +24,9 @@ from patchwatt.stages.diffs import share_diff
 from patchwatt.text import storable
 
 HEAD = "HEAD"
+LONGEST_NAME = 200
+LONGEST_OPTIONS = 1500
+"""Linux cuts its command line at 2,048 bytes, and some of those are ours."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class Sides:
     pre_options: str = ""
     post_options: str = ""
     name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name and len(self.name) > LONGEST_NAME:
+            raise UsageError(f"--name has {len(self.name):,} characters, and may have {LONGEST_NAME}.")
+        if max(len(storable(each).encode()) for each in (self.pre_options, self.post_options)) > LONGEST_OPTIONS:
+            raise UsageError(f"A side's boot options may have {LONGEST_OPTIONS:,} bytes. Linux would cut off more.")
 
 
 def of_commits(repository: Repository, config_id: str, pre: str, post: str, name: str, subject: str) -> Comparison:
@@ -61,7 +71,7 @@ def of_sides(context: Context, sides: Sides) -> Comparison:
         comparison = replace(comparison, id=hash_of(comparison.id, pre, post), pre_options=pre, post_options=post)
     if pre != post and not comparison.files:
         comparison = replace(comparison, name=post or f"without {pre}")
-    return replace(comparison, name=storable((sides.name or "").strip() or comparison.name))
+    return replace(comparison, name=storable((sides.name or "").strip() or comparison.name[:LONGEST_NAME].strip()))
 
 
 def share(context: Context, repository: Repository, comparison: Comparison) -> None:
@@ -74,7 +84,10 @@ def share(context: Context, repository: Repository, comparison: Comparison) -> N
 def config_from(context: Context) -> str:
     settings = context.settings
     toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
-    return comparisons.add_config(context.db, load_config(settings.config), toolchain)
+    config_id = comparisons.add_config(context.db, load_config(*settings.config), toolchain)
+    files = [each if is_bundled(each) else Path(each).expanduser() for each in settings.config]
+    given.remember(context.db, config_id, files)
+    return config_id
 
 
 def open_repository(context: Context) -> Repository:
@@ -99,6 +112,8 @@ def _of_refs(context: Context, sides: Sides) -> Comparison:
     pre, post, name = (_patched if sides.patches else _named if sides.post else _edited)(repository, sides)
     comparison = of_commits(repository, config_id, pre, post, name, repository.subject_of(post) if pre != post else "")
     share(context, repository, comparison)
+    if sides.patches:
+        given.remember(context.db, hash_of(pre, post), sides.patches)
     return comparison
 
 
@@ -143,8 +158,8 @@ def _of_images(context: Context, sides: Sides) -> Comparison:
 
 
 def _ready_kernel(context: Context, image: Path) -> str:
-    if not image.is_file():
-        raise UsageError(f"There is no kernel image at {image}.")
+    require_kernel(image)
     digest = context.artifacts.add_file(image)
     kernels.save(context.db, Kernel(id=digest, image=digest), toolchain=None)
+    given.remember(context.db, digest, [image])
     return digest

@@ -46,7 +46,7 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
 
 def require_drivers(settings: Settings) -> None:
     """Or each kernel would cost reboots, and end as `did not boot`."""
-    if settings.mode == "native" and settings.config == "small":
+    if settings.mode == "native" and settings.config == ("small",):
         raise UsageError('The config "small" has no drivers for a real disk or network. Native mode needs another.')
 
 
@@ -61,10 +61,12 @@ def target_from(
     return requests.Target(origin.source, branch or settings.branch, config_id, plan_id)
 
 
-def start(db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False) -> str:
+def start(
+    db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False, is_fix: bool = False
+) -> str:
     """Store a comparison and queue its first job, unless that was done before. Returns the plan's id."""
     first = Kind.MEASURE if comparison.repository is None else Kind.SCREEN if plan.is_screened else Kind.BUILD
-    comparisons.add(db, comparison, rename=rename)
+    comparisons.add(db, comparison, rename=rename, is_fix=is_fix)
     plan_id = comparisons.add_plan(db, plan)
     jobs.enqueue(db, first, comparison.id, plan_id)
     return plan_id

@@ -125,7 +125,7 @@ def test_settings_of_every_type_arrive_through_the_chart(tmp_path):
     containers = chart.containers(chart.render(values | chart.MEASURING), tmp_path)
     settings = settings_of(containers["builder"])
     assert {key: getattr(settings, key) for key in given} == given
-    assert containers["worker-control"].on_host(settings.config).read_text() == "CONFIG_NET=y\n"
+    assert containers["worker-control"].on_host(*settings.config).read_text() == "CONFIG_NET=y\n"
     assert settings_of(containers["measure"]).mode == "kvm"
 
 

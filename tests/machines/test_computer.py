@@ -173,7 +173,7 @@ def test_what_native_mode_refuses_reboots_nothing(lab, computer, attach, own_ker
     with pytest.raises(UsageError, match="set allow_reboot"), attach(lab, own_kernel, allow_reboot="lab"):
         pass
     with closing(SshHost(lab)) as host:
-        changes = ({"allow_reboot": None}, {}, {"config": "paper"})
+        changes = ({"allow_reboot": None}, {}, {"config": ("paper",)})
         unasked, small, fit = (native_mode(host, lab.model_copy(update=change)) for change in changes)
     assert [answer[0] for answer in (unasked, small, fit)] == ["problem", "problem", "ok"]
     assert "set allow_reboot" in unasked[1] and "no drivers" in small[1]

@@ -33,7 +33,7 @@ def test_a_profile_lies_between_the_file_and_the_environment(settings, monkeypat
     settings.file.write_text('profile = "Paper"\nconfig = "small"\nssh = "me@lab"\n')
     monkeypatch.setenv("PATCHWATT_THRESHOLD", "1")
     found = load_settings()
-    assert (found.config, found.debian_release, found.runs) == ("paper", "bullseye", 92)
+    assert (found.config, found.debian_release, found.runs) == (("paper",), "bullseye", 92)
     assert (found.ssh, found.threshold, load_settings(profile="case-studies").runs) == ("me@lab", 1, 65)
 
 

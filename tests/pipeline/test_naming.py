@@ -1,0 +1,208 @@
+"""How users name a comparison's sides and the comparison itself, and the command that repeats it."""
+
+import os
+import shlex
+import shutil
+import struct
+import sys
+
+import pytest
+
+from patchwatt.bundle import BUNDLE
+from patchwatt.database.connection import connect
+from patchwatt.database.migrations import migrate
+from patchwatt.errors import UsageError
+from patchwatt.kernel.config import load_config, parse_options
+from patchwatt.kernel.image import require_kernel
+from tests.support import tiny
+from tests.support.pipeline import write_fixes
+
+CVE = "CVE-2024-9999"
+
+
+def write(path, text):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def patch_of(linux, edit, path):
+    edit.apply(linux.path)
+    write(path, linux.git("diff") + "\n")
+    linux.git("checkout", ".")
+    return path
+
+
+@pytest.fixture
+def elsewhere(cli, tmp_path, monkeypatch, database_url):
+    """Runs a command line as a shell would: in another folder, with an empty home and database and no settings."""
+
+    def run(line, expect=0):
+        with connect(database_url) as db:
+            db.execute("drop schema public cascade; create schema public")
+        home = tmp_path / f"home-{len(list(tmp_path.glob('home-*')))}"
+        home.mkdir()
+        monkeypatch.chdir(home)
+        monkeypatch.setenv("PATCHWATT_HOME", str(home))
+        for name in ("GUEST_CPU", "MAX_PAIRS", "BENCHMARKS"):
+            monkeypatch.delenv(f"PATCHWATT_{name}", raising=False)
+        words = shlex.split(line)
+        while (word := words.pop(0)) != "patchwatt":
+            monkeypatch.setenv(*word.split("=", 1))
+        return cli.json(*words, expect=expect)
+
+    return run
+
+
+def test_configs_merge_in_order(cli, linux, tmp_path):
+    first = write(tmp_path / "a.config", "CONFIG_OMFS_FS=y\nCONFIG_SYSVIPC=y\n")
+    second = write(tmp_path / "b.config", "CONFIG_SYSVIPC=n\n")
+    words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(tiny.UNBUILT_FIX), "--benchmark", "cpu")
+    found = cli.json("prefilter", *words, "--config", first, "--config", second)
+    assert (found["outcome"], found["comparison"]["config"]) == ("not exercised", "a.config + b.config")
+
+    merged = load_config("paper", first, second)
+    assert (merged.targets, merged.text) == (load_config("paper").targets, load_config("paper").text)
+    assert parse_options(merged.own_text) == {"OMFS_FS": "y", "SYSVIPC": "n"}
+    assert parse_options(load_config(second, first).own_text)["SYSVIPC"] == "y"
+    for whole in ("paper", write(tmp_path / "whole.config", "CONFIG_X86=y\n")):
+        assert "give it before" in cli("prefilter", *words, "--config", first, "--config", whole, expect=2).err
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("compare", "--post", "a", "--post=b"),
+        ("cves", "--subsystem", "net", "--subsystem", "fs"),
+        ("report", "-o", "a.html", "--output", "b.html"),
+        ("predict", "--workload", "a.toml", "--workload", "b.toml"),
+    ],
+)
+def test_a_second_value_for_an_option_that_takes_one_is_refused(cli, words):
+    assert "takes one value, but was given 2 times" in cli(*words, expect=2).err
+
+
+def test_a_comparison_named_like_a_cve_is_shown_and_leaves_the_name_to_the_cve(cli, linux, tmp_path):
+    words = ("--tree", linux.path, "--benchmark", "cpu")
+    docs, fix = linux.commit(tiny.DOCUMENTATION_ONLY), linux.commit(tiny.UNBUILT_FIX)
+    mine = cli.json("compare", *words, "--pre", "v6.1", "--post", docs, "--name", CVE)
+    assert cli.json("show", CVE)["comparison"]["id"] == mine["comparison"]["id"]
+    cli("report", "--output", tmp_path / "report.html")
+
+    tried = ("compare", *words, "--pre", docs, "--patch", write(tmp_path / "try1.diff", linux.git("diff", docs, fix)))
+    assert cli.json(*tried)["name"] == "try1.diff"
+    cli("ingest", write_fixes(tmp_path / "fixes.csv", {CVE: fix}))
+    cli("run", CVE, *words)
+    pair = cli.json("show", CVE)["comparison"]
+    assert (pair["name"], pair["subject"]) == (CVE, tiny.UNBUILT_FIX.subject)
+    assert cli.json(*tried, "--name", "try 2")["name"] == CVE
+    assert cli.json("show", mine["name"])["comparison"]["id"] == mine["comparison"]["id"]
+
+
+def test_names_that_a_release_stored_are_repaired(database_url, tmp_path):
+    for file in (BUNDLE / "sql").glob("*.sql"):
+        if file.name < "032":
+            shutil.copy(file, tmp_path)
+    names = {"1": "try1.diff", "2": "CVE-2024-0001", "3": "cve_2024_9999", "4": "CVE-2024-0002", "5": "old.diff"}
+    with connect(database_url) as db:
+        migrate(db, tmp_path)
+        db.execute(
+            """insert into configs values (repeat('c', 64), 'small', '{}');
+               insert into plans values (repeat('c', 64), '{}');
+               insert into targets select id, '/linux', 'mainline', id, id from plans;
+               insert into cves (id, state, files, record)
+               select 'CVE-2024-000' || n, 'published', '{}', '{}' from generate_series(1, 2) n"""
+        )
+        for digit, name in names.items():
+            db.execute(
+                "insert into comparisons select %s, %s, null, '/linux', id, id, id, '{}', '{}', '', '' from configs",
+                [digit * 64, name],
+            )
+        for digit, cve in {"1": "CVE-2024-0001", "4": "CVE-2024-0002", "5": "CVE-2024-0002"}.items():
+            db.execute(
+                "insert into fixes select %(id)s, %(cve)s, id, '{abc}', null, null, %(id)s from targets",
+                {"id": digit * 64, "cve": cve},
+            )
+        migrate(db)
+        assert [row["name"] for row in db.execute("select name from comparisons order by id")] == [
+            *("CVE-2024-0001", "CVE-2024-0001 (22222222)", "cve_2024_9999 (33333333)"),
+            *("CVE-2024-0002", "CVE-2024-0002 (55555555)"),
+        ]
+
+
+@pytest.mark.machine
+def test_the_repeat_command_works_in_another_home(cli, linux, tmp_path, monkeypatch, elsewhere):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATCHWATT_GUEST_CPU", "qemu64,+ssse3")
+    patch = patch_of(linux, tiny.UNBUILT_FIX, tmp_path / "my patches/try1.diff")
+    config = write(tmp_path / "configs/omfs.config", "CONFIG_OMFS_FS=y\n")
+    words = ("--tree", "linux", "--patch", "my patches/try1.diff", "--config", "configs/omfs.config")
+    first = cli.json("compare", *words, "--benchmark", "cpu", "--fail-above", "2", "--allow", "not-exercised")
+    assert (first["outcome"], first["gate"]["result"]) == ("not exercised", "passed")
+    assert {str(patch), str(config)} < set(shlex.split(first["repeat"]))
+    assert cli.json("show", "try1.diff")["repeat"] == first["repeat"]
+
+    again = elsewhere(first["repeat"])
+    assert [again[key] for key in ("comparison", "gate", "repeat")] == [
+        first[key] for key in ("comparison", "gate", "repeat")
+    ]
+    assert os.environ["PATCHWATT_GUEST_CPU"] == "qemu64,+ssse3"
+
+    patch_of(linux, tiny.HOT_FIX, patch)
+    config.unlink()
+    assert elsewhere(cli.json("show", "try1.diff")["repeat"])["comparison"]["id"] == first["comparison"]["id"]
+
+
+def test_uncommitted_changes_can_be_repeated_after_they_are_undone(cli, linux, elsewhere):
+    tiny.UNBUILT_FIX.apply(linux.path)
+    first = cli.json("prefilter", "--tree", linux.path)
+    linux.git("checkout", ".")
+    assert elsewhere(first["repeat"])["comparison"]["id"] == first["comparison"]["id"]
+
+
+@pytest.mark.machine
+def test_ready_images_with_repeated_boot_options_can_be_repeated(cli, ready, elsewhere):
+    first = cli.json(*ready, "--post-options", "pti=on", "--post-options", "quiet", "--benchmark", "cpu")
+    assert first["comparison"]["post_options"] == "pti=on quiet"
+    assert elsewhere(first["repeat"])["comparison"] == first["comparison"]
+
+
+@pytest.mark.parametrize(("option", "cause"), [("--name", "has 6,000 characters"), ("--post-options", "1,500 bytes")])
+def test_overlong_text_is_refused_in_one_line(cli, ready, option, cause):
+    (line,) = cli(*ready, option, os.urandom(3000).hex(), expect=2).err.splitlines()
+    assert cause in line
+
+
+def bz_image(size):
+    head = bytearray(size)
+    struct.pack_into("<BxxI", head, 0x1F1, 1, 64)
+    head[0x202:0x206] = b"HdrS"
+    return bytes(head)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"!<arch>\ndebian-binary   ", "is a Debian package"),
+        (b"\xed\xab\xee\xdb\x03\0", "is an RPM package"),
+        (b"", "is not a bootable x86 kernel"),
+        (None, "is not a bootable x86 kernel"),
+        (bz_image(2000), "cut short"),
+    ],
+    ids=["deb", "rpm", "empty", "a program", "half an image"],
+)
+def test_a_file_that_is_no_kernel_is_refused_before_any_boot(cli, ready, tmp_path, content, cause):
+    file = tmp_path / "file"
+    file.write_bytes(content) if content is not None else shutil.copy(sys.executable, file)
+    for words in (("compare", "--pre-image", file, "--post-image", ready[2]), ("sweep", "--image", file)):
+        (line,) = cli(*words, expect=2).err.splitlines()
+        assert cause in line
+
+
+def test_a_whole_bzimage_and_a_vmlinux_with_a_pvh_entry_are_kernels(tmp_path):
+    for content in (bz_image(2048), b"\x7fELF" + bytes(9000) + struct.pack("<III4s", 4, 8, 18, b"Xen")):
+        (tmp_path / "kernel").write_bytes(content)
+        require_kernel(tmp_path / "kernel")
+        (tmp_path / "kernel").write_bytes(content[:-20])
+        with pytest.raises(UsageError):
+            require_kernel(tmp_path / "kernel")
