@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from patchwatt.database import listing
 from patchwatt.errors import UsageError
+from patchwatt.formats import one_line
 from patchwatt.settings import load_settings
 from patchwatt.stack.membership import retire_if_outdated
 from patchwatt.stages.context import Context, open_context
@@ -27,7 +28,7 @@ class ProgressLog:
     def __call__(self, activity: str, done: int = 0, total: int | None = None) -> None:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + SECONDS_BETWEEN_LINES
-            log.info("%s%s", activity, f" ({done} of {total})" if total else "")
+            log.info("%s%s", one_line(activity), f" ({done} of {total})" if total else "")
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.number_column import NumberColumn
 from patchwatt.analysis.sheet import Sheet, per_value, read_sheet
 from patchwatt.errors import UsageError
+from patchwatt.formats import FORMULA
 
 _REQUIRED = {
     "comparison": (),
@@ -206,7 +207,7 @@ class _Reader:
 
     def _unguarded(self, text: pd.Series) -> pd.Series:
         """`export` keeps spreadsheets from taking a name for a formula."""
-        is_guarded = text.str.match("'[-=+@]") & self._sheet.is_table
+        is_guarded = text.str.match(f"'{FORMULA}") & self._sheet.is_table
         return text.mask(is_guarded, text.str.removeprefix("'")) if is_guarded.any() else text
 
     def _remarks(self) -> pd.Index:

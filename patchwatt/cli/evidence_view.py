@@ -1,11 +1,10 @@
 """How one CVE or comparison reads on a terminal: the outcome, then what it rests on."""
 
-from textwrap import indent
-
 from patchwatt.cli.counter_view import print_counter_tables
 from patchwatt.cli.options import Format
 from patchwatt.cli.output import Facts, Rows, print_table, say, say_wrapped, write_json
 from patchwatt.cli.verdict_view import print_verdicts
+from patchwatt.formats import lines_of
 from patchwatt.instructions.steadiness import is_unsteady
 from patchwatt.provenance import provenance
 
@@ -22,7 +21,7 @@ def print_evidence(facts: Facts, form: Format, *, with_counts: bool = True) -> N
         return
     say(f"{facts['name']}: {facts['outcome'] or 'not asked for'}" + (f" ({facts['title']})" if facts["title"] else ""))
     if facts["reason"]:
-        say(indent(facts["reason"], "  "))
+        say(*(f"  {line}" for line in lines_of(facts["reason"])))
     if with_counts and facts["benchmarks"]:
         say()
         print_counts(facts["benchmarks"])

@@ -56,15 +56,22 @@ class Summaries:
         return STANDARD_OUTPUT in (self.markdown, self.mail)
 
     def write(self, summary: "Summary") -> None:
-        from patchwatt.cli.output import printable
         from patchwatt.gate.mail import as_mail
         from patchwatt.gate.markdown import as_markdown
 
         for path, written in ((self.markdown, as_markdown), (self.mail, as_mail)):
             if path == STANDARD_OUTPUT:
-                print(printable(written(summary)), end="")
+                print(written(summary), end="")
             elif path:
-                path.write_text(printable(written(summary)), encoding="utf-8")
+                _save(written(summary), path)
+
+
+def _save(text: str, path: Path) -> None:
+    """Others have written to a CI job's page before. In any other file, an earlier result would mislead."""
+    page = os.environ.get("GITHUB_STEP_SUMMARY")
+    is_shared = bool(page) and os.path.realpath(str(page)) == os.path.realpath(path)
+    with path.open("a" if is_shared else "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write("\n\n" * (is_shared and path.stat().st_size > 0) + text)
 
 
 def end_with(decision: Decision | None, form: Format, summaries: Summaries) -> None:
@@ -74,7 +81,8 @@ def end_with(decision: Decision | None, form: Format, summaries: Summaries) -> N
 
     if decision is None:
         return
-    lines = [textwrap.fill(each, 100, initial_indent="  ", subsequent_indent="    ") for each in decision.reasons]
+    wrapper = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="    ")
+    lines = [line for each in decision.reasons for line in wrapper.wrap(each)]
     if not summaries.replace_the_result:
-        (say if form is Format.TABLE else tell)("\n".join(["", decision.headline, *lines]))
+        (say if form is Format.TABLE else tell)("", decision.headline, *lines)
     raise typer.Exit(decision.result.exit_code)

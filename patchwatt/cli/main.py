@@ -1,9 +1,11 @@
 """The `patchwatt` command: its table of sub-commands, and how errors become exit codes."""
 
 import io
+import logging
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Annotated, NoReturn
 
@@ -37,6 +39,7 @@ from patchwatt.cli import (
 from patchwatt.cli.options import Command
 from patchwatt.cli.signals import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
+from patchwatt.formats import LogFormatter, hanging
 
 INTERRUPTED = 130
 
@@ -69,6 +72,8 @@ def _about(
 
 def main() -> None:
     stop_on_signals()
+    if logging.lastResort:  # It prints the library's warnings.
+        logging.lastResort.setFormatter(LogFormatter())
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -87,7 +92,7 @@ def main() -> None:
 
         if isinstance(error, psycopg.OperationalError):
             _fail(f"PostgreSQL failed: {error}", InfraError.exit_code)
-        sys.excepthook(type(error), error, error.__traceback__)
+        print(hanging(traceback.format_exc()), file=sys.stderr)
         sys.exit(InfraError.exit_code)
 
 
@@ -105,7 +110,5 @@ def _run() -> None:
 
 
 def _fail(message: str, code: int) -> NoReturn:
-    from patchwatt.cli.output import printable
-
-    print(f"patchwatt: {printable(message)}", file=sys.stderr)
+    print(hanging(f"patchwatt: {message}"), file=sys.stderr)
     sys.exit(code)

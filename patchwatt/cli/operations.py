@@ -32,7 +32,7 @@ def backup(
     settings, warnings = load_settings(), list[str]()
     with _created(file) as output, showing_progress() as display:
         manifest = take(settings, output, everything=everything, progress=display, warn=warnings.append)
-    tell("\n".join([*warnings, f"Saved {_described(manifest)}."]))
+    tell(*warnings, f"Saved {_described(manifest)}.")
 
 
 def restore(
@@ -53,7 +53,7 @@ def restore(
         restoring.require_known(archive.manifest)
         if not check:
             restoring.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
-    tell("\n".join([*warnings, f"{'It is whole, with' if check else 'Restored'} {_described(archive.manifest)}."]))
+    tell(*warnings, f"{'It is whole, with' if check else 'Restored'} {_described(archive.manifest)}.")
 
 
 def clean(

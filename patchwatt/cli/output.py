@@ -1,7 +1,5 @@
 """Results on standard output, as a table, JSON or CSV. Outside text stays text in all three."""
 
-import json
-import re
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -12,41 +10,42 @@ from rich.console import Console
 from rich.table import Table
 
 from patchwatt.cli.options import Format
+from patchwatt.formats import as_json, lines_of, one_line
 from patchwatt.formats import duration as duration
+from patchwatt.formats import printable as printable
 from patchwatt.formats import write_csv as write_csv
 
 Facts = Mapping[str, Any]
 Rows = Sequence[Facts]
 
 ABSENT = "-"
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _WIDTH_IN_A_PIPE = 160
 
 
-def printable(text: str) -> str:
-    """Without the control characters by which a commit subject or a console could steer the terminal."""
-    return _CONTROL.sub("", text)
+def say(*lines: str) -> None:
+    """Each argument is one line, whatever it quotes. A newline at either end of it gives an empty line."""
+    print("\n".join(map(_spaced, lines)))
 
 
-def say(text: str = "") -> None:
-    print(printable(text))
+def _spaced(line: str) -> str:
+    return "\n" * line.startswith("\n") + printable(line.strip("\n")) + "\n" * line.endswith("\n")
 
 
 def say_wrapped(text: str, width: int = 100) -> None:
-    say(textwrap.fill(text, width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False))
+    say(*textwrap.wrap(one_line(text), width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False))
 
 
 def figure(value: float | None, form: str) -> str:
     return ABSENT if value is None else format(value, form)
 
 
-def tell(text: str) -> None:
+def tell(*lines: str) -> None:
     """For the person, not for the pipe."""
-    print(printable(text), file=sys.stderr)
+    print("\n".join(map(_spaced, lines)), file=sys.stderr)
 
 
 def write_json(value: object, file: TextIO | None = None) -> None:
-    print(json.dumps(value, indent=2, default=str, allow_nan=False), file=file)
+    print(as_json(value, indent=2), file=file)
 
 
 def print_table(rows: Rows, columns: Sequence[str], *, right: Sequence[str] = ()) -> None:
@@ -55,12 +54,12 @@ def print_table(rows: Rows, columns: Sequence[str], *, right: Sequence[str] = ()
         numeric = column in right or any(type(row[column]) in (int, float) for row in rows)
         table.add_column(column.replace("_", " "), justify="right" if numeric else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(_table_cell(row[column]) for column in columns))
+        table.add_row(*(_table_cell(row[column], column) for column in columns))
     width = None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
     console = Console(markup=False, emoji=False, highlight=False, width=width)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    say(*(line.rstrip() for line in captured.get().splitlines()))
 
 
 def print_rows(rows: Rows, columns: Sequence[str], form: Format, *, empty: str = "Nothing to show.") -> None:
@@ -75,9 +74,11 @@ def print_rows(rows: Rows, columns: Sequence[str], form: Format, *, empty: str =
         tell(empty)
 
 
-def _table_cell(value: object) -> str:
+def _table_cell(value: object, column: str) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, list | tuple):
         value = " ".join(map(str, value))
-    return ABSENT if value is None or value == "" else printable(str(value))
+    if value is None or value == "":
+        return ABSENT
+    return "\n".join(lines_of(str(value))) if column == "reason" else one_line(str(value))

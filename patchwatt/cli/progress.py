@@ -10,7 +10,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from patchwatt.cli.output import duration, printable, tell
+from patchwatt.cli.output import tell
+from patchwatt.formats import duration, printable
 
 SECONDS_BETWEEN_LOG_LINES = 15
 SECONDS_TO_KNOW_THE_PACE = 3

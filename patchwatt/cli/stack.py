@@ -10,7 +10,7 @@ def up() -> None:
 
     with session(load_settings()) as (context, display):
         access = control.up(context.settings, display)
-    say(f"Airflow:  {access.url}\nUser:     {access.user}\nPassword: {access.password}")
+    say(f"Airflow:  {access.url}", f"User:     {access.user}", f"Password: {access.password}")
 
 
 def down() -> None:

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import ABSENT, Facts, Rows, duration, printable, say, write_csv, write_json
+from patchwatt.cli.output import ABSENT, Facts, Rows, duration, say, write_csv, write_json
+from patchwatt.formats import lines_of, one_line
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.sweep_preview import Preview
 from patchwatt.stages.sweep_results import ALL_BENCHMARKS, INSIGNIFICANT, NOT_MEASURED
@@ -90,7 +91,7 @@ def _grid(cells: Rows, means: Rows, options: Sequence[str]) -> list[list[str]]:
     figures = {(cell["option"], cell["benchmark"]): _figure(cell) for cell in cells}
     figures |= {(mean["option"], f"mean of {mean['group']}"): _figure(mean) for mean in means}
     rows = [*groups, *(f"mean of {group}" for group in averaged)]
-    columns = [["", "", *map(printable, rows)]]
+    columns = [["", "", *map(one_line, rows)]]
     for option in options:
         name, equals, value = option.partition("=")
         heading = [name + equals, value] if equals else ["", name]
@@ -124,9 +125,7 @@ def _print_panels(columns: list[list[str]]) -> None:
         panels[-1].append(column)
     for panel in panels:
         first, second, *rows = (_GAP.join(texts) for texts in zip(*panel, strict=True))
-        say(
-            "\n".join(line.rstrip() for line in (*([""] * bool(first.strip())), first, second, "─" * len(first), *rows))
-        )
+        say(*(line.rstrip() for line in (*([""] * bool(first.strip())), first, second, "─" * len(first), *rows)))
 
 
 def _print_options(result: Facts) -> None:
@@ -163,9 +162,11 @@ def _csv_rows(result: Facts) -> Iterator[Facts]:
 
 
 def _wrapped(text: str, indent: int = 0) -> None:
-    for number, line in enumerate(text.splitlines()):
+    for number, line in enumerate(lines_of(text)):
         first = " " * (indent + 2 * bool(number))
-        say(textwrap.fill(line, _width(), initial_indent=first, subsequent_indent=first + "  ", break_on_hyphens=False))
+        say(
+            *textwrap.wrap(line, _width(), initial_indent=first, subsequent_indent=first + "  ", break_on_hyphens=False)
+        )
 
 
 def _width() -> int:

@@ -3,7 +3,6 @@
 A file can hold a million verdicts, so JSON and CSV are streamed and the table is laid out here, not by rich.
 """
 
-import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,8 @@ from itertools import chain
 
 from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import ABSENT, Facts, print_rows, printable, say, write_csv
+from patchwatt.cli.output import ABSENT, Facts, print_rows, say, write_csv
+from patchwatt.formats import as_json, one_line
 
 _WIDTH = 100
 _HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
@@ -31,16 +31,16 @@ def print_verdicts(verdicts: Iterable[Facts], form: Format) -> None:
     elif form is Format.CSV:
         write_csv(chain([first], verdicts), VERDICT_COLUMNS)
     elif form is Format.JSON:
-        print(f"[\n{json.dumps(first, allow_nan=False)}", end="")
+        print(f"[\n{as_json(first)}", end="")
         for row in verdicts:
-            print(f",\n{json.dumps(row, allow_nan=False)}", end="")
+            print(f",\n{as_json(row)}", end="")
         print("\n]")
     else:
         tables: dict[str, _Table] = {}
         for row in chain([first], verdicts):
             place = row["machine"] or _BRACKETS_WITH_HASH.sub("", row["setting"] or "")
             (tables.get(place) or tables.setdefault(place, _Table(place))).add(row)
-        say("\n\n".join("\n".join(table.lines()) for table in tables.values()))
+        say(*[line for table in tables.values() for line in ("", *table.lines())][1:])
 
 
 class _Table:
@@ -54,7 +54,7 @@ class _Table:
 
     def add(self, row: Facts) -> None:
         if row["comparison"] != self._last["comparison"]:
-            self._lines.append(row["comparison"] + " (a control)" * row["control"])
+            self._lines.append(one_line(row["comparison"]) + " (a control)" * row["control"])
         elif row["benchmark"] == self._last["benchmark"] and row["setting"] != self._last["setting"]:
             self._lines.append(f"  in another setting, {row['setting'] or 'unnamed'}:")
         self._last = row
@@ -104,7 +104,7 @@ class _Table:
 def _effect(row: Facts, mark: str) -> tuple[str, ...]:
     is_mismatch = row["overhead_pct"] is None and row["n_pre"] and row["n_post"]
     return (
-        "  " + " ".join(printable(row["benchmark"]).split()),
+        "  " + " ".join(one_line(row["benchmark"]).split()),
         row["metric"],
         *_estimate(row["overhead_pct"], row["ci_low"], row["ci_high"], row["q_value"]),
         ("not comparable" if is_mismatch else row["verdict"]) + mark,

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from patchwatt.bundle import BUNDLE
+from patchwatt.formats import LogFormatter
 
 Check = Annotated[bool, typer.Option("--check", help="Start nothing, and exit with 0 if it is running well here.")]
 Bundle = Annotated[Path, typer.Option(hidden=True)]
@@ -46,7 +47,7 @@ def worker(
     from patchwatt.stack.invitation import invitation
 
     if invite:
-        say(invitation(load_settings()))
+        say(*invitation(load_settings()).splitlines())
     elif not role:
         raise UsageError(f"Name a role ({', '.join(Role)}), or give --invite on the stack's machine.")
     elif check:
@@ -80,7 +81,9 @@ def service(
     elif name is Name.KEEPER:
         from patchwatt.stages.keeper import keep
 
-        logging.basicConfig(format="%(asctime)s %(message)s")
+        handler = logging.StreamHandler()
+        handler.setFormatter(LogFormatter("%(asctime)s %(message)s"))
+        logging.basicConfig(handlers=[handler])
         logging.getLogger("patchwatt").setLevel(logging.INFO)
         joining.await_set_up(settings)
         keep(settings)

@@ -8,6 +8,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from patchwatt.formats import one_line, printable
 from patchwatt.gate.summary import FIGURES, Summary
 
 WIDTH = 72
@@ -17,7 +18,7 @@ _WITH_LOCAL_PATHS = ("Repeat with", "Energy", "Files")
 
 
 def as_mail(summary: Summary) -> str:
-    return "\n\n".join("\n".join(lines) for lines in _paragraphs(summary) if lines) + "\n"
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in _paragraphs(summary) if lines) + "\n"
 
 
 def _paragraphs(summary: Summary) -> Iterator[list[str]]:
@@ -59,7 +60,6 @@ def _wrapped(text: str, first: str = _INDENT, later: str = _INDENT) -> list[str]
 
 
 def _ascii(text: str) -> str:
-    letters = (
-        each for each in unicodedata.normalize("NFKD", text.translate(_SPELLED)) if not unicodedata.combining(each)
-    )
+    apart = unicodedata.normalize("NFKD", one_line(text).translate(_SPELLED))
+    letters = (each for each in apart if not unicodedata.combining(each))
     return re.sub(r"[^ -~]", "?", " ".join("".join(letters).split()))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from patchwatt.formats import lines_of, one_line, printable
 from patchwatt.gate.summary import FIGURES, Summary
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=^\d)[.)]")
@@ -20,7 +21,7 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield f"**{summary.decision.headline}**"
         yield _list(summary.decision.reasons)
     yield _text(summary.outcome)
-    yield _code(summary.evidence)
+    yield _code(lines_of(summary.evidence))
     for section in summary.sections:
         yield f"### {_text(section.title)}"
         columns = list(section.rows[0])
@@ -30,18 +31,19 @@ def _blocks(summary: Summary) -> Iterator[str]:
     yield _list(summary.notes)
     if summary.provenance:
         yield "<details><summary>How it was measured</summary>"
-        yield _code("\n".join(f"{label + ':':<14}{text}" for label, text in summary.provenance))
+        yield _code(printable(f"{label + ':':<14}{text}") for label, text in summary.provenance)
         yield "</details>"
 
 
 def _text(text: str) -> str:
-    return _LINK.sub("&#8203;", _MARKUP.sub(r"\\\g<0>", " ".join(text.split())))
+    return _LINK.sub("&#8203;", _MARKUP.sub(r"\\\g<0>", printable(" ".join(one_line(text).split()))))
 
 
 def _list(items: Iterable[str]) -> str:
     return "\n".join(f"- {_text(item)}" for item in items)
 
 
-def _code(text: str) -> str:
+def _code(lines: Iterable[str]) -> str:
+    text = "\n".join(lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return text and f"{fence}text\n{text}\n{fence}"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from patchwatt.formats import one_line
 from patchwatt.hashing import hash_of
 
 MOST_LINES = 20
@@ -41,7 +42,7 @@ class Message:
 
     def html(self) -> str:
         paragraphs = [
-            _PARAGRAPH.format(*map(escape, (fix["title"] or "", _finding(fix), fix["url"])))
+            _PARAGRAPH.format(*map(escape, (one_line(fix["title"] or ""), _finding(fix), fix["url"])))
             for fix in self.fixes[:MOST_LINES]
         ]
         return "\n".join(f"<p>{paragraph}</p>" for paragraph in [*paragraphs, *self._rest()])
@@ -56,7 +57,7 @@ def _finding(fix: Fix) -> str:
     metric = "time" if result["metric"] == "runtime" else "energy"
     figures = "{overhead_pct:+.1f} % (99 % interval {ci_low:+.1f} to {ci_high:+.1f})".format_map(result)
     checked = "confirmed" if result["confirmation"] else "not checked"
-    return (
+    return one_line(
         f"{', '.join(fix['cves'])}: {metric} of {result['benchmark']} {figures}, {result['machine']}, "
         f"{checked} under other code layouts."
     )

@@ -56,7 +56,11 @@ def test_a_dry_run_and_a_samples_file_need_no_database_and_their_text_stays_text
     name = "=cmd()[red]\x1b[2J"
     (tmp_path / "samples.csv").write_text(f"comparison,benchmark,side,seconds\n{name},fork,pre,10\n{name},fork,post,9")
     (row,) = csv.DictReader(io.StringIO(cli("analyze", tmp_path / "samples.csv", "--format", "csv").out))
-    assert (row["comparison"], float(row["overhead_pct"]), row["ci_low"]) == (f"'{name}", pytest.approx(-10), "")
+    assert (row["comparison"], float(row["overhead_pct"]), row["ci_low"]) == (
+        r"'=cmd()[red]\x1b[2J",
+        pytest.approx(-10),
+        "",
+    )
     table = cli("analyze", tmp_path / "samples.csv").out
     assert "=cmd()[red][2J" in table and "unknown" in table
     assert not (settings.home / "stack").exists()

@@ -16,7 +16,8 @@ from tests.support.dashboard import MARKUP, webhook
 def test_a_confirmed_fix_is_announced_once_on_each_channel(invented):
     fixes = invented.execute("select cve, comparison_id from cve_list where outcome = 'measured' order by 1").fetchall()
     invented.execute("update verdicts set verdict = 'inconclusive' where family = 'all CVE fixes'")
-    invented.execute("update cves set title = %s", [MARKUP])
+    invented.execute("update cves set title = %s", [f"{MARKUP}\x1b"])
+    invented.execute("update verdicts set machine = %s", ["kvm on lab\nforged"])
     cases = [
         (3, "confirmed"),
         (2, None),
@@ -52,7 +53,7 @@ def test_a_confirmed_fix_is_announced_once_on_each_channel(invented):
     _, first, second = body["text"].splitlines()
     assert "+4.0 % (99 % interval +3.0 to +9.0)" in first and "confirmed under" in first and "not checked" in second
     (mail,) = mails
-    assert "<img" not in body["text"] + mail.html() and "&lt;img" in mail.html()
+    assert "<img" not in body["text"] + mail.html() and "&lt;img" in mail.html() and "\x1b" not in mail.html()
     assert mail.subject == "patchwatt: 2 fixes cost more than 1 %"
 
 

@@ -157,7 +157,7 @@ def test_outside_text_stays_text(site, invented):
 def test_a_carriage_return_starts_no_row_with_a_formula(site, invented):
     invented.execute("update cves set title = %s", ["harmless\r=1+1"])
     rows = list(csv.DictReader(io.StringIO(site.get("/cves.csv").text, newline="")))
-    assert [row["title"] for row in rows] == ["harmless\r=1+1"] * 100
+    assert [row["title"] for row in rows] == [r"harmless\r=1+1"] * 100
 
 
 def test_emulated_simulated_and_contradicted_figures_say_so(site, invented):
