@@ -10,9 +10,8 @@ from rich.console import Console
 from rich.table import Table
 
 from patchwatt.cli.options import Format
-from patchwatt.formats import as_json, lines_of, one_line
+from patchwatt.formats import as_json, lines_of, one_line, printable
 from patchwatt.formats import duration as duration
-from patchwatt.formats import printable as printable
 from patchwatt.formats import write_csv as write_csv
 
 Facts = Mapping[str, Any]

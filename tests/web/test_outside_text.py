@@ -4,10 +4,13 @@ import csv
 import io
 import json
 import re
+import subprocess
+import sys
 
 import pandas as pd
 import pytest
 
+from patchwatt.cli import progress
 from patchwatt.gate.markdown import as_markdown
 from patchwatt.gate.summary import Summary
 from tests.support.pipeline import CommandLine
@@ -50,6 +53,19 @@ def test_names_in_the_gates_output(tmp_path, words):
     reply = CommandLine()("analyze", tmp_path / "samples.json", "--fail-above", 2, *words, expect=1)
     assert "FORGED" in reply.out
     assert_harmless(reply.out + reply.err)
+
+
+def test_errors_warnings_and_progress(tmp_path, monkeypatch, capsys):
+    assert_harmless(CommandLine()("analyze", tmp_path / HOSTILE, expect=2).err)
+    monkeypatch.setattr(progress.time, "monotonic", iter([0, 9]).__next__)
+    progress.Display(None)(HOSTILE)
+    monkeypatch.undo()
+    assert_harmless(line := capsys.readouterr().err)
+    assert line.count("\n") == 1
+    script = f"import logging, patchwatt.cli.main as m; m._run = lambda: logging.getLogger('a').warning({HOSTILE!r})"
+    warned = subprocess.run([sys.executable, "-c", f"{script}; m.main()"], capture_output=True, check=True).stderr
+    assert b"FORGED" in warned
+    assert_harmless(warned.decode())
 
 
 def test_a_control_character_cannot_hide_markup_from_the_escaping():
