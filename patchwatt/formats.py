@@ -52,6 +52,14 @@ def as_json(value: object, indent: int | None = None) -> str:
     return _INLINE_COMMAND.sub(r"\\u0023", text) if "##" in text else text
 
 
+def write_json_list(rows: Iterable[object], file: TextIO | None = None) -> None:
+    """One a line, as they come."""
+    print("[", end="", file=file)
+    for number, row in enumerate(rows):
+        print("," if number else "", as_json(row), sep="\n", end="", file=file)
+    print("\n]", file=file)
+
+
 def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], file: TextIO | None = None) -> None:
     """Each row is one line. Control characters are spelled out, since removing them could make two names one."""
     writer = csv.writer(file or sys.stdout, lineterminator="\n")

@@ -11,7 +11,7 @@ from itertools import chain
 from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.cli.options import Format
 from patchwatt.cli.output import ABSENT, Facts, print_rows, say, write_csv
-from patchwatt.formats import as_json, one_line
+from patchwatt.formats import one_line, write_json_list
 
 _WIDTH = 100
 _HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
@@ -31,10 +31,7 @@ def print_verdicts(verdicts: Iterable[Facts], form: Format) -> None:
     elif form is Format.CSV:
         write_csv(chain([first], verdicts), VERDICT_COLUMNS)
     elif form is Format.JSON:
-        print(f"[\n{as_json(first)}", end="")
-        for row in verdicts:
-            print(f",\n{as_json(row)}", end="")
-        print("\n]")
+        write_json_list(chain([first], verdicts))
     else:
         tables: dict[str, _Table] = {}
         for row in chain([first], verdicts):
