@@ -40,6 +40,8 @@ class Plan:
     """A gate's limit. Measuring then ends when it is known on which side of that the overhead lies."""
     workloads: tuple[tuple[str, str], ...] = ()
     """The file and version of each of the user's own benchmarks, so that an edited one is prefiltered again."""
+    suite: str = ""
+    """A hash of the versions of its benchmarks, which does the same for the built-in ones."""
 
     @property
     def is_screened(self) -> bool:

@@ -44,7 +44,7 @@ def headlines(row: str) -> str:
     joins.append(
         f"""select {", ".join(f"{column} as instructions_{column}" for column in _OF_A_COUNT)} from instruction_costs
             where {chosen} and plan_id = {row}.plan_id
-            order by added_pct desc nulls last limit 1"""
+            order by added_pct desc nulls last, changed_pct desc nulls last limit 1"""
     )
     return " ".join(f"left join lateral ({query}) headline_{number} on true" for number, query in enumerate(joins))
 

@@ -15,6 +15,7 @@ FREE_INODES = 1 << 16
 FIXED_TIME = 1_000_000_000
 
 _BLOCK = 4096
+_BLOCK_COUNT_AT = 1028
 _JOURNAL_MB = 64
 _FIRST_INODE = 11
 _ROOT_INODE = 2
@@ -23,6 +24,15 @@ _ROOT_INODE = 2
 _FEATURES = "has_journal,extent,flex_bg,dir_index,dir_nlink,filetype,sparse_super,large_file,extra_isize,ext_attr"
 _ENVIRONMENT = {"LC_ALL": "C", "MKE2FS_CONFIG": "/dev/null", "E2FSPROGS_FAKE_TIME": str(FIXED_TIME)}
 _PLAIN_NAME = re.compile(r"[\w+,=@-][\w.+,=@-]*", re.ASCII)
+
+
+def is_whole(image: Path) -> bool:
+    """A disk that was cut short would pass for a kernel that does not boot."""
+    if not image.exists():
+        return False
+    with image.open("rb") as file:
+        blocks = int.from_bytes(file.read(_BLOCK_COUNT_AT + 4)[_BLOCK_COUNT_AT:], "little")
+    return 0 < blocks * _BLOCK <= image.stat().st_size
 
 
 def make_ext4(image: Path, folder: Path, identity: str) -> None:

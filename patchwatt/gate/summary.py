@@ -76,11 +76,13 @@ def _figure(percent: float) -> str:
 
 def _instruction_costs(benchmarks: Sequence[Facts]) -> Iterator[str]:
     for cost in (row["instructions"] for row in benchmarks):
-        if cost and not cost["problem"] and (added := cost["changed"]):
-            yield (
-                f"{cost['benchmark']}: {added['mean']:+.1f} kernel instructions per {cost['unit']} in the changed "
-                f"functions ({added['low']:+.1f}..{added['high']:+.1f}), counted in emulation."
-            )
+        if cost and not cost["problem"]:
+            whole, added = cost["whole"], cost["changed"]
+            figure = f"{whole['difference']:+z,.1f} kernel instructions per {cost['unit']}"
+            scale = f"of {whole['pre']:,.0f}, with a spread of {whole['spread']:,.1f}"
+            verdict = ", which is inconclusive" * (whole["verdict"] == "inconclusive")
+            part = added and f" The changed functions, without what they call, account for {added['mean']:+z,.1f}."
+            yield f"{cost['benchmark']}: {figure} ({scale}), counted in emulation{verdict}.{part or ''}"
 
 
 def _notes(rows: Sequence[Facts]) -> Iterator[str]:

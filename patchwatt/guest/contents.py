@@ -94,7 +94,7 @@ def _compiled(sources: Mapping[str, Path], folder: Path) -> dict[str, Path]:
     def program_of(source: Path) -> Path:
         flags = _flags_for(source)
         program = folder / hash_of(_inputs_of(source), compiler, flags)
-        if not program.exists():
+        if not (program.exists() and program.stat().st_size):
             with atomically(program) as partial:
                 _compile(source, partial, flags)
         return program

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from patchwatt.debian.archive import Archive
-from patchwatt.debian.ext4 import make_ext4
+from patchwatt.debian.ext4 import is_whole, make_ext4
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.guest import shared_image
@@ -48,7 +48,7 @@ def stored_image(settings: Settings, progress: Progress = silent) -> GuestImage 
     if not (choice := shared_image.chosen(store, key)):
         return None
     with locked_cache(settings, progress) as cache:
-        if not (path := _path_of(choice.id, cache)).exists():
+        if not is_whole(path := _path_of(choice.id, cache)):
             progress("fetching the guest image")
             if not shared_image.fetch_disk(store, choice, path):
                 return None
@@ -76,11 +76,11 @@ def image_of(settings: Settings, needs: Needs, progress: Progress = silent) -> G
     with locked_cache(settings, progress) as cache:
         archive = Archive(settings, cache, progress)
         contents = contents_for(needs, archive, cache)
-        if not _path_of(contents.id, cache).exists():
+        if not is_whole(_path_of(contents.id, cache)):
             contents = downloaded(needs, archive, cache)
             for name, reason in contents.missing.items():
                 log.warning("The guest image lacks %s, so benchmarks that need it are skipped. %s", name, reason)
-        if not (path := _path_of(contents.id, cache)).exists():
+        if not is_whole(path := _path_of(contents.id, cache)):
             with atomically(path) as image, tempfile.TemporaryDirectory(dir=image.parent) as folder:
                 root = contents.fill(Path(folder), archive, progress)
                 progress("making the guest's file system")

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.debian.ext4 import copy_with
+from patchwatt.debian.ext4 import copy_with, is_whole
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
 from patchwatt.guest.cache import in_use, locked, remove_old
@@ -43,7 +43,7 @@ def image_with_modules(image: GuestImage, artifacts: Artifacts, kernel: Kernel) 
     cache = image.path.parent.parent
     disk = cache / "with-modules" / f"{hash_of(image.id, kernel.modules)}.ext4"
     with locked(cache):
-        if not disk.exists():
+        if not is_whole(disk):
             with atomically(disk) as copy:
                 copy_with(image.path, copy, artifacts.path(kernel.modules), MODULES_FOLDER)
         held = in_use(disk)

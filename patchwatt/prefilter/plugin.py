@@ -1,4 +1,4 @@
-"""The QEMU plugin that counts kernel instructions, compiled when first needed."""
+"""The QEMU plugin that counts kernel instructions, compiled for each use."""
 
 import re
 from pathlib import Path
@@ -14,17 +14,12 @@ from patchwatt.protocol import END_MARK, START_MARK
 SOURCE = BUNDLE / "workers/plugin/count.c"
 
 
-class PluginUnavailableError(InfraError):
-    """This QEMU cannot load the counting plugin."""
-
-
 def counting_plugin(home: Path, hypervisor: Hypervisor) -> Path:
-    """A plugin that this QEMU has been seen to load."""
+    """A plugin that this QEMU has been seen to load. Compiling takes a moment, so no earlier copy is trusted."""
     api = f"-DAPI_VERSION={api_version(hypervisor.version)}"
     plugin = home / "plugins" / f"count-{hash_of(hash_of_file(SOURCE), api)[:16]}.so"
-    if not plugin.is_file():
-        with atomically(plugin) as output:
-            output_of(["gcc", "-O2", "-shared", "-fPIC", "-pthread", api, "-o", output, SOURCE])
+    with atomically(plugin) as output:
+        output_of(["gcc", "-O2", "-shared", "-fPIC", "-pthread", api, "-o", output, SOURCE])
     _check_that_it_loads(hypervisor, plugin)
     return plugin
 
@@ -47,7 +42,7 @@ def _check_that_it_loads(hypervisor: Hypervisor, plugin: Path) -> None:
     try:
         output_of(command, stdin_text="quit\n", timeout=120)
     except InfraError as error:
-        raise PluginUnavailableError(
+        raise InfraError(
             f"QEMU {hypervisor.version} cannot load the counting plugin. Name a QEMU from 7.2 to 10, built with "
             f"plugin support, in the setting `qemu`. {error}"
         ) from error

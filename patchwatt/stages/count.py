@@ -17,7 +17,6 @@ from patchwatt.prefilter.difference import CodeDifference
 from patchwatt.prefilter.gdb_method import check_that_both_boot, count_with_gdb
 from patchwatt.prefilter.hits import Hits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
-from patchwatt.prefilter.plugin import PluginUnavailableError
 from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
@@ -52,11 +51,7 @@ def run(context: Context, job: Job) -> Result:
     ruled_out = results.ruled_out(db, comparison.id, job.plan_id)
     plan = replace(plan, benchmarks=tuple(name for name in plan.benchmarks if name not in ruled_out))
     why_gdb = "It was counted with gdb breakpoints, which see only changed lines." if plan.method is Method.GDB else ""
-    try:
-        hits = _with_gdb(context, pair, plan) if why_gdb else _with_plugin(context, pair, plan)
-    except PluginUnavailableError as error:
-        why_gdb = f"It was counted with gdb breakpoints, which see only changed lines, because {error}"
-        hits = _with_gdb(context, pair, plan)
+    hits = _with_gdb(context, pair, plan) if why_gdb else _with_plugin(context, pair, plan)
     costs = _instruction_costs(context, pair, hits) if plan.count_instructions and not why_gdb else []
 
     def save() -> None:
@@ -124,15 +119,15 @@ def _with_plugin(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
 
 
 def _with_gdb(context: Context, pair: _Pair, plan: Plan) -> list[Hits]:
-    image_for(context)
+    image_for(context, benchmarks := context.benchmarks(plan.benchmarks))
     if plan.prefilter is Prefilter.EXHAUSTIVE:  # Counting boots only a kernel that has a breakpoint.
         check_that_both_boot(context.settings, context.artifacts, pair.kernels, pair.options)
     if modules := ", ".join(pair.difference.modules):
         doubt = f"kept in doubt: gdb sets no breakpoints in the modules {modules}"
         return [Hits(name, None, None, True, doubt) for name in plan.benchmarks]
-    settings, benchmarks, progress = context.settings, context.benchmarks(plan.benchmarks), context.progress
     return count_with_gdb(
-        settings, context.artifacts, pair.kernels, pair.options, pair.change, benchmarks, plan.threshold, progress
+        *(context.settings, context.artifacts, pair.kernels, pair.options, pair.change),
+        *(benchmarks, plan.threshold, context.progress, pair.difference),
     )
 
 

@@ -48,7 +48,7 @@ def derived(context: Context, key: str) -> str | None:
 
 
 def _keys(context: Context, kernel: Kernel, options: str, benchmarks: Sequence[Benchmark]) -> dict[str, str]:
-    image = image_for(context)
+    image = image_for(context, benchmarks)
     return {each.name: hash_of("coverage", kernel.id, options, each.version, image.id) for each in benchmarks}
 
 

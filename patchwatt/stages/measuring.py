@@ -114,7 +114,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     context = with_workloads(context, plan)
     kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
     benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
-    image = image_for(context)
+    image = image_for(context, benchmarks)
     layouts = _layouts(context, job)
     with ExitStack() as held:
         variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}

@@ -9,7 +9,6 @@ from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
 from patchwatt.prefilter.base_map import screen
 from patchwatt.prefilter.in_build import dismiss
-from patchwatt.prefilter.plugin import PluginUnavailableError
 from patchwatt.stages.bases import base_for, map_of
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
@@ -32,7 +31,7 @@ def run(context: Context, job: Job) -> Result:
         if plan.prefilter is not Prefilter.TIERS:
             return Result(Kind.BUILD)
         base_map = map_of(context, base, plan.benchmarks)
-    except (KernelError, PluginUnavailableError) as error:
+    except KernelError as error:
         return Result(Kind.BUILD, f"The base kernel cannot screen it: {error}")
     change = change_between(repository, source.pre, source.post)
     screening = screen(

@@ -8,6 +8,7 @@ from patchwatt.database.connection import Database, advisory_lock
 from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
+from patchwatt.hashing import hash_of
 from patchwatt.kernel.origin import locate
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import REFUSALS, Outcome
@@ -26,7 +27,8 @@ FAILURES = (
 
 
 def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
-    names = tuple(sorted({benchmark.name for benchmark in select(settings.benchmarks, settings.workloads)}))
+    versions = {each.name: each.version for each in select(settings.benchmarks, settings.workloads)}
+    names = tuple(sorted(versions))
     own = {file.resolve(): read_workload(file) for file in settings.workloads}
     fewest, most = settings.runs or settings.pairs, settings.runs or settings.max_pairs
     if most and most < fewest:
@@ -41,6 +43,7 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
         most,
         settings.guest_cpu,
         workloads=tuple(sorted((str(file), each.version) for file, each in own.items() if each.name in names)),
+        suite=hash_of(sorted(versions.items())),
     )
 
 

@@ -128,23 +128,6 @@ def test_a_kept_pair_gets_its_instruction_cost(cli, linux, monkeypatch):
     assert "emulated from 4 start states" in cli("prefilter", *words).out
 
 
-@pytest.mark.parametrize("has_plugins", [True, False])
-@pytest.mark.machine
-def test_gdb_counts_on_request_or_when_the_plugin_does_not_load(cli, linux, tmp_path, monkeypatch, has_plugins):
-    qemu = tmp_path / "qemu"
-    qemu.write_text(
-        '#!/bin/sh\ncase "$*" in *-plugin*) echo no plugins >&2; exit 1;; esac\nexec qemu-system-x86_64 "$@"'
-    )
-    qemu.chmod(0o755)
-    if not has_plugins:
-        monkeypatch.setenv("PATCHWATT_QEMU", str(qemu))
-    words = ("--tree", linux.path, "--pre", "v6.1", "--post", linux.commit(tiny.HOT_FIX), "--benchmark", "sock")
-    found = cli.json("prefilter", *words, "--threshold", "10", *["--method", "gdb"] * has_plugins)
-    assert (found["outcome"], found["benchmarks"][0]["code_hits"]) == ("exercised", None)
-    assert "gdb" in found["reason"]
-    assert ("no plugins" in found["reason"]) != has_plugins
-
-
 @pytest.mark.machine
 @pytest.mark.parametrize("method", ["plugin", "gdb"])
 def test_a_skipped_benchmark_has_not_failed(cli, linux, method):

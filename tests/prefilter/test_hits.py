@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
+from patchwatt.errors import InfraError
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.prefilter.coverage import load_counts, record_coverage
 from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.hits import Hits, LineHits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
-from patchwatt.prefilter.plugin import PluginUnavailableError, api_version, counting_plugin
+from patchwatt.prefilter.plugin import api_version, counting_plugin
 from patchwatt.suite.catalog import load_benchmarks
 from tests.support import tiny
 
@@ -114,5 +115,5 @@ def test_an_instruction_across_a_page_boundary_counts_once(lab):
 def test_a_qemu_that_refuses_the_plugin_is_named(settings):
     installed = emulator(settings)
     of_the_other_api = replace(installed, version="9.0.0" if api_version(installed.version) == 1 else "7.2.0")
-    with pytest.raises(PluginUnavailableError, match="cannot load the counting plugin"):
+    with pytest.raises(InfraError, match="cannot load the counting plugin"):
         counting_plugin(settings.home, of_the_other_api)

@@ -18,8 +18,9 @@ def result(verdict, pct, benchmark="fork", metric="runtime", **more):
 
 
 def sentence(*verdicts, added=None):
-    cost = added and {"benchmark": "fork", "unit": "fork", "whole": {"pre": 1e6}}
-    counts = [{"instructions": cost and cost | {"changed": dict(zip(("low", "mean", "high"), added, strict=True))}}]
+    part = {"low": 2, "mean": 2, "high": 2}
+    whole = added and dict(zip(("difference", "verdict"), added, strict=True)) | {"pre": 1e6}
+    counts = [{"instructions": added and {"benchmark": "fork", "unit": "fork", "whole": whole, "changed": part}}]
     facts = {"outcome": "measured", "cve": {}, "verdicts": list(verdicts), "benchmarks": counts}
     return answer(facts)["sentence"].replace("\N{NO-BREAK SPACE}", " ")
 
@@ -37,11 +38,11 @@ def test_the_sentence_claims_no_more_than_the_verdicts():
     )
     assert "happens to lie" in sentence(result("higher", 4.2, confirmation="layout effect"))
     assert sentence(result("higher", 4.2, control=True)).startswith("Chance or drift")
-    assert sentence(result("inconclusive", 2.0, machine="emulated on desk"), added=(26.2, 27.2, 28.5)) == (
+    assert sentence(result("inconclusive", 2.0, machine="emulated on desk"), added=(27.2, "more")) == (
         "This fix adds 27.2 kernel instructions per fork, "
         "but no change in the time of fork stands out from the noise in emulation."
     )
-    assert "instructions" not in sentence(noisy, added=(-44.0, 27.2, 67.0))
+    assert "instructions" not in sentence(noisy, added=(27.2, "inconclusive"))
 
 
 def test_every_outcome_has_a_sentence_of_its_own():

@@ -94,8 +94,10 @@ def _energy(row: Facts) -> str:
 
 
 def clearest_count(facts: Facts) -> Facts | None:
-    """Of the instruction costs that hold in every start state, the largest share of the kernel's."""
-    costs = [row["instructions"] for row in facts["benchmarks"] if row["instructions"]]
+    """The largest share of the kernel's instructions that is beyond chance, or else that changed functions add."""
+    costs: list[Facts] = [cost for row in facts["benchmarks"] if (cost := row["instructions"]) and cost["whole"]]
+    if decided := [cost for cost in costs if cost["whole"]["verdict"] != "inconclusive"]:
+        return max(decided, key=lambda cost: cost["whole"]["difference"] / (cost["whole"]["pre"] or 1))
     steady = [
         cost
         for cost in costs
@@ -105,8 +107,8 @@ def clearest_count(facts: Facts) -> Facts | None:
 
 
 def _instructions(facts: Facts) -> str | None:
-    if not (cost := clearest_count(facts)):
+    if not (cost := clearest_count(facts)) or cost["whole"]["verdict"] == "inconclusive":
         return None
-    mean = cost["changed"]["mean"]
+    added = cost["whole"]["difference"]
     where = "" if cost["unit"] == cost["benchmark"] else f" of {cost['benchmark']}"
-    return f"{'adds' if mean > 0 else 'saves'} {amount(abs(mean))} kernel instructions per {cost['unit']}{where}"
+    return f"{'adds' if added > 0 else 'saves'} {amount(abs(added))} kernel instructions per {cost['unit']}{where}"

@@ -1,0 +1,117 @@
+"""No count is not a low count, a fault of ours is no outcome, and a part is not the cost."""
+
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from patchwatt.bundle import BUNDLE
+from patchwatt.database.connection import connect
+from patchwatt.database.migrations import files_in, migrate
+from patchwatt.suite import catalog
+from tests.support import tiny
+from tests.support.mirror import TinyMirror
+
+pytestmark = pytest.mark.machine
+
+
+def words_for(linux, benchmark, *edits):
+    return ("--tree", linux.path, "--pre", "HEAD~", "--post", linux.commit(*edits), "--benchmark", benchmark)
+
+
+def test_a_failed_download_and_emptied_files_are_repaired(cli, linux, settings, tmp_path, monkeypatch):
+    mirror = TinyMirror(tmp_path / "mirror")
+    for key, value in (mirror.settings | {"guest_cache": tmp_path / "guest"}).items():
+        monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    package = mirror.folder / "pool/stress-ng_1.0_amd64.deb"
+    good, words = package.read_bytes(), words_for(linux, "sock", tiny.HOT_FIX)
+    package.write_bytes(b"<html>")
+    failed = cli.json("prefilter", *words, expect=3)
+    assert (failed["outcome"], "lacks the package stress-ng" in failed["reason"]) == ("infrastructure failed", True)
+
+    package.write_bytes(good)
+    assert cli.json("prefilter", *words)["outcome"] == "exercised"
+
+    emptied = [*settings.home.glob("plugins/*.so"), *tmp_path.glob("guest/*/*.ext4")]
+    for file in emptied:
+        file.write_bytes(b"")
+    found = cli.json("prefilter", *words_for(linux, "fork", tiny.MACRO_FIX))
+    assert (found["outcome"], found["benchmarks"][0]["code_hits"] > 0) == ("exercised", True)
+
+
+def test_gdb_counts_only_on_request(cli, linux, tmp_path, monkeypatch):
+    qemu = tmp_path / "qemu"
+    qemu.write_text(
+        '#!/bin/sh\ncase "$*" in *-plugin*) echo no plugins >&2; exit 1;; esac\nexec qemu-system-x86_64 "$@"'
+    )
+    qemu.chmod(0o755)
+    monkeypatch.setenv("PATCHWATT_QEMU", str(qemu))
+    monkeypatch.setattr("patchwatt.stages.worker.PAUSE_SECONDS", 0)
+    words = (*words_for(linux, "sock", tiny.HOT_FIX), "--threshold", "10")
+    failed = cli.json("prefilter", *words, expect=3)
+    assert (failed["outcome"], "no plugins" in failed["reason"]) == ("infrastructure failed", True)
+    found = cli.json("prefilter", *words, "--method", "gdb")
+    assert (found["outcome"], found["benchmarks"][0]["code_hits"]) == ("exercised", None)
+
+
+@pytest.mark.parametrize(
+    ("edits", "reason"),
+    [([tiny.SLOW_FORK], "hits on changed lines"), ([tiny.MACRO_FIX, tiny.COLD_FIX], "copy_process differs")],
+    ids=["an inline call", "a macro beside a cold line"],
+)
+def test_gdb_does_not_call_rare_what_it_did_not_watch(cli, linux, edits, reason):
+    found = cli.json("prefilter", *words_for(linux, "fork", *edits), "--method", "gdb", "--threshold", "10")
+    assert (found["outcome"], reason in found["benchmarks"][0]["reason"]) == ("exercised", True)
+
+
+def test_an_edited_built_in_benchmark_is_counted_anew(cli, linux, monkeypatch):
+    words = words_for(linux, "cpu", tiny.HOT_FIX)
+    assert cli.json("prefilter", *words)["outcome"] == "not exercised"
+    edited = [replace(each, stressor="sock") if each.name == "cpu" else each for each in catalog._built_in()]
+    monkeypatch.setattr(catalog, "_built_in", lambda: edited)
+    assert cli.json("prefilter", *words)["outcome"] == "exercised"
+
+
+def test_the_instruction_cost_holds_what_the_change_calls(cli, db, linux, monkeypatch):
+    monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
+    helper = "noinline void scrub(void)\n{\n\tdelay(500);\n}\n"
+    linux.commit(tiny.insertion("fork: add a helper", "kernel/fork.c", "/* Runs once", helper))
+    call = tiny.insertion("fork: scrub", "kernel/fork.c", "\tinit_task.children++;", "\tscrub();")
+    words = words_for(linux, "fork", call)
+    (fork,) = cli.json("prefilter", *words)["benchmarks"]
+    whole, part = fork["instructions"]["whole"]["difference"], fork["instructions"]["changed"]["mean"]
+    assert whole > 500 > 20 > part
+    assert db.execute("select added, changed from instruction_costs").fetchall() == [{"added": whole, "changed": part}]
+    mail = " ".join(cli("compare", *words, "--runs", 2, "--mail", "-").out.split())
+    assert f"fork: {whole:+,.1f} kernel instructions per fork" in mail
+
+
+def test_an_upgrade_reopens_what_a_fault_may_have_decided(database_url, tmp_path):
+    for number, file in files_in(BUNDLE / "sql").items():
+        if number <= 31:
+            shutil.copy(file, tmp_path)
+    endings = {"a": ("not exercised", "Tier 3"), "b": ("exercised", "Tier 3"), "c": ("same machine code", "Tier 3")}
+    endings["d"] = ("exercised", "because QEMU 7.2 cannot load the counting plugin")
+    with connect(database_url) as db:
+        migrate(db, tmp_path)
+        db.execute("insert into plans values (repeat('0', 64), '{}')")
+        db.execute("insert into kernels values (repeat('0', 64), null, '{}', '{}')")
+        for name, (outcome, reason) in endings.items():
+            row = {"name": name, "id": name * 64, "zero": "0" * 64, "outcome": outcome, "reason": reason}
+            db.execute(
+                """insert into comparisons (id, name, files, place, pre_options, post_options, pre_kernel, post_kernel)
+                   values (%(id)s, %(name)s, '{}', '{}', '', '', %(zero)s, %(zero)s)""",
+                row,
+            )
+            db.execute(
+                """insert into jobs (kind, comparison_id, plan_id, state, outcome, reason)
+                   values ('build', %(id)s, %(zero)s, 'done', null, null),
+                          ('count', %(id)s, %(zero)s, 'done', %(outcome)s, %(reason)s)""",
+                row,
+            )
+        migrate(db)
+        standing = db.execute("select stage, outcome from standing_jobs order by comparison_id").fetchall()
+    assert [tuple(row.values()) for row in standing] == [
+        *(("build", "pending"), ("count", "exercised"), ("count", "same machine code"), ("build", "pending"))
+    ]
