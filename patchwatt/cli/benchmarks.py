@@ -1,4 +1,6 @@
-"""`benchmarks`."""
+"""`benchmarks`, and the `image` that they run in."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Any
@@ -6,6 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from patchwatt.cli.options import Config, Format, FormatOption, Tree, Workloads
+from patchwatt.cli.output import print_rows, say_wrapped, tell
+from patchwatt.cli.session import session, showing_progress
+from patchwatt.errors import InfraError, UsageError
 
 if TYPE_CHECKING:
     from patchwatt.settings import Settings
@@ -34,8 +39,6 @@ def benchmarks(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the benchmarks, and how much of the kernel each one executes."""
-    from patchwatt.cli.output import print_rows, say_wrapped, tell
-    from patchwatt.errors import UsageError
     from patchwatt.settings import load_settings
     from patchwatt.suite.catalog import select
 
@@ -56,15 +59,12 @@ def benchmarks(
         (say_wrapped if form is Format.TABLE else tell)(note)
 
 
-def _reach(settings: "Settings", ref: str | None, listed: Sequence["Benchmark"]) -> "KernelReach | None":
+def _reach(settings: Settings, ref: str | None, listed: Sequence[Benchmark]) -> KernelReach | None:
     from patchwatt.stack.postgres import Server
 
     if not (ref or settings.database_url or Server(settings.home).exists()):
         return None
 
-    from patchwatt.cli.output import tell
-    from patchwatt.cli.session import session
-    from patchwatt.errors import InfraError
     from patchwatt.stages.reach import reach_at, stored_reach
 
     try:
@@ -77,7 +77,7 @@ def _reach(settings: "Settings", ref: str | None, listed: Sequence["Benchmark"])
         return None
 
 
-def _row(benchmark: "Benchmark", found: "KernelReach | None") -> dict[str, Any]:
+def _row(benchmark: Benchmark, found: KernelReach | None) -> dict[str, Any]:
     keys = ("name", "description", "suites", "group", "origin", "paper_name", "work", "max_work", "unit", "needs")
     lines = found.reach.by_benchmark.get(benchmark.name) if found else None
     return {key: getattr(benchmark, key) for key in keys} | {
@@ -90,7 +90,7 @@ def _row(benchmark: "Benchmark", found: "KernelReach | None") -> dict[str, Any]:
     }
 
 
-def _subsystem_rows(found: "KernelReach") -> list[dict[str, Any]]:
+def _subsystem_rows(found: KernelReach) -> list[dict[str, Any]]:
     return [
         {
             "subsystem": each.name,
@@ -105,7 +105,7 @@ def _subsystem_rows(found: "KernelReach") -> list[dict[str, Any]]:
     ]
 
 
-def _summary(found: "KernelReach", listed: Sequence["Benchmark"], threshold: int) -> list[str]:
+def _summary(found: KernelReach, listed: Sequence[Benchmark], threshold: int) -> list[str]:
     reach = found.reach
     notes = [f"{name}: {problem}" for name, problem in found.problems.items()]
     notes.append(
@@ -122,3 +122,21 @@ def _summary(found: "KernelReach", listed: Sequence["Benchmark"], threshold: int
 def _percent(part: int, whole: int) -> float:
     """Two digits, so that a little is not rounded to nothing."""
     return float(f"{100 * part / max(whole, 1):.2g}")
+
+
+def image(
+    update: Annotated[bool, typer.Option("--update", help="Move to the mirror's present versions.")] = False,
+    workload: Workloads = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Build the guest image, try failed downloads again, and list its packages."""
+    from patchwatt.guest.image import renewed_image
+    from patchwatt.settings import load_settings
+
+    settings = load_settings(workloads=workload)
+    with showing_progress() as progress:
+        built = renewed_image(settings, update=update, progress=progress)
+    rows = [{"package": name, "version": version, "missing": None} for name, version in built.tools.items()]
+    rows += [{"package": name, "version": None, "missing": reason} for name, reason in built.missing.items()]
+    print_rows(rows, ["package", "version", "missing"], form)
+    tell(f"Debian {settings.debian_release}, {built.path.stat().st_blocks * 512 / 10**6:.0f} MB on disk: {built.path}")

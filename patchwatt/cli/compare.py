@@ -60,7 +60,7 @@ def compare(
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
     from patchwatt.cli.comparing import see_to_the_end
-    from patchwatt.cli.evidence_view import print_evidence
+    from patchwatt.cli.show import print_evidence
     from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.gate.summary import of_comparison
     from patchwatt.plan import Prefilter
@@ -109,8 +109,8 @@ def prefilter(
 ) -> None:
     """Show which benchmarks execute a change, and how often."""
     from patchwatt.cli.comparing import see_to_the_end
-    from patchwatt.cli.evidence_view import HIT_COLUMNS, print_evidence
     from patchwatt.cli.output import write_csv
+    from patchwatt.cli.show import HIT_COLUMNS, print_evidence
     from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
-from patchwatt.cli.evidence_view import print_counts, print_instructions
 from patchwatt.cli.output import Rows, tell
-from patchwatt.cli.progress import Display
-from patchwatt.cli.session import session, work_here
+from patchwatt.cli.session import Display, session
+from patchwatt.cli.show import print_counts, print_instructions
+from patchwatt.cli.waiting import work_here
 from patchwatt.database.backlog import Scope
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome

@@ -1,9 +1,14 @@
 """`demo`: a short script of ordinary commands."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from patchwatt.cli.output import tell
+from patchwatt.cli.session import showing_progress
 
 FIXES = (
     "CVE-2026-43303",  # one inlined line, on every freed page
@@ -20,8 +25,6 @@ def demo(
     ] = None,
 ) -> None:
     """Run the whole pipeline on real Linux source and real CVE fixes, through Airflow."""
-    from patchwatt.cli.output import tell
-    from patchwatt.cli.progress import showing_progress
     from patchwatt.demo.history import demo_repository
     from patchwatt.settings import load_settings
     from patchwatt.stack import control
@@ -51,10 +54,7 @@ def demo(
 
 
 def _type(*words: str) -> None:
-    import shlex
-    import sys
 
-    from patchwatt.cli.output import tell
     from patchwatt.processes import child
 
     tell(f"\n$ patchwatt {shlex.join(words)}")

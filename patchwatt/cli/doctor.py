@@ -1,10 +1,16 @@
 """`doctor`."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from patchwatt.cli.options import Format, FormatOption
+from patchwatt.cli.output import print_rows, tell
+from patchwatt.cli.session import session, showing_progress
+from patchwatt.cli.show import print_evidence
+from patchwatt.errors import InfraError, UsageError
 
 if TYPE_CHECKING:
     from patchwatt.settings import Settings
@@ -18,7 +24,6 @@ def doctor(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Say what the measuring machine can measure, what would disturb it, and the cure for each."""
-    from patchwatt.errors import UsageError
     from patchwatt.settings import load_settings
 
     if (tune or undo) + control + resume > 1:
@@ -34,9 +39,7 @@ def doctor(
         _report(settings, form)
 
 
-def _report(settings: "Settings", form: Format) -> None:
-    from patchwatt.cli.output import print_rows, tell
-    from patchwatt.cli.progress import showing_progress
+def _report(settings: Settings, form: Format) -> None:
     from patchwatt.doctor.examine import examine, try_out
     from patchwatt.host.facts import facts_of
     from patchwatt.machines.open import open_host
@@ -49,11 +52,8 @@ def _report(settings: "Settings", form: Format) -> None:
     print_rows([vars(finding) | about for finding in findings], ["check", "status", "detail", "cure"], form)
 
 
-def _tune(settings: "Settings", form: Format, *, undo: bool) -> None:
-    from patchwatt.cli.output import print_rows
-    from patchwatt.cli.progress import showing_progress
+def _tune(settings: Settings, form: Format, *, undo: bool) -> None:
     from patchwatt.doctor import tuning
-    from patchwatt.errors import InfraError
     from patchwatt.machines.claim import lock_of
     from patchwatt.machines.open import open_host
 
@@ -70,9 +70,7 @@ def _tune(settings: "Settings", form: Format, *, undo: bool) -> None:
         )
 
 
-def _control(settings: "Settings", form: Format) -> None:
-    from patchwatt.cli.evidence_view import print_evidence
-    from patchwatt.cli.session import session
+def _control(settings: Settings, form: Format) -> None:
     from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.stages.control import refuse_if_paused
     from patchwatt.stages.evidence import about_comparison
@@ -86,9 +84,7 @@ def _control(settings: "Settings", form: Format) -> None:
         refuse_if_paused(context)
 
 
-def _resume(settings: "Settings") -> None:
-    from patchwatt.cli.output import tell
-    from patchwatt.cli.session import session
+def _resume(settings: Settings) -> None:
     from patchwatt.stages.control import resume
 
     with session(settings) as (context, _):

@@ -1,6 +1,9 @@
 """The gate and the summaries, which `compare` and `analyze` share."""
 
+from __future__ import annotations
+
 import os
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from patchwatt.cli.options import Format
+from patchwatt.cli.output import say, tell
 from patchwatt.errors import UsageError
 from patchwatt.gate.decision import Allowance, Decision, Gate
 
@@ -55,7 +59,7 @@ class Summaries:
     def replace_the_result(self) -> bool:
         return STANDARD_OUTPUT in (self.markdown, self.mail)
 
-    def write(self, summary: "Summary") -> None:
+    def write(self, summary: Summary) -> None:
         from patchwatt.gate.mail import as_mail
         from patchwatt.gate.markdown import as_markdown
 
@@ -75,9 +79,6 @@ def _save(text: str, path: Path) -> None:
 
 
 def end_with(decision: Decision | None, form: Format, summaries: Summaries) -> None:
-    import textwrap
-
-    from patchwatt.cli.output import say, tell
 
     if decision is None:
         return

@@ -30,7 +30,7 @@ def _list(sources: Sequence[str], form: Format) -> None:
     from collections import defaultdict
 
     from patchwatt.cli.output import print_rows
-    from patchwatt.cli.progress import showing_progress
+    from patchwatt.cli.session import showing_progress
     from patchwatt.feeds.merge import merge
     from patchwatt.settings import load_settings
     from patchwatt.stages.feeds import read, sources_of
@@ -52,7 +52,8 @@ def _list(sources: Sequence[str], form: Format) -> None:
 
 def _store(sources: Sequence[str], accept_shrunk: bool, form: Format) -> None:
     from patchwatt.cli.output import print_rows, tell
-    from patchwatt.cli.session import is_served, session
+    from patchwatt.cli.session import session
+    from patchwatt.cli.waiting import is_served
     from patchwatt.settings import load_settings
     from patchwatt.stages.feeds import raise_failures
     from patchwatt.stages.follow import follow

@@ -13,41 +13,36 @@ import typer
 
 from patchwatt import __version__
 from patchwatt.cli import (
-    backfill,
     benchmarks,
     compare,
     cves,
     demo,
     doctor,
-    image,
     ingest,
     meter,
     operations,
     predict,
-    report,
     reproduce,
     results,
     run,
     show,
     stack,
-    status,
     study,
     sweep,
     topdown,
-    worker,
 )
 from patchwatt.cli.options import Command
-from patchwatt.cli.signals import stop_on_signals
+from patchwatt.cli.session import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
 from patchwatt.formats import LogFormatter, hanging
 
 INTERRUPTED = 130
 
 COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, stack.up, stack.down, status.status, worker.worker, worker.service, doctor.doctor),
-    *(ingest.ingest, cves.cves, run.run, backfill.backfill, reproduce.reproduce, show.show, run.retry),
-    *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, image.image),
-    *(results.analyze, results.export, report.report, study.study, topdown.topdown, predict.predict),
+    *(demo.demo, stack.up, stack.down, stack.status, stack.worker, stack.service, doctor.doctor),
+    *(ingest.ingest, cves.cves, run.run, run.backfill, reproduce.reproduce, show.show, run.retry),
+    *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, benchmarks.image),
+    *(results.analyze, results.export, results.report, study.study, topdown.topdown, predict.predict),
     *(operations.backup, operations.restore, operations.clean),
 ]
 

@@ -26,7 +26,7 @@ def backup(
     """Save both databases and the files that cannot be made again. The pipeline may go on meanwhile."""
     from patchwatt.backup.take import take
     from patchwatt.cli.output import tell
-    from patchwatt.cli.progress import showing_progress
+    from patchwatt.cli.session import showing_progress
     from patchwatt.settings import load_settings
 
     settings, warnings = load_settings(), list[str]()
@@ -44,7 +44,7 @@ def restore(
     from patchwatt.backup import restore as restoring
     from patchwatt.backup.archive import checked_archive
     from patchwatt.cli.output import tell
-    from patchwatt.cli.progress import showing_progress
+    from patchwatt.cli.session import showing_progress
     from patchwatt.settings import load_settings
 
     settings, warnings = load_settings(), list[str]()

@@ -1,18 +1,19 @@
 """Results on standard output, as a table, JSON or CSV. Outside text stays text in all three."""
 
+from __future__ import annotations
+
 import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, TextIO
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from typing import TYPE_CHECKING, Any, TextIO
 
 from patchwatt.cli.options import Format
 from patchwatt.formats import as_json, lines_of, one_line, printable
 from patchwatt.formats import duration as duration
 from patchwatt.formats import write_csv as write_csv
+
+if TYPE_CHECKING:
+    pass
 
 Facts = Mapping[str, Any]
 Rows = Sequence[Facts]
@@ -48,6 +49,10 @@ def write_json(value: object, file: TextIO | None = None) -> None:
 
 
 def print_table(rows: Rows, columns: Sequence[str], *, right: Sequence[str] = ()) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column in columns:
         numeric = column in right or any(type(row[column]) in (int, float) for row in rows)

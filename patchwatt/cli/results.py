@@ -1,19 +1,39 @@
-"""`analyze` and `export`."""
+"""`analyze`, `export` and `report`, and how verdicts read on a terminal. Limits stand next to the numbers."""
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from enum import StrEnum
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
 from patchwatt.cli.options import Format, FormatOption
+from patchwatt.cli.output import ABSENT, Facts, print_rows, say, tell, write_csv, write_json
+from patchwatt.cli.session import session
+from patchwatt.errors import UsageError
+from patchwatt.formats import one_line, write_json_list
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
+
+_WIDTH = 100
+_HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
+_TO_THE_LEFT = ("benchmark", "metric", "verdict")
+_BRACKETS_WITH_HASH = re.compile(r" \((?:.*, )?[0-9a-f]{8}\)$")
+_PAPER = "mean, SEM, MW p: the paper's analysis, over n runs a side. * is Mann-Whitney's p below 0.05."
+
+Line = tuple[str, ...] | str
+"""The cells of a row, or text across the table."""
 
 
 class Content(StrEnum):
@@ -37,7 +57,6 @@ def analyze(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compute verdicts from samples."""
-    from patchwatt.cli.verdict_view import print_verdicts
     from patchwatt.gate.summary import of_verdicts
 
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
@@ -84,8 +103,6 @@ def export(
     """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
     import pandas as pd
 
-    from patchwatt.analysis.columns import VERDICT_COLUMNS
-    from patchwatt.errors import UsageError
     from patchwatt.files import atomically
     from patchwatt.settings import load_settings
     from patchwatt.stages.analyze import current_verdicts, stored_samples
@@ -110,10 +127,8 @@ def export(
         _write(frame, form, partial)
 
 
-def _write(frame: "pd.DataFrame", form: FileFormat, path: Path | None) -> None:
-    from contextlib import nullcontext
+def _write(frame: pd.DataFrame, form: FileFormat, path: Path | None) -> None:
 
-    from patchwatt.cli.output import write_csv, write_json
     from patchwatt.stages.analyze import rows_of
 
     if form is FileFormat.PARQUET:
@@ -124,3 +139,135 @@ def _write(frame: "pd.DataFrame", form: FileFormat, path: Path | None) -> None:
             write_json(list(rows_of(frame)), file)
         else:
             write_csv(rows_of(frame), list(frame.columns), file)
+
+
+def report(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")],
+    details: Annotated[
+        int, typer.Option(metavar="N", min=0, help="How many CVEs get a page of their own, the costliest first.")
+    ] = 200,
+) -> None:
+    """Write the dashboard as one self-contained HTML file."""
+    from patchwatt.files import atomically
+    from patchwatt.web import report as pages
+
+    if output.exists() and not output.is_file():
+        raise UsageError(f"{output} is not a file. Name one, such as report.html.")
+    with atomically(output) as partial, session() as (context, _):
+        partial.write_text(pages.report(context, details), encoding="utf-8")
+    tell(f"Wrote {output}.")
+
+
+def print_verdicts(verdicts: Iterable[Facts], form: Format) -> None:
+    """There may be a million, so JSON and CSV are streamed, and the table is laid out here and not by rich."""
+    verdicts = iter(verdicts)
+    first = next(verdicts, None)
+    if first is None:
+        print_rows([], VERDICT_COLUMNS, form, empty="No samples yet. `patchwatt run` or `compare` takes some.")
+    elif form is Format.CSV:
+        write_csv(chain([first], verdicts), VERDICT_COLUMNS)
+    elif form is Format.JSON:
+        write_json_list(chain([first], verdicts))
+    else:
+        tables: dict[str, _Table] = {}
+        for row in chain([first], verdicts):
+            place = row["machine"] or _BRACKETS_WITH_HASH.sub("", row["setting"] or "")
+            (tables.get(place) or tables.setdefault(place, _Table(place))).add(row)
+        say(*[line for table in tables.values() for line in ("", *table.lines())][1:])
+
+
+class _Table:
+    def __init__(self, place: str) -> None:
+        self._place = place
+        self._lines: list[Line] = []
+        self._last: Facts = {"comparison": None}
+        self._notes: dict[str, int] = {}
+        self._families: dict[str, None] = {}
+        self._has_energy = self._has_floor = self._has_power = False
+
+    def add(self, row: Facts) -> None:
+        if row["comparison"] != self._last["comparison"]:
+            self._lines.append(one_line(row["comparison"]) + " (a control)" * row["control"])
+        elif row["benchmark"] == self._last["benchmark"] and row["setting"] != self._last["setting"]:
+            self._lines.append(f"  in another setting, {row['setting'] or 'unnamed'}:")
+        self._last = row
+        self._lines.append(_effect(row, self._mark(row)))
+        if row["other_layouts"]:
+            self._lines.append(f"    {row['confirmation'] or 'other layouts'}: {row['other_layouts']}")
+        if row["power_pct"] is not None:
+            self._lines.append(_power(row))
+            self._has_power = True
+        if size := row["family_size"]:
+            self._families[f"{row['family']} ({size} test{'s' * (size != 1)})"] = None
+        self._has_energy |= row["metric"] == "energy"
+        self._has_floor |= row["noise_floor_pct"] is not None
+
+    def lines(self) -> Iterator[str]:
+        rows = [_HEADINGS, *(line for line in self._lines if isinstance(line, tuple))]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        gap = " " * (2 if sum(widths) + 2 * len(widths) - 2 <= _WIDTH else 1)
+        sides = ("<" if heading in _TO_THE_LEFT else ">" for heading in _HEADINGS)
+        pattern = gap.join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+        yield f"Verdicts, {self._place}" if self._place else "Verdicts"
+        yield pattern.format(*_HEADINGS)
+        for line in self._lines:
+            yield from _wrapped(line) if isinstance(line, str) else [pattern.format(*line).rstrip()]
+        yield ""
+        for text in self._legend():
+            yield from _wrapped(text)
+
+    def _mark(self, row: Facts) -> str:
+        note = row["note"] or ""
+        if row["verdict"] != row["uncorrected_verdict"]:
+            note = f"Alone it would be {row['uncorrected_verdict']}, but so many tests give that by chance. {note}"
+        return f" [{self._notes.setdefault(note.strip(), len(self._notes) + 1)}]" if note else ""
+
+    def _legend(self) -> Iterator[str]:
+        yield from (f"[{number}] {note}" for note, number in self._notes.items())
+        yield from (f"q: Benjamini-Hochberg over {family}." for family in self._families)
+        yield f"Negligible: inside ±{self._last['margin_pct']:g} %. Figures are percent, per unit of work if given."
+        yield f"floor: {'what controls show without any change' if self._has_floor else 'no control measured'}."
+        if self._has_power:
+            yield "power: energy over time. Higher or lower means that energy does not follow runtime."
+        yield _PAPER
+        if not self._has_energy:
+            yield "Energy: not measured."
+
+
+def _effect(row: Facts, mark: str) -> tuple[str, ...]:
+    is_mismatch = row["overhead_pct"] is None and row["n_pre"] and row["n_post"]
+    return (
+        "  " + " ".join(one_line(row["benchmark"]).split()),
+        row["metric"],
+        *_estimate(row["overhead_pct"], row["ci_low"], row["ci_high"], row["q_value"]),
+        ("not comparable" if is_mismatch else row["verdict"]) + mark,
+        _figure(row["noise_floor_pct"], sign=""),
+        _figure(row["mean_overhead_pct"]),
+        "unknown" if row["mean_sem_pct"] is None else _figure(row["mean_sem_pct"], sign=""),
+        _chance(row["p_mannwhitney"]) + ("*" if row["mannwhitney_significant"] else " "),
+        str(row["n_pre"]) if row["n_pre"] == row["n_post"] else f"{row['n_pre']}+{row['n_post']}",
+    )
+
+
+def _power(row: Facts) -> tuple[str, ...]:
+    figures = _estimate(row["power_pct"], row["power_ci_low"], row["power_ci_high"], row["power_q_value"])
+    return ("", "power", *figures, row["power_verdict"], *[""] * 5)
+
+
+def _estimate(overhead: float | None, low: float | None, high: float | None, q: float | None) -> tuple[str, str, str]:
+    interval = "unknown" if low is None else f"{_figure(low)}..{_figure(high)}"
+    return ABSENT if overhead is None else f"{_figure(overhead)}%", interval, _chance(q)
+
+
+def _figure(percent: float | None, sign: str = "+") -> str:
+    if percent is None:
+        return ABSENT
+    return f"{percent:{sign}.{2 if abs(percent) < 10 else 1 if abs(percent) < 100 else 0}f}"
+
+
+def _chance(p: float | None) -> str:
+    return ABSENT if p is None else "<.001" if p < 0.001 else f"{p:.3f}"
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, _WIDTH, subsequent_indent="    ") if len(text) > _WIDTH else [text]

@@ -1,72 +1,104 @@
-"""Opens the library for a command, and sees its jobs through."""
+"""What a command runs in: the opened library, progress on standard error, and being told to stop."""
 
+from __future__ import annotations
+
+import signal
+import sys
 import time
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, NoReturn
 
-from patchwatt.cli.output import duration, tell
-from patchwatt.cli.progress import Display, showing_progress
-from patchwatt.database import backlog, control_plane, machines
-from patchwatt.database.backlog import Scope, Waiting
-from patchwatt.kinds import Kind
-from patchwatt.settings import Settings
-from patchwatt.stack import control
-from patchwatt.stages import estimate, worker
-from patchwatt.stages.context import Context, open_context
-from patchwatt.stages.fitness import require_folders
+from patchwatt.cli.output import tell
+from patchwatt.formats import duration, printable
 
-POLL_SECONDS = 2
+if TYPE_CHECKING:
+    from rich.live import Live
+    from rich.spinner import Spinner
+
+    from patchwatt.settings import Settings
+    from patchwatt.stages.context import Context
+
+SECONDS_BETWEEN_LOG_LINES = 15
+SECONDS_TO_KNOW_THE_PACE = 3
 
 
 @contextmanager
-def session(settings: Settings) -> Iterator[tuple[Context, Display]]:
+def session(settings: Settings | None = None, **overrides: object) -> Iterator[tuple[Context, Display]]:
+    """With these settings, or else with the user's and the `overrides`."""
+    from patchwatt.settings import load_settings
+    from patchwatt.stages.context import open_context
+
+    settings = settings or load_settings(**overrides)
     with showing_progress() as display, open_context(settings, display) as context:
         yield context, display
 
 
-def work_here(context: Context, display: Display, scope: Scope, kinds: Collection[Kind] = tuple(Kind)) -> None:
-    next_estimate, time_left = 0.0, ""
+class Display:
+    """A `Progress`: one line that rewrites itself on a terminal, and a line now and then in a log.
 
-    def announce(job: Waiting) -> None:
-        nonlocal next_estimate, time_left
-        if time.monotonic() >= next_estimate:
-            next_estimate, time_left = time.monotonic() + POLL_SECONDS, _time_left(context, scope)
-        display.heading = f"{time_left} {job.name}:"
-        display(job.kind)
+    `heading` says where the whole command stands, and each call where the present step does.
+    """
 
-    worker.drain(context, scope, announce, kinds)
-    display.heading = ""
+    def __init__(self, spinner: Spinner | None, live: Live | None = None) -> None:
+        self.heading = ""
+        self._spinner, self._live = spinner, live
+        self._step: tuple[str, float, int] = ("", 0.0, 0)
+        self._done = 0
+        self._next_line = time.monotonic() + 1
+
+    def __call__(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        from rich.text import Text
+
+        now = time.monotonic()
+        if activity != self._step[0] or done < self._done:
+            self._step = (activity, now, done)
+        self._done = done
+        _, since, done_before = self._step
+        if total:
+            activity += f", {done} of {total}"
+            if done_before + total / 50 < done < total and now - since > SECONDS_TO_KNOW_THE_PACE:
+                activity += f", {duration((total - done) * (now - since) / (done - done_before))} to go"
+        line = printable(f"{self.heading} {activity}".strip())
+        if self._spinner:
+            self._spinner.update(text=Text(line))
+        elif now >= self._next_line:
+            self._next_line = now + SECONDS_BETWEEN_LOG_LINES
+            tell(line)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For printing, which would else begin in the middle of the line."""
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
 
 
-def is_served(context: Context) -> bool:
-    """Whether workers will take the jobs. A team's machine never does them itself, even in an outage."""
-    settings = context.settings
-    return bool(settings.broker_url or control_plane.workers(context.db) or control.state(settings).is_up)
+@contextmanager
+def showing_progress() -> Iterator[Display]:
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+
+    spinner = Spinner("dots") if sys.stderr.isatty() else None
+    # Redrawn seldom, since this process may be measuring.
+    live = Live(spinner, console=Console(stderr=True), transient=True, refresh_per_second=2, redirect_stdout=False)
+    with live if spinner else nullcontext():
+        yield Display(spinner, live if spinner else None)
 
 
-def see_through(context: Context, display: Display, scope: Scope, *, wait: bool = True) -> None:
-    """Have the stack run the jobs. Without a stack, or once it is gone, run them in this process."""
-    if not wait:
-        if not is_served(context):
-            tell("The work is queued. It starts with `patchwatt up`.")
-        return
-    while backlog.unfinished(context.db, scope) and is_served(context):
-        if not context.settings.broker_url:  # The workers are then here, and would only sit out.
-            require_folders(context.settings)
-        display.heading = _time_left(context, scope)
-        if running := backlog.running(context.db):
-            job = running[0]
-            display(f"{job['name']}: {job['activity'] or job['kind']}", job["steps_done"] or 0, job["steps"])
-        elif paused := [row["name"] for row in machines.listed(context.db) if row["paused_reason"]]:
-            display(f"measuring on {', '.join(paused)} is paused; `patchwatt status` says why")
-        else:
-            display("waiting for Airflow to start the next job")
-        time.sleep(POLL_SECONDS)
-    display.heading = ""
-    if backlog.unfinished(context.db, scope):
-        work_here(context, display, scope)
+class Terminated(KeyboardInterrupt):
+    """The terminal closed or the process was ended, which does not mean that the user wants the work paused."""
 
 
-def _time_left(context: Context, scope: Scope) -> str:
-    unfinished = backlog.unfinished(context.db, scope)
-    return f"[{sum(unfinished.values())} open, about {duration(estimate.time_left(context.db, unfinished))} left]"
+def stop_on_signals() -> None:
+    """Being told to stop is like Ctrl-C: children end and jobs are given back."""
+
+    def stop(*_: object) -> NoReturn:
+        raise Terminated
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from patchwatt.cli.options import Format
-from patchwatt.cli.verdict_view import print_verdicts
+from patchwatt.cli.results import print_verdicts
 from tests.support.samples import effect, rows, runs
 
 

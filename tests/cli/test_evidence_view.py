@@ -1,4 +1,4 @@
-from patchwatt.cli.evidence_view import print_counts
+from patchwatt.cli.show import print_counts
 
 
 def test_a_small_cost_is_not_shown_as_none_and_cold_benchmarks_share_a_line(capsys):

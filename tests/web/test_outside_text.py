@@ -10,7 +10,7 @@ import sys
 import pandas as pd
 import pytest
 
-from patchwatt.cli import progress
+from patchwatt.cli import session
 from patchwatt.gate.markdown import as_markdown
 from patchwatt.gate.summary import Summary
 from tests.support.pipeline import CommandLine
@@ -57,8 +57,8 @@ def test_names_in_the_gates_output(tmp_path, words):
 
 def test_errors_warnings_and_progress(tmp_path, monkeypatch, capsys):
     assert_harmless(CommandLine()("analyze", tmp_path / HOSTILE, expect=2).err)
-    monkeypatch.setattr(progress.time, "monotonic", iter([0, 9]).__next__)
-    progress.Display(None)(HOSTILE)
+    monkeypatch.setattr(session.time, "monotonic", iter([0, 9]).__next__)
+    session.Display(None)(HOSTILE)
     monkeypatch.undo()
     assert_harmless(line := capsys.readouterr().err)
     assert line.count("\n") == 1
