@@ -15,14 +15,12 @@ from patchwatt.cli.show import print_counter_tables
 from patchwatt.errors import UsageError
 
 if TYPE_CHECKING:
-    from patchwatt.study.time_and_energy import Significance
+    pass
 
 CSV_COLUMNS = ("section", "place", "quantity", "value")
 _CVE_FAMILY = "all CVE fixes"
-_SIGNIFICANT = {
-    Significance.VERDICT: "Significant: the verdict is higher or lower. --mann-whitney uses the paper's test.",
-    Significance.PAPER: "Significant: Mann-Whitney's p is below 0.05, uncorrected, as 1 in 20 harmless results is.",
-}
+_BY_VERDICT = "the verdict is higher or lower. --mann-whitney uses the paper's test."
+_BY_THE_PAPER = "Mann-Whitney's p is below 0.05, uncorrected, as 1 in 20 harmless results is."
 
 
 def study(
@@ -42,7 +40,6 @@ def study(
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
     from patchwatt.stages.study import of_database, of_published, of_verdicts
-    from patchwatt.study import published
     from patchwatt.study.time_and_energy import Significance
 
     if bool(file) + bool(cases) + published > 1:
@@ -58,6 +55,8 @@ def study(
 
 
 def print_study(study: Facts, form: Format) -> None:
+    from patchwatt.study.time_and_energy import Significance
+
     if form is Format.JSON:
         return write_json(study)
     if form is Format.CSV:
@@ -76,7 +75,8 @@ def print_study(study: Facts, form: Format) -> None:
         )
     if not study["sections"]:
         return say("No change has been measured on both sides. Controls are left out.")
-    return say_wrapped(f"A result is one benchmark of one comparison. {_SIGNIFICANT[study['significance']]}")
+    meaning = _BY_THE_PAPER if study["significance"] == Significance.PAPER else _BY_VERDICT
+    return say_wrapped(f"A result is one benchmark of one comparison. Significant: {meaning}")
 
 
 def _print_funnel(funnel: Facts) -> None:

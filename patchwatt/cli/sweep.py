@@ -21,7 +21,6 @@ from patchwatt.outcomes import Outcome
 
 if TYPE_CHECKING:
     from patchwatt.stages.sweep_preview import Preview
-    from patchwatt.stages.sweep_results import INSIGNIFICANT
 
 _DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
 _OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
@@ -51,7 +50,7 @@ Figure = tuple[str, str, str]
 _NO_FIGURE = (ABSENT, "", "")
 _WIDTH_IN_A_PIPE = 120
 _GAP = "   "
-_MARKS = {INSIGNIFICANT: "*", "negligible": "~"}
+_MARKS = {"insignificant": "*", "negligible": "~"}
 _HEADINGS = {
     Outcome.FELL_BACK: "No effect, fell back (the cost of the option itself is unknown)",
     Outcome.DOES_NOT_APPLY: "No effect, does not apply here (its cost elsewhere is unknown)",
