@@ -47,7 +47,7 @@ select lpad(n::text, 32, '0')::uuid, lpad(comparison::text, 64, '0'), lpad(bench
 from generate_series({first}, {last}) n,
      lateral (values (n / (2 * {pairs} * {benchmarks}), n / (2 * {pairs}) % {benchmarks})) v (comparison, benchmark);
 
-truncate verdicts, analyses;
+truncate verdicts, analyses, family_sizes, noise_floors;
 vacuum analyze
 """
 

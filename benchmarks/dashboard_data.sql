@@ -107,15 +107,17 @@ from (select * from planted order by id) planted, generate_series(1, pairs) bloc
 
 insert into verdicts (comparison_id, setting, benchmark, metric, overhead_pct, ci_low, ci_high, n_pre, n_post, n_pairs,
                       verdict, uncorrected_verdict, method, margin_pct, confirmation, machine, design, control, family,
-                      q_value, noise_floor_pct)
+                      p_value)
 select p.id, s.label, benchmark, metric, value, value - reach, value + reach, pairs, pairs, pairs, verdict, verdict,
        'invented', 1, case when verdict in ('higher', 'lower') then 'confirmed' end, split_part(s.label, ' (', 1),
-       'fixed', control, family, case when abs(value) > reach then 0.001 else 0.6 end, 0.6
+       'fixed', control, family, case when abs(value) > reach then 0.000001 else 0.6 end
 from planted p
 join settings s on s.id = p.setting_id,
 lateral (values ('runtime', time), ('energy', energy)) metrics (metric, value),
 lateral (select case when abs(value) + reach <= 1 then 'negligible' when value > reach then 'higher'
                      when value < -reach then 'lower' else 'inconclusive' end as verdict) judged;
+insert into family_sizes select family, machine, count(*), 0 from verdicts group by 1, 2;
+insert into noise_floors select distinct machine, metric, null, 1, 0.6 from verdicts;
 
 insert into hits
 select id, %(plan)s, benchmark, 5000, 5000, true, '5,000 hits on changed lines', '[]',

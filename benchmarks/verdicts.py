@@ -16,10 +16,11 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.verdicts_noise import SHAPES, Recording
+from patchwatt.analysis.columns import FALSE_DISCOVERY_RATE
 from patchwatt.analysis.design import Design
 from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.stopping import Rule, settled
-from patchwatt.analysis.verdicts import FALSE_DISCOVERY_RATE, q_values, verdicts
+from patchwatt.analysis.verdicts import q_values, verdicts
 from patchwatt.kernel.layouts import LAYOUTS
 
 DEVIATIONS_PCT = (0.5, 1, 2, 3)

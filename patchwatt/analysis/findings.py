@@ -6,12 +6,10 @@ import pandas as pd
 from patchwatt.analysis import layouts, mann_whitney, notes, units
 from patchwatt.analysis.columns import FINDING_COLUMNS
 from patchwatt.analysis.design import FIXED, Design
-from patchwatt.analysis.estimate import CONFIDENCE, TRIM, Estimate, Mean, judge, percent
+from patchwatt.analysis.estimate import Estimate, Mean, judge, percent
 from patchwatt.analysis.groups import group
 
 METRICS = {"runtime": "seconds", "energy": "joules"}
-METHOD = f"revision 3, confidence {CONFIDENCE}, trim {TRIM}"
-"""Stored findings of another method are computed again. Raise the revision with any change to a result."""
 PAPER_ALPHA = 0.05
 _POWER = {"overhead_pct": "power_pct", "ci_low": "power_ci_low", "ci_high": "power_ci_high", "p_value": "power_p_value"}
 
@@ -88,7 +86,9 @@ def _finished(rows: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     rows["margin_pct"] = margin_pct
     rows["mannwhitney_significant"] = rows["p_mannwhitney"].astype("Float64") < PAPER_ALPHA
     rows["call"] = judge(rows["ci_low"].to_numpy(), rows["ci_high"].to_numpy(), margin_pct)
-    rows = layouts.fold(rows)
+    power = judge(rows["power_ci_low"].to_numpy(), rows["power_ci_high"].to_numpy(), margin_pct)
+    rows["power_uncorrected_verdict"] = np.where(rows["metric"] == "energy", power, np.array(None))
+    rows = layouts.fold(rows.assign(uncorrected_verdict=rows["call"]))
     words = [(notes.method_of(row), notes.note_on(row)) for row in rows[notes.NEEDS].astype(object).itertuples()]
     rows[["method", "note"]] = pd.DataFrame(words, index=rows.index)
     names = ["setting", "machine", "family"]

@@ -3,31 +3,23 @@
 import numpy as np
 import pandas as pd
 
-from patchwatt.analysis.columns import CONCLUSION_COLUMNS, VERDICT_COLUMNS
-from patchwatt.analysis.estimate import judge
+from patchwatt.analysis.columns import CONCLUSION_COLUMNS, FALSE_DISCOVERY_RATE, VERDICT_COLUMNS
 from patchwatt.analysis.findings import findings
 
-FALSE_DISCOVERY_RATE = 0.05
 WHOLE_FILE = "all samples given"
-CONCLUSIONS_NEED = (
-    *("family", "machine", "benchmark", "metric", "control", "margin_pct", "overhead_pct", "sem_pct"),
-    *(prefix + name for prefix in ("", "power_") for name in ("ci_low", "ci_high", "p_value")),
-)
 
 
 def verdicts(samples: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     """Takes valid samples with the columns of a samples file. A figure that cannot be known is NA."""
-    found = findings(samples, margin_pct).fillna({"family": WHOLE_FILE})
-    return found.join(conclusions(found))[list(VERDICT_COLUMNS)]
+    return concluded(findings(samples, margin_pct).fillna({"family": WHOLE_FILE}))
 
 
-def conclusions(found: pd.DataFrame) -> pd.DataFrame:
+def concluded(found: pd.DataFrame) -> pd.DataFrame:
     """Takes all the findings of one or more machines. A family ends at its machine."""
     family = found.groupby(["family", "machine"], dropna=False).ngroup()
-    effect = _corrected(found, family, "")
     power = _corrected(found, family, "power_")[["q_value", "verdict"]].add_prefix("power_")
-    power["power_verdict"] = power["power_verdict"].where(found["metric"] == "energy")
-    return effect.join([power, _noise_floor(found)])[list(CONCLUSION_COLUMNS)].astype(CONCLUSION_COLUMNS)
+    conclusions = _corrected(found, family, "").join([power, _noise_floor(found)]).astype(CONCLUSION_COLUMNS)
+    return found.join(conclusions)[list(VERDICT_COLUMNS)]
 
 
 def q_values(p: pd.Series, family: pd.Series) -> pd.Series:
@@ -39,17 +31,15 @@ def q_values(p: pd.Series, family: pd.Series) -> pd.Series:
 
 
 def _corrected(found: pd.DataFrame, family: pd.Series, prefix: str) -> pd.DataFrame:
-    low, high, p = (found[prefix + name].astype(float) for name in ("ci_low", "ci_high", "p_value"))
-    call = pd.Series(judge(low.to_numpy(), high.to_numpy(), found["margin_pct"].to_numpy(float)), index=found.index)
+    call, p = found[f"{prefix}uncorrected_verdict"], found[f"{prefix}p_value"].astype(float)
     # A real but negligible effect is no discovery, so it must not lower the bar for the others.
-    is_negligible = call == "negligible"
+    is_negligible = call.isin(["negligible"])
     q = q_values(p.mask(is_negligible, 1), family).mask(is_negligible)
     return pd.DataFrame(
         {
             "family_size": p.notna().groupby(family).transform("sum"),
             "q_value": q,
             "verdict": call.mask(q > FALSE_DISCOVERY_RATE, "inconclusive"),
-            "uncorrected_verdict": call,
         }
     )
 

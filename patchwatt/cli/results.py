@@ -16,13 +16,13 @@ import typer
 from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
 from patchwatt.cli.options import Format, FormatOption
-from patchwatt.cli.output import ABSENT, Facts, print_rows, say, tell, write_csv, write_json
+from patchwatt.cli.output import ABSENT, Facts, print_rows, say, tell, write_csv
 from patchwatt.cli.session import session
 from patchwatt.errors import UsageError
 from patchwatt.formats import one_line, write_json_list
 
 if TYPE_CHECKING:
-    import pandas as pd
+    import pyarrow
 
 Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
 
@@ -80,14 +80,15 @@ def _verdicts(file: Path | None, margin: float | None) -> Iterable[dict[str, Any
     from patchwatt.analysis.samples_file import read_samples
     from patchwatt.analysis.verdicts import verdicts
     from patchwatt.settings import load_settings
-    from patchwatt.stages.analyze import current_verdicts, rows_of
     from patchwatt.stages.context import open_context
+    from patchwatt.stages.verdicts import current_verdicts, rows_of
 
     margin = load_settings(margin_pct=margin).margin_pct
     if file:
-        return rows_of(verdicts(read_samples(file), margin))
+        yield from rows_of(verdicts(read_samples(file), margin))
+        return
     with open_context(load_settings()) as context:
-        return current_verdicts(context, margin)
+        yield from current_verdicts(context.db, context.settings.margin_pct, margin)
 
 
 def export(
@@ -101,12 +102,10 @@ def export(
     margin: Margin = None,
 ) -> None:
     """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
-    import pandas as pd
-
     from patchwatt.files import atomically
     from patchwatt.settings import load_settings
-    from patchwatt.stages.analyze import current_verdicts, stored_samples
     from patchwatt.stages.context import open_context
+    from patchwatt.stages.verdicts import current_verdicts, sample_batches, verdict_batches
 
     ending = output.suffix.lower().lstrip(".") if output else ""
     form = form or (FileFormat(ending) if ending in list(FileFormat) else FileFormat.CSV)
@@ -115,30 +114,28 @@ def export(
     if output and output.exists() and not output.is_file():
         raise UsageError(f"{output} is not a file. Leave out --output to write to standard output.")
     margin = load_settings(margin_pct=margin).margin_pct
-    with open_context(load_settings()) as context:
-        if content is Content.VERDICTS:
-            frame = pd.DataFrame(current_verdicts(context, margin), columns=list(VERDICT_COLUMNS), dtype=object)
-        else:
-            frame = stored_samples(context.db).drop(columns="comparison_id")
-    if output is None:
-        _write(frame, form, None)
-        return
-    with atomically(output) as partial:
-        _write(frame, form, partial)
+    with open_context(load_settings()) as context, atomically(output) if output else nullcontext() as path:
+        verdicts = current_verdicts(context.db, context.settings.margin_pct, margin)
+        with verdict_batches(verdicts) if content is Content.VERDICTS else sample_batches(context.db) as batches:
+            _write(batches, form, path)
 
 
-def _write(frame: pd.DataFrame, form: FileFormat, path: Path | None) -> None:
+def _write(batches: pyarrow.RecordBatchReader, form: FileFormat, path: Path | None) -> None:
+    from pyarrow import parquet, schema
 
-    from patchwatt.stages.analyze import rows_of
-
+    public = schema(field for field in batches.schema if field.name != "comparison_id")
+    parts = (batch.select(public.names) for batch in batches)
     if form is FileFormat.PARQUET:
-        frame.to_parquet(path, index=False)
+        with parquet.ParquetWriter(path, public) as writer:
+            for part in parts:
+                writer.write_batch(part)
         return
+    rows = (row for part in parts for row in part.to_pylist())
     with path.open("w", encoding="utf-8", newline="") if path else nullcontext() as file:
         if form is FileFormat.JSON:
-            write_json(list(rows_of(frame)), file)
+            write_json_list(rows, file)
         else:
-            write_csv(rows_of(frame), list(frame.columns), file)
+            write_csv(rows, public.names, file)
 
 
 def report(

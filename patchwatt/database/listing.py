@@ -58,9 +58,10 @@ def _list(db: Database, cves: list[str]) -> None:
 
 
 def verdicts_digest(db: Database, comparison_ids: list[str]) -> str | None:
-    """Changes whenever a verdict of theirs does. A finding that is computed again gets a new id."""
-    query = """select md5(string_agg(concat_ws(' ', id, verdict, q_value), ' ' order by id)) from verdicts
-               where comparison_id = any(%s)"""
+    """Changes whenever a verdict of their families does. A finding that is computed again gets a new id."""
+    query = """select md5(string_agg(concat_ws(' ', id, verdict), ' ' order by id)) from verdicts
+               where comparison_id in (select comparison_id from families where family in (
+                   select family from families where comparison_id = any(%s)))"""
     digest: str | None = one(db, query, comparison_ids)["md5"]
     return digest
 

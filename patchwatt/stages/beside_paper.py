@@ -8,9 +8,9 @@ from patchwatt.database import comparisons, outcomes, requests, samples, sweeps,
 from patchwatt.database.connection import Row
 from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.profiles import load_profile
-from patchwatt.stages.analyze import rows_of, stored_samples
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import counter_tables
+from patchwatt.stages.verdicts import rows_of, stored_samples
 from patchwatt.study import published
 from patchwatt.study.time_and_energy import place_of
 from patchwatt.suite.catalog import load_benchmarks

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
+from patchwatt.database import verdicts
 from patchwatt.database.connection import Database, Row, connect
 from patchwatt.database.migrations import migrate
+from patchwatt.database.roles import is_measuring
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
@@ -66,6 +68,11 @@ def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Co
     context = Context(settings, url, [connect(url)], artifacts, progress)
     try:
         migrate(context.db)
+        if not is_measuring(context.db) and verdicts.are_of_another_method(context.db):
+            from patchwatt.stages.verdicts import refresh  # which loads pandas
+
+            progress("computing the stored verdicts again, by this version's method")
+            refresh(context.db, settings.margin_pct)
         yield context
     finally:
         context.db.close()

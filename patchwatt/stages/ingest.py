@@ -1,6 +1,6 @@
 """The ingest job: from a CVE's commits to its comparison."""
 
-from patchwatt.database import comparisons, requests
+from patchwatt.database import comparisons, requests, verdicts
 from patchwatt.database.jobs import Job
 from patchwatt.kernel.cpu_vulnerabilities import why_sweep
 from patchwatt.kernel.fixes import isolate_fix
@@ -26,5 +26,6 @@ def run(context: Context, job: Job) -> Result:
     def save() -> None:
         start(context.db, comparison, plan, is_fix=True)
         requests.set_comparison(context.db, job.fix_id, comparison.id)
+        verdicts.regroup(context.db, comparison.id)
 
     return Result(None, save=save)

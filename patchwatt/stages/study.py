@@ -8,9 +8,9 @@ import pandas as pd
 from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.database import outcomes, verdicts
 from patchwatt.errors import UsageError
-from patchwatt.stages.analyze import current_verdicts
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import comparison_called, counter_tables
+from patchwatt.stages.verdicts import current_verdicts
 from patchwatt.study import published
 from patchwatt.study.time_and_energy import Significance, place_of, points_of, relation
 
@@ -25,7 +25,7 @@ def of_verdicts(found: pd.DataFrame, significance: Significance) -> Facts:
 
 
 def of_database(context: Context, significance: Significance, cases: Sequence[str]) -> Facts:
-    rows = current_verdicts(context, context.settings.margin_pct)
+    rows = list(current_verdicts(context.db, context.settings.margin_pct))
     points = points_of(pd.DataFrame(rows, columns=list(VERDICT_COLUMNS)), significance)
     differing = set(points["comparison"][_is_significant(points)])
     funnel = outcomes.funnel(context.db)

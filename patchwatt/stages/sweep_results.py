@@ -12,9 +12,9 @@ from patchwatt.analysis.findings import METRICS
 from patchwatt.database import samples, sweeps, verdicts
 from patchwatt.database.connection import Database, Row
 from patchwatt.outcomes import Outcome
-from patchwatt.stages.analyze import stored_samples
 from patchwatt.stages.context import Context
 from patchwatt.stages.sweep import stored
+from patchwatt.stages.verdicts import stored_samples
 
 Facts = dict[str, Any]
 

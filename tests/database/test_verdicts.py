@@ -1,12 +1,16 @@
+from itertools import groupby
 from types import SimpleNamespace
 from uuid import uuid4
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from patchwatt.analysis.verdicts import verdicts as verdicts_of
 from patchwatt.database import verdicts
 from patchwatt.database.connection import insert
 from patchwatt.stages import analyze
+from patchwatt.stages.verdicts import current_verdicts, refresh, rows_of, stored_samples
 from tests.support.samples import effect
 
 pytestmark = pytest.mark.machine
@@ -29,8 +33,10 @@ def measure(db, number, samples, post_setting=OLD):
     ids = {"comparison_id": f"{number:064}" if number else HASH, "kernel_id": HASH}
     comparison = {"name": f"option={number}", "files": [], "place": [], "pre_options": "", "post_options": str(number)}
     insert(db, "comparisons", comparison | {"id": ids["comparison_id"], "pre_kernel": HASH, "post_kernel": HASH})
-    for run in samples[["benchmark", "side", "seconds", "block"]].eval("block = block + 1").to_dict("records"):
-        setting = {"setting_id": post_setting if run["side"] == "post" else OLD, "energy_missing": "no RAPL"}
+    wanted = samples.filter(["benchmark", "side", "seconds", "joules", "block"])
+    for run in wanted.eval("block = block + 1").to_dict("records"):
+        setting = {"setting_id": post_setting if run["side"] == "post" else OLD}
+        setting["energy_missing"] = None if "joules" in run else "no RAPL"
         insert(db, "samples", run | ids | setting | {"id": uuid4(), "boot": uuid4(), "work": 1})
     return ids["comparison_id"]
 
@@ -57,8 +63,8 @@ def test_stored_verdicts_follow_their_family_and_agree_with_an_export(db, contex
         7,
     )
 
-    stored = analyze.current_verdicts(context, 1)
-    assert stored == [pytest.approx(row) for row in analyze.rows_of(verdicts_of(analyze.stored_samples(db), 1))]
+    stored = list(current_verdicts(db, 1, 1))
+    assert stored == [pytest.approx(row) for row in rows_of(verdicts_of(stored_samples(db), 1))]
     assert (stored[0]["family"], stored[1]["noise_floor_pct"]) == ("the benchmarks of control", pytest.approx(4))
     assert all(word in stored[-1]["note"] for word in ("Not comparable", "0.14.02", "0.17.01"))
 
@@ -66,27 +72,43 @@ def test_stored_verdicts_follow_their_family_and_agree_with_an_export(db, contex
 def test_only_new_samples_or_another_method_or_margin_are_analyzed_again(db, context):
     def analyzed_again():
         before = {row["id"] for row in db.execute("select id from verdicts")}
-        analyze.current_verdicts(context, context.settings.margin_pct)
+        refresh(db, context.settings.margin_pct)
         return {row["comparison_id"] for row in db.execute("select * from verdicts") if row["id"] not in before}
 
     one, other = measure(db, 1, effect(2, 0.1)), measure(db, 2, effect(2, 0.1))
     assert analyzed_again() == {one, other}
-    assert [row["verdict"] for row in analyze.current_verdicts(context, 5)] == ["negligible"] * 2
+    assert [row["verdict"] for row in current_verdicts(db, 1, 5)] == ["negligible"] * 2
     assert analyzed_again() == set(), "a margin that was only tried leaves nothing behind"
     measure(db, 2, effect(2, 0.1, benchmark="pipe"))
-    assert verdicts.outdated(db, analyze.METHOD, 1) == {other: 24}
-    assert (
-        verdicts.outdated(db, "another method", 1) == verdicts.outdated(db, analyze.METHOD, 2) == {one: 12, other: 24}
-    )
+    assert (verdicts.outdated(db, 1), verdicts.outdated(db, 2)) == ({other: 24}, {one: 12, other: 24})
     assert analyzed_again() == {other}
+    db.execute("update analyses set method = 'another' where comparison_id = %s", [one])
+    assert (verdicts.are_of_another_method(db), analyzed_again()) == (True, {one})
+
+
+def test_each_job_leaves_the_verdicts_of_one_whole_correction_and_writes_few_rows(db, context):
+    random, seen = np.random.default_rng(4), {}
+    # Borderline costs are overturned as harmless results come in, and stand again as more costs do.
+    for number, overhead in enumerate([4.2, 4.4, *[0] * 5, 4.3, 4.5, 4.6, 4.8, 6], 1):
+        samples = pd.concat(effect(overhead + random.normal(0, 0.05), 1, benchmark=name) for name in "ab")
+        samples["joules"] = samples["seconds"] ** 2
+        written = {row["id"]: row for row in db.execute("select id, xmin::text, verdict, power_verdict from verdicts")}
+        run_job(context, measure(db, number, samples))
+        whole = rows_of(verdicts_of(stored_samples(db), 1))
+        assert list(verdicts.every(db)) == [pytest.approx(row) for row in whole]
+        for row in db.execute("select id, xmin::text, verdict, power_verdict from verdicts"):
+            old = written.get(row["id"], row)
+            assert (old["xmin"] != row["xmin"]) == (old | {"xmin": 0} != row | {"xmin": 0})
+            seen.setdefault(row["id"], []).append(row["verdict"])
+    assert ["higher", "inconclusive", "higher"] in [[verdict for verdict, _ in groupby(each)] for each in seen.values()]
 
 
 def test_stored_samples_keep_their_text_and_digits(db, context):
     names = ["NA", 'a,"b"\nc', "007", "café"]
     for number, name in enumerate(names, 1):
         measure(db, number, effect(1 / 3, 0.1, benchmark=name))
-    stored = analyze.stored_samples(db)
+    stored = stored_samples(db)
     assert list(stored["benchmark"].unique()) == names
     assert list(stored["seconds"]) == list(effect(1 / 3, 0.1)["seconds"]) * len(names)
     assert stored[["joules", "layout"]].isna().all(axis=None)
-    assert list(analyze.stored_samples(db, [])) == list(stored)
+    assert list(stored_samples(db, [])) == list(stored)

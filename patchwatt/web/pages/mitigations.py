@@ -2,9 +2,9 @@
 
 from patchwatt.database import costs, sweeps
 from patchwatt.stages import listed_sweeps
-from patchwatt.stages.analyze import rows_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.sweep_results import INSIGNIFICANT
+from patchwatt.stages.verdicts import rows_of
 from patchwatt.study import published
 from patchwatt.web.pages import Facts, Query, choice
 

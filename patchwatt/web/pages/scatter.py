@@ -3,8 +3,8 @@
 import pandas as pd
 
 from patchwatt.database import costs
-from patchwatt.stages.analyze import rows_of
 from patchwatt.stages.context import Context
+from patchwatt.stages.verdicts import rows_of
 from patchwatt.study import published
 from patchwatt.study.time_and_energy import SMALL_PCT, relation
 from patchwatt.web.pages import Facts, Query, choice
