@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
 from typing import Any, TextIO
 
 FORMULA = r"[\s']*(?:[-=+@]|::)"
@@ -47,8 +48,13 @@ class LogFormatter(logging.Formatter):
         return hanging(super().format(record))
 
 
+def plain(row: object) -> Mapping[str, Any]:
+    """A result's fields are its keys in JSON and its columns in CSV."""
+    return row if isinstance(row, dict) else vars(row)
+
+
 def as_json(value: object, indent: int | None = None) -> str:
-    text = json.dumps(value, indent=indent, default=str, allow_nan=False)
+    text = json.dumps(value, indent=indent, default=lambda x: vars(x) if is_dataclass(x) else str(x), allow_nan=False)
     return _INLINE_COMMAND.sub(r"\\u0023", text) if "##" in text else text
 
 
@@ -60,11 +66,11 @@ def write_json_list(rows: Iterable[object], file: TextIO | None = None) -> None:
     print("\n]", file=file)
 
 
-def write_csv(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], file: TextIO | None = None) -> None:
+def write_csv(rows: Iterable[object], columns: Sequence[str], file: TextIO | None = None) -> None:
     """Each row is one line. Control characters are spelled out, since removing them could make two names one."""
     writer = csv.writer(file or sys.stdout, lineterminator="\n")
     writer.writerow(map(_csv_cell, columns))
-    writer.writerows([_csv_cell(row[column]) for column in columns] for row in rows)
+    writer.writerows([_csv_cell(row[column]) for column in columns] for row in map(plain, rows))
 
 
 def duration(seconds: float) -> str:

@@ -1,25 +1,26 @@
 """Results on standard output, as a table, JSON or CSV. Outside text stays text in all three."""
 
-from __future__ import annotations
-
+import shutil
 import sys
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice, zip_longest
+from typing import Any, TextIO
+
+from rich.cells import cell_len
 
 from patchwatt.cli.options import Format
-from patchwatt.formats import as_json, lines_of, one_line, printable
+from patchwatt.formats import as_json, lines_of, one_line, plain, printable, write_json_list
 from patchwatt.formats import duration as duration
 from patchwatt.formats import write_csv as write_csv
-
-if TYPE_CHECKING:
-    pass
 
 Facts = Mapping[str, Any]
 Rows = Sequence[Facts]
 
 ABSENT = "-"
 _WIDTH_IN_A_PIPE = 160
+_ROWS_AT_ONCE = 1000
+_GAP = "  "
 
 
 def say(*lines: str) -> None:
@@ -48,32 +49,54 @@ def write_json(value: object, file: TextIO | None = None) -> None:
     print(as_json(value, indent=2), file=file)
 
 
-def print_table(rows: Rows, columns: Sequence[str], *, right: Sequence[str] = ()) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
+def print_table(rows: Iterable[object], columns: Sequence[str] = (), *, right: Sequence[str] = ()) -> None:
+    """Of all columns unless some are named. Laid out here, since rich takes all rows at once and 9 s for 15,000."""
+    rest, widths, numeric = map(plain, rows), list[int](), set(right)
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
+    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+        columns, is_first = columns or list(batch[0]), not widths
+        numeric |= {name for name in columns if any(type(row[name]) in (int, float) for row in batch)}
+        cells = [[name.replace("_", " ") for name in columns]]
+        cells += ([_table_cell(row[name], name) for name in columns] for row in batch)
+        needed = (max(map(cell_len, "\n".join(column).split("\n"))) for column in zip(*cells, strict=True))
+        widths = list(map(max, zip_longest(needed, widths, fillvalue=2)))
+        while sum(widths) + len(_GAP) * (len(widths) - 1) > room and max(widths) > 2:
+            widths[widths.index(max(widths))] -= 1
+        heading, *body = (_folded(row, widths, [name in numeric for name in columns]) for row in cells)
+        rule = "─" * (sum(widths) + len(_GAP) * (len(widths) - 1))
+        say(*chain([*heading, rule] * is_first, *body))
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        numeric = column in right or any(type(row[column]) in (int, float) for row in rows)
-        table.add_column(column.replace("_", " "), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(_table_cell(row[column], column) for column in columns))
-    width = None if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
-    console = Console(markup=False, emoji=False, highlight=False, width=width)
-    with console.capture() as captured:
-        console.print(table)
-    say(*(line.rstrip() for line in captured.get().splitlines()))
+
+def _folded(cells: Sequence[str], widths: Sequence[int], to_the_right: Sequence[bool]) -> list[str]:
+    parts = (_cut(text, width) for text, width in zip(cells, widths, strict=True))
+    lines = []
+    for texts in zip_longest(*parts, fillvalue=""):
+        padded = (
+            (str.rjust if is_right else str.ljust)(text, width + len(text) - cell_len(text))
+            for text, width, is_right in zip(texts, widths, to_the_right, strict=True)
+        )
+        lines.append(_GAP.join(padded).rstrip())
+    return lines
 
 
-def print_rows(rows: Rows, columns: Sequence[str], form: Format, *, empty: str = "Nothing to show.") -> None:
-    """JSON has every key of the rows; the other two have the columns."""
+def _cut(text: str, width: int) -> list[str]:
+    if "\n" not in text and cell_len(text) <= width:
+        return [text]
+    return [part for line in text.split("\n") for part in textwrap.wrap(line, width, break_on_hyphens=False)]
+
+
+def print_rows(
+    rows: Iterable[object], columns: Sequence[str], form: Format, *, empty: str = "Nothing to show."
+) -> None:
+    """As they come. JSON has every key of the rows; the other two have the columns."""
+    rest = iter(rows)
+    first = list(islice(rest, 1))  # If there is an error instead, nothing has been printed.
     if form is Format.JSON:
-        write_json(rows)
+        write_json_list(chain(first, rest))
     elif form is Format.CSV:
-        write_csv(rows, columns)
-    elif rows:
-        print_table(rows, columns)
+        write_csv(chain(first, rest), columns)
+    elif first:
+        print_table(chain(first, rest), columns)
     else:
         tell(empty)
 
