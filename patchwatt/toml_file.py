@@ -9,6 +9,10 @@ from patchwatt.errors import UsageError
 from patchwatt.text import decode
 
 MAX_FILE_BYTES = 2**20
+MAX_DEPTH = 32
+
+# tomllib's time and memory grow with the square of a dotted key's length.
+_DEEP_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 
 
 def read_toml(file: Path, kind: str, *, may_be_absent: bool = False) -> dict[str, Any]:
@@ -24,9 +28,23 @@ def read_toml(file: Path, kind: str, *, may_be_absent: bool = False) -> dict[str
         raise UsageError(f"{file} is larger than 1 MiB, so it is not a {kind} file.")
     lines = _as_typed(decode(data, file))
     try:
-        return tomllib.loads("\n".join(lines), parse_float=str)
+        if any(map(_DEEP_KEY.search, lines)):
+            raise RecursionError
+        _require_shallow(table := tomllib.loads("\n".join(lines), parse_float=str))
+    except RecursionError:
+        raise UsageError(f"{file} is nested more than {MAX_DEPTH} deep, so it is not a {kind} file.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{file}: {_key_at(error, lines)}{error}. {_advice(error)}") from None
+    except ValueError:
+        raise UsageError(f"{file} has a number of thousands of digits, so it is not a {kind} file.") from None
+    return table
+
+
+def _require_shallow(value: object, depth: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _require_shallow(part, depth + 1)
 
 
 def _as_typed(text: str) -> list[str]:

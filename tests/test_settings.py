@@ -64,6 +64,10 @@ def test_paths_in_the_file_start_at_the_file_and_urls_stay():
         ("schedule = 'often'", "not a schedule"),
         ("[follow]\nbranch = '6.1.y'", "no sections"),
         pytest.param("#" * 2**21, "larger than", id="huge"),
+        pytest.param("feeds = " + "[" * 5000 + "]" * 5000, "nested more than 32", id="deep list"),
+        pytest.param("feeds = " + "{a = " * 100 + "1" + "}" * 100, "nested more than 32", id="deep table"),
+        pytest.param("a." * 5000 + "a = 1", "nested more than 32", id="deep key"),
+        pytest.param("pairs = " + "9" * 5000, "thousands of digits", id="long number"),
     ],
 )
 def test_a_mistake_is_named(content, message):
