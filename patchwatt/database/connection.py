@@ -31,7 +31,12 @@ def connect(url: str) -> Database:
         # Its own message would quote the password.
         raise UsageError("database_url must look like postgresql://USER:PASSWORD@HOST:PORT/NAME.") from None
     except psycopg.OperationalError as error:
-        raise InfraError(f"Cannot connect to PostgreSQL: {error}") from error
+        raise InfraError(f"Cannot connect to PostgreSQL: {cause_of(error)}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """Without libpq's further lines of guesses."""
+    return str(error).partition("\n")[0]
 
 
 def one(db: Database, query: str, *values: object) -> Row:

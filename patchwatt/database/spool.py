@@ -14,7 +14,7 @@ import psycopg
 from pydantic import TypeAdapter, ValidationError
 
 from patchwatt.database import samples
-from patchwatt.database.connection import Database
+from patchwatt.database.connection import Database, cause_of
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
 from patchwatt.measure.sample import Record
@@ -42,19 +42,14 @@ class Spool:
 
     def keep(self, comparison_id: str, *records: Record) -> None:
         """The records are stored together or not at all."""
-        with (
-            atomically(self._folder / f"{time.time_ns():020}-{os.getpid()}.json") as partial,
-            partial.open("wb") as file,
-        ):
-            file.write(_PARCEL.dump_json(_Parcel(comparison_id, records)))
-            file.flush()
-            os.fsync(file.fileno())
+        with atomically(self._folder / f"{time.time_ns():020}-{os.getpid()}.json") as partial:
+            partial.write_bytes(_PARCEL.dump_json(_Parcel(comparison_id, records)))
         if time.monotonic() >= self._next_try:
             try:
                 self.deliver()
             except (InfraError, psycopg.OperationalError) as error:
                 self._next_try = time.monotonic() + SECONDS_BETWEEN_TRIES
-                log.warning("Samples wait in %s until the database is back: %s", self._folder, error)
+                log.warning("Samples wait in %s until the database is back: %s", self._folder, cause_of(error))
 
     def deliver(self) -> None:
         for file in sorted(set(self._folder.glob("*.json")) - self._refused):

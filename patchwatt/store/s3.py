@@ -96,7 +96,12 @@ class S3Store(Store):
     def _put(self, name: str, content: BinaryIO, size: int) -> None:
         with self._asking():
             key = self._key(name)
-            self._client.put_object(self._bucket, key, content, size, part_size=_PART_BYTES, num_parallel_uploads=1)
+            put = self._client.put_object(
+                self._bucket, key, content, size, part_size=_PART_BYTES, num_parallel_uploads=1
+            )
+        # The server sends 200 before it joins the parts. If that fails, the body is an error, which minio overlooks.
+        if not put.bucket_name:
+            raise InfraError(f"The store {self.place} took the parts of {name}, but failed to join them.")
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Iterator[bytes] | None]:

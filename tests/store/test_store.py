@@ -1,7 +1,11 @@
 """A folder and a bucket behave alike, and neither takes a failure for a missing object."""
 
+import os
 import socket
+import threading
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -74,6 +78,40 @@ def test_a_refusal_is_not_taken_for_a_missing_object(bucket, change, message):
     for ask in (store.exists, store.get_bytes, lambda prefix: list(store.list(prefix))):
         with pytest.raises(InfraError, match=message):
             ask("a")
+
+
+class FailsToJoinParts(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        begun, failed = b"<R><UploadId>1</UploadId></R>", b"<Error><Code>InvalidPart</Code><ETag>1</ETag></Error>"
+        self.send_response(200)
+        self.send_header("ETag", '"1"')
+        self.end_headers()
+        self.wfile.write(failed if "uploadId" in self.path else begun)
+
+    do_PUT = do_POST
+
+
+def test_an_upload_that_fails_after_the_status_200_is_not_taken_for_stored(monkeypatch):
+    monkeypatch.setattr("patchwatt.store.s3._PART_BYTES", 5 << 20)
+    with HTTPServer(("127.0.0.1", 0), FailsToJoinParts) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        store = open_store(Settings(**UNUSED | {"s3_endpoint": f"http://127.0.0.1:{server.server_port}"}))
+        with pytest.raises(InfraError, match="failed to join"):
+            store.put_bytes("a", bytes(6 << 20))
+        server.shutdown()
+
+
+def test_a_file_is_on_the_disk_before_its_name_and_its_name_before_the_return(tmp_path, monkeypatch):
+    flushed, target = [], tmp_path / "artifacts/a/b"
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: flushed.append((Path(f"/proc/self/fd/{fd}").resolve(), target.exists()))
+    )
+    open_store(Settings(home=tmp_path)).put_bytes("a/b", b"x")
+    assert [(path.name, is_named) for path, is_named in flushed] == [
+        ("b", False),
+        *((name, True) for name in ("a", "artifacts", tmp_path.name)),
+    ]
 
 
 @pytest.mark.machine
