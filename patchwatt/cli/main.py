@@ -85,8 +85,10 @@ def main() -> None:
         # Exit code 1 means that a gate tripped, so nothing else may end with it.
         import psycopg
 
+        from patchwatt.database.connection import cause_of
+
         if isinstance(error, psycopg.OperationalError):
-            _fail(f"PostgreSQL failed: {error}", InfraError.exit_code)
+            _fail(f"PostgreSQL failed: {cause_of(error)}", InfraError.exit_code)
         print(hanging(traceback.format_exc()), file=sys.stderr)
         sys.exit(InfraError.exit_code)
 

@@ -38,7 +38,7 @@ class Daemon:
 
     def process(self) -> psutil.Process | None:
         """The service's main process, while it runs."""
-        with suppress(FileNotFoundError, psutil.Error):
+        with suppress(FileNotFoundError, ValueError, psutil.Error):
             process = psutil.Process(self._last_start().pid)
             if mark_of(process) == self.mark and is_alive(process):
                 return process

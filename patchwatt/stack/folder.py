@@ -1,12 +1,15 @@
 """The stack's private folder, and what it remembers between runs: secrets and ports."""
 
+import os
 import random
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
 
 from patchwatt.errors import InfraError
-from patchwatt.files import atomically
+from patchwatt.files import atomically, free_mb
 from patchwatt.hashing import hash_of
 from patchwatt.locks import file_lock
 from patchwatt.stack.services import API_SERVER, REDIS
@@ -15,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 
 # Below the range that Linux lends to outgoing connections, which could take a port before its service binds it.
 _PORTS = range(20000, 32768)
+_RESERVE_MB = 24
 
 
 class StackFolder:
@@ -46,6 +50,16 @@ class StackFolder:
         write_private(home / "airflow.cfg", "# Written at every start. The configuration is in the environment.\n")
         return home
 
+    @contextmanager
+    def spare_room(self) -> Iterator[None]:
+        """Frees a file that is kept for the purpose. On a full disk PostgreSQL neither starts nor takes a client."""
+        reserve = self.path / "reserve"
+        reserve.unlink(missing_ok=True)
+        yield
+        if self.path.exists() and free_mb(self.path) > 4 * _RESERVE_MB:
+            with reserve.open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _RESERVE_MB * 10**6)
+
     def log(self, service: str) -> Path:
         return self.path / "logs" / f"{service}.log"
 
@@ -56,14 +70,22 @@ class StackFolder:
             with file_lock(self.path / "secrets.lock"):
                 if not path.exists():
                     write_private(path, token_hex(32))
-        return path.read_text().strip()
+        if not (secret := path.read_text().strip()):
+            raise InfraError(f"{path} is empty. Put it back from a copy, or remove it to have a new one made.")
+        return secret
 
     def port(self, service: str) -> int:
-        return int((self.path / "ports" / service).read_text())
+        if service not in (ports := self._ports()):
+            raise InfraError(f"{self.path / 'ports' / service} holds no port. Run `patchwatt down`, and try again.")
+        return ports[service]
+
+    def _ports(self) -> dict[str, int]:
+        texts = {path.name: path.read_bytes().strip() for path in (self.path / "ports").glob("[!.]*")}
+        return {service: int(text) for service, text in texts.items() if text.isdigit() and 0 < int(text) < 2**16}
 
     def claim_port(self, service: str) -> int:
         """For a service that is about to start: its last port if that is still free, else a new one."""
-        last = {path.name: self.port(path.name) for path in (self.path / "ports").glob("[!.]*")}
+        last = self._ports()
         unused = [port for port in random.SystemRandom().sample(_PORTS, 100) if port not in last.values()]
         for port in [last[service], *unused] if service in last else unused:
             if is_free(port):

@@ -51,7 +51,8 @@ class Server:
         self._durable = durable
 
     def url(self, database: str) -> str:
-        address = f"{LOOPBACK}:{self._folder.port('postgres')}"
+        """While it runs."""
+        address = f"{LOOPBACK}:{self._pid_file.read_text().splitlines()[3]}"
         return f"postgresql://{USER}:{self._folder.secret('postgres')}@{address}/{database}"
 
     def exists(self) -> bool:
@@ -68,7 +69,7 @@ class Server:
         if self.is_running():
             return
         self._folder.create()
-        with file_lock(self._lock):
+        with file_lock(self._lock), self._folder.spare_room():
             if self.is_running():
                 return
             programs = find_programs(self._data)

@@ -1,10 +1,9 @@
 """Whether this worker can do any job at all. One that cannot must not use up the tries of every job in the queue."""
 
 import os
-import shutil
 
 from patchwatt.errors import InfraError
-from patchwatt.files import nearest_existing
+from patchwatt.files import free_mb
 from patchwatt.locks import LOCK_FILE, open_for_locking
 from patchwatt.settings import Settings
 from patchwatt.store import open_store
@@ -18,9 +17,8 @@ class Unfit(InfraError):
 
 
 def require_folders(settings: Settings) -> None:
-    folder = nearest_existing(settings.home)
-    if (free_mb := shutil.disk_usage(folder).free / 10**6) < LEAST_FREE_MB:
-        raise Unfit(f"The disk of {settings.home} is full ({free_mb:.0f} MB free). Work goes on when there is room.")
+    if (free := free_mb(settings.home)) < LEAST_FREE_MB:
+        raise Unfit(f"The disk of {settings.home} is full ({free:.0f} MB free). Work goes on when there is room.")
     try:
         os.close(open_for_locking(settings.lock_dir / LOCK_FILE))
     except OSError as error:

@@ -84,6 +84,8 @@ def _run_or_log(context: Context, waiting: Waiting) -> None:
         except Unfit:
             raise
         except Exception as error:
+            if context.db.closed:
+                raise
             is_expected = isinstance(error, PatchwattError | OSError)
             log.warning("%s: %s failed: %s", waiting.name, waiting.kind, error, exc_info=not is_expected)
     time.sleep(PAUSE_SECONDS)
@@ -117,6 +119,8 @@ def _run_claimed(context: Context, job: jobs.Job) -> None:
         with leased(context, job) as progress:
             _finish(context, job, _result_of(replace(context, progress=progress), job))
     except Exception as error:
+        if context.db.closed:
+            raise  # Its lease ends by itself.
         if unfit := why_unfit(context.settings):
             jobs.release(context.db, job)
             raise unfit from error

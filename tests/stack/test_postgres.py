@@ -13,6 +13,7 @@ from patchwatt.errors import InfraError
 from patchwatt.settings import Settings
 from patchwatt.stack import postgres
 from patchwatt.stack.process_list import is_alive
+from tests.support import tiny
 from tests.support.postgres import database_url, postgres_server  # noqa: F401
 
 
@@ -95,6 +96,33 @@ def test_after_a_crash_with_its_pid_and_port_taken_the_server_returns_with_its_d
 
     with socket.create_server(("127.0.0.1", urlsplit(url).port)):
         assert ask(postgres.database_url(private), "TABLE kept") == 42
+
+
+def test_an_empty_port_file_does_no_harm(private):
+    postgres.database_url(private)
+    for _ in ("running", "stopped"):
+        (private.home / "stack/ports/postgres").write_text("")
+        assert ask(postgres.database_url(private), "SELECT 1") == 1
+        postgres.stop(private)
+
+
+@pytest.mark.machine
+def test_a_server_that_is_killed_in_a_comparison_is_named_in_one_line(private, linux, tmp_path):
+    postgres.database_url(private)
+    before = linux.commit(tiny.COLD_FIX)
+    after = linux.commit(tiny.HOT_FIX)
+    pid = server_processes(private)[0].pid
+    (make := tmp_path / "bin/make").parent.mkdir()
+    make.write_text(f"#!/bin/sh\nkill -KILL {pid} $(ps -o pid= --ppid {pid}) 2> /dev/null\nexit 137\n")
+    make.chmod(0o755)
+    run = subprocess.run(
+        [sys.executable, "-m", "patchwatt", "compare", "--tree", linux.path, "--pre", before, "--post", after],
+        env=os.environ | {"PATCHWATT_HOME": str(private.home), "PATH": f"{make.parent}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 3 and "Traceback" not in run.stderr, run.stderr
+    assert run.stderr.splitlines()[-1].startswith("patchwatt: PostgreSQL failed: "), run.stderr
 
 
 def test_data_of_a_version_that_is_not_installed_is_left_alone(settings):
