@@ -13,6 +13,7 @@ from patchwatt.store import Store, StoredObject, open_store
 from patchwatt.store.cache import Cache
 from patchwatt.store.folder import FolderStore
 from patchwatt.store.interface import INSTALLATIONS, on_disk
+from patchwatt.store.owners import UNKNOWN, Owners
 
 log = logging.getLogger(__name__)
 
@@ -22,18 +23,21 @@ _NAME = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 class Artifacts:
     """In a folder, where they are used as they lie."""
 
-    def __init__(self, folder: Path, *, may_be_a_mount: bool = False) -> None:
+    def __init__(self, folder: Path, installation: str = UNKNOWN, *, may_be_a_mount: bool = False) -> None:
         self._local, self._may_be_a_mount = FolderStore(folder), may_be_a_mount
         self.store: Store = self._local
+        self.owners = Owners(self.store, installation)
 
     def add_file(self, source: Path) -> str:
         digest = hash_of_file(source)
+        self.owners.claim(name_of(digest))
         self._local.put_file(name_of(digest), source)
         self._added(digest)
         return digest
 
     def add_bytes(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
+        self.owners.claim(name_of(digest))
         self._local.put_bytes(name_of(digest), content)
         self._added(digest)
         return digest
@@ -61,15 +65,21 @@ class Artifacts:
     def size(self) -> int:
         return sum(each.size for each in self.list())
 
-    def remove(self, digest: str) -> int:
-        """Returns the bytes that this frees in the store."""
-        size = self.store.size_of(name_of(digest)) or 0
-        self.store.remove(name_of(digest))
-        self._local.remove(name_of(digest))
+    def give_up(self, digest: str, *, unknown_is_us: bool = False) -> int:
+        """It stays if another installation has stored it too. Returns the bytes that this frees in the store."""
+        name, size = name_of(digest), 0
+        if self.owners.is_only_ours(name, unknown_is_us=unknown_is_us):
+            size = self.store.size_of(name) or 0
+            self._remove(name)
+        self.owners.disclaim(name, unknown_is_us=unknown_is_us)
         return size
 
     def release(self) -> None:
         """The paths that were handed out are no longer in use."""
+
+    def _remove(self, name: str) -> None:
+        self.store.remove(name)
+        self._local.remove(name)
 
     def _added(self, digest: str) -> None:
         """The folder is the store, so there is no more to do."""
@@ -84,9 +94,9 @@ class Artifacts:
 class CachedArtifacts(Artifacts):
     """In a bucket, with copies in this home."""
 
-    def __init__(self, store: Store, cache: Path) -> None:
+    def __init__(self, store: Store, cache: Path, installation: str = UNKNOWN) -> None:
         self._local = self.cache = Cache(cache)
-        self.store = store
+        self.store, self.owners = store, Owners(store, installation)
 
     def is_intact(self, digest: str) -> bool:
         """Whichever copy is sound mends the other."""
@@ -122,15 +132,15 @@ class CachedArtifacts(Artifacts):
                 raise InfraError(f"The copy of {name} in {self.cache.place} was removed as soon as it was fetched.")
         # A worker with a sound copy never reads the stored one, but it does notice that it is gone.
         log.warning("The artifact %s in %s is damaged, so it is removed.", digest, self.store.place)
-        self.remove(digest)
+        self._remove(name)
         return False
 
 
-def open_artifacts(settings: Settings) -> Artifacts:
+def open_artifacts(settings: Settings, installation: str = UNKNOWN) -> Artifacts:
     store = open_store(settings)
     if isinstance(store, FolderStore):
-        return Artifacts(store.folder, may_be_a_mount=settings.broker_url is not None)
-    return CachedArtifacts(store, settings.home / "cache")
+        return Artifacts(store.folder, installation, may_be_a_mount=settings.broker_url is not None)
+    return CachedArtifacts(store, settings.home / "cache", installation)
 
 
 def name_of(digest: str) -> str:

@@ -21,7 +21,11 @@ DUMP = "patchwatt.dump"
 AIRFLOW_DUMP = "airflow.dump"
 STORE = "store/"
 
+HEAD_BYTES = tarfile.BLOCKSIZE
+
 _CHUNK_BYTES = 1 << 20
+_MOST_MANIFEST_BYTES = 256 << 20
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 
 class Manifest(BaseModel):
@@ -66,6 +70,8 @@ class Reader:
     def __init__(self, tar: tarfile.TarFile) -> None:
         self._tar = tar
         self._members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}
+        if MANIFEST in self._members and self._members[MANIFEST].size > _MOST_MANIFEST_BYTES:
+            raise ValueError(f"Its {MANIFEST} is too large to be one.")
         self.manifest = Manifest.model_validate_json(b"".join(self._chunks(MANIFEST)))
 
     def check(self) -> None:
@@ -90,6 +96,12 @@ class Reader:
             yield chunk
 
 
+def require_tar(head: bytes, name: str) -> None:
+    """tarfile would take zeros for an old kind of LZMA, and read gigabytes of them."""
+    if not (head.startswith(_COMPRESSED) or head[257:262] == b"ustar"):
+        raise UsageError(f"{name} is no backup: it is not a tar file. Nothing was changed.")
+
+
 @contextmanager
 def checked_archive(path: Path, name: str) -> Iterator[Reader]:
     """It may have been compressed with gzip, bzip2 or xz since."""
@@ -98,6 +110,7 @@ def checked_archive(path: Path, name: str) -> Iterator[Reader]:
     except OSError as error:
         raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
     with file:
+        require_tar(file.peek(HEAD_BYTES), name)
         try:
             reader = Reader(tarfile.open(fileobj=file))  # noqa: SIM115 - it holds only the file
             reader.check()

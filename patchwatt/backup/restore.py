@@ -3,11 +3,11 @@
 import tempfile
 from pathlib import Path
 
-from patchwatt.artifacts import digest_in
+from patchwatt.artifacts import digest_in, name_of
 from patchwatt.backup import airflow, contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Reader
-from patchwatt.backup.take import Warn
-from patchwatt.database import control_plane, jobs, roles
+from patchwatt.backup.take import MARKS, Warn
+from patchwatt.database import control_plane, jobs, references, roles
 from patchwatt.database.connection import Database, advisory_lock, connect
 from patchwatt.database.migrations import files_in, migrate
 from patchwatt.errors import InfraError, UsageError
@@ -15,6 +15,7 @@ from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stack import control, postgres
 from patchwatt.store import open_store
+from patchwatt.store.owners import Owners
 
 _NOT_DATA = ("migrations", "outcomes", "control_plane")
 
@@ -48,7 +49,8 @@ def restore(settings: Settings, archive: Reader, *, with_airflow: bool, progress
         names = [name.removeprefix(STORE) for name in manifest.hashes if name.startswith(STORE)]
         for done, name in enumerate(names):
             progress("copying files", done, len(names))
-            if digest_in(name) or not store.exists(name):  # writing an artifact again can only mend it
+            # Writing an artifact again can only mend it.
+            if digest_in(name) or not (name.startswith(MARKS) or store.exists(name)):
                 store.put_file(name, archive.copy(STORE + name, scratch))
 
         if target:
@@ -65,6 +67,9 @@ def restore(settings: Settings, archive: Reader, *, with_airflow: bool, progress
         progress("migrating")
         migrate(db)
         _take_over(settings, db)
+        owners = Owners(store, control_plane.installation_of(db))
+        for name in filter(store.exists, map(name_of, references.artifacts(db))):
+            owners.claim(name)
 
 
 def _require_unused(settings: Settings, db: Database) -> None:

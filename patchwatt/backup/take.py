@@ -17,8 +17,12 @@ from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stack import databases, postgres
 from patchwatt.store import Store, airflow_logs, open_store
+from patchwatt.store.interface import INSTALLATIONS
+from patchwatt.store.owners import OWNERS
 
 Warn = Callable[[str], None]
+MARKS = (INSTALLATIONS, OWNERS)
+"""They say who uses one store, and would be false in another."""
 
 
 def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Progress, warn: Warn) -> Manifest:
@@ -46,7 +50,8 @@ def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Prog
             majors[AIRFLOW_DUMP] = major
             archive.add(AIRFLOW_DUMP, scratch)
 
-        names = {*map(name_of, needed), *(each.name for each in store.list() if everything or _is_lasting(each.name))}
+        listed = (each.name for each in store.list() if not each.name.startswith(MARKS))
+        names = {*map(name_of, needed), *(name for name in listed if everything or _is_lasting(name))}
         _add_objects(archive, store, sorted(names), scratch, progress)
     if lost := [name for name in sorted(map(name_of, needed)) if STORE + name not in archive.hashes]:
         warn(f"Missing or damaged in {store.place}, and so left out: {len(lost)} artifacts, such as {lost[0]}.")

@@ -49,7 +49,11 @@ def restore(
 
     settings, warnings = load_settings(), list[str]()
     name = "Standard input" if file == _PIPE else str(file)
-    with _seekable(file, settings.home) as path, checked_archive(path, name) as archive, showing_progress() as display:
+    with (
+        _seekable(file, name, settings.home) as path,
+        checked_archive(path, name) as archive,
+        showing_progress() as display,
+    ):
         restoring.require_known(archive.manifest)
         if not check:
             restoring.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
@@ -65,12 +69,10 @@ def clean(
 ) -> None:
     """Remove old task logs and runs, unused artifacts and unfinished files. Samples always stay."""
     from patchwatt.cli.output import print_rows, tell
-    from patchwatt.cli.session import session
     from patchwatt.settings import load_settings
     from patchwatt.stages import clean as cleaning
 
-    with session(load_settings(keep_days=keep_days)) as (context, _):
-        removed = cleaning.clean(context, dry_run=dry_run)
+    removed = cleaning.clean(load_settings(keep_days=keep_days), dry_run=dry_run)
     print_rows([vars(each) for each in removed], ["what", "count", "bytes"], form)
     if dry_run:
         tell("Nothing was removed.")
@@ -95,13 +97,13 @@ def _created(file: Path) -> Iterator[BinaryIO]:
         draft.touch(mode=0o600)
         with draft.open("wb") as output:
             yield output
-            output.flush()
-            os.fsync(output.fileno())
 
 
 @contextmanager
-def _seekable(file: Path, home: Path) -> Iterator[Path]:
+def _seekable(file: Path, name: str, home: Path) -> Iterator[Path]:
     """A backup is read twice, first to check it."""
+    from patchwatt.backup.archive import HEAD_BYTES, require_tar
+
     if file != _PIPE and not file.is_fifo():
         yield file
         return
@@ -110,6 +112,8 @@ def _seekable(file: Path, home: Path) -> Iterator[Path]:
     home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
         with sys.stdin.buffer if file == _PIPE else file.open("rb") as source, Path(folder, "copy").open("wb") as copy:
+            require_tar(head := source.read(HEAD_BYTES), name)
+            copy.write(head)
             shutil.copyfileobj(source, copy)
         yield Path(folder, "copy")
 

@@ -6,12 +6,20 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, Row, one
+from patchwatt.hashing import hash_of
 
 SILENT_SECONDS = 60
 
 
+def installation_of(db: Database) -> str:
+    """Names this very database. A restored backup or a copy is another installation, as the original may live on."""
+    query = """select system_identifier, oid, 'migrations'::regclass::oid as its_table
+               from pg_control_system(), pg_database where datname = current_database()"""
+    return hash_of(*one(db, query).values())[:16]
+
+
 def register(db: Database, version: str) -> str:
-    """Returns the installation's id."""
+    """Returns the id of its mark in the store."""
     query = """insert into control_plane (version) values (%s)
                on conflict (only_row) do update set version = excluded.version returning id"""
     return str(one(db, query, version)["id"])

@@ -5,7 +5,7 @@ from patchwatt.kernel.built import Kernel
 
 # A measurement names its kernels beforehand. It takes hours, and must not keep all that is built meanwhile.
 _NOT_IN_USE = """used_at < coalesce(
-    (select min(started_at) from jobs where state = 'running' and kind not in ('measure', 'confirm')), now())"""
+    (select min(started_at) from jobs where lease_until > now() and kind not in ('measure', 'confirm')), now())"""
 
 
 def save(db: Database, kernel: Kernel, toolchain: str | None) -> None:
@@ -84,9 +84,15 @@ def counted(db: Database, most: int) -> list[Kernel]:
 
 
 def spare(db: Database) -> list[str]:
-    """Built kernels that no unfinished job needs, the least recently used first."""
+    """Built kernels that no unfinished job needs, the least recently used first.
+
+    A job that no request waits for, such as that of a killed `compare`, keeps its kernels for a day.
+    """
     rows = db.execute(
-        f"""with unfinished as (select * from jobs where state in ('queued', 'running'))
+        f"""with unfinished as (
+               select * from jobs where state in ('queued', 'running')
+               and (greatest(queued_at, lease_until) > now() - interval '1 day'
+                    or id in (select job_id from wanted_jobs)))
            select id from kernels
            where toolchain is not null and artifacts <> '{{}}' and {_NOT_IN_USE}
              and id not in (select unnest(array[pre_kernel, post_kernel]) from comparisons

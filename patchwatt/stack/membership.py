@@ -41,10 +41,10 @@ def require_member(settings: Settings) -> None:
         )
 
 
-def may_be_ours(db: Database, store: Store) -> bool:
-    """False if the database was set up with another store."""
+def foreign_marks(db: Database, store: Store) -> list[str]:
+    """Those of other control planes that use the store."""
     plane = control_plane.get(db)
-    return plane is None or store.exists(_sign(plane["id"]))
+    return [each.name for each in store.list(INSTALLATIONS) if not plane or each.name != _sign(plane["id"])]
 
 
 def retire_if_outdated(settings: Settings) -> None:

@@ -1,24 +1,27 @@
-"""Removes old task logs and runs, artifacts that nothing names, and what killed writes have left. Never a sample."""
+"""Removes old task logs and runs, our unused artifacts, and what killed writes have left. Never a sample."""
 
 import logging
 import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from patchwatt.artifacts import Artifacts
+from patchwatt.artifacts import Artifacts, name_of
 from patchwatt.database import references, roles
 from patchwatt.database.connection import one
+from patchwatt.files import free_mb
 from patchwatt.locks import machine_lock
 from patchwatt.settings import Settings
 from patchwatt.stack import databases, membership, old_runs
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stages.context import Context, open_context
+from patchwatt.stages.disk_budget import keep_to_budget
+from patchwatt.stages.fitness import LEAST_FREE_MB
 from patchwatt.store import Store, StoredObject, airflow_logs
 from patchwatt.store.folder import FolderStore
 
@@ -45,29 +48,36 @@ class _Item:
     remove: Callable[[], object]
 
 
-def clean(context: Context, *, dry_run: bool = False) -> list[Removed]:
-    """Under the measuring role, which does not see every job, only in this home."""
-    settings, store = context.settings, context.artifacts.store
-    query = "select now(), least(now(), min(started_at)) from jobs where lease_until > now() - %s"
-    clock = one(context.db, query, GRACE)
-    settled = clock["least"] - GRACE
-    old = min(settled, clock["now"] - timedelta(days=settings.keep_days))
-    local_logs = FolderStore(StackFolder(settings.home).airflow_home() / "logs")
-    found = {"task logs in this home": _old_logs(local_logs, "", old), "unfinished files": _drafts(context, settled)}
-    if not roles.is_measuring(context.db):
-        found["task logs in the store"] = _old_logs(store, airflow_logs.PREFIX, old)
-        found["unused artifacts"] = _unused(context, settled)
-    removed = []
-    for what, items in found.items():
+def clean(settings: Settings, *, dry_run: bool = False) -> list[Removed]:
+    """The home comes first and needs no database, which may be unable to work until there is room."""
+
+    def remove(what: str, items: Iterable[_Item]) -> Removed:
         sizes = []
         for item in items:
             if not dry_run:
                 item.remove()
             sizes.append(item.size)
-        removed.append(Removed(what, len(sizes), sum(sizes)))
-    if databases.knows_airflow(settings):
-        runs = old_runs.remove_runs(databases.airflow_url(settings), old, dry_run=dry_run)
-        removed.append(Removed("Airflow runs", runs, None))
+        return Removed(what, len(sizes), sum(sizes))
+
+    folder, kept, now = StackFolder(settings.home), timedelta(days=settings.keep_days), datetime.now(UTC)
+    removed = [
+        remove("task logs in this home", _old_logs(FolderStore(folder.path / "airflow/logs"), "", now - kept)),
+        remove("unfinished files", _drafts(settings.home, now - GRACE)),
+    ]
+    is_full = free_mb(settings.home) < LEAST_FREE_MB
+    with folder.spare_room() if is_full else nullcontext(), open_context(settings) as context:
+        query = "select now(), least(now(), min(started_at)) from jobs where lease_until > now() - %s"
+        clock = one(context.db, query, GRACE)
+        settled = clock["least"] - GRACE
+        old = min(settled, clock["now"] - kept)
+        if not roles.is_measuring(context.db):  # That role does not see every job.
+            removed.append(remove("task logs in the store", _stored_logs(context, old)))
+            removed.append(remove("unused artifacts", _unused(context, settled)))
+            if is_full and not dry_run:  # Otherwise each build does it, but none starts on a full disk.
+                keep_to_budget(context)
+        if databases.knows_airflow(settings):
+            runs = old_runs.remove_runs(databases.airflow_url(settings), old, dry_run=dry_run)
+            removed.append(Removed("Airflow runs", runs, None))
     return removed
 
 
@@ -76,8 +86,8 @@ def clean_daily(settings: Settings) -> NoReturn:
     time.sleep(FIRST_AFTER_SECONDS)
     while True:
         try:
-            with machine_lock(settings.lock_dir, alone=False), open_context(settings) as context:
-                log.info("Removed %s.", ", ".join(f"{each.what}: {each.count}" for each in clean(context)))
+            with machine_lock(settings.lock_dir, alone=False):
+                log.info("Removed %s.", ", ".join(f"{each.what}: {each.count}" for each in clean(settings)))
         except Exception:
             log.exception("The clean-up failed, and is tried again tomorrow.")
         time.sleep(EVERY_SECONDS)
@@ -97,18 +107,22 @@ def _remove_log(store: Store, name: str) -> None:
                     (store.folder / folder).rmdir()
 
 
+def _stored_logs(context: Context, before: datetime) -> Iterator[_Item]:
+    """A log's name does not say whose it is."""
+    store = context.artifacts.store
+    if marks := membership.foreign_marks(context.db, store):
+        log.warning("Task logs stay in %s, since another control plane has marked it: %s.", store.place, marks[0])
+    else:
+        yield from _old_logs(store, f"{airflow_logs.PREFIX}dag_id=", before)
+
+
 def _unused(context: Context, before: datetime) -> Iterator[_Item]:
-    """What is older than the database was not written for it, but perhaps for one that is about to be restored."""
-    db, artifacts = context.db, context.artifacts
-    if not membership.may_be_ours(db, artifacts.store):
-        log.warning("The database belongs to another store than %s, so all artifacts stay.", artifacts.store.place)
-        return
-    founded = one(db, "select min(applied_at) from migrations")["min"]
-    listed = [each for each in artifacts.list() if founded < each.time < before]
-    named = references.artifacts(db)
+    artifacts = context.artifacts
+    listed = [each for each in artifacts.list() if each.time < before]
+    named = set(map(name_of, references.artifacts(context.db)))
     for each in listed:
-        if (digest := each.name.rpartition("/")[2]) not in named and _is_untouched(artifacts, each):
-            yield _Item(each.size, partial(artifacts.remove, digest))
+        if each.name not in named and artifacts.owners.is_only_ours(each.name) and _is_untouched(artifacts, each):
+            yield _Item(each.size, partial(artifacts.give_up, each.name.rpartition("/")[2]))
 
 
 def _is_untouched(artifacts: Artifacts, listed: StoredObject) -> bool:
@@ -116,8 +130,7 @@ def _is_untouched(artifacts: Artifacts, listed: StoredObject) -> bool:
     return listed in artifacts.store.list(listed.name)
 
 
-def _drafts(context: Context, before: datetime) -> Iterator[_Item]:
-    home = context.settings.home
+def _drafts(home: Path, before: datetime) -> Iterator[_Item]:
     patterns = [f"{'*/' * depth}.partial-*" for depth in range(_DRAFT_DEPTH + 1)] + ["artifacts/logs/**/.partial-*"]
     for draft in sorted({draft for pattern in patterns for draft in home.glob(pattern)}):
         if draft.parent == home / "spool":

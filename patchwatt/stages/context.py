@@ -1,12 +1,12 @@
 """What every stage works with."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
-from patchwatt.database import verdicts
+from patchwatt.database import control_plane, verdicts
 from patchwatt.database.connection import Database, Row, connect
 from patchwatt.database.migrations import migrate
 from patchwatt.database.roles import is_measuring
@@ -64,16 +64,22 @@ class Context:
 
 @contextmanager
 def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Context]:
-    artifacts, url = open_artifacts(settings), postgres.database_url(settings)
-    context = Context(settings, url, [connect(url)], artifacts, progress)
-    try:
-        migrate(context.db)
-        if not is_measuring(context.db) and verdicts.are_of_another_method(context.db):
-            from patchwatt.stages.verdicts import refresh  # which loads pandas
+    url = postgres.database_url(settings)
+    with closing(connect(url)) as db:
+        migrate(db)
+        artifacts = open_artifacts(settings, control_plane.installation_of(db))
+        context = Context(settings, url, [db], artifacts, progress)
+        try:
+            _refresh_verdicts(context)
+            yield context
+        finally:
+            context.db.close()
+            artifacts.release()
 
-            progress("computing the stored verdicts again, by this version's method")
-            refresh(context.db, settings.margin_pct)
-        yield context
-    finally:
-        context.db.close()
-        artifacts.release()
+
+def _refresh_verdicts(context: Context) -> None:
+    if not is_measuring(context.db) and verdicts.are_of_another_method(context.db):
+        from patchwatt.stages.verdicts import refresh  # which loads pandas
+
+        context.progress("computing the stored verdicts again, by this version's method")
+        refresh(context.db, context.settings.margin_pct)

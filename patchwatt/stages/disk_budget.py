@@ -9,6 +9,7 @@ from patchwatt.artifacts import CachedArtifacts
 from patchwatt.database import kernels
 from patchwatt.database.connection import advisory_lock
 from patchwatt.kernel.workspace import WorkFolder, remove_work_folder, work_folders
+from patchwatt.stack import membership
 from patchwatt.stages.context import Context
 
 log = logging.getLogger(__name__)
@@ -65,8 +66,10 @@ def _free(budget: str, excess: float, removals: Iterable[int]) -> None:
 
 
 def _removing_kernels(context: Context) -> Iterator[int]:
-    for kernel_id in kernels.spare(context.db):
-        yield sum(map(context.artifacts.remove, kernels.give_up(context.db, kernel_id)))
+    db, artifacts = context.db, context.artifacts
+    is_alone = not (membership.foreign_marks(db, artifacts.store) or artifacts.owners.has_others())
+    for kernel_id in kernels.spare(db):
+        yield sum(artifacts.give_up(digest, unknown_is_us=is_alone) for digest in kernels.give_up(db, kernel_id))
 
 
 def _remove_folder(folder: WorkFolder) -> int:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 from cryptography.fernet import Fernet
@@ -34,7 +35,7 @@ def everything_in(db):
 
 
 def stored():
-    return {each.name for each in open_artifacts(load_settings()).store.list()}
+    return {each.name for each in open_artifacts(load_settings()).store.list() if "owners/" not in each.name}
 
 
 @pytest.fixture
@@ -91,6 +92,7 @@ def test_all_comes_back_as_it_was_when_the_backup_began(cli, db, objects, file, 
     cli("status")  # as `service migrate` would have, it leaves empty tables
     assert f"samples: {len(before['samples']):,}" in cli("restore", file).err
     with connect(url) as restored:
+        assert control_plane.installation_of(restored) != control_plane.installation_of(db)
         assert everything_in(restored) == before and before["samples"] and before["verdicts"]
         assert column(restored, f"select has_table_privilege('{MEASURING}', 'samples', 'insert')") == [True]
         with pytest.raises(Exception, match="append-only"):
@@ -161,6 +163,15 @@ def test_a_backup_that_cannot_be_used_changes_nothing(cli, db, file, move, tmp_p
         control_plane.register(target, "1")
         control_plane.note_round(target, {"build": 0})
         assert "control plane is running" in cli("restore", bad, expect=2).err
+
+
+def test_zeros_are_refused_unread(cli, tmp_path):
+    with (zeros := tmp_path / "zeros").open("wb") as file:
+        file.truncate(5 << 30)
+    assert "not a tar file" in cli("restore", "--check", zeros, expect=2).err
+    with Path("/dev/zero").open("rb") as endless:
+        command = ["prlimit", "--fsize=1000000", sys.executable, "-m", "patchwatt", "restore", "--check", "-"]
+        assert b"not a tar file" in subprocess.run(command, stdin=endless, capture_output=True).stderr
 
 
 def test_a_pg_dump_that_is_missing_old_or_failing(cli, db, file, tmp_path, monkeypatch):

@@ -75,7 +75,7 @@ def test_a_damaged_kernel_is_built_again_also_from_a_clone_that_has_moved(cli, l
     words = ("--pre", "v6.1", "--post", linux.commit(tiny.HOT_FIX))
     cli("prefilter", *words, "--tree", linux.path, "--benchmark", "cpu")
     words += ("--tree", linux.path.rename(tmp_path / "moved"))
-    for artifact in (settings.home / "artifacts").glob("*/*"):
+    for artifact in (settings.home / "artifacts").glob("??/*"):
         artifact.write_bytes(b"damaged")
     assert cli.json("prefilter", *words, "--benchmark", "sock")["outcome"] == "exercised"
 
