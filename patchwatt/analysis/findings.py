@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
+from scipy import special, stats
 
-from patchwatt.analysis import layouts, mann_whitney, notes, units
+from patchwatt.analysis import notes, units
 from patchwatt.analysis.columns import FINDING_COLUMNS
 from patchwatt.analysis.design import FIXED, Design
-from patchwatt.analysis.estimate import Estimate, Mean, judge, percent
-from patchwatt.analysis.groups import group
+from patchwatt.analysis.intervals import CONFIDENCE, Effect, Mean, judge, percent
+from patchwatt.analysis.units import group
 
 METRICS = {"runtime": "seconds", "energy": "joules"}
 PAPER_ALPHA = 0.05
@@ -45,14 +46,14 @@ def findings(samples: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
 
 
 def _ours(runs: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
-    found = units.estimates(runs)
+    found = units.effects(runs)
     looks = groups.loc[found.index, ["floor", "cap"]]
     # Pairs beyond the cap had looks of their own. Doubling keeps the number of boundaries to compute small.
     looks["cap"] *= 2 ** np.ceil(np.log2((found["units"] / looks["cap"]).clip(lower=1)))
     parts = []
     for _, same in looks.fillna({"floor": FIXED.floor, "cap": FIXED.cap}).astype(int).groupby(["floor", "cap"]):
         design, alike = Design(*same.iloc[0].tolist()), found.loc[same.index]
-        each = Estimate(*(Mean(*alike[columns].to_numpy().T) for columns in (units.TRIMMED, units.PLAIN)))
+        each = Effect(*(Mean(*alike[columns].to_numpy().T) for columns in (units.TRIMMED, units.PLAIN)))
         low, high = each.interval_pct(design)
         parts.append(alike.assign(ci_low=low, ci_high=high, p_value=each.p_value(design), design=design.name))
     found = pd.concat(parts).sort_index()
@@ -62,9 +63,7 @@ def _ours(runs: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:
 
 def _papers(runs: pd.DataFrame) -> pd.DataFrame:
     overhead, sem = _in_percent(units.of_means(runs))
-    return pd.DataFrame(
-        {"mean_overhead_pct": overhead, "mean_sem_pct": sem, "p_mannwhitney": mann_whitney.p_values(runs)}
-    )
+    return pd.DataFrame({"mean_overhead_pct": overhead, "mean_sem_pct": sem, "p_mannwhitney": mann_whitney(runs)})
 
 
 def _in_percent(found: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
@@ -88,7 +87,7 @@ def _finished(rows: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     rows["call"] = judge(rows["ci_low"].to_numpy(), rows["ci_high"].to_numpy(), margin_pct)
     power = judge(rows["power_ci_low"].to_numpy(), rows["power_ci_high"].to_numpy(), margin_pct)
     rows["power_uncorrected_verdict"] = np.where(rows["metric"] == "energy", power, np.array(None))
-    rows = layouts.fold(rows.assign(uncorrected_verdict=rows["call"]))
+    rows = _fold_layouts(rows.assign(uncorrected_verdict=rows["call"]))
     words = [(notes.method_of(row), notes.note_on(row)) for row in rows[notes.NEEDS].astype(object).itertuples()]
     rows[["method", "note"]] = pd.DataFrame(words, index=rows.index)
     names = ["setting", "machine", "family"]
@@ -103,3 +102,79 @@ def _numbers(samples: pd.DataFrame, column: str) -> pd.Series:
     if ((values <= 0) | np.isinf(values)).any():
         raise ValueError(f"{column} must be positive and finite")
     return values
+
+
+# scipy's default is exact while one side has at most 8 runs and nothing is tied.
+_EXACT_UP_TO_RUNS = 8
+# Its cost grows with the square of n_pre * n_post: 8 runs against 100 000 would take minutes.
+_EXACT_UP_TO_PRODUCT = 20_000
+
+
+def mann_whitney(runs: pd.DataFrame) -> pd.Series:
+    """The paper's test, which takes every run as independent: the two-sided p of each `group` with both sides."""
+    runs = runs[["group", "post", "value"]].sort_values(["group", "post"])
+    values = runs["value"].to_numpy()
+    groups = (
+        runs.assign(tied=runs.duplicated(["group", "value"]))
+        .groupby("group")
+        .agg(size=("post", "size"), n_post=("post", "sum"), tied=("tied", "any"))
+    )
+    groups["first"] = groups["size"].cumsum() - groups["size"]
+    groups["n_pre"] = groups["size"] - groups["n_post"]
+    fewer = groups[["n_pre", "n_post"]].min(axis="columns")
+    is_cheap = groups["n_pre"] * groups["n_post"] <= _EXACT_UP_TO_PRODUCT
+    groups["exact"] = (fewer <= _EXACT_UP_TO_RUNS) & ~groups["tied"] & is_cheap
+
+    result = pd.Series(np.nan, index=groups.index)
+    for _, alike in groups[fewer > 0].groupby(["n_pre", "n_post", "exact"]):
+        size, n_pre, exact = alike[["size", "n_pre", "exact"]].iloc[0]
+        table = values[alike["first"].to_numpy()[:, np.newaxis] + np.arange(size)]
+        method = "exact" if exact else "asymptotic"
+        result.loc[alike.index] = stats.mannwhitneyu(table[:, :n_pre], table[:, n_pre:], axis=1, method=method).pvalue
+    return result
+
+
+_SAME_QUESTION = ["comparison", "benchmark", "metric", "machine"]
+_FIGURES = ["layout", "overhead_pct", "sem_pct", "ci_low", "ci_high", "call"]
+_SUFFIXES = ("", "_other")
+_DESCRIBED = ["layout_other", "overhead_pct_other", "ci_low_other", "ci_high_other"]
+
+
+def _fold_layouts(rows: pd.DataFrame) -> pd.DataFrame:
+    """Is it the change, or did code move? Rows of other layouts become `confirmation` and `other_layouts`.
+
+    A layout whose ordinary build was not measured keeps a row of its own.
+    """
+    is_other = (rows["layout"] != "").astype(bool)
+    if not is_other.any():
+        return rows.assign(confirmation=None, other_layouts=None)
+    figures = rows[[*_SAME_QUESTION, *_FIGURES]].rename_axis("row")
+    both = (
+        figures[~is_other].reset_index().merge(figures[is_other].reset_index(), on=_SAME_QUESTION, suffixes=_SUFFIXES)
+    )
+
+    # Signed, so that the ordinary build's effect is positive.
+    sign = np.sign(both["overhead_pct"])
+    ends = both[["ci_low_other", "ci_high_other"]].mul(sign, axis="index")
+    near, far = ends.min(axis="columns"), ends.max(axis="columns")
+    least_effect = both[["ci_low", "ci_high"]].abs().min(axis="columns")
+    agrees = (near > 0) & ((both["call_other"] != "negligible") | (far >= least_effect))
+    # A result that was picked for being significant tends to be too large, so its own error must count as well.
+    shortfall = sign * (both["overhead_pct"] - both["overhead_pct_other"])
+    by_chance = special.ndtri((1 + CONFIDENCE) / 2) * np.hypot(both["sem_pct"], both["sem_pct_other"])
+    contradicts = ~agrees & (far < both["overhead_pct"].abs()) & (shortfall > by_chance)
+
+    tested = pd.DataFrame({"agrees": agrees, "contradicts": contradicts})[both["call"].isin(["higher", "lower"])]
+    votes = tested.groupby(both["row"]).agg({"agrees": "all", "contradicts": "any"}).astype(bool)
+    confirmation = np.select([votes["contradicts"], votes["agrees"]], ["layout effect", "confirmed"], "undecided")
+    described = pd.Series([_described(*other) for other in both[_DESCRIBED].to_numpy()], dtype=object)
+    return rows.assign(
+        confirmation=pd.Series(confirmation, index=votes.index, dtype="string"),
+        other_layouts=described.groupby(both["row"]).agg("; ".join),
+    ).drop(index=both["row_other"].unique())
+
+
+def _described(layout: str, overhead: float, low: float, high: float) -> str:
+    if np.isnan(overhead):
+        return f"{layout} has no result"
+    return f"{layout} {overhead:+.2f}% ({'spread unknown' if np.isnan(low) else f'{low:+.2f}..{high:+.2f}'})"

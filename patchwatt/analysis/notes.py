@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from patchwatt.analysis.estimate import CONFIDENCE, TRIM
+from patchwatt.analysis.intervals import CONFIDENCE, TRIM
 from patchwatt.analysis.units import FEW_UNITS
 
 NEEDS = [

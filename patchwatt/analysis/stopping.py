@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from patchwatt.analysis import estimate
+from patchwatt.analysis import intervals
 from patchwatt.analysis.design import Design
 
 # A difference ends the measuring only at a p that will survive the correction, even where real costs are rare.
@@ -48,13 +48,13 @@ def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> De
     series = [_log_ratios(values) for values in pairs.values() if 2 * len(values) > count]
     look = max((look for look in rule.design.looks if look <= count), default=0)
     is_settled = look > 0 and all(settled(rule, each[:, :look])[0] and settled(rule, each)[0] for each in series)
-    calls = {_calls(rule, estimate.of_pairs(_log_ratios(values)))[0] for values in pairs.values() if len(values)}
+    calls = {_calls(rule, intervals.of_pairs(_log_ratios(values)))[0] for values in pairs.values() if len(values)}
     return Decision(stop=is_settled or count >= rule.cap, significant=bool(calls & {"higher", "lower"}))
 
 
 def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:
     """Whether the answer is known at a look. Takes a row for each test, and a column for each pair."""
-    found = estimate.of_pairs(log_ratios)
+    found = intervals.of_pairs(log_ratios)
     enough = STOP_EARLY_AT_P if log_ratios.shape[1] < EARLY_PAIRS else STOP_AT_P
     has_verdict = (_calls(rule, found) == "negligible") | (found.p_value(rule.design) <= enough)
     if rule.limit_pct is None:
@@ -63,9 +63,9 @@ def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:
     return np.asarray((high <= rule.limit_pct) | ((low > rule.limit_pct) & has_verdict))
 
 
-def _calls(rule: Rule, found: estimate.Estimate) -> np.ndarray:
+def _calls(rule: Rule, found: intervals.Effect) -> np.ndarray:
     low, high = found.interval_pct(rule.design)
-    return estimate.judge(low, high, rule.margin_pct)
+    return intervals.judge(low, high, rule.margin_pct)
 
 
 def _log_ratios(pairs: Sequence[tuple[float, float]]) -> np.ndarray:

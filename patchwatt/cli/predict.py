@@ -113,7 +113,7 @@ def _rate_line(name: str, rate: Facts) -> dict[str, str]:
 
 
 def _correlation_line(fit: Facts) -> dict[str, str]:
-    from patchwatt.prediction.rates import RATES
+    from patchwatt.study.prediction import RATES
 
     rates = {short: fit["spearman"].get(name) for short, name in zip(_SHORT, RATES, strict=True)}
     rates["runtime"] = fit["spearman_of_runtime_and_energy"] if fit["metric"] == "energy" else None

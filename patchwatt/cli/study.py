@@ -130,8 +130,7 @@ def _print_quadrants(section: Facts) -> None:
 
 def _print_fits(section: Facts) -> None:
     from patchwatt.study import published
-    from patchwatt.study.correlation import FEWEST_POINTS
-    from patchwatt.study.time_and_energy import SMALL_PCT
+    from patchwatt.study.time_and_energy import FEWEST_POINTS, SMALL_PCT
 
     overall, small = section["fit"]["overall"], section["fit"]["small"]
     say()

@@ -45,7 +45,7 @@ def topdown(
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
     from patchwatt.stages.topdown import of_files, of_stored
-    from patchwatt.topdown.formulas import read_table, skylake
+    from patchwatt.study.formulas import read_table, skylake
 
     table, is_on = read_table(formulas) if formulas else skylake(), None if smt is None else smt is Smt.ON
     if events:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from patchwatt import __version__
-from patchwatt.analysis.estimate import CONFIDENCE
+from patchwatt.analysis.intervals import CONFIDENCE
 from patchwatt.gate.decision import Decision, Facts, Gate, is_emulated
 from patchwatt.provenance import provenance
 from patchwatt.study.time_and_energy import place_of

@@ -11,11 +11,10 @@ from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.outcomes import Outcome
-from patchwatt.prediction.model import CONFIDENCE, SPARE_BENCHMARKS, Model
-from patchwatt.prediction.rates import RATES, rates_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.sweep_results import ALL_BENCHMARKS, result_of
-from patchwatt.study.correlation import spearman
+from patchwatt.study.prediction import CONFIDENCE, RATES, SPARE_BENCHMARKS, Model, rates_of
+from patchwatt.study.time_and_energy import spearman
 
 Facts = dict[str, Any]
 

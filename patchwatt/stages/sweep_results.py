@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from patchwatt.analysis import estimate, geometric_mean
+from patchwatt.analysis import intervals
 from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.findings import METRICS
 from patchwatt.database import samples, sweeps, verdicts
@@ -79,7 +79,7 @@ class _Option:
         for metric, benchmark in product(METRICS, groups):
             cell = {"option": self.name, "benchmark": benchmark, "group": groups[benchmark], "metric": metric}
             if verdict := found.get((benchmark, metric)):
-                figures = {key: verdict[key] for key in _FIGURES} | {"confidence": estimate.CONFIDENCE}
+                figures = {key: verdict[key] for key in _FIGURES} | {"confidence": intervals.CONFIDENCE}
                 yield cell | figures | {"finding": _finding(verdict["verdict"]), "reason": verdict["note"]}
             else:
                 setting = settings.get(benchmark, {})
@@ -102,9 +102,9 @@ class _Option:
             for group in dict.fromkeys([*groups.values(), ALL_BENCHMARKS]):
                 members = [name for name in groups if group in (groups[name], ALL_BENCHMARKS)]
                 if measured := [name for name in members if name in ratios]:
-                    mean = geometric_mean.geometric_mean([ratios[name] for name in measured], design)
+                    mean = intervals.geometric_mean([ratios[name] for name in measured], design)
                     yield {"option": self.name, "group": group, "metric": metric, **mean._asdict()} | {
-                        "confidence": geometric_mean.CONFIDENCE,
+                        "confidence": intervals.GROUP_CONFIDENCE,
                         "finding": _finding(mean.call(margin_pct)),
                         "benchmarks": measured,
                         "left_out": [name for name in members if name not in measured],

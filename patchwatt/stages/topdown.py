@@ -10,8 +10,8 @@ from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.sides import Side
 from patchwatt.stages.counters import by_benchmark, comparison_called
-from patchwatt.topdown.formulas import Table, skylake
-from patchwatt.topdown.hierarchy import shows_smt, top_down
+from patchwatt.study.formulas import Table, skylake
+from patchwatt.study.topdown import shows_smt, top_down
 
 Facts = dict[str, Any]
 

@@ -13,11 +13,11 @@ from patchwatt.guest.image import guest_image
 from patchwatt.locks import machine_lock
 from patchwatt.measure.counter_runs import counts_of_a_run
 from patchwatt.measure.rig import Rig
-from patchwatt.prediction.rates import rates_of
 from patchwatt.stages.calibrate import calibrated
 from patchwatt.stages.context import Context
 from patchwatt.stages.predict import Training
 from patchwatt.stages.rigging import open_rig, variants_of
+from patchwatt.study.prediction import rates_of
 from patchwatt.suite.benchmark import Benchmark
 
 

@@ -1,1 +1,1 @@
-"""The analyses of Rauscher et al. and Herzog et al., as pure functions of verdicts and counters."""
+"""The analyses of the three papers, as pure functions of verdicts and counters."""

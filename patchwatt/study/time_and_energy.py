@@ -1,11 +1,11 @@
 """Energy overhead against runtime overhead: quadrants, significance in one metric only, and the linear fit."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
 import pandas as pd
-
-from patchwatt.study.correlation import line_through, pearson, spearman
 
 SMALL_PCT = 10
 QUADRANTS = {
@@ -108,3 +108,38 @@ def _fitted(x: pd.Series, y: pd.Series) -> dict[str, Any]:
 
 def _share(part: int, whole: int) -> float | None:
     return 100 * part / whole if whole else None
+
+
+FEWEST_POINTS = 3
+"""A line goes through any two."""
+
+
+@dataclass(frozen=True)
+class Line:
+    slope: float
+    intercept: float
+
+    def r_squared(self, x: pd.Series, y: pd.Series) -> float | None:
+        """The share of y's variance that it explains. On points that it was not fitted to, that can be negative."""
+        if len(y) < FEWEST_POINTS or _is_constant(y):
+            return None
+        return float(1 - ((y - self.slope * x - self.intercept) ** 2).sum() / ((y - y.mean()) ** 2).sum())
+
+
+def line_through(x: pd.Series, y: pd.Series) -> Line | None:
+    if len(x) < FEWEST_POINTS or _is_constant(x):
+        return None
+    slope = float(x.cov(y) / x.var())
+    return Line(slope, float(y.mean() - slope * x.mean()))
+
+
+def pearson(x: pd.Series, y: pd.Series) -> float | None:
+    return None if len(x) < FEWEST_POINTS or _is_constant(x) or _is_constant(y) else float(x.corr(y))
+
+
+def spearman(x: pd.Series, y: pd.Series) -> float | None:
+    return None if _is_constant(x) or _is_constant(y) else pearson(x.rank(), y.rank())
+
+
+def _is_constant(values: pd.Series) -> bool:
+    return bool(values.empty or np.isclose(values.min(), values.max(), rtol=1e-9, atol=1e-12))

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from patchwatt.analysis.design import Design
-from patchwatt.analysis.geometric_mean import geometric_mean
+from patchwatt.analysis.intervals import geometric_mean
 
 
 def by_block(rows):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from patchwatt.analysis import estimate
+from patchwatt.analysis import intervals
 from patchwatt.analysis.design import Design
 from patchwatt.analysis.stopping import Decision, Rule, decide
 from tests.support.samples import only, pairs
@@ -39,7 +39,7 @@ def test_the_boundary_of_two_looks_agrees_with_the_bivariate_normal():
 def test_one_in_a_hundred_intervals_misses_at_any_of_the_looks():
     noise = np.random.default_rng(1).normal(0, 0.01, (10_000, 138))
     ends = np.array(
-        [estimate.mean_of(noise[:, :look], estimate.TRIM).interval(RULE.design) for look in RULE.design.looks]
+        [intervals.mean_of(noise[:, :look], intervals.TRIM).interval(RULE.design) for look in RULE.design.looks]
     )
     assert 0.007 < ((ends[:, 0] > 0) | (ends[:, 1] < 0)).any(axis=0).mean() < 0.013
 

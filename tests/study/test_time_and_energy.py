@@ -3,8 +3,7 @@ import pytest
 from scipy import stats
 
 from patchwatt.study import published
-from patchwatt.study.correlation import Line
-from patchwatt.study.time_and_energy import fit, relation
+from patchwatt.study.time_and_energy import Line, fit, relation
 
 CELLS = published.mitigation_overheads().fillna(0)
 BOTH = CELLS["runtime_significant"] & CELLS["energy_significant"]

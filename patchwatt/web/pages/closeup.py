@@ -9,7 +9,7 @@ from patchwatt.database import closeups, counts
 from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.study.counter_table import counter_table
-from patchwatt.topdown.hierarchy import top_down
+from patchwatt.study.topdown import top_down
 from patchwatt.web.pages import Facts
 
 TRACE_POINTS = 300

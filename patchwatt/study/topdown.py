@@ -1,4 +1,4 @@
-"""Each node's share before and after, its relative change, and that change at purchasing power parity (PPP)."""
+"""Huerta and Lilja's Top-Down: each node's share of the slots, and its change at purchasing power parity (PPP)."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -9,7 +9,7 @@ import pandas as pd
 from patchwatt.errors import UsageError
 from patchwatt.sides import SIDES
 from patchwatt.study.counter_table import RUN, counter_table, per_unit_of_work
-from patchwatt.topdown.formulas import Table, skylake
+from patchwatt.study.formulas import Table, skylake
 
 _CLOCK = "cycles"
 _LEEWAY = 0.02

@@ -1,13 +1,16 @@
 """The log of the ratio of post to pre, with its interval and p-value. Every array has one entry for each test."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from patchwatt.analysis.design import Design
+from patchwatt.analysis.design import FIXED, Design
 
 CONFIDENCE = 0.99
+GROUP_CONFIDENCE = 0.95
+"""Of a geometric mean."""
 TRIM = 0.1
 """The share of pairs set aside at each end, rounded down: none of 9 pairs, one of 10."""
 _LARGEST_LOG = 690  # Beyond it, a percentage overflows.
@@ -33,7 +36,7 @@ class Mean(NamedTuple):
         return design.overall(2 * special.stdtr(self.freedom, -t))
 
 
-class Estimate(NamedTuple):
+class Effect(NamedTuple):
     """The trimmed mean, checked by the plain one: the pairs that were set aside may hold a cost that strikes rarely.
 
     In the direction in which those pairs pull, a claim must hold for both means.
@@ -55,9 +58,9 @@ class Estimate(NamedTuple):
         return np.where(sign * (self.plain.centre - self.trimmed.centre) < -ROUNDING, np.maximum(p, plain_p), p)
 
 
-def of_pairs(log_ratios: np.ndarray) -> Estimate:
+def of_pairs(log_ratios: np.ndarray) -> Effect:
     """Takes a row for each test, and a column for each pair."""
-    return Estimate(mean_of(log_ratios, TRIM), mean_of(log_ratios, 0))
+    return Effect(mean_of(log_ratios, TRIM), mean_of(log_ratios, 0))
 
 
 def mean_of(log_ratios: np.ndarray, trim: float) -> Mean:
@@ -81,3 +84,37 @@ def judge(low: np.ndarray, high: np.ndarray, margin_pct: float | np.ndarray) -> 
 
 def percent(log_ratio: np.ndarray) -> np.ndarray:
     return np.asarray(100 * np.expm1(np.minimum(log_ratio, _LARGEST_LOG)))
+
+
+class GeometricMean(NamedTuple):
+    overhead_pct: float
+    ci_low: float | None
+    """None if some benchmark has only one pair."""
+    ci_high: float | None
+
+    def call(self, margin_pct: float) -> str:
+        """What its interval says, with no correction for the number of tests."""
+        low, high = np.array([self.ci_low, self.ci_high], dtype=float)
+        return str(judge(low, high, margin_pct))
+
+
+def geometric_mean(benchmarks: Sequence[Mapping[int, float]], design: Design = FIXED) -> GeometricMean:
+    """Takes each benchmark's ratios of post to pre, by block. Each weighs the same, however many pairs it has.
+
+    Benchmarks of one block share their two boots, so their errors are added as correlated, to the degree that their
+    pairs show. The interval is about these benchmarks, not about others like them.
+    """
+    blocks = {block: column for column, block in enumerate({block for ratios in benchmarks for block in ratios})}
+    centres, freedoms, shares = [], [], np.zeros(len(blocks))
+    for ratios in benchmarks:
+        logs = np.log(list(ratios.values()))
+        (centre,), (error,), (freedom,) = mean_of(logs[np.newaxis], trim=0)
+        residuals = logs - logs.mean()
+        # Each block's share of the error: their squares add up to the error's.
+        shares[[blocks[block] for block in ratios]] += error * residuals / (np.linalg.norm(residuals) or 1)
+        centres.append(centre)
+        freedoms.append(freedom)
+    centre, error = np.mean(centres), np.linalg.norm(shares) / len(benchmarks)
+    half = -special.stdtrit(np.min(freedoms), design.at_one_look(1 - GROUP_CONFIDENCE) / 2) * error
+    overhead, low, high = percent(np.array([centre, centre - half, centre + half])).tolist()
+    return GeometricMean(overhead, None, None) if np.isnan(half) else GeometricMean(overhead, low, high)

@@ -7,8 +7,8 @@ from scipy import stats
 
 from patchwatt.counters import events
 from patchwatt.errors import UsageError
-from patchwatt.topdown.formulas import read_table, skylake
-from patchwatt.topdown.hierarchy import ppp_pct
+from patchwatt.study.formulas import read_table, skylake
+from patchwatt.study.topdown import ppp_pct
 from tests.support.perf import SKYLAKE_COUNTS, stat_text
 from tests.support.pipeline import CommandLine
 

@@ -1,6 +1,8 @@
 """A CPU's table of formulas: its events, the terms made of them, and the tree of nodes."""
 
+import ast
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -8,14 +10,60 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from simpleeval import SimpleEval
 
 from patchwatt.counters.stat_file import usual_name
 from patchwatt.errors import UsageError
 from patchwatt.text import keyword
 from patchwatt.toml_file import read_toml
-from patchwatt.topdown.expression import Expression
 
 SKYLAKE_FILE = Path(__file__).with_name("skylake.toml")
+_LONGEST = 400
+_ALLOWED = "numbers, names, + - * /, brackets, min(), max() and `a if x < y else b`"
+_SYNTAX = (
+    *(ast.Name, ast.Load, ast.UnaryOp, ast.USub, ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div),
+    *(ast.IfExp, ast.Compare, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
+)
+_FUNCTIONS = {"min": min, "max": max}
+
+
+class Expression:
+    def __init__(self, text: str) -> None:
+        """Raises ValueError with what is wrong, also in a branch that is seldom taken."""
+        if len(text) > _LONGEST:
+            raise ValueError(f"it is longer than {_LONGEST} characters")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                self._tree = ast.parse(" ".join(text.split()), mode="eval").body
+        except (SyntaxError, ValueError, MemoryError):
+            raise ValueError(f"{text!r} is not a formula of {_ALLOWED}") from None
+        nodes = list(ast.walk(self._tree))
+        if not all(map(_is_allowed, nodes)):
+            raise ValueError(f"{text!r} is not allowed. A formula has {_ALLOWED}")
+        called = [node.func for node in nodes if isinstance(node, ast.Call)]
+        self.names = [node.id for node in nodes if isinstance(node, ast.Name) and node not in called]
+
+    def value(self, known: Mapping[str, float]) -> float:
+        """NaN where it divides by zero or uses a NaN."""
+
+        def lookup(name: ast.Name) -> float:
+            if not math.isfinite(known[name.id]):
+                raise ArithmeticError
+            return known[name.id]
+
+        try:
+            return float(SimpleEval(functions=_FUNCTIONS, names=lookup).eval("", self._tree))
+        except ArithmeticError:
+            return math.nan
+
+
+def _is_allowed(node: ast.AST) -> bool:
+    match node:
+        case ast.Constant(value=int() | float() as number):
+            return not isinstance(number, bool) and number < 1e30
+        case ast.Call(func=ast.Name(id=name), args=[_, _, *_]):
+            return name in _FUNCTIONS
+    return isinstance(node, _SYNTAX)
 
 
 class _Strict(BaseModel):
@@ -52,7 +100,7 @@ class Formulas:
         """Of every name. NaN where an event is missing or a formula divides by zero."""
         known = {name: counts.get(event, math.nan) for name, event in self.events.items()}
         for name, expression in self.expressions.items():
-            known[name] = expression.value(known.__getitem__)
+            known[name] = expression.value(known)
         return known
 
 

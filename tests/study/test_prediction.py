@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from patchwatt.prediction.model import Model
-from patchwatt.prediction.rates import RATES, rates_of
+from patchwatt.study.prediction import RATES, Model, rates_of
 
 WEIGHTS = np.array([1, -5, 0.02, 0.1])
 

@@ -1,6 +1,6 @@
-"""A linear regression of overhead on counter rates, with its error on benchmarks that it has not seen."""
+"""Herzog et al.'s model: a regression of overhead on counter rates, with its error on unseen benchmarks."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from patchwatt.study.correlation import spearman
+from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS
+from patchwatt.study.time_and_energy import spearman
 
 CONFIDENCE = 0.95
 SPARE_BENCHMARKS = 4
@@ -36,8 +37,8 @@ class Model:
         residuals = self.overhead.to_numpy() - design @ weights
         freedom = len(design) - round(np.trace(design @ inverse))
         spread = np.sqrt(residuals @ residuals / freedom * (1 + self._leverage(rates)))
-        centre, reach = self._row(rates) @ weights, special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * spread
-        return Prediction(float(centre), float(centre - reach), float(centre + reach))
+        centre, half = self._row(rates) @ weights, special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * spread
+        return Prediction(float(centre), float(centre - half), float(centre + half))
 
     def outside_range(self, rates: Mapping[str, float]) -> list[str]:
         """The inputs that lie beyond those of every benchmark."""
@@ -103,3 +104,22 @@ class Model:
 
     def _leverage(self, rates: Mapping[str, float]) -> float:
         return float(np.square(self._row(rates) @ self._design[1]).sum())
+
+
+RATES = {
+    "instructions_per_cycle": ("instructions", 1),
+    "branches_per_cycle": ("branches", 1),
+    "syscalls_per_million_cycles": (SYSTEM_CALLS, 1e6),
+    "context_switches_per_million_cycles": (CONTEXT_SWITCHES, 1e6),
+}
+"""Each with its event, and the cycles that it is per."""
+
+
+def rates_of(runs: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """Each event over the cycles of the runs that counted it. One that none counted is absent."""
+    timed = [run for run in runs if run.get("cycles")]
+    return {
+        name: per * sum(run[event] for run in counted) / sum(run["cycles"] for run in counted)
+        for name, (event, per) in RATES.items()
+        if (counted := [run for run in timed if event in run])
+    }
