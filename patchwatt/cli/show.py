@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
 MOST_COLD_ROWS = 3
+_PART = "changed functions without callees"
 
 _TESTS = "* p < 0.05, uncorrected: a t-test if both sides look normal, else Wilcoxon's. Both need n >= 3."
 
@@ -78,7 +79,7 @@ def print_instructions(benchmarks: Rows) -> None:
     costs = [row["instructions"] for row in benchmarks if row["instructions"]]
     if lines := [_instructions_line(cost) for cost in costs if not cost["problem"]]:
         say(f"\nKernel instructions added per unit of work, emulated from {costs[0]['states']} start states (not time)")
-        print_table(lines, list(lines[0]), right=["changed functions", "whole kernel", "spread", "out of"])
+        print_table(lines, list(lines[0]), right=["whole kernel", "spread", "out of", _PART])
     for cost in costs:
         if cost["problem"]:
             say(f"Instructions of {cost['benchmark']}: not counted: {cost['problem']}")
@@ -89,12 +90,12 @@ def _instructions_line(cost: Facts) -> dict[str, str | None]:
     return {
         "benchmark": cost["benchmark"],
         "per": cost["unit"],
-        "changed functions": changed and _over_states(changed),
-        "most in": ", ".join(f"{each['name']} {_signed(each['added']['mean'])}" for each in cost["functions"][:2]),
-        "whole kernel": f"{whole['difference']:+z,.0f}",
-        "spread": f"{whole['spread']:,.0f}",
+        "whole kernel": _signed(whole["difference"]),
+        "spread": _signed(whole["spread"]).removeprefix("+"),
         "out of": f"{whole['pre']:,.0f}",
-        "whole kernel is": whole["verdict"],
+        "verdict": whole["verdict"],
+        _PART: changed and _over_states(changed),
+        "most in": ", ".join(f"{each['name']} {_signed(each['added']['mean'])}" for each in cost["functions"][:2]),
     }
 
 
@@ -107,7 +108,7 @@ def _over_states(added: Facts) -> str:
 
 def _signed(count: float) -> str:
     """A fix that runs once in fifty units of work does not cost 0.0."""
-    return f"{count:+z.{1 if abs(count) >= 1 or not count else 2 if abs(count) >= 0.1 else 3}f}"
+    return f"{count:+z,.{1 if abs(count) >= 1 or not count else 2 if abs(count) >= 0.1 else 3}f}"
 
 
 def print_counter_tables(tables: Rows) -> None:

@@ -83,7 +83,8 @@ def test_the_instruction_cost_holds_what_the_change_calls(cli, db, linux, monkey
     whole, part = fork["instructions"]["whole"]["difference"], fork["instructions"]["changed"]["mean"]
     assert whole > 500 > 20 > part
     assert db.execute("select added, changed from instruction_costs").fetchall() == [{"added": whole, "changed": part}]
-    mail = " ".join(cli("compare", *words, "--runs", 2, "--mail", "-").out.split())
+    assert f"fork fork {whole:+,.1f} " in " ".join(cli("prefilter", *words).out.split())
+    mail = " ".join(cli("compare", *words, "--mail", "-").out.split())
     assert f"fork: {whole:+,.1f} kernel instructions per fork" in mail
 
 
