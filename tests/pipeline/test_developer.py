@@ -1,5 +1,6 @@
 """A kernel developer's commands, from inside the clone."""
 
+import gzip
 import shlex
 
 import pytest
@@ -34,6 +35,24 @@ def test_the_sides_default_to_head_the_work_tree_and_a_series_base(cli, linux, t
     assert "is based on ffffffffffff" in cli("prefilter", "--patch", patch, expect=2).err
     monkeypatch.chdir(tmp_path)
     assert "Name the kernel clone" in cli("prefilter", expect=2).err
+
+
+def test_no_member_of_a_series_is_left_out(cli, linux, tmp_path):
+    def mail(name, headers=""):
+        head = f"From x Mon Sep 17 00:00:00 2001\nSubject: [PATCH] add {name}\n{headers}"
+        return f"{head}\nWhy.\n---\n--- /dev/null\n+++ b/{name}.rst\n@@ -0,0 +1 @@\n+x\n\n".encode()
+
+    (folder := tmp_path / "series").mkdir()
+    (folder / "0001-a.patch").write_bytes(mail("a"))
+    (folder / "0002-b.patch.gz").write_bytes(gzip.compress(mail("b")))
+    (folder / "0003-c").write_bytes(mail("c"))
+    stale = 'Content-Type: multipart/signed; boundary="gone"\n'
+    (tmp_path / "mbox").write_bytes(mail("a") + mail("b", stale) + mail("c"))
+    for place in (folder, tmp_path / "mbox"):
+        facts = cli.json("prefilter", "--tree", linux.path, "--patch", place)
+        assert facts["comparison"]["files"] == ["a.rst", "b.rst", "c.rst"]
+    (folder / "0004-d").write_text("<html>")
+    assert "0004-d holds no diff" in cli("prefilter", "--tree", linux.path, "--patch", folder, expect=2).err
 
 
 def test_boot_options_are_compared_on_one_kernel_whatever_is_edited(cli, linux):
