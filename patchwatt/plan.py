@@ -10,7 +10,7 @@ class Prefilter(StrEnum):
     TIERS = "tiers"
     """All three tiers, for followed and backfilled CVEs."""
     EXACT = "exact"
-    """Without the base release's map, which saves nothing on a single change."""
+    """Without tier 2, which saves little on a single change."""
     EXHAUSTIVE = "exhaustive"
     """Build and boot every pair, as the paper does."""
     NONE = "none"

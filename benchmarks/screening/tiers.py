@@ -15,6 +15,7 @@ from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
+from patchwatt.prefilter.in_build import ParentBuild
 from patchwatt.prefilter.used_files import used_files_of
 from patchwatt.sides import Side
 from patchwatt.stages import bases, pairing, submit, worker
@@ -36,10 +37,13 @@ class Tiers:
     def comparison_of(self, change: Change) -> Comparison:
         return pairing.of_commits(self.repository, self._config_id, change.pre, change.post, change.name, change.name)
 
-    def base(self) -> bases.Base:
+    def base(self) -> ParentBuild:
+        return bases.base_for(self.context, self._first_source())
+
+    def _first_source(self) -> comparisons.Source:
         source = self.comparison_of(self.changes.drawn[0]).source
         assert source
-        return bases.base_for(self.context, source)
+        return source
 
     def prepare_base(self) -> None:
         """What the first screen job would do, timed in its two parts."""
@@ -50,7 +54,7 @@ class Tiers:
             base = self.base()
         log.info("mapping the base kernel")
         with self.record.timing("once", "base map"):
-            bases.map_of(self.context, base, self.plan.benchmarks)
+            bases.map_of(self.context, self._first_source(), base, self.plan.benchmarks)
 
     def is_in_build(self, change: Change) -> bool:
         """Tier 1 does not tell: it passes on some files that the build does not use, such as self-tests."""

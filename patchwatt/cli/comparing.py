@@ -19,6 +19,7 @@ from patchwatt.settings import Settings
 from patchwatt.stages.evidence import about_comparison
 from patchwatt.stages.pairing import Sides
 from patchwatt.stages.repeat import note_allowances
+from patchwatt.stages.screen import left_out_of_build
 from patchwatt.stages.submit import submit_comparison
 
 
@@ -45,6 +46,7 @@ def see_to_the_end(
     settings: Settings, sides: Sides, plan: Plan, allowed: Iterable[str] = (), *, is_for_a_person: bool
 ) -> tuple[dict[str, Any], bool]:
     """The facts, and whether their counts have been printed. Standard output that is for a program stays clean."""
+    is_default_config = "config" not in settings.model_fields_set
     if settings.repository is None and _is_in_linux():
         settings = settings.model_copy(update={"repository": "."})
     with session(settings) as (context, display):
@@ -61,6 +63,10 @@ def see_to_the_end(
         if is_pending:
             work_here(context, display, scope)
             facts = about_comparison(context, comparison_id, plan_id)
+        if plan.limit_pct is not None and is_default_config:
+            facts["left_out_by_default"] = left_out_of_build(context, comparison_id, facts["outcome"])
+            if facts["left_out_by_default"]:  # To name the config would be to choose it, and the gate would pass.
+                facts["repeat"] = facts["repeat"].replace(" --config small", "")
     return facts, early.costs_shown is not None
 
 

@@ -6,25 +6,26 @@ from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, Row, insert, one
 
-RULED_OUT = "not counted: tier 2 ruled it out on the base release"
-
 
 def rule_out(db: Database, comparison_id: str, plan_id: str, benchmarks: Iterable[str]) -> None:
     db.execute(
-        """insert into hits (comparison_id, plan_id, benchmark, selected, reason, lines)
-           select %s, %s, unnest(%s::text[]), false, %s, '[]' on conflict do nothing""",
-        [comparison_id, plan_id, list(benchmarks), RULED_OUT],
+        """insert into hits (comparison_id, plan_id, benchmark, selected, is_ruled_out, reason, lines)
+           select %s, %s, unnest(%s::text[]), false, true, 'not counted: tier 2 ruled it out', '[]'
+           on conflict do nothing""",
+        [comparison_id, plan_id, list(benchmarks)],
     )
 
 
 def ruled_out(db: Database, comparison_id: str, plan_id: str) -> set[str]:
-    return {row["name"] for row in hits(db, comparison_id, plan_id) if row["reason"] == RULED_OUT}
+    query = "select benchmark from hits where comparison_id = %s and plan_id = %s and is_ruled_out"
+    return {row["benchmark"] for row in db.execute(query, [comparison_id, plan_id])}
 
 
 def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[Mapping[str, object]]) -> None:
     """What tier 2 ruled out stays."""
-    query = "delete from hits where comparison_id = %s and plan_id = %s and reason <> %s"
-    db.execute(query, [comparison_id, plan_id, RULED_OUT])
+    db.execute(
+        "delete from hits where comparison_id = %s and plan_id = %s and not is_ruled_out", [comparison_id, plan_id]
+    )
     for row in hits:
         details = {column: Jsonb(row[column]) for column in ("lines", "instructions") if row[column] is not None}
         insert(db, "hits", {**row, **details, "comparison_id": comparison_id, "plan_id": plan_id})

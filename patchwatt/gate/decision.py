@@ -86,6 +86,18 @@ class Gate:
 
     def on_comparison(self, facts: Facts) -> Decision:
         """Takes what `about_comparison` gathers."""
+        decision = self._on_outcome(facts)
+        if decision.result is Result.TRIPPED or not (left_out := facts.get("left_out_by_default")):
+            return decision
+        others = f"; and {len(left_out) - _MOST_NAMED} more files" * (len(left_out) > _MOST_NAMED)
+        why = (
+            f"The default config leaves out changed code: {'; '.join(left_out[:_MOST_NAMED])}{others}. "
+            "Put the options in a file and give --config FILE, or give --config small to judge that config alone."
+        )
+        also = decision.reasons if decision.result is Result.UNDECIDED else ()
+        return Decision(Result.UNDECIDED, self.limit_pct, [why, *also])
+
+    def _on_outcome(self, facts: Facts) -> Decision:
         outcome = facts["outcome"]
         if outcome == Outcome.MEASURED:
             return self.on_verdicts(facts["verdicts"], facts["unmeasured"])

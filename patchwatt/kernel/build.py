@@ -5,8 +5,8 @@ from collections import Counter
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.built import Kernel
-from patchwatt.kernel.config import Options
-from patchwatt.kernel.configure import configure
+from patchwatt.kernel.config import Options, parse_options
+from patchwatt.kernel.configure import config_file_in, configure
 from patchwatt.kernel.diagnostics import may_come_from_leftovers
 from patchwatt.kernel.increment import begin_increment, finish_increment
 from patchwatt.kernel.kbuild import Kbuild
@@ -15,7 +15,7 @@ from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.requirements import config_warnings
 from patchwatt.kernel.resume import resumable
-from patchwatt.kernel.workspace import Workspace, discard, open_workspace
+from patchwatt.kernel.workspace import Workspace, discard, open_workspace, work_folder_of
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
@@ -51,6 +51,19 @@ def build_kernel(
             return _store(kbuild, artifacts, recipe, options)
     except OSError as error:
         raise InfraError(f"The build could not use its files: {error}") from error
+
+
+def configured_options(
+    settings: Settings, repository: Repository, commit: str, recipe: Recipe, progress: Progress = silent
+) -> Options:
+    """Those that a build would end up with. This takes seconds."""
+    if (known := config_file_in(work_folder_of(settings, recipe), repository, recipe)).exists():
+        return parse_options(known.read_text())
+    with open_workspace(settings, recipe, progress) as workspace:
+        progress("checking out the source")
+        workspace.check_out(repository, commit, recipe)
+        with resumable(workspace):
+            return configure(Kbuild(settings, workspace, recipe, progress), repository, recipe, progress)
 
 
 def _compile(kbuild: Kbuild, repository: Repository, recipe: Recipe, progress: Progress) -> Options:

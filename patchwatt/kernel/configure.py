@@ -12,14 +12,25 @@ from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.requirements import wanted_options
 from patchwatt.progress import Progress
 
-# Lines of `git ls-tree`. Kconfig runs scripts to test the compiler, and the Makefiles choose the starting point.
-_INPUTS = re.compile(r"\t(?:Makefile$|scripts/|kernel/configs/|arch/x86/(?:configs/|Makefile))")
+# Kconfig runs scripts to test the compiler, and the Makefiles choose the starting point.
+_INPUT = re.compile(r".*Kconfig|Makefile$|scripts/|kernel/configs/|arch/x86/(?:configs/|Makefile)")
+
+
+def is_config_input(path: str) -> bool:
+    return bool(_INPUT.match(path))
+
+
+def config_file_in(work_folder: Path, repository: Repository, recipe: Recipe) -> Path:
+    """Where `configure` remembers its result."""
+    files = repository.git("ls-tree", "-r", recipe.tree).splitlines()
+    inputs = [line for line in files if is_config_input(line.partition("\t")[2])]
+    return work_folder / "configs" / hash_of(inputs, recipe.adjustments)
 
 
 def configure(kbuild: Kbuild, repository: Repository, recipe: Recipe, progress: Progress) -> Options:
     """Leaves the `.config` in the work folder, untouched if it was right."""
     current = kbuild.workspace.objects / ".config"
-    remembered = kbuild.workspace.folder / "configs" / _hash_of_inputs(repository, recipe)
+    remembered = config_file_in(kbuild.workspace.folder, repository, recipe)
     if not remembered.exists():
         progress("configuring")
         _make_config(kbuild, recipe, current)
@@ -45,9 +56,3 @@ def _spelling_of(target: str, tree: Path) -> str:
     rules = tree / "scripts/kconfig/Makefile"
     lacks_fragment_rule = rules.exists() and "%.config:" not in rules.read_text("latin-1")
     return "kvmconfig" if target == "kvm_guest.config" and lacks_fragment_rule else target
-
-
-def _hash_of_inputs(repository: Repository, recipe: Recipe) -> str:
-    files = repository.git("ls-tree", "-r", recipe.tree).splitlines()
-    inputs = [line for line in files if "Kconfig" in line or _INPUTS.search(line)]
-    return hash_of(inputs, recipe.adjustments)

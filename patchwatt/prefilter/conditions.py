@@ -37,6 +37,20 @@ def is_configured_out(guards: Guards, options: Mapping[str, str]) -> bool:
     return any(_value_of(condition, options) == (not wanted) for condition, wanted in guards)
 
 
+def options_hiding(source: str, lines: Iterable[int], options: Mapping[str, str]) -> list[str]:
+    """The options that are off, and that these lines of a file test or are compiled only with."""
+    wanted, nesting, tested, joined = set(lines), Nesting(), [], ""
+    for number, line in enumerate(source.split("\n"), start=1):
+        if number in wanted:
+            tested += [line, *(guard[0] for guard in nesting.guards if is_configured_out((guard,), options))]
+        joined += f"{line}\n"
+        if not line.endswith("\\"):
+            nesting.follow(joined)
+            joined = ""
+    names = (term[3] or term[4] for text in tested for term in _TERM.finditer(text))
+    return [f"CONFIG_{name}" for name in names if options.get(name, "n") == "n"]
+
+
 def _value_of(condition: str, options: Mapping[str, str]) -> bool | None:
     if "(" in _TERM.sub("", condition) or "?" in condition:
         return None

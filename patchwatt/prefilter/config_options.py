@@ -1,7 +1,7 @@
 """Which config options kbuild's Makefiles put between a build and a source file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from patchwatt.kernel.repository import Repository
 
 _OPTION = re.compile(r"CONFIG_\w+")
-_ASSIGNMENT = re.compile(r"\s*([\w-]+?)-(y|m|objs|\$[({].*?[)}])\s*[:+]?=(.*)")
+_ASSIGNMENT = re.compile(r"\s*([\w-]+?)(?:-(y|m|objs|\$[({].*?[)}]))?\s*[:+?]?=(.*)")
 _IF_SET = re.compile(r"ifdef\s|ifeq\s*\(.*,\s*[ym]\s*\)|ifeq\s*\([ym],|ifneq\s*\(.*,\s*\)")
 
 
@@ -20,25 +20,24 @@ class _Rule(NamedTuple):
     members: frozenset[str]
 
 
-def options_for(repository: Repository, commit: str, path: str) -> list[str]:
-    """Outermost first. For a header, those of its folder."""
+def missing_options(repository: Repository, commit: str, path: str, options: Mapping[str, str]) -> list[str]:
+    """The fewest to turn on, outermost first. For a header, those of its folder. Empty if the file may be built."""
+
+    def missing(target: PurePosixPath, ending: str, seen: tuple[str, ...] = ()) -> list[str]:
+        ways = [
+            missing(folder / rule.owner, ".o", (*seen, rule.owner))
+            + [name for name in rule.options if options.get(name.removeprefix("CONFIG_"), "n") == "n"]
+            for folder in target.parents
+            for rule in _rules(repository, commit, folder)
+            if f"{target.relative_to(folder)}{ending}" in rule.members and rule.owner not in seen
+        ]
+        if ways:
+            return min(ways, key=len)
+        return missing(target.parent, "/") if len(target.parts) > 1 else []
+
     source = PurePosixPath(path)
-    targets = [str(source.with_suffix(".o"))] if source.suffix == ".c" else []
-    options: list[str] = []
-    for folder in source.parents:
-        rules = _rules(repository, commit, folder)
-        for target in targets:
-            member = target.removeprefix(f"{folder}/")
-            options[:0] = _options_of(member, rules, seen=())
-        targets.append(f"{folder}/")
-    return list(dict.fromkeys(options))
-
-
-def _options_of(member: str, rules: tuple[_Rule, ...], seen: tuple[str, ...]) -> tuple[str, ...]:
-    for rule in rules:
-        if member in rule.members and rule.owner not in seen:
-            return (*_options_of(f"{rule.owner}.o", rules, (*seen, rule.owner)), *rule.options)
-    return ()
+    found = missing(source.with_suffix(""), ".o") if source.suffix in (".c", ".S") else missing(source.parent, "/")
+    return list(dict.fromkeys(found))
 
 
 @lru_cache(maxsize=4096)
@@ -51,11 +50,17 @@ def _parse(makefile: str) -> Iterator[_Rule]:
     conditions: list[list[str]] = []
     for line in re.sub(r"#.*", "", makefile).replace("\\\n", " ").splitlines():
         if re.match(r"\s*ifn?(eq|def)\b", line):
-            conditions.append(_OPTION.findall(line) if _IF_SET.match(line.strip()) else [])
+            conditions.append(_required_by(line) if _IF_SET.match(line.strip()) else [])
         elif conditions and re.match(r"\s*else\b", line):
             conditions[-1] = []
         elif conditions and re.match(r"\s*endif\b", line):
             conditions.pop()
         elif rule := _ASSIGNMENT.match(line):
-            options = (*(option for condition in conditions for option in condition), *_OPTION.findall(rule[2]))
+            options = (*(option for condition in conditions for option in condition), *_required_by(rule[2] or ""))
             yield _Rule(rule[1], options, frozenset(rule[3].split()))
+
+
+def _required_by(test: str) -> list[str]:
+    """Of several options, any one may be enough, and make's functions can turn a test round."""
+    names = _OPTION.findall(test)
+    return names if len(names) == 1 and not re.search(r"\$\((if|filter|or)\b", test) else []

@@ -1,58 +1,153 @@
-"""Tier 1: changes to files that the build does not use."""
+"""Tier 1: changes to files that the build of their parent does not use."""
 
+import posixpath
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import FileChange
 from patchwatt.kernel.config import Options, parse_options
+from patchwatt.kernel.configure import is_config_input
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.config_options import options_for
+from patchwatt.prefilter.conditions import options_hiding
+from patchwatt.prefilter.config_options import missing_options
+from patchwatt.prefilter.includes import Includers
 from patchwatt.prefilter.used_files import used_files_of
 
+USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
+"""The excepted folders hold programs that the build runs on the kernel."""
 _DOCUMENTATION = re.compile(r"Documentation/(?!Kconfig$).*|MAINTAINERS|CREDITS|README|.*\.rst")
 _OTHER_ARCHITECTURE = re.compile(r"arch/(?!x86/)([^/]+)/")
 _C_FILE = re.compile(r"(?!scripts/|tools/).*\.[ch]")
+_SOURCE = re.compile(r"(?!scripts/|tools/).*\.([chS]|rs)")
+_INCLUDED_BY_GENERATED_FILES = ("arch/x86/include/", "include/asm-generic/", "include/uapi/asm-generic/")
+_DIRECTIVE = re.compile(rb"^[ \t]*#(?:[^\n\\]|\\.)*", re.MULTILINE | re.DOTALL)
 _FILES_NAMED = 3
 
 
-def dismiss(
-    repository: Repository, artifacts: Artifacts, base: Kernel, base_commit: str, files: Sequence[str]
-) -> str | None:
-    """Why the change is not in this build, or None if it may be."""
-    if not files or not all(is_outside_build(repository, artifacts, base, base_commit, path) for path in files):
-        return None
-    paths = sorted(files, key=lambda path: not path.endswith(".c"))  # These can name their option.
-    reasons = [_why(repository, artifacts, base, base_commit, path) for path in paths[:_FILES_NAMED]]
-    others = [f"{len(paths) - _FILES_NAMED} more unused"] if len(paths) > _FILES_NAMED else []
-    return "; ".join([*reasons, *others])
+@dataclass(frozen=True)
+class ParentBuild:
+    """What a kernel that was built from `base` proves about the build of `parent`, which may be the same commit."""
 
+    repository: Repository
+    artifacts: Artifacts
+    kernel: Kernel
+    base: str
+    parent: str
+    configure_parent: Callable[[], Options]
 
-def is_outside_build(repository: Repository, artifacts: Artifacts, base: Kernel, base_commit: str, path: str) -> bool:
-    """The build's records do not list all that it reads, and say nothing of a file that is newer than the base."""
-    used = used_files_of(artifacts, base)
-    if not used or path in used:
-        return False
-    if _DOCUMENTATION.fullmatch(path) or _OTHER_ARCHITECTURE.match(path):
+    def dismissal(self, files: Sequence[str]) -> str | None:
+        """Why the parent's build uses none of the files. None if that is not proven."""
+        if not (files and all(map(self.may_be_unused, files)) and all(map(self._is_proven_unused, files))):
+            return None
+        paths = sorted(files, key=lambda path: not path.endswith(".c"))  # These can name their option.
+        others = [f"{len(paths) - _FILES_NAMED} more unused"] if len(paths) > _FILES_NAMED else []
+        return "; ".join([*map(self._why, paths[:_FILES_NAMED]), *others])
+
+    def may_be_unused(self, path: str) -> bool:
+        """Certain if it `is_same_kernel`. The build's records list no Makefile, and no file that a change adds."""
+        if not self.used or path in self.used:
+            return False
+        return _is_foreign(path) or (bool(_C_FILE.fullmatch(path)) and self._read(path) is not None)
+
+    @property
+    def is_same_kernel(self) -> bool:
+        return not self._differing_in_build
+
+    @property
+    def used(self) -> Collection[str]:
+        return used_files_of(self.artifacts, self.kernel)
+
+    @cached_property
+    def options(self) -> Options:
+        if any(map(is_config_input, self._differing_in_build)):
+            return self.configure_parent()
+        return options_of(self.artifacts, self.kernel.config)
+
+    @cached_property
+    def _differing(self) -> list[str]:
+        if self.base == self.parent:
+            return []
+        return self.repository.git("diff-tree", "-r", "-z", "--name-only", self.base, self.parent).split("\0")[:-1]
+
+    @cached_property
+    def _differing_in_build(self) -> list[str]:
+        def is_outside(path: str) -> bool:
+            if path.endswith(".h") and self.repository.read(self.base, path) is None and not _is_foreign(path):
+                return posixpath.basename(path) not in used_names  # or it may be found in place of that one
+            return _is_foreign(path) or bool(_C_FILE.fullmatch(path) or USER_PROGRAM.match(path))
+
+        used_names = {posixpath.basename(path) for path in self.used} if self._differing else set()
+        return [path for path in self._differing if path in self.used or not is_outside(path)]
+
+    @cached_property
+    def _uses_same_files(self) -> bool:
+        """Only C code differs: no Makefile, no Kconfig and no line for the preprocessor."""
+        return all(path in self.used and _C_FILE.fullmatch(path) for path in self._differing_in_build) and all(
+            _DIRECTIVE.findall(self.repository.read(self.base, path) or b"")
+            == _DIRECTIVE.findall(self._read(path) or b"#gone")
+            for path in self._differing_in_build
+        )
+
+    @cached_property
+    def _includers(self) -> Includers:
+        return Includers(self.repository, self.base, self.parent, self._differing)
+
+    def _is_proven_unused(self, path: str) -> bool:
+        """Else by the parent's own Makefiles and config, for the file and for all that may include it."""
+        if self._uses_same_files or _DOCUMENTATION.fullmatch(path):
+            return True
+        waiting, seen = [path], {path}
+        while waiting:
+            if (file := waiting.pop()) in self.used or file.startswith(_INCLUDED_BY_GENERATED_FILES):
+                return False
+            includers = set(self._includers.of(file))
+            is_only_included = file.endswith(".h") and includers
+            if not (is_only_included or _is_foreign(file) or USER_PROGRAM.match(file) or self._missing_options(file)):
+                return False
+            waiting += includers - seen
+            seen |= includers
         return True
-    return bool(_C_FILE.fullmatch(path)) and path in _files_of(repository, base_commit)
+
+    def _missing_options(self, path: str) -> list[str]:
+        return missing_options(self.repository, self.parent, path, self.options)
+
+    def _why(self, path: str) -> str:
+        if _DOCUMENTATION.fullmatch(path):
+            return f"{path} is documentation"
+        if architecture := _OTHER_ARCHITECTURE.match(path):
+            return f"{path} is for the architecture {architecture[1]}"
+        if missing := self._missing_options(path):
+            return f"{path} is built only with {' and '.join(missing)}"
+        return f"{path} is not {'compiled' if path.endswith('.c') else 'included'} in this build"
+
+    def _read(self, path: str) -> bytes | None:
+        return self.repository.read(self.parent, path)
 
 
-def _why(repository: Repository, artifacts: Artifacts, base: Kernel, base_commit: str, path: str) -> str:
-    if _DOCUMENTATION.fullmatch(path):
-        return f"{path} is documentation"
-    if architecture := _OTHER_ARCHITECTURE.match(path):
-        return f"{path} is for the architecture {architecture[1]}"
-    options, needed = options_of(artifacts, base.config), options_for(repository, base_commit, path)
-    if missing := [name for name in needed if options.get(name.removeprefix("CONFIG_")) not in ("y", "m")]:
-        return f"{path} is built only with {' and '.join(missing)}"
-    return f"{path} is not {'compiled' if path.endswith('.c') else 'included'} in this build"
+def how_to_build(
+    repository: Repository, pre: str, post: str, file: FileChange, options: Options, *, is_used: bool
+) -> str | None:
+    """None if the build has all of the file's changed lines, or if they are no code of any kernel."""
+    if not _SOURCE.fullmatch(file.path) or _DOCUMENTATION.fullmatch(file.path):
+        return None
+    if _OTHER_ARCHITECTURE.match(file.path) and not is_used:
+        return f"{file.path} is not for x86-64, the only architecture that patchwatt builds"
+    needed = []
+    for commit, lines in ((post, file.post_lines), (pre, file.pre_lines)):
+        if (source := repository.read(commit, file.path)) is not None:
+            needed += [] if is_used else missing_options(repository, commit, file.path, options)
+            needed += options_hiding(source.decode("latin-1"), lines, options)
+    if needed:
+        return f"{file.path} needs {' and '.join(f'{name}=y' for name in dict.fromkeys(needed))}"
+    return None if is_used else f"{file.path} needs the options of the code that uses it"
 
 
-@lru_cache(maxsize=4)
-def _files_of(repository: Repository, commit: str) -> frozenset[str]:
-    return frozenset(repository.git("ls-tree", "-r", "-z", "--name-only", "--end-of-options", commit).split("\0"))
+def _is_foreign(path: str) -> bool:
+    return bool(_DOCUMENTATION.fullmatch(path) or _OTHER_ARCHITECTURE.match(path))
 
 
 @lru_cache(maxsize=4)

@@ -1,4 +1,4 @@
-"""The screen job, the prefilter's first two tiers: one kernel of a release dismisses most of its fixes unbuilt."""
+"""The screen job, the prefilter's first two tiers, which dismiss a change without building it."""
 
 from patchwatt.database import comparisons, results
 from patchwatt.database.jobs import Job
@@ -8,10 +8,13 @@ from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
 from patchwatt.prefilter.base_map import screen
-from patchwatt.prefilter.in_build import dismiss
-from patchwatt.stages.bases import base_for, map_of
+from patchwatt.prefilter.edited_functions import DoubtError
+from patchwatt.prefilter.in_build import how_to_build, options_of
+from patchwatt.prefilter.used_files import used_files_of
+from patchwatt.stages.bases import base_for, build_parent, map_of
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import kernels_of
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 
@@ -24,19 +27,25 @@ def run(context: Context, job: Job) -> Result:
     repository = repository_with(context, source.repository, source.pre, source.post)
     if not comparison.files:
         return Result(Outcome.SAME_MACHINE_CODE, "The two sides have the same files.")
+    has_tier_2 = plan.prefilter is Prefilter.TIERS
     try:
-        base = base_for(context, source)
-        if reason := dismiss(repository, context.artifacts, base.kernel, base.commit, comparison.files):
+        build = base_for(context, source)
+        reason = build.dismissal(comparison.files)
+        if not (reason or build.is_same_kernel) and (has_tier_2 or all(map(build.may_be_unused, comparison.files))):
+            build = build_parent(context, source)
+            reason = build.dismissal(comparison.files)
+        if reason:
             return Result(Outcome.NOT_IN_BUILD, f"Tier 1: {reason}")
-        if plan.prefilter is not Prefilter.TIERS:
+        if not has_tier_2:
             return Result(Kind.BUILD)
-        base_map = map_of(context, base, plan.benchmarks)
+        change = change_between(repository, source.pre, source.post)
+        screening = screen(
+            build, source.post, change, plan.threshold, lambda: map_of(context, source, build, plan.benchmarks)
+        )
+    except DoubtError as doubt:
+        return Result(Kind.BUILD, f"Tier 2: passed on, because {doubt}")
     except KernelError as error:
-        return Result(Kind.BUILD, f"The base kernel cannot screen it: {error}")
-    change = change_between(repository, source.pre, source.post)
-    screening = screen(
-        repository, context.artifacts, base_map, base.commit, source.pre, change, plan.threshold, source.post
-    )
+        return Result(Kind.BUILD, f"The kernel before it cannot screen it: {error}")
     if screening.benchmarks:
         cold = [name for name in plan.benchmarks if name not in screening.benchmarks]
         return Result(
@@ -50,3 +59,24 @@ def run(context: Context, job: Job) -> Result:
             Kind.BUILD, f"Audit: {screening.reason}", lambda: results.add_audit(context.db, comparison.id, job.plan_id)
         )
     return Result(Outcome.NOT_EXERCISED, f"Tier 2: {screening.reason}")
+
+
+def left_out_of_build(context: Context, comparison_id: str, outcome: str) -> list[str]:
+    """For each changed file that the config leaves out, wholly or in part, what it would take to build it."""
+    comparison = comparisons.get(context.db, comparison_id)
+    if not ((source := comparison.source) and comparison.files):
+        return []
+    if outcome == Outcome.NOT_IN_BUILD:
+        used, options = set(), base_for(context, source).options
+    elif outcome in (Outcome.SAME_MACHINE_CODE, Outcome.NOT_EXERCISED, Outcome.MEASURED):
+        built = kernels_of(context, comparison)
+        used = {path for kernel in built.values() for path in used_files_of(context.artifacts, kernel)}
+        options = options_of(context.artifacts, built["post"].config)
+    else:
+        return []
+    repository = repository_with(context, source.repository, source.pre, source.post)
+    advice = (
+        how_to_build(repository, source.pre, source.post, file, options, is_used=file.path in used)
+        for file in change_between(repository, source.pre, source.post)
+    )
+    return list(filter(None, advice))

@@ -1,27 +1,50 @@
 import pytest
 
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.base_map import screen
+from patchwatt.prefilter.base_map import Screening, screen
 from patchwatt.prefilter.conditions import is_configured_out
-from patchwatt.prefilter.config_options import options_for
+from patchwatt.prefilter.config_options import missing_options
 from patchwatt.prefilter.coverage import Coverage
-from patchwatt.prefilter.heat_map import store_map
-from patchwatt.prefilter.in_build import dismiss
+from patchwatt.prefilter.edited_functions import DoubtError
+from patchwatt.prefilter.heat_map import load_map, store_map
+from patchwatt.prefilter.in_build import ParentBuild, how_to_build
 from patchwatt.prefilter.outline import outline
 from tests.support import tiny
 
 EVERY = ("fork", "sock", "cpu")
 
 
+def build_of(lab, parent=None, base=None, options=None):
+    base = base or lab.base
+    return ParentBuild(lab.repository, lab.artifacts, lab.kernel(lab.base), base, parent or base, lambda: options)
+
+
 def dismissal(lab, *paths):
-    return dismiss(lab.repository, lab.artifacts, lab.kernel(lab.base), lab.base, paths)
+    return build_of(lab).dismissal(paths)
 
 
-def screened(lab, *edits, pre=None, base=None, coverage=None):
-    pre = pre or lab.base
+def judged(lab, build, post, change, coverage=None):
+    def heat_map():
+        stored = store_map(lab.artifacts, lab.kernel(lab.base), coverage or lab.coverage(lab.base))
+        return load_map(lab.artifacts, stored)
+
+    try:
+        return screen(build, post, change, 100, heat_map)
+    except DoubtError as doubt:
+        return Screening(EVERY, str(doubt))
+
+
+def screened(lab, *edits, base=None, coverage=None):
+    pre = base or lab.base
     post = lab.commit(*edits, parent=pre)
-    heat = store_map(lab.artifacts, lab.kernel(lab.base), coverage or lab.coverage(lab.base))
-    return screen(lab.repository, lab.artifacts, heat, base or lab.base, pre, lab.change(pre, post), 100, post)
+    return judged(lab, build_of(lab, base=pre), post, lab.change(pre, post), coverage)
+
+
+def with_files(lab, files, *edits):
+    for path, text in files.items():
+        (lab.linux.path / path).parent.mkdir(parents=True, exist_ok=True)
+        (lab.linux.path / path).write_text(text)
+    return lab.repository.resolve(lab.linux.commit(*edits, subject="Drift", parent=lab.base))
 
 
 def in_fork(old, new):
@@ -55,8 +78,56 @@ def test_options_come_from_composite_objects_conditions_and_parent_folders(lab):
     )
     commit = lab.commit(tiny.Edit("omfs: split", "fs/omfs/Makefile", "obj-$(CONFIG_OMFS_FS) += inode.o", rules))
     outer = ["CONFIG_OMFS_FS", "CONFIG_OMFS_CORE"]
-    assert options_for(lab.repository, commit, "fs/omfs/inode.c") == outer
-    assert options_for(lab.repository, commit, "fs/omfs/extra/acl.c") == [*outer, "CONFIG_ACL", "CONFIG_OMFS_ACL"]
+    assert missing_options(lab.repository, commit, "fs/omfs/inode.c", {}) == outer
+    assert missing_options(lab.repository, commit, "fs/omfs/extra/acl.c", {}) == [
+        *outer,
+        "CONFIG_ACL",
+        "CONFIG_OMFS_ACL",
+    ]
+
+
+OTHER_MAKEFILE = {"ipc/Makefile": "obj-y += msg.o\n"}
+PRIVATE_HEADER = {"fs/omfs/omfs.h": "", "fs/omfs/inode.c": '#include "omfs.h"\n'}
+
+
+@pytest.mark.parametrize(
+    ("drift", "path", "is_dismissed"),
+    [
+        (OTHER_MAKEFILE, "fs/omfs/inode.c", True),
+        (OTHER_MAKEFILE | PRIVATE_HEADER, "fs/omfs/omfs.h", True),
+        (PRIVATE_HEADER | {"fs/pipe.c": '#include "omfs/omfs.h"\n'}, "fs/omfs/omfs.h", False),
+        (PRIVATE_HEADER | {"fs/pipe.c": '#include "omfs.h"\n', "fs/omfs.h": ""}, "fs/omfs/omfs.h", True),
+        ({"fs/pipe.c": '#include "omfs/inode.c"\n'}, "fs/omfs/inode.c", False),
+        ({"ipc/Makefile": "obj-y += ../fs/omfs/inode.o\n"}, "fs/omfs/inode.c", False),
+        ({"fs/Makefile": "obj-$(CONFIG_OMFS_FS) += omfs/\nobj-y += omfs/inode.o\n"}, "fs/omfs/inode.c", False),
+        ({"fs/Makefile": "obj-$(if $(CONFIG_OMFS_FS),,y) += omfs/inode.o\n"}, "fs/omfs/inode.c", False),
+        ({"fs/Makefile": "more = new.o\nobj-$(CONFIG_A) += new.o\n", "fs/new.c": ""}, "fs/new.c", False),
+        ({"Kconfig": "# turns it on\n"}, "fs/omfs/inode.c", False),
+    ],
+)
+def test_tier_1_answers_for_the_parent_and_not_for_the_base(lab, drift, path, is_dismissed):
+    build = build_of(lab, with_files(lab, drift), options={"OMFS_FS": "y"})
+    assert bool(build.dismissal([path])) == is_dismissed
+
+
+def test_the_base_stands_for_a_parent_that_differs_only_outside_the_build(lab):
+    assert build_of(lab, with_files(lab, PRIVATE_HEADER, tiny.DOCUMENTATION_ONLY)).is_same_kernel
+    for drift in (OTHER_MAKEFILE, {"kernel/linux/sched.h": ""}, {"kernel/fork.c": ""}):
+        assert not build_of(lab, with_files(lab, drift)).is_same_kernel
+
+
+@pytest.mark.parametrize(
+    ("lines", "needed"),
+    [
+        ("#if defined(CONFIG_A) && \\\n defined(CONFIG_NET)\n\tdelay(1);\n#endif", "CONFIG_A"),
+        ("\tif (IS_ENABLED(CONFIG_A))\n\t\tdelay(1);", "CONFIG_A"),
+        ("#ifdef CONFIG_NET\n\t/* A comment */\n#endif", None),
+    ],
+)
+def test_the_options_that_hide_changed_lines_are_named(lab, lines, needed):
+    post = lab.commit(tiny.insertion("fork: wait", "kernel/fork.c", "\treturn 0;", lines))
+    advice = how_to_build(lab.repository, lab.base, post, *lab.change(lab.base, post), {"NET": "y"}, is_used=True)
+    assert advice == (needed and f"kernel/fork.c needs {needed}=y")
 
 
 def test_a_hot_function_names_its_benchmarks(lab):
@@ -72,14 +143,7 @@ def test_a_cold_function_is_dropped_with_its_usual_company(lab):
         in_fork("&= ~flags", "&= ~known(flags)"),
         tiny.UNBUILT_FIX,
     )
-    assert (result.benchmarks, result.reason) == ((), "on the base release, no benchmark runs ksys_unshare")
-
-
-def test_functions_are_found_where_they_have_moved(lab):
-    # This puts the hot function on the lines that the cold one has in the base.
-    pre = lab.commit(in_fork("struct task_struct init_task;", "\n" * 15 + "struct task_struct init_task;"))
-    assert screened(lab, in_fork("^= flags", "|= flags"), pre=pre).benchmarks == ("fork",)
-    assert screened(lab, tiny.COLD_FIX, pre=pre).benchmarks == ()
+    assert (result.benchmarks, result.reason) == ((), "before the change, no benchmark runs ksys_unshare")
 
 
 @pytest.mark.parametrize(
@@ -110,13 +174,13 @@ def test_a_function_without_code_is_dropped_only_if_the_config_leaves_it_out(lab
     spare = f"{opening}\nstatic inline int spare(void)\n{{\n\treturn 7;\n}}\n#endif\n"
     # At the file's end, it leaves the base kernel and its map as they are.
     base = lab.commit(in_fork("\treturn 0;\n}\n", f"\treturn 0;\n}}\n{spare}"))
-    assert screened(lab, in_fork("return 7", "return 8"), pre=base, base=base).benchmarks == possible
+    assert screened(lab, in_fork("return 7", "return 8"), base=base).benchmarks == possible
 
 
 def test_a_function_that_leaves_its_ifdef_is_passed_on(lab):
     hook = "void arch_hook(void)\n{\n}\n"
     base = lab.commit(in_fork("\treturn 0;\n}\n", f"\treturn 0;\n}}\n#ifdef CONFIG_OMFS_FS\n{hook}#endif\n"))
-    moved = screened(lab, in_fork(hook, ""), in_fork("/* Runs once", f"{hook}/* Runs once"), pre=base, base=base)
+    moved = screened(lab, in_fork(hook, ""), in_fork("/* Runs once", f"{hook}/* Runs once"), base=base)
     assert moved.benchmarks == EVERY
 
 
@@ -144,11 +208,6 @@ def test_conditions_are_read_as_far_as_the_config_decides_them(directives, is_ou
     assert is_configured_out(function.guards, {"ON": "y", "MODULE": "m", "NUMBER": "0"}) == is_out
 
 
-def test_a_function_that_changed_since_the_base_is_passed_on(lab):
-    result = screened(lab, in_fork("\treturn 0;", "\treturn 1;"), pre=lab.commit(tiny.COLD_FIX))
-    assert (result.benchmarks, "changed since the base" in result.reason) == (EVERY, True)
-
-
 def test_a_benchmark_that_failed_on_the_base_stays_possible(lab):
     coverage = lab.coverage(lab.base) | {"sock": Coverage(None, "no network")}
     assert screened(lab, tiny.COLD_FIX, coverage=coverage).benchmarks == ("sock",)
@@ -163,6 +222,4 @@ def test_a_benchmark_that_the_base_cannot_run_stays_possible_only_in_doubt(lab):
 
 @pytest.mark.parametrize(("path", "possible"), [("tools/testing/selftests/a.c", ()), ("tools/objtool/check.c", EVERY)])
 def test_of_the_tools_only_those_that_the_build_runs_are_passed_on(lab, path, possible):
-    heat = store_map(lab.artifacts, lab.kernel(lab.base), lab.coverage(lab.base))
-    change = [FileChange(path, "modified", ())]
-    assert screen(lab.repository, lab.artifacts, heat, lab.base, lab.base, change, 100, lab.base).benchmarks == possible
+    assert judged(lab, build_of(lab), lab.base, [FileChange(path, "modified", ())]).benchmarks == possible
