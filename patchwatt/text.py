@@ -8,6 +8,9 @@ from typing import BinaryIO
 
 from patchwatt.errors import UsageError
 
+MAX_TITLE = 500
+"""Characters of a CVE's title or a commit's subject, which every list and page repeats."""
+
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),  # begins with the mark of UTF-16, so it comes first
     (codecs.BOM_UTF32_BE, "utf-32"),

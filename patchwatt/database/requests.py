@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from typing import Literal
 
-from patchwatt.database.connection import Database, Row, from_json, insert, one
+from patchwatt.database.connection import Database, Row, from_json, insert, one, to_json
 from patchwatt.feeds.fix import Fix
 from patchwatt.hashing import hash_of
 
@@ -22,10 +22,6 @@ class Target:
     config_id: str
     plan_id: str
 
-    @property
-    def id(self) -> str:
-        return hash_of(astuple(self))
-
 
 @dataclass(frozen=True)
 class Request:
@@ -38,15 +34,26 @@ class Request:
 
 def activate(db: Database, kind: RequestKind, scope: str, target: Target) -> Request:
     """Make a request, or make an earlier one like it the latest again."""
-    insert(db, "targets", {"id": target.id} | asdict(target))
     row = one(
         db,
         """insert into requests (kind, scope, target_id, priority) values (%s, %s, %s, %s)
            on conflict (kind, md5(scope), target_id) do update set state = 'active', requested_at = now()
            returning id""",
-        *(kind, scope, target.id, PRIORITY[kind]),
+        *(kind, scope, _id_of(db, target), PRIORITY[kind]),
     )
     return Request(row["id"], kind, scope, "active", target)
+
+
+def _id_of(db: Database, target: Target) -> str:
+    """Found by its values, since a target whose address has lost its password has kept its id."""
+    known = db.execute(
+        """select t.id from targets t left join requests r on r.target_id = t.id
+           where to_jsonb(t) @> %s order by r.requested_at desc nulls last limit 1""",
+        [to_json(target)],
+    ).fetchone()
+    target_id: str = known["id"] if known else hash_of(astuple(target))
+    insert(db, "targets", {"id": target_id} | asdict(target))
+    return target_id
 
 
 def for_comparisons(db: Database, kind: RequestKind, scope: str, plan_id: str, labels: Mapping[str, str]) -> int:
@@ -90,7 +97,7 @@ def members(db: Database, request_id: int) -> set[str]:
 
 def want(db: Database, request: Request, fixes: Mapping[str, Fix]) -> list[str]:
     """Point the request at these CVEs' present fixes and queue those not seen before. Returns the CVEs that moved."""
-    target_id = request.target.id
+    target_id = one(db, "select target_id from requests where id = %s", request.id)["target_id"]
     ids = {cve: hash_of(cve, target_id, sorted(fix.commits), fix.outcome) for cve, fix in fixes.items()}
     with db.transaction(), db.cursor() as cursor:
         cursor.executemany(
@@ -118,6 +125,14 @@ def want(db: Database, request: Request, fixes: Mapping[str, Fix]) -> list[str]:
         return moved
 
 
+def withdraw_pending(db: Database, request_id: int, cves: list[str]) -> None:
+    db.execute(
+        """delete from requested_fixes rf using fix_outcomes o
+           where o.fix_id = rf.fix_id and o.outcome = 'pending' and request_id = %s and rf.cve_id = any(%s)""",
+        [request_id, cves],
+    )
+
+
 def get_fix(db: Database, fix_id: str) -> tuple[str, list[str], Target]:
     """Its CVE, commits and target."""
     query = "select cve_id, commits, t.* from fixes f join targets t on t.id = f.target_id where f.id = %s"
@@ -125,8 +140,8 @@ def get_fix(db: Database, fix_id: str) -> tuple[str, list[str], Target]:
     return row["cve_id"], row["commits"], from_json(Target, row)
 
 
-def set_comparison(db: Database, fix_id: str, comparison_id: str) -> None:
-    db.execute("update fixes set comparison_id = %s where id = %s", [comparison_id, fix_id])
+def set_comparison(db: Database, fix_id: str, comparison_id: str, commits: list[str]) -> None:
+    db.execute("update fixes set comparison_id = %s, commits = %s where id = %s", [comparison_id, commits, fix_id])
 
 
 def backfills(db: Database) -> list[Row]:

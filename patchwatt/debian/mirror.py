@@ -52,7 +52,7 @@ class Mirror:
         except (httpx.InvalidURL, UnicodeError):
             raise UsageError(f"debian_mirror {self.name} is not a valid URL. Check its host and port.") from None
         except (httpx.HTTPError, OSError) as error:
-            cause = without_secrets(str(error).partition(" for url")[0] or type(error).__name__, self.address)
+            cause = without_secrets(str(error).partition(" for url")[0] or type(error).__name__)
             raise InfraError(
                 f"Cannot read {path} from {self.name}: {cause}. The guest image is built from the setting "
                 "debian_mirror, which may also be a folder."

@@ -17,7 +17,7 @@ from patchwatt.hashing import hash_of
 from patchwatt.locks import file_lock
 from patchwatt.processes import child, output_of
 from patchwatt.progress import Progress
-from patchwatt.urls import without_secrets
+from patchwatt.urls import git_variables, split_login, without_secrets
 
 _REF = "refs/heads/feed"
 _OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
@@ -42,9 +42,7 @@ def update_mirror(url: str, cache: Path, progress: Progress) -> tuple[Path, str]
         try:
             retrying(_fetch, mirror, url.strip().removeprefix("git+"))
         except InfraError as error:
-            raise InfraError(
-                f"Cannot fetch {name}, so nothing was changed. {without_secrets(str(error), url)}"
-            ) from None
+            raise InfraError(f"Cannot fetch {name}, so nothing was changed. {without_secrets(str(error))}") from None
         return mirror, tree_of(mirror, _REF)
 
 
@@ -78,9 +76,8 @@ def files_of(git_dir: Path, tree: str, is_wanted: Callable[[str], bool]) -> Iter
 
 
 def _fetch(mirror: Path, url: str) -> None:
-    # Through the environment, a password reaches neither the list of processes nor the mirror's config.
     config = {
-        "remote.feed.url": url,
+        "remote.feed.url": split_login(url)[0],
         "http.lowSpeedLimit": "1",
         "http.lowSpeedTime": f"{download.SILENCE_SECONDS:.0f}",
         "credential.interactive": "false",
@@ -88,12 +85,10 @@ def _fetch(mirror: Path, url: str) -> None:
     }
     environment = _environment()
     count = int(environment.get("GIT_CONFIG_COUNT") or 0)
-    for key, value in config.items():
-        environment |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
-        count += 1
+    inherited = [(environment[f"GIT_CONFIG_KEY_{n}"], environment[f"GIT_CONFIG_VALUE_{n}"]) for n in range(count)]
     output_of(
         ["git", "--git-dir", mirror, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "feed", f"+HEAD:{_REF}"],
-        env=environment | {"GIT_CONFIG_COUNT": str(count)},
+        env=environment | git_variables(url, [*inherited, *config.items()]),
         timeout=download.TOTAL_SECONDS,
     )
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from patchwatt.errors import UsageError
 from patchwatt.text import storable
-from patchwatt.urls import without_secrets
+from patchwatt.urls import split_login, without_secrets
 
 DEFAULT_FEEDS = (
     "https://git.kernel.org/pub/scm/linux/security/vulns.git",
@@ -20,7 +20,7 @@ _FORGES = ("github.com", "gitlab.com", "codeberg.org")
 
 
 def kind_of(source: str) -> Literal["local", "http", "git"]:
-    url = _URL.fullmatch(source.strip())
+    url = _URL.fullmatch(split_login(source)[0])
     if not url:
         return "git" if _SCP.fullmatch(source.strip()) and not Path(source).exists() else "local"
     scheme, host, path = url[1].lower(), url[3].lower(), url[4].rstrip("/")
@@ -49,9 +49,8 @@ def canonical(source: str) -> str:
     """An absolute path, or a URL without its credentials."""
     if kind_of(source) == "local":
         return storable(str(local_path(source)))
-    url = _URL.fullmatch(source.strip())
+    url = _URL.fullmatch(split_login(source)[0])
     if not url:
         return source.strip()
-    scheme, user = url[1].lower(), (url[2] or "").partition(":")[0]
-    login = f"{user}@" if user and scheme.endswith("ssh") else ""
-    return storable(f"{scheme}://{login}{url[3].lower()}{url[4].rstrip('/')}{without_secrets(url[5] or '')}")
+    login = f"{url[2]}@" if url[2] else ""
+    return storable(f"{url[1].lower()}://{login}{url[3].lower()}{url[4].rstrip('/')}{without_secrets(url[5] or '')}")

@@ -5,14 +5,14 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.isolated_git import Git
-from patchwatt.kernel.origin import Clone, Origin
+from patchwatt.kernel.origin import Clone, Origin, Remote
 from patchwatt.kernel.transfer import transfer
 from patchwatt.locks import file_lock
 from patchwatt.progress import Progress, silent
@@ -32,8 +32,7 @@ class Mirror:
         self._origin = origin
         self._stall_seconds = stall_seconds
         self._address = str(origin.common_dir) if isinstance(origin, Clone) else origin.source
-        words = re.findall(r"[\w-]+", without_secrets(self._address).removesuffix(".git"), re.ASCII) or ["root"]
-        self._folder = home.absolute() / "mirrors" / f"{words[-1][:40]}-{hash_of(self._address)[:16]}"
+        self._folder = _folder_for(home.absolute() / "mirrors", self._address)
         self.git_dir = self._folder / "mirror.git"
         self.git = Git.bare(self.git_dir)
 
@@ -106,6 +105,34 @@ class Mirror:
                 stale.unlink(missing_ok=True)
 
 
+def _folder_for(mirrors: Path, address: str) -> Path:
+    words = re.findall(r"[\w-]+", address.removesuffix(".git"), re.ASCII) or ["root"]
+    return mirrors / f"{words[-1][:40]}-{hash_of(address)[:16]}"
+
+
+def forget_logins(home: Path) -> None:
+    """Earlier releases made a mirror for each password, and left the password in it. They become one, without."""
+    mirrors = home.absolute() / "mirrors"
+    for config in mirrors.glob("*/mirror.git/config"):
+        old = config.parent
+        with suppress(FileNotFoundError):  # Another worker was faster.
+            if (text := config.read_text(errors="replace")) == without_secrets(text):
+                continue
+            with file_lock(mirrors / "lock"):
+                url = Git(mirrors).attempt("config", "--file", config, "remote.origin.url").text
+                if (address := Remote(url).source) == url:
+                    continue
+                new = _folder_for(mirrors, address) / old.name
+                with file_lock(new.with_name("lock")):
+                    if new.exists() and new != old:
+                        _link_objects(old, new)
+                    else:
+                        old.rename(new)
+                        Git.bare(new)("config", "remote.origin.url", address)
+                if old.parent != new.parent:
+                    shutil.rmtree(old.parent)
+
+
 def _index_history(git_dir: Path, progress: Progress) -> None:
     """With generation numbers, git can tell that one commit does not precede another without a walk."""
     progress("indexing the history")
@@ -123,13 +150,17 @@ def _copy_clone(clone: Clone, draft: Path) -> None:
     Git(draft.parent)("init", "--bare", "--template=", f"--object-format={object_format}", draft)
     # Refs before objects: whatever they name is then sure to be copied.
     refs = clone.git.expect("for-each-ref", "--format=%(objectname) %(refname)", *_FOLLOWED).output
-    for store in _object_stores(clone.common_dir / "objects", set()):
-        for pattern in ("[0-9a-f][0-9a-f]/[0-9a-f]*", "pack/pack-*.pack", "pack/pack-*.idx", "pack/loose-*"):
-            for file in store.glob(pattern):
-                _link_or_copy(file, draft / "objects" / file.relative_to(store))
+    _link_objects(clone.common_dir, draft)
     if (clone.common_dir / "shallow").exists():
         shutil.copyfile(clone.common_dir / "shallow", draft / "shallow")
     (draft / "packed-refs").write_bytes(refs)
+
+
+def _link_objects(git_dir: Path, target: Path) -> None:
+    for store in _object_stores(git_dir / "objects", set()):
+        for pattern in ("[0-9a-f][0-9a-f]/[0-9a-f]*", "pack/pack-*.pack", "pack/pack-*.idx", "pack/loose-*"):
+            for file in store.glob(pattern):
+                _link_or_copy(file, target / "objects" / file.relative_to(store))
 
 
 def _object_stores(store: Path, seen: set[Path]) -> Iterator[Path]:

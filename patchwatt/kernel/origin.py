@@ -2,12 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from patchwatt.errors import UsageError
 from patchwatt.kernel.isolated_git import Git
+from patchwatt.urls import split_login, without_secrets
 
 SCHEMES = ("https", "http", "git", "ssh")
 _CURE = "Name a git clone of Linux, or its URL."
@@ -29,7 +30,13 @@ class Clone:
 
 @dataclass(frozen=True)
 class Remote:
-    source: str
+    url: str = field(repr=False)
+    """As it was given, with any login."""
+
+    @property
+    def source(self) -> str:
+        """All that is stored, shown or passed to git as an argument."""
+        return without_secrets(split_login(self.url)[0])
 
 
 Origin = Clone | Remote
@@ -37,7 +44,7 @@ Origin = Clone | Remote
 
 def locate(source: str) -> Origin:
     if not source.strip() or not source.isprintable():
-        raise UsageError(f"{source!r} is not a repository. {_CURE}")
+        raise UsageError(f"{without_secrets(repr(source))} is not a repository. {_CURE}")
     scheme, is_url, _ = source.partition("://")
     if is_url and scheme == "file":
         return _clone_at(Path(unquote(urlsplit(source).path)))
@@ -47,6 +54,11 @@ def locate(source: str) -> Origin:
     if is_url or (_SSH_SHORTHAND.fullmatch(source) and not os.path.lexists(folder)):
         return Remote(source.rstrip("/"))
     return _clone_at(folder)
+
+
+def with_login(source: str, configured: str | None) -> str:
+    """A stored address has no login. The setting supplies it, if it names the same repository."""
+    return configured if configured and Remote(configured.rstrip("/")).source == source else source
 
 
 def _clone_at(folder: Path) -> Clone:

@@ -13,7 +13,7 @@ from patchwatt.kernel.objects import GitObject, Objects
 from patchwatt.kernel.origin import Clone, Origin, locate
 from patchwatt.kernel.transfer import STALL_SECONDS
 from patchwatt.progress import Progress, silent
-from patchwatt.urls import without_secrets
+from patchwatt.text import MAX_TITLE
 
 _ID = re.compile(r"[0-9a-f]{4,64}")
 _FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -33,8 +33,7 @@ class Repository:
     def __init__(self, origin: Origin, mirror: Mirror) -> None:
         self._origin = origin
         self._mirror = mirror
-        self.source = origin.source
-        self.name = without_secrets(origin.source)
+        self.source = self.name = origin.source
         self.git_dir = mirror.git_dir
         self.git = mirror.git
         self._objects = Objects(mirror.git_dir)
@@ -105,7 +104,7 @@ class Repository:
         return self._object(f"{commit}^{{tree}}").id
 
     def subject_of(self, commit: str) -> str:
-        return self.git("log", "--no-walk", "--format=%s", "--end-of-options", commit, "--")
+        return self.git("log", "--no-walk", "--format=%s", "--end-of-options", commit, "--")[:MAX_TITLE]
 
     def release_of(self, commit: str) -> str:
         release = release_in(self.read(commit, "Makefile") or b"")

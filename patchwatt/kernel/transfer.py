@@ -13,7 +13,7 @@ from patchwatt.kernel.isolated_git import environment
 from patchwatt.kernel.origin import Origin, Remote
 from patchwatt.processes import child
 from patchwatt.progress import Progress
-from patchwatt.urls import without_secrets
+from patchwatt.urls import GitSettings, git_variables, without_secrets
 
 STALL_SECONDS = 300.0
 
@@ -24,8 +24,9 @@ _NETWORK_SETTINGS = r"^(http|url|credential|ssh)\.|^core\.(sshcommand|gitproxy)$
 
 def transfer(origin: Origin, arguments: list[str | Path], progress: Progress, stall_seconds: float) -> None:
     is_remote = isinstance(origin, Remote)
-    variables = environment() | _NEVER_ASK | (_users_network_settings() if is_remote else {})
-    name = without_secrets(origin.source)
+    variables, name = environment() | _NEVER_ASK, origin.source
+    if isinstance(origin, Remote):
+        variables |= git_variables(origin.url, _users_network_settings())
     last_words: deque[str] = deque(maxlen=6)
     progress(f"fetching {name}")
     with child(["git", *arguments], env=variables, cwd="/", stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as git:
@@ -54,14 +55,11 @@ def _lines(descriptor: int, patience: float | None) -> Iterator[str]:
     raise TimeoutError
 
 
-def _users_network_settings() -> dict[str, str]:
+def _users_network_settings() -> GitSettings:
     """Proxies, certificates and logins decide whether a server is reached, so they are all that we keep."""
     variables = os.environ | {"GIT_DIR": os.devnull}
     command = ["git", "config", "--null", "--get-regexp", _NETWORK_SETTINGS]
     with child(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as git:
         entries = os.fsdecode(git.communicate()[0]).split("\0")[:-1]
-    settings = {"GIT_CONFIG_COUNT": str(len(entries))}
-    for number, entry in enumerate(entries):
-        key, has_value, value = entry.partition("\n")
-        settings |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value if has_value else "true"}
-    return settings
+    parts = (entry.partition("\n") for entry in entries)
+    return [(key, value if has_value else "true") for key, has_value, value in parts]

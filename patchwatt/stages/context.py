@@ -10,6 +10,8 @@ from patchwatt.database import control_plane, verdicts
 from patchwatt.database.connection import Database, Row, connect
 from patchwatt.database.migrations import migrate
 from patchwatt.database.roles import is_measuring
+from patchwatt.kernel.mirror import forget_logins
+from patchwatt.kernel.origin import with_login
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
@@ -56,14 +58,16 @@ class Context:
 
     def repository(self, source: str, *, fetched: bool = False) -> Repository:
         """The mirror of a source. It is `fetched` at most once, however many commits turn out to be missing."""
-        mirror = self.remembered(("mirror", source), lambda: Repository.open(self.settings.home, source, self.progress))
+        url = with_login(source, self.settings.repository)
+        mirror = self.remembered(("mirror", url), lambda: Repository.open(self.settings.home, url, self.progress))
         if fetched:
-            self.remembered(("fetch", source), lambda: mirror.fetch(self.progress))
+            self.remembered(("fetch", url), lambda: mirror.fetch(self.progress))
         return mirror
 
 
 @contextmanager
 def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Context]:
+    forget_logins(settings.home)
     url = postgres.database_url(settings)
     with closing(connect(url)) as db:
         migrate(db)

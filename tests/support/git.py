@@ -1,10 +1,13 @@
 """Real throwaway git repositories, and a loopback server for them."""
 
+import base64
+import http.server
 import socket
 import socketserver
 import subprocess
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from patchwatt.kernel.isolated_git import environment
 
@@ -79,6 +82,32 @@ def git_daemon(folder):
 
     with serving(socketserver.TCPServer(("127.0.0.1", 0), Daemon)) as address:
         yield f"git://{address}/{folder.name}"
+
+
+@contextmanager
+def private_server(folder, logins):
+    """Serves the repository over HTTP to those `logins`. Yields its address, and the command lines of git meanwhile."""
+    command_lines = []
+
+    class Private(http.server.SimpleHTTPRequestHandler):
+        def do_GET(self):
+            for process in Path("/proc").glob("[0-9]*/cmdline"):
+                with suppress(OSError):
+                    if address.encode() in (words := process.read_bytes()):
+                        command_lines.append(words.decode())
+            if base64.b64decode(self.headers.get("Authorization", "")[6:]).decode() in logins:
+                git(folder, "update-server-info")
+                self.directory = str(folder)
+                return super().do_GET()
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="git"')
+            return self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with serving(http.server.HTTPServer(("127.0.0.1", 0), Private)) as address:
+        yield f"{address}/.git", command_lines
 
 
 @contextmanager
