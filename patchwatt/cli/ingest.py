@@ -41,11 +41,12 @@ def _list(sources: Sequence[str], form: Format) -> None:
             feed = read(settings, source, display)
         assert feed, "only a known fingerprint makes a feed unchanged"
         _tell_problems(feed.problems)
-        for record in feed.records:
+        for record in (*feed.records, *feed.rejections):
             by_cve[record.cve].append(record)
     rows = [
         {"cve": cve.cve, "state": cve.state, "fixes": cve.own_fix or cve.fixes, "fixed_in": cve.fixed_in}
         for cve in map(merge, by_cve.values())
+        if cve.is_about_kernel
     ]
     print_rows(rows, ["cve", "state", "fixes", "fixed_in"], form, empty="No kernel CVEs.")
 

@@ -1,4 +1,4 @@
-"""The files inside compressed files and archives, read in memory and within limits. Nothing is written to disk."""
+"""The files inside compressed files and archives, read within limits. No name in them is ever used as a path."""
 
 import bz2
 import gzip
@@ -7,16 +7,18 @@ import lzma
 import posixpath
 import re
 import tarfile
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, Any, Self
 
 from patchwatt.errors import UsageError
 
 MAX_FILE_BYTES = 256 << 20
-MAX_UNPACKED_BYTES = 4 << 30
+MAX_UNPACKED_BYTES = 16 << 30
 MAX_MEMBERS = 1_000_000
 MAX_LAYERS = 6
 MAX_RATIO = 500
@@ -41,6 +43,7 @@ _DAMAGE = (
     zipfile.BadZipFile,
 )
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)")
+_ARCHIVE_SUFFIX = re.compile(r"\.(t?gz|t?xz|bz2|tar|zip)$", re.I)
 _COMPRESSED_SUFFIX = re.compile(r"\.(gz|xz|bz2)$", re.I)
 
 
@@ -84,20 +87,26 @@ class Unpacker:
                     yield from self._tar(name, _Metered(self, name, inner), layer + 2)
                 else:
                     inner.seek(0)
-                    data = _read_all(name, _Metered(self, name, inner))
-                    yield from self._inner(_COMPRESSED_SUFFIX.sub("", name), data, layer + 1)
+                    chunks = _chunks(_Metered(self, name, inner))
+                    yield from self._inner(_COMPRESSED_SUFFIX.sub("", name), chunks, layer + 1)
         elif _is_tar(head):
             yield from self._tar(name, _Metered(self, name, file), layer + 1)
         elif head.startswith(_ZIP):
             yield from self._zip(name, file, layer + 1)
         else:
-            yield Member(name, _read_all(name, file))
+            yield Member(name, _joined(name, _chunks(file)))
 
-    def _inner(self, name: str, data: bytes, layer: int) -> Iterator[Member]:
-        if layer > MAX_LAYERS or data.startswith(_PACKED) or _is_tar(data):
-            yield from self._open(name, io.BytesIO(data), layer)
+    def _inner(self, name: str, chunks: Iterator[bytes], layer: int) -> Iterator[Member]:
+        head = next(chunks, b"")
+        if layer > MAX_LAYERS or head.startswith(_PACKED) or _is_tar(head):
+            # A zip is read from its end, and the CVE List's inner one is too large for memory.
+            with tempfile.SpooledTemporaryFile(16 * _CHUNK) as file:
+                for chunk in chain([head], chunks):
+                    file.write(chunk)
+                file.seek(0)
+                yield from self._open(name, file, layer)
         else:
-            yield Member(name, data)
+            yield Member(name, _joined(name, chain([head], chunks)))
 
     def _tar(self, name: str, stream: "_Metered", layer: int) -> Iterator[Member]:
         with tarfile.TarFile(fileobj=stream, tarinfo=_StrictHeader) as archive:  # type: ignore[arg-type]
@@ -108,10 +117,7 @@ class Unpacker:
                     folder = posixpath.dirname(path) if entry.issym() else ""
                     self._admit(name, posixpath.normpath(posixpath.join(folder, entry.linkname)), 0)
                 elif entry.isreg() and not entry.issparse() and self.is_wanted(path):
-                    data = stream.read(entry.size)
-                    if len(data) < entry.size:
-                        raise EOFError(f"it ends within {path}")
-                    yield from self._inner(f"{name}/{path}", data, layer)
+                    yield from self._inner(f"{name}/{path}", _exactly(entry.size, stream), layer)
         while stream.read(_CHUNK):  # The checksum of the compression comes last.
             pass
 
@@ -124,12 +130,12 @@ class Unpacker:
                 raise UsageError(f"{name} uses an unusual zip compression. Pack it again with the default, deflate.")
             if "xl/workbook.xml" in archive.namelist():
                 file.seek(0)
-                yield Member(name, _read_all(name, file))
+                yield Member(name, _joined(name, _chunks(file)))
                 return
             for path, entry in entries:
                 if not entry.is_dir() and self.is_wanted(path):
                     with archive.open(entry) as inner:
-                        yield from self._inner(f"{name}/{path}", _read_all(name, inner), layer)
+                        yield from self._inner(f"{name}/{path}", _chunks(inner), layer)
 
     def _admit(self, name: str, path: str, size: int) -> str:
         path = path.replace("\\", "/")
@@ -140,7 +146,8 @@ class Unpacker:
             raise _past_limit(name, f"{MAX_MEMBERS:,} members")
         if size < 0:
             raise ValueError(f"{path!r} has a negative size")
-        check_file_size(name, size)
+        if not _ARCHIVE_SUFFIX.search(path):
+            check_file_size(name, size)
         return path.removeprefix("./")
 
 
@@ -189,9 +196,21 @@ def _is_tar(head: bytes) -> bool:
     return head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]
 
 
-def _read_all(name: str, file: IO[bytes] | _Metered) -> bytes:
+def _chunks(file: IO[bytes] | _Metered) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK), b"")
+
+
+def _exactly(size: int, stream: _Metered) -> Iterator[bytes]:
+    while size:
+        if not (chunk := stream.read(min(size, _CHUNK))):
+            raise EOFError("it ends within a file")
+        size -= len(chunk)
+        yield chunk
+
+
+def _joined(name: str, chunks: Iterable[bytes]) -> bytes:
     data = io.BytesIO()
-    while chunk := file.read(_CHUNK):
+    for chunk in chunks:
         data.write(chunk)
         check_file_size(name, data.tell())
     return data.getvalue()

@@ -1,5 +1,6 @@
 """Downloading a feed over HTTP, with time-outs and retries, unless it has not changed."""
 
+import logging
 import time
 from typing import IO
 
@@ -9,26 +10,31 @@ import tenacity
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.sources import canonical
 from patchwatt.progress import Progress
-from patchwatt.urls import without_secrets
+from patchwatt.urls import split_login, without_secrets
 
 SILENCE_SECONDS = 30.0
 TOTAL_SECONDS = 1800.0
 ATTEMPTS = 3
 FIRST_PAUSE_SECONDS = 1.0
-MAX_DOWNLOAD_BYTES = 1 << 30
+MAX_DOWNLOAD_BYTES = 2 << 30
 
 Validators = dict[str, str]
 """The request headers that ask for a file only if it has changed."""
 
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_OSV_PACKAGE = ("ecosystem", "name", "purl")
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # Below that it logs each URL, with any token in it.
 
 
 class _BusyError(Exception):
     """The server may do better in a moment."""
 
 
-def download(url: str, file: IO[bytes], known: Validators, progress: Progress) -> Validators | None:
-    """Write the body to `file`. None if the server says that it is unchanged."""
+def download(
+    url: str, page: dict[str, str], file: IO[bytes], known: Validators, progress: Progress
+) -> Validators | None:
+    """Write the body to `file`. `page` is added to the query. None if the server says that it is unchanged."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type((httpx.TransportError, _BusyError)),
         stop=tenacity.stop_after_attempt(ATTEMPTS),
@@ -36,19 +42,31 @@ def download(url: str, file: IO[bytes], known: Validators, progress: Progress) -
         reraise=True,
     )
     try:
-        return retrying(_attempt, url.strip(), file, known, progress)
+        return retrying(_attempt, url, page, file, known, progress)
     except (httpx.InvalidURL, UnicodeError):
         raise UsageError(f"{canonical(url)} is not a valid URL. Check its host and port.") from None
     except (httpx.HTTPError, _BusyError) as error:
-        cause = without_secrets(str(error) or type(error).__name__, url)
+        cause = without_secrets(str(error) or type(error).__name__)
         raise InfraError(f"Cannot download {canonical(url)}: {cause}. Nothing was changed.") from None
 
 
-def _attempt(url: str, file: IO[bytes], known: Validators, progress: Progress) -> Validators | None:
+def _attempt(
+    url: str, page: dict[str, str], file: IO[bytes], known: Validators, progress: Progress
+) -> Validators | None:
     name, deadline = canonical(url), time.monotonic() + TOTAL_SECONDS
     # The raw body is kept, so that any compression is undone later, within the limits for archives.
     headers = {"Accept-Encoding": "gzip", "User-Agent": "patchwatt", **known}
-    with httpx.stream("GET", url, headers=headers, timeout=SILENCE_SECONDS, follow_redirects=True) as reply:
+    address, login = split_login(url)
+    target, question = httpx.URL(address), None
+    package = {key: target.params[key] for key in _OSV_PACKAGE if key in target.params}
+    if package and target.path.endswith("/v1/query"):  # OSV's API takes its question only as a POST.
+        target, question = target.copy_with(query=None), {"package": package, **page}
+    elif page:
+        target = target.copy_merge_params(page)
+    method = "POST" if question else "GET"
+    with httpx.stream(
+        method, target, json=question, auth=login, headers=headers, timeout=SILENCE_SECONDS, follow_redirects=True
+    ) as reply:
         if reply.status_code == 304 and known:
             return None
         if reply.status_code != 200:

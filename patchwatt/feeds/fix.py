@@ -15,6 +15,8 @@ class Fix:
     fixed_in: str | None = None
     outcome: Outcome | None = None
     reason: str = ""
+    are_candidates: bool = False
+    """Only those of the commits that lie on the branch are its fix."""
 
 
 def fix_on(record: Record, branch: str) -> Fix:
@@ -24,11 +26,22 @@ def fix_on(record: Record, branch: str) -> Fix:
     if record.own_fix:
         placed = backport or next((each for each in record.backports if each.commits == record.own_fix), None)
         return Fix(record.own_fix, placed.fixed_in if placed else record.fixed_in)
-    if backport:
+    if backport and backport.commits:
         return Fix(backport.commits, backport.fixed_in)
+    if record.unplaced and branch != MAINLINE and not _was_fixed_before(record, branch):
+        return Fix(record.unplaced, backport.fixed_in if backport else None, are_candidates=True)
     if record.vendor_specific:
         return Fix(outcome=Outcome.NO_FIX_COMMIT, reason="The bug is in a vendor's kernel, and has no upstream fix.")
     return _on_mainline(record) if branch == MAINLINE else _without_backport(record, branch)
+
+
+def without_candidates(record: Record, branch: str) -> Fix:
+    """For a branch that has none of the unplaced commits."""
+    if backport := _backport_on(record, branch):
+        listed = ", ".join(commit[:12] for commit in record.unplaced)
+        reason = f"The fix in {backport.fixed_in} is one of {listed}, but the repository has none of them on {branch}."
+        return Fix(outcome=Outcome.COMMIT_NOT_FOUND, reason=reason)
+    return _without_backport(record, branch)
 
 
 def is_in_range(record: Record, range: VersionRange, branch: str) -> bool:
@@ -49,6 +62,10 @@ def is_in_range(record: Record, range: VersionRange, branch: str) -> bool:
 
 def _backport_on(record: Record, branch: str) -> Backport | None:
     return next((backport for backport in record.backports if backport.branch == branch), None)
+
+
+def _was_fixed_before(record: Record, branch: str) -> bool:
+    return record.fixed_in is not None and Version.parse(record.fixed_in) <= fork_of(branch)
 
 
 def _on_mainline(record: Record) -> Fix:

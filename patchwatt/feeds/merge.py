@@ -25,6 +25,8 @@ def merge_ranked(ranked: list[Record]) -> Record:
     stable_only = fixes == ()
     fixed_in = None if stable_only else facts.choose("fixed_in", lambda record: record.fixed_in, _same_version)
     fixer = next((record for record in ranked if record.fixes or record.backports or record.vendor_specific), ranked[0])
+    backports = tuple(_backports(facts))
+    placed = {*(fixes or ()), *(commit for backport in backports for commit in backport.commits)}
     return Record(
         cve=ranked[0].cve,
         state=state or "published",
@@ -34,7 +36,8 @@ def merge_ranked(ranked: list[Record]) -> Record:
         title=facts.choose("title", lambda record: record.title or None) or "",
         description=facts.choose("description", lambda record: record.description or None) or "",
         files=facts.choose("files", lambda record: record.files or None) or (),
-        backports=tuple(_backports(facts)),
+        backports=backports,
+        unplaced=distinct(commit for record in ranked for commit in record.unplaced if commit not in placed),
         periods=() if stable_only else _periods(facts, fixed_in),
         affected_branches=tuple(sorted({branch for record in ranked for branch in record.affected_branches})),
         tracks_backports=any(record.tracks_backports for record in ranked),
@@ -42,6 +45,7 @@ def merge_ranked(ranked: list[Record]) -> Record:
         vendor_specific=fixer.vendor_specific,
         own_fix=facts.choose("own_fix", lambda record: record.own_fix or None) or (),
         linked_commits=distinct(commit for record in ranked for commit in record.linked_commits),
+        is_about_kernel=any(record.is_about_kernel for record in ranked),
         format=ranked[0].format,
         feed=ranked[0].feed,
         sources=facts.sources,
@@ -76,8 +80,11 @@ def _backports(facts: _Facts) -> Iterator[Backport]:
     for record in facts.ranked:
         for backport in record.backports:
             fact, earlier = f"backport {backport.branch}", stated.setdefault(backport.branch, [])
+            if earlier and not earlier[0].commits and backport.commits:
+                earlier.insert(0, backport)
+                facts.sources[fact] = record.feed
             facts.sources.setdefault(fact, record.feed)
-            if earlier and not _same_commits(earlier[0].commits, backport.commits):
+            if earlier and backport.commits and not _same_commits(earlier[0].commits, backport.commits):
                 facts.disagreements.append(Disagreement(fact, record.feed, ", ".join(backport.commits)))
             earlier.append(backport)
     for first, *others in stated.values():
@@ -96,7 +103,13 @@ def _with_longest_ids(records: list[Record]) -> list[Record]:
     known = [
         commit
         for record in records
-        for commits in (record.fixes, record.own_fix, record.linked_commits, *(b.commits for b in record.backports))
+        for commits in (
+            record.fixes,
+            record.own_fix,
+            record.unplaced,
+            record.linked_commits,
+            *(b.commits for b in record.backports),
+        )
         for commit in commits
     ]
     if all(len(commit) == 40 for commit in known):
@@ -106,6 +119,7 @@ def _with_longest_ids(records: list[Record]) -> list[Record]:
             record,
             fixes=distinct(record.fixes, known),
             own_fix=distinct(record.own_fix, known),
+            unplaced=distinct(record.unplaced, known),
             backports=tuple(replace(each, commits=distinct(each.commits, known)) for each in record.backports),
         )
         for record in records

@@ -5,9 +5,11 @@ import io
 import json
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds import git
@@ -20,8 +22,11 @@ from patchwatt.feeds.sources import canonical, is_bare_repository, kind_of, loca
 from patchwatt.hashing import hash_of, hash_of_file
 from patchwatt.progress import Progress, silent
 
-READER_VERSION = 1
+READER_VERSION = 2
 """Raise it when the same input gives other records, so that unchanged feeds are read again."""
+MAX_PAGES = 1000
+PAGE_PAUSE_SECONDS = 6.0
+"""What NVD asks of a client that has no key."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Feed:
     problems: list[str]
     complete: bool
     """Whether this is a snapshot of a whole public feed, which should never shrink much."""
+    rejections: list[Record]
+    """Of CVEs that may or may not be the kernel's: a rejected record no longer says."""
 
 
 def read_feed(
@@ -58,7 +65,8 @@ class _Reading:
         # A fingerprint is the reader's version, a hash of the content, and for HTTP the server's validators.
         version, _, rest = known.partition(" ")
         self.known_content, _, self.known_validators = (rest if version == str(READER_VERSION) else "").partition(" ")
-        self.unpacker = Unpacker(is_wanted)
+        self.unpacker, self.collector = Unpacker(is_wanted), Collector(name)
+        self.later_pages: list[dict[str, str]] = []
 
     def local(self, path: Path) -> Feed | None:
         if is_bare_repository(path):
@@ -81,14 +89,26 @@ class _Reading:
 
     def http(self, url: str, cache: Path) -> Feed | None:
         with tempfile.TemporaryFile(dir=cache) as file:
-            validators = download(url, file, json.loads(self.known_validators or "{}"), self.progress)
+            validators = download(url, {}, file, json.loads(self.known_validators or "{}"), self.progress)
             if validators is None:
                 return None
-            size = file.tell()
             file.seek(0)
             content = hashlib.file_digest(file, "sha256").hexdigest()
+            return self._collect_remote(content, self._pages(url, file), validators)
+
+    def _pages(self, url: str, file: IO[bytes]) -> Iterator[Member]:
+        """`file` holds the first. Each one, once it is collected, says how to ask for the next."""
+        while True:
+            size = file.tell()
             file.seek(0)
-            return self._collect_remote(content, self.unpacker.unpack(self.name, file, size), validators)
+            yield from self.unpacker.unpack(self.name, file, size)
+            if not (page := self.collector.take_next_page()):
+                return
+            if page in self.later_pages or len(self.later_pages) == MAX_PAGES:
+                raise InfraError(f"The pages of {self.name} do not come to an end. Nothing was changed.")
+            self.later_pages.append(page)
+            time.sleep(PAGE_PAUSE_SECONDS if "startIndex" in page else 0)
+            download(url, page, file, {}, self.progress)
 
     def _members_of(self, files: list[str]) -> Iterator[Member]:
         for name in files:
@@ -106,14 +126,18 @@ class _Reading:
     def _collect(self, content: str, members: Iterable[Member], validators: Validators | None = None) -> Feed | None:
         if content == self.known_content:
             return None
-        collector, activity = Collector(self.name), f"reading {self.name}"
+        collector, activity = self.collector, f"reading {self.name}"
         for count, member in enumerate(members):
             if count % 500 == 0:
                 self.progress(activity, count)
             collector.add(member)
         records = collector.finish()
+        if self.later_pages:  # The first page does not show whether the others have changed.
+            content, validators = "pages", None
         fingerprint = f"{READER_VERSION} {content} {json.dumps(validators or {})}"
-        return Feed(self.name, fingerprint, records, collector.problems, collector.is_complete)
+        kernel = [record for record in records if record.is_about_kernel]
+        rejections = [record for record in records if not record.is_about_kernel]
+        return Feed(self.name, fingerprint, kernel, collector.problems, collector.is_complete, rejections)
 
 
 def _files_under(folder: Path) -> Iterator[str]:

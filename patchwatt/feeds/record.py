@@ -20,6 +20,7 @@ class Backport:
 
     branch: str
     commits: tuple[str, ...]
+    """Empty if they are among the record's `unplaced`."""
     fixed_in: str | None = None
 
 
@@ -62,10 +63,14 @@ class Record:
     vendor_specific: bool = False
     own_fix: tuple[str, ...] = ()
     """Commits that a team lists without a branch. They are used on whichever branch is followed."""
+    unplaced: tuple[str, ...] = ()
+    """Fixes whose branch the feed does not show. The kernel repository does."""
     linked_commits: tuple[str, ...] = ()
     """Commits that the feed links without showing their branch. They are never measured."""
     is_state_stated: bool = True
     """False where "published" only means that the feed does not say."""
+    is_about_kernel: bool = True
+    """False for a rejection that names no product. It counts only for a CVE that is known otherwise."""
     format: Format = "team"
     feed: str = ""
     sources: dict[str, str] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.feeds.fix import fix_on
+from patchwatt.feeds.fix import Fix, fix_on
 from patchwatt.feeds.read import read_feed
 from patchwatt.feeds.record import Backport
 
@@ -39,6 +39,9 @@ def cna_record(commits, stable, mainline, cve=CVE, title="a title"):
         f"cve,commit\n{CVE},{A},{B}\n",
         f"cve,commit\n{CVE},https://git.kernel.org/linus/{A} https://example.org/linux.git/commit/?h=x&id={B}\n",
         f"{CVE} {A}\n{CVE}\t{B}\n",
+        f'cve,commit\n{CVE},{A} ("mm: fix f(), again")\n{CVE},"commit {B} (""Revert ""deadbeef (x)"""")"\n',
+        f"cve;commit\n{CVE};{A} (\u201cone\u201d), {B} (net: fix f())\n",
+        f'{CVE} {A} ("one")\n{CVE} {B} ("two")\n',
     ],
 )
 def test_a_teams_fix_of_two_commits_is_used_on_any_branch(read, table):
@@ -75,6 +78,28 @@ def test_a_version_that_a_spreadsheet_may_have_shortened_is_not_guessed(tmp_path
 )
 def test_the_cnas_mainline_commit_is_never_guessed(read, stable, mainline, fixes):
     assert read(cna_record([A, B], stable, mainline)).records[0].fixes == fixes
+
+
+def test_a_branch_without_a_version_does_not_cost_the_others_their_backports(read):
+    commits = [digit * 40 for digit in "12345"]
+    document = cna_record(commits, ["5.15.9", "6.1.5", "6.6.5"], "6.8")
+    for lone in document["containers"]["cna"]["affected"][0]["versions"][:2]:
+        lone["version"] = lone["lessThan"][:11] + "f"
+    (record,) = read(document).records
+    assert [fix_on(record, branch).commits for branch in ("6.1.y", "6.6.y", "mainline")] == [(c,) for c in commits[2:]]
+    assert fix_on(record, "5.15.y") == Fix(tuple(commits[:2]), "5.15.9", are_candidates=True)
+
+
+@pytest.mark.parametrize("template", ["[{}]", "{}"])
+def test_a_flood_of_empty_objects_is_refused_before_it_is_parsed(read, template):
+    with pytest.raises(UsageError, match="too small to be CVE records"):
+        read(template.format(("," if "[" in template else "\n").join(["{}"] * 200_000)))
+
+
+def test_a_huge_title_is_cut_and_named(read):
+    feed = read(cna_record([A], [], "6.8", title="x" * 100_000))
+    assert (len(feed.records[0].title), feed.records[0].fixes) == (500, (A,))
+    assert f"{CVE}: what is past the limits" in feed.problems[0]
 
 
 def test_a_malformed_record_is_named_and_the_rest_kept(read):

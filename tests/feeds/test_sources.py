@@ -2,12 +2,14 @@ import gzip
 import io
 import json
 import lzma
+import random
 import struct
 import subprocess
 import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
@@ -15,6 +17,7 @@ from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds import archives, download
 from patchwatt.feeds.read import read_feed
 from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical, kind_of
+from tests.support.git import serving
 
 A, B = "a" * 40, "b" * 40
 TABLE = f"cve,commit\nCVE-2024-3000,{A}\n".encode()
@@ -32,6 +35,7 @@ EXPECTED = [("CVE-2024-1000", "published", (A,), "one"), ("CVE-2024-2000", "reje
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("patchwatt.feeds.read.PAGE_PAUSE_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 
@@ -84,13 +88,34 @@ def test_archives(tmp_path, pack):
 
 
 def test_a_mixed_folder_is_read_again_only_when_it_changes(tmp_path):
-    write(tmp_path, VULNS)
+    write(tmp_path / "vulns", VULNS)
     feed = read_feed(str(tmp_path), tmp_path)
     assert read_feed(str(tmp_path), tmp_path, feed.fingerprint) is None
-    write(tmp_path, {"ours.csv": TABLE, "cve/published/2024/CVE-2024-5000.json": b'{"containers'})
+    write(tmp_path, {"ours.csv": TABLE, "vulns/cve/published/2024/CVE-2024-5000.json": b'{"containers'})
     feed = read_feed(str(tmp_path), tmp_path, feed.fingerprint)
     assert summary(feed) == [*EXPECTED, ("CVE-2024-3000", "published", (A,), "")]
     assert "CVE-2024-5000" in feed.problems[0]
+
+
+@pytest.mark.parametrize(
+    "public", [VULNS, {"data/kernel_cves.json": json.dumps({"CVE-2024-1000": {"fixes": A}}).encode()}]
+)
+def test_no_file_of_a_public_feed_is_a_teams_table(tmp_path, public):
+    summary = f"CVEid: (breaks) - (fixes) (versions)\nCVE-2024-1000: (n/a) - {B} (unk to v3.6-rc1)\n".encode()
+    others = {"data/CVEs.txt": summary, "justfile": f"# CVE commit\nCVE-2024-1000 {B}\n".encode(), "a.csv": TABLE}
+    feed = read(tmp_path, tar(public | others))
+    assert "team" not in {record.format for record in feed.records}
+    assert (feed.records[0].fixes, feed.records[0].own_fix) == ((A,), ())
+    assert ["a.csv, which lies within a public feed" in problem for problem in feed.problems] == [True]
+    with pytest.raises(UsageError, match="only a summary"):
+        read(tmp_path, summary)
+
+
+@pytest.mark.parametrize("pack", [tar, zipped])
+def test_an_inner_archive_may_be_larger_than_a_file(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(archives, "MAX_FILE_BYTES", 1 << 20)
+    inner = zipped(VULNS | {f"{number}.png": random.Random(number).randbytes(1 << 19) for number in range(3)})
+    assert summary(read(tmp_path, pack({"cves.zip": inner}))) == EXPECTED
 
 
 def zip_that_understates():
@@ -142,7 +167,7 @@ def test_a_git_url_gives_what_is_committed(tmp_path):
     git("commit", "-m", "one")
     feed = read_feed(origin.as_uri(), cache)
     assert summary(feed) == summary(read_feed(str(origin / ".git"), cache)) == EXPECTED
-    write(origin, {"ours.csv": TABLE})
+    write(origin, {"cve/published/2024/CVE-2024-3000.sha1": A.encode()})
     assert read_feed(origin.as_uri(), cache, feed.fingerprint) is None
     assert len(read_feed(str(origin), cache).records) == 3
     git("add", ".")
@@ -187,6 +212,54 @@ def test_a_failed_download_is_an_infrastructure_error(server, tmp_path, reply, r
     assert "hunter2" not in str(caught.value)
 
 
+def paging(page_for):
+    """A server that answers with `page_for` the request's query, or its JSON body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            page = page_for(json.loads(body) if body else dict(parse_qsl(urlsplit(self.path).query)))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(page).encode())
+
+        do_POST = do_GET
+
+    return serving(HTTPServer(("127.0.0.1", 0), Handler))
+
+
+def nvd_page(start, cves):
+    entries = [{"cve": {"id": cve, "descriptions": [{"value": "In the Linux kernel"}]}} for cve in cves]
+    return {"startIndex": start, "totalResults": len(cves), "vulnerabilities": entries[start : start + 2]}
+
+
+def test_every_page_of_nvd_is_read_each_time(tmp_path):
+    cves = [f"CVE-2024-100{number}" for number in range(5)]
+    with paging(lambda query: query["q"] and nvd_page(int(query.get("startIndex", 0)), cves)) as address:
+        feed = read_feed(f"http://{address}/cves?q=linux", tmp_path)
+        assert ([record.cve for record in feed.records], feed.problems) == (cves, [])
+        cves[-1] = "CVE-2024-2000"
+        assert read_feed(feed.source, tmp_path, feed.fingerprint).records[-1].cve == "CVE-2024-2000"
+    with paging(lambda _: nvd_page(0, cves)) as address, pytest.raises(InfraError, match="do not come to an end"):
+        read_feed(f"http://{address}/cves", tmp_path)
+    assert "the pages after this one" in read(tmp_path, json.dumps(nvd_page(0, cves)).encode()).problems[0]
+
+
+def test_every_page_of_osv_is_read(tmp_path):
+    def page_for(question):
+        assert question["package"] == {"ecosystem": "Linux", "name": "Kernel"}
+        entry = {"affected": [{"package": {"ecosystem": "Linux"}}]}
+        return {
+            None: {"vulns": [entry | {"id": "CVE-2024-1000"}], "next_page_token": "a+="},
+            "a+=": {"next_page_token": "b"},
+            "b": {"vulns": [entry | {"id": "CVE-2024-2000"}]},
+        }[question.get("page_token")]
+
+    with paging(page_for) as address:
+        feed = read_feed(f"http://{address}/v1/query?ecosystem=Linux&name=Kernel", tmp_path)
+    assert ([record.cve for record in feed.records], feed.problems) == (["CVE-2024-1000", "CVE-2024-2000"], [])
+
+
 def test_a_failed_fetch_keeps_the_password_to_itself(server, tmp_path):
     server.replies = [(401, b"", 0)]
     with pytest.raises(InfraError, match="Cannot fetch") as caught:
@@ -197,4 +270,6 @@ def test_a_failed_fetch_keeps_the_password_to_itself(server, tmp_path):
 
 def test_names_of_sources():
     assert canonical("https://u:p@Example.org/a.json?token=x&v=1") == "https://example.org/a.json?token=***&v=1"
+    assert canonical("https://u:p/w d@example.org:8080/a.git") == "https://example.org:8080/a.git"
+    assert canonical("https://example.org:8080/a@b") == "https://example.org:8080/a@b"
     assert {kind_of(source) for source in (*DEFAULT_FEEDS, "git@example.org:a/b")} == {"git"}

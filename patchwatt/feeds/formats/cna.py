@@ -1,6 +1,7 @@
 """The kernel CNA's `affected` lists. No field marks a commit's branch, but commits are in the order of release."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from patchwatt.feeds.commits import commit_id, distinct
@@ -23,16 +24,18 @@ def files_in(affected: list[Document]) -> tuple[str, ...]:
 
 
 def with_ranges(record: Record, affected: list[Document]) -> Record:
-    commits, releases, branches, introduced, mainline = [], set(), set(), [], None
+    causes, releases, branches, introduced, mainline = dict[str, str](), set(), set(), [], None
     for entry in (entry for product in affected for entry in list_of(product, "versions")):
         kind = text_of(entry, "versionType")
         if kind == "git":
-            commits.append(commit_id(text_of(entry, "lessThan")))
+            if commit := commit_id(text_of(entry, "lessThan")):
+                causes.setdefault(commit, text_of(entry, "version"))
         elif not (version := version_of(entry, "version")):
             continue
         elif kind == "original_commit_for_fix":
             mainline = version
         elif text_of(entry, "status") == "unaffected":
+            mainline = mainline or (None if version.branch else version)
             releases.add(version)
         elif version.branch:
             branches.add(version.branch)
@@ -40,7 +43,7 @@ def with_ranges(record: Record, affected: list[Document]) -> Record:
         else:
             introduced.append(version)
     record = replace(record, files=files_in(affected), affected_branches=tuple(sorted(branches)))
-    record = with_ordered_fixes(record, filter(None, commits), releases, mainline)
+    record = with_ordered_fixes(record, causes, releases, mainline)
     if record.stable_only and introduced:
         record = replace(record, stable_only=False)
     if introduced or mainline:
@@ -49,10 +52,10 @@ def with_ranges(record: Record, affected: list[Document]) -> Record:
 
 
 def with_ordered_fixes(
-    record: Record, ordered: Iterable[str], releases: Iterable[Version], mainline: Version | None
+    record: Record, causes: Mapping[str, str], releases: Iterable[Version], mainline: Version | None
 ) -> Record:
-    """Pair commits with releases where their numbers match. Where they do not, claim only what must be so."""
-    commits = distinct(ordered, record.linked_commits)
+    """`causes` maps each fix, in order, to the commit that its range starts at. Only what must be so is claimed."""
+    commits = distinct(causes, record.linked_commits)
     stable = sorted({release for release in releases if release.branch})
     record = replace(record, fixed_in=spelled(mainline), linked_commits=distinct((*commits, *record.linked_commits)))
     if len(commits) == len(stable) + 1:
@@ -62,9 +65,38 @@ def with_ordered_fixes(
     if commits and len(commits) == len(stable) and not mainline:
         backports = backports_of(zip(stable, commits, strict=True))
         return replace(record, backports=backports, tracks_backports=True, stable_only=bool(record.affected_branches))
-    if len(commits) > len(stable) and mainline and all(release < mainline for release in stable):
-        return replace(record, fixes=commits[-1:])
-    return record
+    if len(commits) <= len(stable) or len(commits) != len(causes):
+        return record
+    fixes = commits[-1:] if mainline and all(release < mainline for release in stable) else ()
+    uses = Counter(causes.values())
+    lone = [commit for commit, cause in zip(commits, causes.values(), strict=True) if uses[cause] == 1]
+    paired = _pair_across_gaps(
+        [commit for commit in commits if commit not in fixes],
+        sorted([*stable, *([mainline] if mainline and not fixes else [])]),
+        lone,
+    )
+    fixes = fixes or ((paired[mainline],) if mainline in paired else ())
+    placed = {backport.branch: backport for backport in backports_of(paired.items())}
+    unsure = {
+        each.branch: Backport(each.branch, (), str(each)) for each in stable if each.branch and each not in paired
+    }
+    backports = tuple((placed | unsure).values())
+    known = {*fixes, *(commit for backport in backports for commit in backport.commits)}
+    unplaced = tuple(commit for commit in commits if commit not in known)
+    return replace(record, fixes=fixes, backports=backports, unplaced=unplaced, tracks_backports=True)
+
+
+def _pair_across_gaps(commits: list[str], releases: list[Version], lone: list[str]) -> dict[Version, str]:
+    """A branch that got the bug and its fix in one release has a commit in the list, but no version.
+
+    It had the bug from a backport, so it is one of the `lone` commits, whose range starts where no other does. A pair
+    holds if it is the same whether the first or the last of those are the ones without a version.
+    """
+    lone = [commit for commit in lone if commit in commits]
+    if not 0 < (gaps := len(commits) - len(releases)) <= len(lone):
+        return {}
+    early, late = ([commit for commit in commits if commit not in left] for left in (lone[:gaps], lone[-gaps:]))
+    return {release: one for release, one, other in zip(releases, early, late, strict=True) if one == other}
 
 
 def backports_of(fixes: Iterable[tuple[Version, str]]) -> tuple[Backport, ...]:

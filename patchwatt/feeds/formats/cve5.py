@@ -50,8 +50,6 @@ def _from_other_cna(record: Record, affected: list[Document], text: str) -> Reco
     ]
     starts = (commit_id(text_of(entry, "version")) for entry in ranges if entry.get("status") == "affected")
     record = links.with_links(record, text, bad_commits=tuple(filter(None, starts)))
-    if not kernels and not links.is_about_kernel(record):
-        return None
     ends = [
         version_of(entry, "lessThan")
         for product in kernels
@@ -60,7 +58,8 @@ def _from_other_cna(record: Record, affected: list[Document], text: str) -> Reco
     ]
     # Of several ends, some only say where a stable branch stops.
     fixed_in = ends[0] if len(ends) == 1 and ends[0] and not ends[0].branch else None
-    return replace(record, fixed_in=spelled(fixed_in), files=cna.files_in(kernels))
+    record = replace(record, fixed_in=spelled(fixed_in), files=cna.files_in(kernels))
+    return links.if_about_kernel(record, is_listed=bool(kernels))
 
 
 def _is_kernel(product: Document) -> bool:

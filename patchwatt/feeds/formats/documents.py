@@ -15,6 +15,10 @@ Document = dict[str, Any]
 MALFORMED = (UsageError, LookupError, TypeError, AttributeError, ValueError)
 """What reading a record raises when a part is missing or of the wrong type."""
 
+MANY_VALUES = 100_000
+LEAST_BYTES_PER_VALUE = 24
+"""Objects and lists take 100 bytes or more of memory each. In real feeds there is one in 50 bytes or fewer."""
+
 # Comments and a code fence, around a document that was copied from somewhere.
 _LEAD = re.compile(r"(?:\s*+(?://|#|```)[^\n]*+)*+\s*+")
 _START = re.compile(_LEAD.pattern + r'(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
@@ -24,19 +28,28 @@ def looks_like_json(data: bytes) -> bool:
     return bool(_START.match(data[:4096].translate(None, b"\0\xef\xbb\xbf\xfe\xff").decode("latin-1")))
 
 
+def check_density(data: bytes, name: str) -> None:
+    if len(data) > MANY_VALUES and (values := data.count(b"{") + data.count(b"[")) > max(
+        MANY_VALUES, len(data) / LEAST_BYTES_PER_VALUE
+    ):
+        raise UsageError(f"{name} has {values:,} JSON objects and lists, which are too small to be CVE records.")
+
+
 def documents_in(data: bytes, name: str, report: Report) -> list[Any]:
     """One document, or several in a row, as in JSON Lines or saved pages."""
+    check_density(data, name)
     text = decode(data, name).strip().removesuffix("```").rstrip()
     decoder, documents, at = json.JSONDecoder(strict=False), [], lead.end() if (lead := _LEAD.match(text)) else 0
-    is_one_a_line = False
+    is_one_a_line, line_end = False, -1
     while True:
-        line_end = text.find("\n", at)
+        if line_end < at:  # Searching anew for each document of one long line would take quadratic time.
+            line_end = found if (found := text.find("\n", at)) >= 0 else len(text)
         try:
             document, at = decoder.raw_decode(text, at)
             is_one_a_line = at <= line_end
             documents.append(document)
         except (ValueError, RecursionError) as error:
-            if not is_one_a_line or line_end < 0:
+            if not is_one_a_line or line_end == len(text):
                 raise UsageError(
                     f"{name} is cut short or is not valid JSON ({error}). Mend it there, or get a whole copy."
                 ) from None

@@ -20,5 +20,8 @@ def with_links(record: Record, text: str, bad_commits: tuple[str, ...] = ()) -> 
     return replace(record, fixes=fixes, linked_commits=kernel_links(text))
 
 
-def is_about_kernel(record: Record) -> bool:
-    return bool(record.linked_commits or _NAMES_KERNEL.search(f"{record.title} {record.description}"))
+def if_about_kernel(record: Record, *, is_listed: bool) -> Record | None:
+    """A rejection is kept in any case, since it replaces all that the record said."""
+    if is_listed or record.linked_commits or _NAMES_KERNEL.search(f"{record.title} {record.description}"):
+        return record
+    return replace(record, is_about_kernel=False) if record.state == "rejected" else None

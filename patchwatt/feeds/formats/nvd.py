@@ -13,9 +13,11 @@ def label_of(document: Document) -> str | None:
     return str(entry.get("id") or "a record") if is_nvd else None
 
 
-def missing_pages(reply: Document) -> str | None:
-    total, count = reply.get("totalResults"), len(reply["vulnerabilities"])
-    return f"this page has {count} of {total} results." if isinstance(total, int) and count < total else None
+def next_page(reply: Document) -> dict[str, str]:
+    start, total = reply.get("startIndex", 0), reply.get("totalResults")
+    if isinstance(start, int) and isinstance(total, int) and (end := start + len(reply["vulnerabilities"])) < total:
+        return {"startIndex": str(end)}
+    return {}
 
 
 def read(document: Document) -> Record | None:
@@ -34,7 +36,7 @@ def read(document: Document) -> Record | None:
         affected = [product for source in list_of(entry, "affected") for product in list_of(source, "affectedData")]
         # A mainline link in this CNA's description, which is a commit message, is not the fix.
         return cna.with_ranges(replace(record, fixes=()), affected)
-    return record if links.is_about_kernel(record) or _lists_kernel(entry) else None
+    return links.if_about_kernel(record, is_listed=_lists_kernel(entry))
 
 
 def _entry(document: Document) -> Document:

@@ -52,6 +52,8 @@ def read(document: Document) -> Record | None:
         return replace(record, fixes=distinct(commits["torvalds"], record.linked_commits))
     if (document.get("database_specific") or {}).get("cna_assigner") == "Linux" or cna.title_in(details):
         mainline = max((release for release in releases if not release.branch), default=None)
-        return cna.with_ordered_fixes(replace(record, fixes=()), commits["stable"], releases, mainline)
+        return cna.with_ordered_fixes(
+            replace(record, fixes=()), dict.fromkeys(commits["stable"], ""), releases, mainline
+        )
     record = replace(record, linked_commits=distinct((*record.linked_commits, *commits["stable"])))
-    return record if is_kernel or links.is_about_kernel(record) else None
+    return links.if_about_kernel(record, is_listed=is_kernel)

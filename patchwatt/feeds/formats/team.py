@@ -28,6 +28,13 @@ OPTIONAL = {
     "state": ("status",),
 }
 _NOTHING = ("", "-", "--", "\u2013", "\u2014", "?", "n/a", "#n/a", "na", "none", "null", "unk", "unknown", "tbd")
+# As the kernel cites a commit: `commit a1b2c3d4e5f6 ("subject")`. A subject may hold quotes, brackets and ids.
+_SUBJECT = re.compile(
+    r"""\(\s*["\u201c].{0,500}?["\u201d]\s*\)"""
+    r"""|(?<=[0-9a-f]{7})\s+\([\w/, .-]{1,60}: (?![0-9a-f]{7,40}\b)(?:[^()]|\([^()]*\)){0,500}\)"""
+    r"|(?<!\S)(?:commit|upstream\.?|fixes:)(?!\S)",
+    re.I | re.S,
+)
 _LOST_ZERO = ("3.1", "4.1", "4.2", "5.1", "6.1", "7.1")
 
 
@@ -40,6 +47,8 @@ class _Entry:
 
 
 def read(data: bytes, name: str, report: Report, *, allow_headerless: bool) -> list[Record]:
+    if data.startswith(b"CVEid: (breaks)"):
+        raise UsageError(f"{name} is only a summary of linuxkernelcves. Give its repository, or kernel_cves.json.")
     try:
         rows = tables.parse_table(data, name, REQUIRED, OPTIONAL)
     except tables.NoHeaderError:
@@ -76,7 +85,7 @@ def _headerless(data: bytes, name: str) -> list[tables.Row]:
         lines = [(number, [line]) for number, line in enumerate(decode(data, name).splitlines(), 1)]
     rows: list[tables.Row] = []
     for number, cells in lines:
-        text = " ".join(cells).strip()
+        text = _SUBJECT.sub(" ", " ".join(cells)).strip()
         if text.startswith("#") or not (words := _words(text)):
             continue
         cves = [word for word in words if CVE_PATTERN.fullmatch(word)]
@@ -93,9 +102,10 @@ def _headerless(data: bytes, name: str) -> list[tables.Row]:
 
 def _entry(row: tables.Row, report: Report) -> _Entry:
     cells = {column: cell for column, cell in row.cells.items() if cell.lower() not in _NOTHING}
-    words = _words(cells.get("commit", ""))
-    if row.surplus and list(row.cells) == ["cve", "commit"] and all(map(_commit, row.surplus)):
-        words += row.surplus
+    words = _cited(cells.get("commit", ""))
+    whole = _cited(",".join([cells.get("commit", ""), *row.surplus]))
+    if row.surplus and list(row.cells) == ["cve", "commit"] and all(map(_commit, whole)):
+        words = whole
     elif row.surplus and (_commit(row.surplus[0]) or any(_commit(cells.get(column, "")) for column in OPTIONAL)):
         raise UsageError("the row has more cells than the header. Put quotes around a cell with several commits.")
     if unreadable := next((word for word in words if not _commit(word)), None):
@@ -160,6 +170,10 @@ def _words(cell: str) -> list[str]:
     return [
         word for word in re.split(r"""(?:[\s,|"'\[\]]|;(?!\w+=))+""", cell) if word not in ("", "=", "+", "&", "and")
     ]
+
+
+def _cited(cell: str) -> list[str]:
+    return _words(_SUBJECT.sub(" ", cell))
 
 
 def _commit(word: str) -> str | None:

@@ -9,7 +9,16 @@ from functools import partial
 from patchwatt.errors import UsageError
 from patchwatt.feeds.commits import commit_id, distinct, kernel_links
 from patchwatt.feeds.formats import cna, links
-from patchwatt.feeds.formats.documents import MALFORMED, Document, english, explain, list_of, spelled, text_of
+from patchwatt.feeds.formats.documents import (
+    MALFORMED,
+    Document,
+    check_density,
+    english,
+    explain,
+    list_of,
+    spelled,
+    text_of,
+)
 from patchwatt.feeds.record import Period, Record, State
 from patchwatt.text import decode
 from patchwatt.versions import Version
@@ -47,6 +56,7 @@ class Vulns:
         try:
             text = decode(data, name)
             if path[3] == "json":
+                check_density(data, name)
                 files.described = self._describe(files, json.loads(text, strict=False))
             elif path[3] == "dyad":
                 files.dyad = "\n".join(row for line in text.splitlines() if (row := line.partition("#")[0].strip()))
@@ -86,7 +96,9 @@ class Vulns:
         record = files.described or Record(files.cve, files.state, format="kernel-vulns", feed=self.source)
         listed = distinct(filter(None, map(commit_id, files.sha1.split())))
         if files.dyad:
-            return _with_dyad(record, files.dyad, listed)
+            return _with_unplaced(_with_dyad(record, files.dyad), listed)
+        if record.tracks_backports or (len(listed) == 1 and not record.fixes):
+            return _with_unplaced(record, listed)
         return replace(record, fixes=distinct(record.fixes, listed), linked_commits=listed)
 
 
@@ -96,7 +108,14 @@ def in_state_of_folder(name: str, record: Record | None) -> Record | None:
     return replace(record, state="rejected") if record and path and path[1] == "rejected" else record
 
 
-def _with_dyad(record: Record, dyad: str, listed: tuple[str, ...]) -> Record:
+def _with_unplaced(record: Record, listed: tuple[str, ...]) -> Record:
+    """The .sha1 names the fix. The ranges give one mainline commit for each cause, and so may lack a part of it."""
+    backported = distinct((commit for backport in record.backports for commit in backport.commits), listed)
+    fixes = distinct((*record.fixes, *(commit for commit in listed if commit not in backported)), listed)
+    return replace(record, fixes=fixes, stable_only=record.stable_only and not fixes, linked_commits=())
+
+
+def _with_dyad(record: Record, dyad: str) -> Record:
     mainline, stable, branches, unfixed_since = [], [], set(), []
     is_mainline_affected = False
     for row in dyad.splitlines():
@@ -114,7 +133,6 @@ def _with_dyad(record: Record, dyad: str, listed: tuple[str, ...]) -> Record:
     mainline.sort(key=lambda fix: fix[0])
     periods = [Period(spelled(introduced), str(fixed)) for fixed, _, introduced in mainline]
     periods = periods or [Period(spelled(introduced), None) for introduced in unfixed_since]
-    placed = {commit for _, commit, *_ in (*mainline, *stable)}
     return replace(
         record,
         fixes=distinct(commit for _, commit, _ in mainline),
@@ -124,7 +142,6 @@ def _with_dyad(record: Record, dyad: str, listed: tuple[str, ...]) -> Record:
         affected_branches=tuple(sorted(branches)),
         tracks_backports=True,
         stable_only=not mainline and not is_mainline_affected,
-        linked_commits=tuple(commit for commit in listed if commit not in placed),
     )
 
 
