@@ -67,8 +67,10 @@ def jobs_ended_as(db: Database, outcomes: Sequence[str], cves: Sequence[str] = (
 
 def missing_commits(db: Database, repository: str) -> list[Row]:
     return db.execute(
-        """select j.id as job_id, f.commits
+        """select j.id as job_id, f.commits, t.branch,
+                  c.record -> 'unplaced' @> to_jsonb(f.commits) as are_candidates
            from jobs j join fixes f on f.id = j.fix_id join targets t on t.id = f.target_id
+           join cves c on c.id = f.cve_id
            where j.outcome = 'commit not found' and t.repository = %s""",
         [repository],
     ).fetchall()

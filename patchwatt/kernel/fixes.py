@@ -1,5 +1,6 @@
 """From a fix, as a feed gives it, to the two commits that differ by that fix alone."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -8,8 +9,10 @@ from patchwatt.errors import KernelError
 from patchwatt.kernel.patches import subject_of_several
 from patchwatt.kernel.repository import Repository
 from patchwatt.outcomes import Outcome
+from patchwatt.versions import Version, fork_of
 
 MOST_FILES_NAMED = 10
+_CITES_UPSTREAM = re.compile(r"^commit [0-9a-f]{40} upstream|^\[ *upstream commit [0-9a-f]{40}", re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,19 @@ def isolate_fix(repository: Repository, commits: Iterable[str]) -> CommitPair:
             tree = _pick(repository, commit, onto=tree, first=first)
         post = repository.commit_tree(tree, first.parent, subject)
     return CommitPair(first.parent, post, subject)
+
+
+def commits_on(repository: Repository, commits: Iterable[str], branch: str) -> list[str]:
+    """Those that the repository has, and that were made on this stable branch."""
+
+    def is_on_branch(commit: str) -> bool:
+        version = Version.try_parse(repository.release_of(commit))
+        if not version or version.release != fork_of(branch):
+            return False
+        # Up to a branch's first release, its Makefile is the same as that of the next merge window.
+        return bool(version.branch or _CITES_UPSTREAM.search(repository.git("log", "-1", "--format=%b", commit, "--")))
+
+    return list(filter(is_on_branch, repository.find_commits(commits).values()))
 
 
 def _full_ids(repository: Repository, given: list[str]) -> set[str]:

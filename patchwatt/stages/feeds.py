@@ -8,11 +8,12 @@ from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import InfraError, PatchwattError
 from patchwatt.feeds.merge import merge
 from patchwatt.feeds.read import Feed, read_feed
+from patchwatt.feeds.record import Record
 from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.stages.request_rules import pass_on
+from patchwatt.stages.request_rules import pass_on, select_again
 
 TOLERATED_SHRINKING = 0.05
 CVES_AT_A_TIME = 1000
@@ -76,19 +77,28 @@ def _ingest(context: Context, source: str, report: Report, *, standing: bool, ac
         )
     with db.transaction():
         cves.add_feed(db, report.source)
-        touched = cves.save_records(db, report.source, feed.records)
+        own = [record.cve for record in feed.records if record.format == "team"]
+        # Earlier releases took files of public feeds for a team's table, and followed every CVE in them.
+        mistaken = cves.remove_team_records(db, report.source, own) if feed.complete else []
+        touched = sorted({*mistaken, *cves.save_records(db, report.source, [*feed.records, *feed.rejections])})
         cves.save_feed(db, report.source, feed.fingerprint, len(feed.records), feed.problems)
         for start in range(0, len(touched), CVES_AT_A_TIME):
             context.progress("storing CVEs", start, len(touched))
-            _merge(context, touched[start : start + CVES_AT_A_TIME], report, first_read=before["records"] is None)
+            batch = touched[start : start + CVES_AT_A_TIME]
+            _merge(context, batch, set(mistaken), report, first_read=before["records"] is None)
 
 
-def _merge(context: Context, touched: Sequence[str], report: Report, *, first_read: bool) -> None:
+def _merge(context: Context, touched: Sequence[str], mistaken: set[str], report: Report, *, first_read: bool) -> None:
     before = cves.get(context.db, touched)
-    merged = map(merge, cves.records_by_cve(context.db, touched))
-    changed = [record for record in merged if record != before.get(record.cve)]
+    merged = {cve: Record(cve, is_state_stated=False) for cve in before}  # for one that no feed speaks of any more
+    merged |= {records[0].cve: merge(records) for records in cves.records_by_cve(context.db, touched)}
+    known = (record for cve, record in merged.items() if record.is_about_kernel or cve in before)
+    changed = [record for record in known if record != before.get(record.cve)]
     cves.save_merged(context.db, changed)
     new = sum(record.cve not in before for record in changed)
     report.new += new
     report.changed += len(changed) - new
-    report.followed += pass_on(context.db, changed, None if first_read else before)
+    news = [record for record in changed if record.cve not in mistaken]
+    report.followed += pass_on(context.db, news, None if first_read else before)
+    if corrected := [record for record in changed if record.cve in mistaken]:
+        select_again(context.db, corrected)

@@ -1,9 +1,10 @@
 """The ingest job: from a CVE's commits to its comparison."""
 
-from patchwatt.database import comparisons, requests, verdicts
+from patchwatt.database import comparisons, cves, requests, verdicts
 from patchwatt.database.jobs import Job
+from patchwatt.feeds.fix import fix_on, without_candidates
 from patchwatt.kernel.cpu_vulnerabilities import why_sweep
-from patchwatt.kernel.fixes import isolate_fix
+from patchwatt.kernel.fixes import commits_on, isolate_fix
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import of_commits, share
@@ -16,6 +17,12 @@ def run(context: Context, job: Job) -> Result:
     repository = context.repository(target.repository)
     if repository.find_commits(commits).keys() < set(commits):
         context.repository(target.repository, fetched=True)
+    record = cves.get(context.db, [cve])[cve]
+    if (fix := fix_on(record, target.branch)).are_candidates and set(fix.commits) == set(commits):
+        commits = commits_on(repository, commits, target.branch)
+        if not commits:
+            fix = without_candidates(record, target.branch)
+            return Result(fix.outcome, fix.reason)
     pair = isolate_fix(repository, commits)
     comparison = of_commits(repository, target.config_id, pair.pre, pair.post, cve, pair.subject)
     plan = comparisons.get_plan(context.db, target.plan_id)
@@ -25,7 +32,7 @@ def run(context: Context, job: Job) -> Result:
 
     def save() -> None:
         start(context.db, comparison, plan, is_fix=True)
-        requests.set_comparison(context.db, job.fix_id, comparison.id)
+        requests.set_comparison(context.db, job.fix_id, comparison.id, commits)
         verdicts.regroup(context.db, comparison.id)
 
     return Result(None, save=save)

@@ -19,6 +19,16 @@ def pass_on(db: Database, changed: Sequence[Record], earlier: Earlier) -> int:
     return len({cve for request in requests.standing(db) for cve in take_up(db, request, changed, earlier)})
 
 
+def select_again(db: Database, records: Sequence[Record]) -> None:
+    """For records that were wrong: results that still hold stay, and work that only the error asked for goes."""
+    for request in requests.standing(db):
+        take_up(db, request, records)
+        if request.kind != "run":
+            requests.withdraw_pending(
+                db, request.id, [each.cve for each in records if not _selects(request, each, None)]
+            )
+
+
 def take_up(db: Database, request: Request, records: Iterable[Record], earlier: Earlier = None) -> list[str]:
     members = requests.members(db, request.id)
     fixes = {

@@ -9,6 +9,7 @@ from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
 from patchwatt.hashing import hash_of
+from patchwatt.kernel.fixes import commits_on
 from patchwatt.kernel.origin import locate
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import REFUSALS, Outcome
@@ -139,5 +140,9 @@ def look_for_missing_commits(context: Context, source: str) -> None:
     """Requeue the fixes whose commits the repository has since received."""
     if missing := outcomes.missing_commits(context.db, source):
         wanted = {commit for row in missing for commit in row["commits"]}
-        found = context.repository(source, fetched=True).find_commits(sorted(wanted))
-        jobs.requeue(context.db, [row["job_id"] for row in missing if found.keys() >= set(row["commits"])])
+        repository = context.repository(source, fetched=True)
+        found = repository.find_commits(sorted(wanted)).keys()
+        for row in missing:
+            are_some_enough = row["are_candidates"] and commits_on(repository, row["commits"], row["branch"])
+            if are_some_enough or found >= set(row["commits"]):
+                jobs.requeue(context.db, [row["job_id"]])

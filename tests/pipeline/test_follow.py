@@ -8,8 +8,10 @@ from patchwatt.database import backlog
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
+from patchwatt.stages.submit import request_cves
 from patchwatt.stages.worker import drain
 from tests.support import tiny
+from tests.support.pipeline import write_fixes
 from tests.support.vulns import Vulns
 
 
@@ -63,6 +65,92 @@ def test_without_a_starting_release_only_news_is_followed(cli, db, feed, monkeyp
     monkeypatch.setenv("PATCHWATT_PAIRS", "8")
     cli("ingest")
     assert sorted(queued(db)) == ["CVE-2024-0002", "CVE-2024-0003"]
+
+
+def test_a_commit_that_only_the_sha1_file_names_is_part_of_the_fix(cli, feed):
+    feed.publish("CVE-2024-0001", {"6.2": "1" * 40, "6.1.5": "2" * 40})
+    next(feed.path.rglob("*.sha1")).write_text("".join(f"{digit * 40}\n" for digit in "213"))
+    assert cli.json("ingest", "--dry-run")[0]["fixes"] == ["1" * 40, "3" * 40]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rejection_by_another_cna_counts_for_known_cves_only(cli, tmp_path, order):
+    rejected = [{"cveMetadata": {"cveId": f"CVE-2020-000{number}", "state": "REJECTED"}} for number in (1, 2)]
+    (tmp_path / "list.json").write_text(json.dumps(rejected))
+    (tmp_path / "history.json").write_text(json.dumps({"CVE-2020-0001": {"fixes": "1" * 40}}))
+    cli("ingest", *[tmp_path / "list.json", tmp_path / "history.json"][::order])
+    assert [(row["cve"], row["state"]) for row in cli.json("cves")] == [("CVE-2020-0001", "rejected")]
+
+
+def test_what_a_public_feed_queued_as_a_teams_table_is_taken_back(cli, db, feed):
+    feed.path.mkdir()
+    write_fixes(feed.path / "list.txt", {"CVE-2004-0001": "a" * 40, "CVE-2004-0002": "b" * 40})
+    cli("ingest")
+    assert len(queued(db)) == 2
+    feed.publish("CVE-2004-0001", {"3.6": "a" * 40})
+    cli("ingest", "--accept-shrunk")
+    assert queued(db) == []
+    assert [row["format"] for row in db.execute("select record ->> 'format' as format from feed_records")] == [
+        "kernel-vulns"
+    ]
+    assert [row["fixed_in"] for row in cli.json("cves")] == ["3.6", None]
+
+
+def write_cna_record(path, backport, *releases):
+    """Of its two backports, at most one has a version."""
+    fixes = {"a" * 40: "1" * 40, "b" * 40: backport, "c" * 40: "3" * 40}
+    versions = [{"version": cause, "lessThan": fix, "versionType": "git"} for cause, fix in fixes.items()]
+    versions += [*releases, {"version": "6.2"}, {"version": "6.3", "versionType": "original_commit_for_fix"}]
+    metadata = {"cveId": "CVE-2023-0001", "assignerShortName": "Linux"}
+    path.write_text(
+        json.dumps({"cveMetadata": metadata, "containers": {"cna": {"affected": [{"versions": versions}]}}})
+    )
+
+
+def ingested(db):
+    with open_context(load_settings()) as context:
+        request_cves(context, ["CVE-2023-0001"])
+        drain(context, backlog.EVERYTHING, kinds=[Kind.INGEST])
+    return db.execute("select outcome, commits from cve_outcomes").fetchone()
+
+
+@pytest.mark.parametrize(
+    ("branch", "sublevel", "subject", "outcome"),
+    [
+        ("6.1.y", 136, "A fix", "pending"),
+        ("6.1.y", 0, f"A fix\n\ncommit {'3' * 40} upstream.", "pending"),
+        ("6.1.y", 0, "A fix in the next merge window", "not affected"),
+        ("5.4.y", 136, "A fix", "not affected"),
+    ],
+)
+def test_the_repository_shows_the_branch_of_a_backport_that_has_no_version(
+    cli, db, feed, linux, monkeypatch, branch, sublevel, subject, outcome
+):
+    makefile = linux.path / "Makefile"
+    makefile.write_text(makefile.read_text().replace("SUBLEVEL = 0", f"SUBLEVEL = {sublevel}"))
+    backport = linux.commit(tiny.UNBUILT_FIX, subject=subject)
+    write_cna_record(feed.path, backport)
+    monkeypatch.setenv("PATCHWATT_BRANCH", branch)
+    cli("ingest")
+    row = ingested(db)
+    assert row["outcome"] == outcome
+    assert outcome != "pending" or row["commits"] == [backport]
+
+
+def test_a_backport_without_a_version_is_taken_up_once_it_is_fetched(cli, db, feed, linux, monkeypatch, tmp_path):
+    linux.git("clone", "--no-local", ".", tmp_path / "behind")
+    monkeypatch.setenv("PATCHWATT_REPOSITORY", str(tmp_path / "behind"))
+    makefile = linux.path / "Makefile"
+    makefile.write_text(makefile.read_text().replace("SUBLEVEL = 0", "SUBLEVEL = 4"))
+    backport = linux.commit(tiny.UNBUILT_FIX)
+    write_cna_record(feed.path, backport, {"version": "6.1.5", "status": "unaffected"})
+    monkeypatch.setenv("PATCHWATT_BRANCH", "6.1.y")
+    cli("ingest")
+    assert ingested(db)["outcome"] == "commit not found"
+    linux.git("-C", tmp_path / "behind", "pull")
+    cli("ingest")
+    assert db.execute("select outcome from cve_outcomes").fetchall() == [{"outcome": "pending"}]
+    assert ingested(db)["commits"] == [backport]
 
 
 def test_a_missing_repository_does_not_keep_the_feeds_from_being_read(cli, feed, linux, tmp_path):
