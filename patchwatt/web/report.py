@@ -1,9 +1,13 @@
 """The dashboard as one file: each page is a section, and a link between pages is a link to its anchor."""
 
+import base64
+import gzip
 import io
 from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import chain
 
 from markupsafe import Markup
 
@@ -21,6 +25,9 @@ from patchwatt.web.pages.answer import is_effect
 
 PAPER = "paper"
 """A page of the report alone: it is computed from the samples, which takes seconds."""
+PLAIN_BYTES = 3_000_000
+"""So much stays plain HTML, for grep and for viewers that run no script. Other pages are packed, to a tenth."""
+_BYTES_IN_A_PACK = 1_000_000
 
 
 @dataclass
@@ -51,21 +58,52 @@ def report(context: Context, most_cves: int) -> str:
     rows = cves.all_rows(context, {}, (*cve_list.COLUMNS, "files", "versions"))
     asked = [row["cve"] for row in rows if row["outcome"] != NOT_ASKED_FOR]
     links = _Anchors(cves={row["cve"]: False for row in rows} | dict.fromkeys(asked[:most_cves], True))
-    sections = {"overview": Markup(), "cves": _list(context, rows, links)}
     tabs = dict(render.TABS)
-    if has_results(beside := beside_paper(context)):
-        tabs[PAPER], sections[PAPER] = "Beside the paper", render.fragment(PAPER, beside, links)
-    for tab in render.TABS:
+    for tab in tabs:
         links.to(tab)
+    pages = [("cves", _list(context, rows, links))]
+    if has_results(beside := beside_paper(context)):
+        tabs[PAPER] = "Beside the paper"
+        pages.append((PAPER, render.fragment(PAPER, beside, links)))
+    linked = _linked(context, links)
+    sections, packs = _packed(chain([next(linked)], pages, linked))
+    facts = {"sections": sections, "packs": packs, "left_out": max(0, len(asked) - most_cves)}
+    content = render.fragment("report", facts, links, written_at=datetime.now(UTC))
+    return render.document(content, "Report", links, TABS=tabs)
+
+
+def _linked(context: Context, links: _Anchors) -> Iterator[tuple[str, Markup]]:
     while links.waiting:
         page, query = links.waiting.popleft()
-        context.progress("writing pages", len(sections), len(sections) + len(links.waiting) + 1)
+        context.progress("writing pages", len(links.seen) - len(links.waiting), len(links.seen))
         facts = render.PAGES[page](context, query)
         if page == "show":
             facts["closeups"] = _worth_a_closeup(facts)
-        sections[address(page, **query)] = render.fragment(page, facts, links, done=None)
-    facts = {"sections": sections, "written_at": datetime.now(UTC), "left_out": max(0, len(asked) - most_cves)}
-    return render.document(render.fragment("report", facts, links), "Report", links, TABS=tabs)
+        # The rest of the page is the same for each benchmark, so the script takes that from the comparison's own.
+        template = "show_closeup" if "benchmark" in query else page
+        yield address(page, **query), render.fragment(template, facts, links, done=None)
+
+
+def _packed(pages: Iterable[tuple[str, Markup]]) -> tuple[list[Markup], list[tuple[str, str]]]:
+    """The plain sections, and each pack's anchors and content."""
+    plain, packs, waiting, room = [], [], dict[str, Markup](), PLAIN_BYTES
+
+    def pack() -> None:
+        packs.append((" ".join(waiting), base64.b64encode(gzip.compress("".join(waiting.values()).encode())).decode()))
+        waiting.clear()
+
+    for anchor, page in pages:
+        section = Markup('<section class="page" id="{}">{}</section>\n').format(anchor, page)
+        if len(section) <= room:
+            plain.append(section)
+            room -= len(section)
+        else:
+            waiting[anchor] = section
+            if sum(map(len, waiting.values())) > _BYTES_IN_A_PACK:
+                pack()
+    if waiting:
+        pack()
+    return plain, packs
 
 
 def _worth_a_closeup(facts: Facts) -> list[str]:

@@ -30,7 +30,11 @@ function matching(data, query) {
   return order.filter((place) => tests.every((test) => test(data.rows[place], place)));
 }
 
-function showList(section, data, rows, query) {
+let data;
+
+function showList(section, query) {
+  data ??= JSON.parse(section.querySelector("#cve-data").textContent);
+  const rows = section.querySelector("#all-cves").content.children;
   const withOnly = (changes) => `#cves?${new URLSearchParams({ ...Object.fromEntries(query), ...changes })}`;
   for (const field of section.querySelectorAll(".filters [name]")) field.value = query.get(field.name) ?? "";
   const places = matching(data, query);
@@ -59,24 +63,45 @@ function showList(section, data, rows, query) {
   download.href = URL.createObjectURL(new Blob([data.heading, ...places.map((place) => data.rows[place].csv)], { type: "text/csv" }));
 }
 
-addEventListener("DOMContentLoaded", () => {
-  const sections = [...document.querySelectorAll(".page")];
-  const data = JSON.parse(document.getElementById("cve-data").textContent);
-  const rows = [...document.getElementById("all-cves").content.children];
+const unpacked = new Map();
 
-  function show() {
-    const anchor = location.hash.slice(1);
-    const [page, query] = anchor.split(/\?(.*)/);
-    const current = sections.find((section) => section.id === (page === "cves" ? page : anchor)) ?? sections[0];
-    for (const section of sections) section.hidden = section !== current;
-    for (const tab of document.querySelectorAll(".bar nav a")) {
-      tab.ariaCurrent = tab.hash === `#${current.id.split("?")[0]}` ? "page" : null;
-    }
-    if (current.id === "cves" && rows.length) showList(current, data, rows, new URLSearchParams(query));
-    if (anchor.includes("&benchmark=") && page === "show") current.querySelector(".closeup")?.scrollIntoView();
-    else scrollTo(0, 0);
+async function unpack(pack) {
+  const bytes = Uint8Array.from(atob(pack.textContent), (letter) => letter.charCodeAt(0));
+  const text = await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).text();
+  const template = Object.assign(document.createElement("template"), { innerHTML: text });
+  for (const section of template.content.children) section.hidden = true;
+  pack.before(template.content);
+}
+
+async function sectionOf(anchor) {
+  const pack = document.querySelector(`[data-anchors~="${CSS.escape(anchor)}"]`);
+  if (pack && !unpacked.has(pack)) unpacked.set(pack, unpack(pack));
+  await unpacked.get(pack);
+  return document.querySelector(`.page[id="${CSS.escape(anchor)}"]`);
+}
+
+const ownCloseups = new Map();
+
+async function show() {
+  const anchor = location.hash.slice(1);
+  const [page, query] = anchor.split(/\?(.*)/);
+  const [whole, benchmark] = page === "cves" ? [page] : anchor.split("&benchmark=");
+  const current = (await sectionOf(whole)) ?? (await sectionOf("overview"));
+  const part = benchmark && (await sectionOf(anchor));
+  if (anchor !== location.hash.slice(1)) return;
+  for (const section of document.querySelectorAll(".page")) section.hidden = section !== current;
+  for (const tab of document.querySelectorAll(".bar nav a")) {
+    tab.ariaCurrent = tab.hash === `#${current.id.split("?")[0]}` ? "page" : null;
   }
+  if (current.id === "cves" && current.querySelector(".list")) showList(current, new URLSearchParams(query));
+  const closeup = current.querySelector(".closeup");
+  if (closeup) {
+    if (!ownCloseups.has(current)) ownCloseups.set(current, closeup);
+    closeup.replaceWith((part ? part.querySelector(".closeup") : ownCloseups.get(current)).cloneNode(true));
+  }
+  if (part) current.querySelector(".closeup").scrollIntoView();
+  else scrollTo(0, 0);
+}
 
-  addEventListener("hashchange", show);
-  show();
-});
+addEventListener("DOMContentLoaded", show);
+addEventListener("hashchange", show);
