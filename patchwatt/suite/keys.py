@@ -7,6 +7,7 @@ from typing import Any
 
 from patchwatt.suite.benchmark import MAX_WORK, Argv
 from patchwatt.suite.features import FEATURES, is_path
+from patchwatt.suite.shell import shell_command
 from patchwatt.text import keyword, trimmed
 
 MAX_COMMAND_CHARACTERS = 4000
@@ -68,12 +69,18 @@ def _arguments(value: object) -> Argv:
 
 def _command(value: object) -> Argv:
     """Text is for the shell, which stops at the first line that fails."""
-    argv = _arguments(value) if isinstance(value, list) else ("sh", "-ec", _text(value))
+    argv = _arguments(value) if isinstance(value, list) else (_text(value),)
     if not argv or not argv[0]:
         raise ValueError("it names no program. Write a shell command in quotes.")
     if sum(map(len, argv)) + len(argv) > MAX_COMMAND_CHARACTERS:
         raise ValueError(f"it is longer than {MAX_COMMAND_CHARACTERS} characters. Put it in a script, under `files`.")
-    return argv
+    return argv if isinstance(value, list) else shell_command(argv[0])
+
+
+def _measured_command(value: object) -> Argv:
+    if isinstance(value, str) and trimmed(value).endswith("&"):
+        raise ValueError("it ends in &, so the run would end before its work. Remove the &, or add `wait`.")
+    return _command(value)
 
 
 def _pattern(value: object) -> str:
@@ -109,7 +116,8 @@ READERS: Mapping[str, Callable[[object], Any]] = {
     **dict.fromkeys(("name", "group", "stressor"), _name),
     **dict.fromkeys(("description", "unit", "refused"), _label),
     **dict.fromkeys(("work", "max_work"), _number(MAX_WORK)),
-    **dict.fromkeys(("command", "setup", "server", "check"), _command),
+    "command": _measured_command,
+    **dict.fromkeys(("setup", "server", "check"), _command),
     **dict.fromkeys(("repeat", "fixed_time", "drop_caches", "unprivileged"), _switch),
     **dict.fromkeys(("files", "programs"), _list_of(_text)),
     "options": _arguments,

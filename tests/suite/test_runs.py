@@ -8,6 +8,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from patchwatt.errors import UsageError
 from patchwatt.suite import steps
 from patchwatt.suite.benchmark import Run
 from patchwatt.suite.catalog import select
@@ -81,6 +82,37 @@ def test_a_command_without_a_count_is_repeated(agent, workload):
     shop = workload('work = 3\nunit = "run"\nrepeat = true\ncommand = "echo >> runs; test $(wc -l < runs) -le 4"')
     assert agent.run(shop, 4) == Run(4, None)
     assert agent.run(shop, 5) == Run(None, "the command exited with status 1")
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [
+        ("no-such-program | tee log", 127),
+        ("(exit 3) | cat; true", 3),
+        ("size=$( (exit 3) | wc -c); true", 3),
+        ("echo $(no-such-program)", 127),
+        ("no-such-program && true; true", 127),
+        ("(exit 3) & sleep 0.05; true & wait", 3),
+        ("(exit 3) & wait $! || true; true & (true & wait); wait; wait", 0),
+        ("yes | head -c 10 > data && test -s data", 0),
+        ("word=$(yes | head -1); test $word = y", 0),
+        ("(false || true) | cat", 0),
+        ("sleep 600 & kill -9 $!; wait", 0),
+    ],
+)
+def test_no_part_of_a_command_fails_unseen(agent, workload, command, status):
+    found = run(agent, workload(f"work = 2\nunit = 'run'\nrepeat = true\ncommand = '{command}'"))
+    assert found.problem.startswith(f"the command exited with status {status}") if status else found == Run(2, None)
+
+
+def test_a_failing_pipeline_in_the_set_up_spoils_the_run(agent, workload):
+    shop = workload(f'{COUNTED}setup = "false | cat > stock"\ncommand = "echo sold {{work}}"')
+    assert run(agent, shop) == Run(None, "the set-up exited with status 1")
+
+
+def test_a_command_may_not_leave_its_work_to_the_background(workload):
+    with pytest.raises(UsageError, match="command: it ends in &"):
+        workload("work = 2\nunit = 'run'\nrepeat = true\ncommand = 'sleep 1 &'")
 
 
 def test_a_run_of_fixed_time_counts_the_work_that_it_did(agent, workload):
