@@ -16,10 +16,13 @@ from patchwatt.settings import Settings
 BOOT_ATTEMPTS = 3
 MAX_COMMAND_LINE_BYTES = 2047  # x86 drops the rest without a word.
 
+KEEP_LOCKS = "noreplace-smp"
+"""With one CPU, Linux would patch out every `lock` prefix, and a lock or a refcount would cost nothing."""
+
 _BASE_OPTIONS = (
     *("console=ttyS0", "earlycon=uart8250,io,0x3f8"),
     *("root=/dev/vda", "rootfstype=ext4", "rw", "init=/sbin/init"),
-    *("oops=panic", "panic=-1"),
+    *("oops=panic", "panic=-1", KEEP_LOCKS),
     "no_timer_check",  # On a busy host, the test of the timer fails by chance, and the kernel panics.
 )
 
@@ -44,7 +47,7 @@ def boot(
                 ready = protocol.await_ready(qemu)
             if clock.is_trusted(ready.clock_source, hypervisor.mode, options):
                 qemu.allow(settings.run_timeout)
-                yield Guest(qemu, ready)
+                yield Guest(qemu, ready, hypervisor.host_cpu)
                 return
     raise InfraError(
         f"The guest's clock source was {ready.clock_source or 'unknown'}, not the TSC, in {BOOT_ATTEMPTS} boots, so "
@@ -56,7 +59,9 @@ def _command_line(hypervisor: Hypervisor, options: str) -> str:
     clock_options = clock.clock_options(hypervisor.mode, options, hypervisor.launcher.tsc_khz)
     # With the host's CPU the guest has counters, and its watchdog would hold one of those that perf needs.
     watchdog = ["nmi_watchdog=0"] if hypervisor.mode == "kvm" else []
-    return joined_options([*_BASE_OPTIONS, *clock_options, *watchdog], options)
+    for_kernel, dashes, for_init = f" {options} ".partition(" -- ")
+    matched = " ".join([for_kernel, *hypervisor.words_to_match_host(for_kernel), dashes, for_init])
+    return joined_options([*_BASE_OPTIONS, *clock_options, *watchdog], matched)
 
 
 def joined_options(ours: Sequence[str], options: str) -> str:

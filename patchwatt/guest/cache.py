@@ -42,7 +42,7 @@ def remove_old(folder: Path, keep: int) -> None:
     """All but the files that were used last or are in use, and whatever a killed build left."""
     for leftover in folder.glob(".partial-*"):
         shutil.rmtree(leftover, ignore_errors=True)
-    for file in sorted(folder.iterdir(), key=lambda file: file.stat().st_mtime_ns, reverse=True)[keep:]:
+    for file in sorted(folder.glob("[!.]*"), key=lambda file: file.stat().st_mtime_ns, reverse=True)[keep:]:
         with suppress(BlockingIOError), file.open("rb") as opened:
             fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
             file.unlink()

@@ -8,6 +8,7 @@ from patchwatt import protocol
 from patchwatt.errors import KernelError
 from patchwatt.guest import console
 from patchwatt.guest.link import GuestLost, Link
+from patchwatt.mitigations.evidence import Evidence
 from patchwatt.outcomes import Outcome
 from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Result, do_nothing
 from patchwatt.suite.benchmark import Benchmark, Run
@@ -18,6 +19,8 @@ from patchwatt.suite.steps import take_steps
 class Guest:
     link: Link
     ready: Ready
+    host_cpu: Evidence | None = None
+    """Under KVM, what the host's kernel says about the CPU that both run on."""
 
     def run(self, benchmark: Benchmark, work: int, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Run:
         """The hooks run on the host at the window's edges, while the guest waits. A run that is skipped, or whose

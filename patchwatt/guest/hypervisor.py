@@ -15,7 +15,9 @@ from patchwatt.guest.qemu import Hypervisor
 from patchwatt.guest.wires import HERE, Launcher
 from patchwatt.hashing import hash_of
 from patchwatt.host.access import Host
+from patchwatt.host.local import LocalHost
 from patchwatt.locks import file_lock
+from patchwatt.mitigations.evidence import Evidence
 from patchwatt.processes import find_program
 from patchwatt.settings import Settings
 
@@ -23,6 +25,8 @@ __all__ = ["Hypervisor", "best_hypervisor", "emulator"]
 
 KVM_DEVICE = Path("/dev/kvm")
 PROBE_MARGIN_SECONDS = 1.5
+FAILURE_HOLDS_SECONDS = 3600
+"""From the second in a row. One failed probe may have met a busy moment, so the next job probes again."""
 EMULATED_CPU = "qemu64"
 
 
@@ -48,7 +52,8 @@ def best_hypervisor(settings: Settings, image: GuestImage, kernel_image: Path, l
     if settings.mode == "emulated":
         return emulated
     # QEMU's default model lacks PCID and the speculation controls, which distorts every mitigation.
-    kvm = replace(emulated, mode="kvm", cpu="host", why_emulated=None)
+    host_cpu = Evidence.of_host(LocalHost(settings.sysfs) if launcher is HERE else host)
+    kvm = replace(emulated, mode="kvm", cpu="host", why_emulated=None, host_cpu=host_cpu)
     has_worked = settings.home / "guest" / f"has-kvm-{hash_of(host.name)[:16]}"
     required = settings.mode == "kvm" or has_worked.exists()
     problem = _device_problem(host) or _remembered_problem(settings, kvm, emulated, image, kernel_image, required)
@@ -79,16 +84,18 @@ def _remembered_problem(
     settings: Settings, kvm: Hypervisor, emulated: Hypervisor, image: GuestImage, kernel_image: Path, required: bool
 ) -> str | None:
     boot_id = kvm.launcher.host.run(["cat", "/proc/sys/kernel/random/boot_id"]).output
-    answer = settings.home / "guest" / f"kvm-{hash_of(boot_id, kvm.program, kvm.version)[:16]}.json"
+    answer = settings.home / "guest" / f"kvm-probes-{hash_of(boot_id, kvm.program, kvm.version)[:16]}.json"
     with file_lock(answer.with_name("kvm.lock")):
+        failures: list[str] = []
         with suppress(FileNotFoundError, ValueError):
-            problem: str | None = json.loads(answer.read_text())
+            if not (failures := json.loads(answer.read_text())):
+                return None
             # Whoever insists on KVM may have just repaired it.
-            if problem is None or not required:
-                return problem
+            if len(failures) > 1 and not required and time.time() - answer.stat().st_mtime < FAILURE_HOLDS_SECONDS:
+                return failures[-1]
         problem = _probe(settings, kvm, emulated, image, kernel_image, required)
         with atomically(answer) as partial:
-            partial.write_text(json.dumps(problem))
+            partial.write_text(json.dumps([*failures[-1:], problem] if problem else []))
         return problem
 
 

@@ -1,17 +1,26 @@
 """One QEMU process, here or on another machine."""
 
+import base64
+import gzip
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from patchwatt.errors import InfraError
 from patchwatt.guest.link import GuestLost, Link
 from patchwatt.guest.wires import HERE, Launcher
+from patchwatt.mitigations.evidence import Evidence
 
 _BAD_IMAGE = ("invalid kernel header", "without PVH ELF Note", "Cannot load x86-64 image", "Error while loading elf")
 _KVM_FAILURES = ("KVM internal error", "KVM: entry failed", "kvm run failed")
+_CLUSTER_BITS = 16
+# Makes the overlay beside the disk, $0. It has lost its name before QEMU starts and so cannot be left behind.
+_WITH_OVERLAY = """file=$(mktemp "${{0%/*}}/.overlay-XXXXXX"); exec {fd}<>"$file"; rm "$file"
+echo {content} | base64 -d | gzip -d >&{fd}; exec "$@"
+"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,10 @@ class Hypervisor:
     cpu: str
     why_emulated: str | None
     launcher: Launcher = HERE
+    host_cpu: Evidence | None = field(default=None, compare=False)
+
+    def words_to_match_host(self, options: str = "") -> list[str]:
+        return self.host_cpu.words_to_match(options) if self.host_cpu else []
 
 
 class Qemu(Link):
@@ -53,26 +66,46 @@ def start_qemu(
     extra: Sequence[str],
 ) -> Iterator[Qemu]:
     host = hypervisor.launcher.host
-    files = (*(_disk_arguments(host.put(disk)) if disk else ()), "-kernel", host.put(kernel_image))
+    disk_there, kernel_there = host.put(disk) if disk else None, host.put(kernel_image)
+    is_kvm = hypervisor.mode == "kvm"
+    # Under any hypervisor, Linux assumes vulnerabilities that the emulated model does not have.
+    cpu = hypervisor.cpu if is_kvm else f"{hypervisor.cpu},-hypervisor"
 
     def command_for(agent: int) -> list[str]:
+        overlay = (8 if agent == 9 else 9) if is_kvm else None
         return [
+            *((*_with_overlay(overlay, disk.stat().st_size), disk_there) if disk and disk_there and overlay else ()),
             hypervisor.program,
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
             *("-name", "patchwatt,debug-threads=on"),  # By its name the vCPU's thread is found and pinned.
-            *("-accel", "kvm" if hypervisor.mode == "kvm" else "tcg", "-cpu", hypervisor.cpu),
+            *("-accel", "kvm" if is_kvm else "tcg", "-cpu", cpu),
             *("-smp", "1", "-m", str(memory_mb)),
             *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
             *("-chardev", f"socket,id=agent,fd={agent}", "-serial", "chardev:agent"),
-            *(*files, "-append", command_line, *extra),
+            *(_disk_arguments(disk_there, overlay) if disk_there else ()),
+            *("-kernel", kernel_there, "-append", command_line, *extra),
         ]
 
     with hypervisor.launcher.launch(command_for) as wires:
         yield Qemu(wires)
 
 
-def _disk_arguments(disk: str) -> tuple[str, ...]:
-    # Writes go to an overlay that QEMU has already unlinked. If the host's disk fills, they fail and do not pause it.
-    file = f"file.driver=file,file.locking=off,file.filename={disk.replace(',', ',,')}"
-    drive = f"if=none,id=root,driver=raw,snapshot=on,werror=report,{file}"
-    return "-drive", drive, "-device", "virtio-blk-pci,drive=root"
+def _disk_arguments(disk: str, overlay: int | None) -> tuple[str, ...]:
+    """Writes go to an overlay. QEMU's own ignores flushes, so a guest whose times count gets ours, by descriptor."""
+    base = ("driver=raw", "file.driver=file", "file.locking=off", f"file.filename={disk.replace(',', ',,')}")
+    drive = [*base, "snapshot=on"]
+    if overlay:
+        drive = ["driver=qcow2", f"file.filename=/proc/self/fd/{overlay}", "file.locking=off", "cache=none"]
+        drive += [f"backing.{option}" for option in (*base, "cache.direct=off")]
+    # If the host's disk fills, writes fail and do not pause the guest.
+    return "-drive", ",".join(["if=none,id=root,werror=report", *drive]), "-device", "virtio-blk-pci,drive=root"
+
+
+def _with_overlay(fd: int, size: int) -> tuple[str, ...]:
+    """An empty qcow2 is four clusters, which spares the measuring machine qemu-img and its package."""
+    cluster, mapped_by_an_entry = 1 << _CLUSTER_BITS, 1 << (2 * _CLUSTER_BITS - 3)
+    entries = size // mapped_by_an_entry + 1
+    header = struct.pack(">4sI12xIQ4xIQQI", b"QFI\xfb", 2, _CLUSTER_BITS, size, entries, 3 * cluster, cluster, 1)
+    refcount_table, refcounts, mappings = struct.pack(">Q", 2 * cluster), b"\0\1" * 4, b""
+    image = b"".join(part.ljust(cluster, b"\0") for part in (header, refcount_table, refcounts, mappings))
+    return "sh", "-ec", _WITH_OVERLAY.format(fd=fd, content=base64.b64encode(gzip.compress(image)).decode())

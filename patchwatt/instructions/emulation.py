@@ -17,7 +17,7 @@ from patchwatt import protocol
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
 from patchwatt.guest import console
-from patchwatt.guest.boot import joined_options
+from patchwatt.guest.boot import KEEP_LOCKS, joined_options
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.link import GuestLost
 from patchwatt.guest.modules import LIST_MODULES, modules_listed
@@ -44,7 +44,7 @@ MAX_RAMDISK_MB = 180
 _KERNEL_OPTIONS = (
     *("console=ttyS0", "quiet", "rdinit=/sbin/init", "oops=panic", "panic=-1", "nokaslr"),
     *("tsc=reliable", "tsc_early_khz=1000000"),  # Here the TSC counts the guest's nanoseconds.
-    "no_timer_check",
+    *("no_timer_check", KEEP_LOCKS),
     "norandmaps",  # A random layout changes how many page tables a process needs, by a few per cent of a fork.
 )
 

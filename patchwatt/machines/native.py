@@ -31,7 +31,7 @@ _RESET = "If it stays so, press its reset button: it will start its own kernel."
 
 class NativeMachine:
     mode: Mode = "native"
-    why_emulated = qemu_version = guest_cpu = guest_memory_mb = None
+    why_emulated = qemu_version = guest_cpu = guest_memory_mb = guest_options = None
 
     def __init__(self, settings: Settings, host: SshHost, image: GuestImage, cores: Cores, progress: Progress) -> None:
         self._settings, self._host, self._cores, self._progress = settings, host, cores, progress

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from patchwatt.errors import InfraError
-from patchwatt.guest.boot import boot
+from patchwatt.guest.boot import KEEP_LOCKS, boot
 from patchwatt.guest.qemu import Hypervisor
 from patchwatt.host.access import Host
 from patchwatt.host.cores import Cores
@@ -24,6 +24,7 @@ class VirtualMachine:
         self.qemu_version = hypervisor.version
         self.guest_cpu = hypervisor.cpu
         self.guest_memory_mb = settings.guest_memory_mb
+        self.guest_options = " ".join([KEEP_LOCKS, *hypervisor.words_to_match_host()])
 
     @contextmanager
     def boot(self, variant: Variant) -> Iterator[Boot]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 from patchwatt.energy.meter import Meter, Reading, open_meter
@@ -83,7 +84,7 @@ class Rig:
     setting: Setting
     """What all benchmarks and layouts have in common."""
     tools: Mapping[str, str]
-    prove: Callable[[Side, Guest], dict[str, Any]]
+    prove: Callable[[Side, Guest, Path], dict[str, Any]]
     keep: Keep
 
     def setting_of(self, benchmark: Benchmark, layout: str | None = None) -> Setting:
@@ -96,7 +97,7 @@ class Rig:
             with blaming(side):
                 boot = held.enter_context(self.machine.boot(variant))
             boot.guest.link.allow(max(self.settings.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
-            evidence = self.prove(side, boot.guest)
+            evidence = self.prove(side, boot.guest, variant.image)
             meter = held.enter_context(open_meter(self.settings, boot.host, self.cores.sampler))
             # A reboot undoes the tuning that was applied at run time.
             lost = set(facts_of(boot.host).untuned) - set(self.setting.untuned) if not boot.qemu_pid else ()

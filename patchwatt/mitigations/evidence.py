@@ -5,7 +5,9 @@ import shlex
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from patchwatt.host.access import Host
 from patchwatt.mitigations.table import Mitigation, table
+from patchwatt.mitigations.wishes import wish_for
 
 _FILES = "/sys/devices/system/cpu/vulnerabilities"
 _FACTS = {
@@ -13,6 +15,7 @@ _FACTS = {
     "smt": r"/sys/devices/system/cpu/smt/control:(.*)",
     "task": r"/proc/self/status:Speculation_Store_Bypass:(.*)",
 }
+_NOT_AFFECTED = "Not affected"
 _LOG_STAMP = re.compile(r"(\[[^\]]*\]\s*)*")
 
 
@@ -58,10 +61,25 @@ class Evidence:
         log = [_LOG_STAMP.sub("", line, count=1) for line in lines if line and not line.startswith("/")]
         return cls({PurePath(path).name: text for path, text in files.items()}, **facts, log=log)
 
-    def state_of(self, mitigation: Mitigation) -> State:
+    @classmethod
+    def of_host(cls, host: Host) -> "Evidence":
+        files = host.read(f"{_FILES}/*", "/proc/cpuinfo").items()
+        return cls.parse("\n".join(f"{path}:{line}" for path, text in files for line in (text or "").splitlines()))
+
+    def words_to_match(self, options: str) -> list[str]:
+        """For a guest of this host, which cannot see all that the CPU is immune to. They go after `options`."""
+        return [
+            each.off
+            for each in table().mitigations.values()
+            if each.off and self._verdict_on(each) == _NOT_AFFECTED
+            if not ((wish := wish_for(each, options)) and (each.forcible or wish == each.off or "=force" in wish))
+        ]
+
+    def state_of(self, mitigation: Mitigation, host: "Evidence | None" = None) -> State:
         common, text = table(), self._text_of(mitigation)
         log = [line for line in self.log if mitigation.log and line.startswith(mitigation.log)]
         facts = [f"{name}: {getattr(self, name)}" for name in _FACTS]
+        facts += [f"host: {host._verdict_on(mitigation)}", f"host flags: {host.flags}"] if host else []
         said = "\n".join([text or "", *facts, *(f"log: {line}" for line in log)])
 
         def shows(pattern: str | None) -> bool:
@@ -79,6 +97,11 @@ class Evidence:
             is_running=bool(mode) or shows(common.half_on),
             is_clear=bool(text is None or mode or obstacle or (shows(common.off) and not shows(mitigation.unclear))),
         )
+
+    def _verdict_on(self, mitigation: Mitigation) -> str:
+        """A kernel may be older than the vulnerability. The CPU's flags can still rule it out."""
+        lacks_flag = mitigation.only_with_flag and self.flags and mitigation.only_with_flag not in self.flags.split()
+        return self._text_of(mitigation) or (_NOT_AFFECTED if lacks_flag else "")
 
     def _text_of(self, mitigation: Mitigation) -> str | None:
         text = self.files.get(mitigation.file or "")

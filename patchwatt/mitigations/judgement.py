@@ -11,21 +11,26 @@ from patchwatt.mitigations.wishes import ALL_OFF, wish_for
 from patchwatt.outcomes import Outcome
 
 
-def judge(options: str, other_options: str, output: str) -> dict[str, Any]:
+def judge(options: str, other_options: str, output: str, host: Evidence | None = None) -> dict[str, Any]:
     """The proof of one side's boot, from the output of `evidence.command()`. Raises KernelError if there is none.
 
     Beside the evidence it holds `active`, the mode of each mitigation that is on, and `beyond_reach`, the files
     that report a mitigation which no option of the table switches.
     """
-    return _Boot(options, other_options, output).proof()
+    return _Boot(options, other_options, output, host).proof()
+
+
+def describe(output: str, host: Evidence | None) -> dict[str, Any]:
+    """The same for a boot that has nothing to prove."""
+    return _Boot("", "", output, host).description()
 
 
 class _Boot:
-    def __init__(self, options: str, other_options: str, output: str) -> None:
+    def __init__(self, options: str, other_options: str, output: str, host: Evidence | None) -> None:
         self.options, self.other_options, self.output = options, other_options, output
         self.evidence = Evidence.parse(output)
         self.mitigations = list(table().mitigations.values())
-        self.states = {each.name: self.evidence.state_of(each) for each in self.mitigations}
+        self.states = {each.name: self.evidence.state_of(each, host) for each in self.mitigations}
         self.wishes = {each.name: wish_for(each, options) for each in self.mitigations}
         self.others = {each.name: wish_for(each, other_options) for each in self.mitigations}
         self.active = {name: state.mode for name, state in self.states.items() if state.mode}
@@ -44,6 +49,9 @@ class _Boot:
         for each in self.mitigations:
             if each.off and self.wishes[each.name] == each.off:
                 self.check_off(each, tested)
+        return self.description()
+
+    def description(self) -> dict[str, Any]:
         return asdict(self.evidence) | {"active": self.active, "beyond_reach": self.beyond_reach()}
 
     def is_off_opposite(self, mitigation: Mitigation) -> bool:
@@ -57,7 +65,7 @@ class _Boot:
             self.refuse(Outcome.NOT_PROVEN, f"{name} cannot be proven.", mitigation)
         elif not state.mode:
             self.refuse(Outcome.DOES_NOT_APPLY, f"{name} does not apply: {self.why_inactive(mitigation)}.", mitigation)
-        elif option.mode not in (None, state.mode):
+        elif option.mode not in (None, state.mode) or (state.complaint and "=" in name and not option.design):
             self.refuse(Outcome.FELL_BACK, f"{name} fell back to {state.mode}.", mitigation)
 
     def lost_smt(self, option: Option) -> bool:

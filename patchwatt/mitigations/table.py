@@ -35,6 +35,8 @@ class Mitigation:
     unclear: str | None = None
     otherwise: str = "the kernel left it off"
     switch: str | None = None
+    forcible: bool = False
+    only_with_flag: str | None = None
     forced_by: list[str] = field(default_factory=list)
     left_out_by_herzog: bool = False
 

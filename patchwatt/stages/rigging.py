@@ -21,7 +21,7 @@ from patchwatt.plan import Plan
 from patchwatt.sides import Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import bootable_kernels, kernels_of
-from patchwatt.stages.proof import prover_for
+from patchwatt.stages.proof import Prover
 
 
 def variants_of(
@@ -64,6 +64,7 @@ def open_rig(
                 guest_cpu=machine.guest_cpu,
                 guest_memory_mb=machine.guest_memory_mb,
                 guest_image=image.id,
+                guest_options=machine.guest_options,
                 toolchain=kernels.toolchain_of(context.db, pre.kernel_id),
             )
         yield Rig(
@@ -75,7 +76,7 @@ def open_rig(
             policy=policy_for(settings, machine.mode),
             setting=setting,
             tools=image.tools,
-            prove=prover_for(comparison),
+            prove=Prover(comparison),
             keep=keep,
         )
     machines.report_in(context.db, setting, findings, pre.kernel_id, pre.options)

@@ -1,4 +1,5 @@
 import socket
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -40,6 +41,7 @@ def test_every_benchmark_runs_in_one_boot_without_a_network(start):
     with start(options=" pti=off\n") as guest:
         assert guest.ready.release == "6.1.0"
         assert guest.ready.command_line.endswith(f"tsc=reliable tsc_early_khz={host_tsc_khz()} pti=off")
+        assert "noreplace-smp" in guest.ready.command_line.split()
         for benchmark in BENCHMARKS.values():
             run = guest.run(benchmark, benchmark.work, lambda: edges.append("start"), lambda: edges.append("end"))
             assert run == Run(benchmark.work, None)
@@ -58,6 +60,20 @@ def test_each_mark_is_executed_once_per_run(start, tmp_path):
     stopped = [line for line in trace.read_text().splitlines() if line.startswith("Stopped")]
     assert set(executed) == {START_MARK, END_MARK}
     assert len(executed) - len(stopped) == 4  # QEMU logs a block again if it was interrupted before it ran.
+
+
+def test_under_kvm_the_disk_honours_flushes_and_stays_unchanged(settings, image, kernel, tmp_path):
+    qemu, monitor = tmp_path / "qemu", socket.create_server(("127.0.0.1", 0))
+    qemu.write_text('#!/bin/bash\nexec qemu-system-x86_64 "${@/#kvm/tcg}"\n')
+    qemu.chmod(0o755)
+    kvm, before = replace(emulator(settings), mode="kvm", program=str(qemu)), image.path.stat().st_mtime_ns
+    arguments = ["-monitor", f"tcp:127.0.0.1:{monitor.getsockname()[1]}"]
+    with monitor, boot(settings, kvm, image, kernel, "", arguments), monitor.accept()[0] as connection:
+        connection.sendall(b'qemu-io root "write 0 4k"\nqemu-io root flush\ninfo block\nquit\n')
+        said = connection.makefile(errors="replace").read()
+    assert "ignore flushes" not in said
+    assert "chain depth: 1" in said
+    assert image.path.stat().st_mtime_ns == before
 
 
 def test_a_panic_at_boot_is_quoted(start, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.guest import hypervisor
+from patchwatt.guest.boot import boot
 from patchwatt.settings import Settings
 
 WORKS = "say('ready tsc 6.1 x')"
@@ -22,7 +23,7 @@ def choose(settings, image, fake_qemu, tmp_path, monkeypatch):
     hypervisor.KVM_DEVICE.touch()
 
     def choose(mode="auto"):
-        changed = settings.model_copy(update={"mode": mode, "qemu": str(fake_qemu.path)})
+        changed = settings.model_copy(update={"mode": mode, "sysfs": tmp_path / "sys", "qemu": str(fake_qemu.path)})
         return hypervisor.best_hypervisor(changed, image, tmp_path / "bzImage")
 
     return choose
@@ -34,14 +35,32 @@ def test_working_kvm_gets_the_hosts_cpu_and_is_probed_once(choose, fake_qemu):
     assert fake_qemu.accelerators == ["tcg", "kvm"]
 
 
-def test_broken_kvm_is_remembered_until_qemu_changes(choose, fake_qemu):
+def test_a_guest_is_matched_to_its_host(choose, settings, image, fake_qemu, tmp_path):
+    (files := tmp_path / "sys/devices/system/cpu/vulnerabilities").mkdir(parents=True)
+    (files / "spectre_v2").write_text("Mitigation: IBRS; BHI: Not affected")
+    (files / "indirect_target_selection").write_text("Not affected")
+    fake_qemu.does("say('ready tsc 6.1 ' + sys.argv[-1].replace(' ', '%20'))")
+    with boot(settings, choose(), image, tmp_path / "bzImage", "spectre_bhi=on -- single") as guest:
+        assert guest.ready.command_line.endswith("=on spectre_bhi=off indirect_target_selection=off -- single")
+
+
+def test_one_failed_probe_decides_only_its_own_job(choose, fake_qemu):
+    fake_qemu.does(KVM_IS_BROKEN)
+    assert choose().mode == "emulated"
+    fake_qemu.does(WORKS)
+    assert choose().mode == "kvm"
+
+
+@pytest.mark.parametrize(("version", "seconds"), [("9.0.0", 3600), ("7.2.0", 0)])
+def test_broken_kvm_is_remembered_for_a_while_or_until_qemu_changes(choose, fake_qemu, monkeypatch, version, seconds):
     fake_qemu.does(KVM_IS_BROKEN)
     chosen = choose()
     assert chosen.mode == "emulated"
     assert "KVM internal error" in chosen.why_emulated
-    assert choose() == chosen
-    assert fake_qemu.accelerators == ["tcg", "kvm"]
-    fake_qemu.does(WORKS, version="9.0.0")
+    assert choose() == choose() == chosen
+    assert fake_qemu.accelerators == ["tcg", "kvm"] * 2
+    fake_qemu.does(WORKS, version=version)
+    monkeypatch.setattr(hypervisor, "FAILURE_HOLDS_SECONDS", seconds)
     assert choose().mode == "kvm"
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from patchwatt.errors import KernelError
 from patchwatt.mitigations.cells import baseline, cells_for, every_cell
+from patchwatt.mitigations.evidence import Evidence
 from patchwatt.mitigations.judgement import judge
 
 V2_TAIL = "; IBPB: conditional; IBRS_FW; STIBP: conditional; RSB filling; PBRSB-eIBRS: Not affected; BHI: Not affected"
@@ -171,3 +172,28 @@ def test_the_baseline_must_be_off_and_names_what_no_option_reaches():
 )
 def test_options_as_people_give_them_to_compare(options, other, changes, expected):
     assert said(options, other, **changes) == expected
+
+
+def test_a_guest_gets_no_mitigation_that_its_host_does_not_need():
+    host, assumed = Evidence.parse(output(**DEFAULTS)), ["spectre_bhi=off", "indirect_target_selection=off"]
+    assert host.words_to_match("spectre_bhi=on") == ["spec_rstack_overflow=off", *assumed]
+    assert assumed[1] not in host.words_to_match("indirect_target_selection=force")
+    amd = Evidence.parse(output(meltdown="Not affected"))
+    assert {*amd.words_to_match("")} - {*amd.words_to_match("pti=on")} == {"pti=off"}
+    newer = Evidence.parse(output(spectre_v2="Mitigation: Enhanced IBRS").replace(" ibrs ", " ibrs_enhanced "))
+    assert not {*assumed} & {*newer.words_to_match("")}
+
+    cell, guest = every_cell()["spectre_bhi=on"], output(spectre_v2="Mitigation: Retpolines; BHI: Vulnerable")
+    with pytest.raises(KernelError, match="does not apply: this CPU is not affected"):
+        judge(cell.post_options, cell.pre_options, guest, host)
+
+
+def test_buffers_are_cleared_although_kvm_hides_the_flag_of_the_microcode():
+    attempted = {"mmio_stale_data": "Vulnerable: Clear CPU buffers attempted, no microcode; SMT Host state unknown"}
+    cell, guest = every_cell()["mmio_stale_data=full"], output(**VERW | attempted).replace("flush_l1d", "md_clear")
+    for host in (output(), output(**VERW)):
+        assert judge(cell.post_options, cell.pre_options, guest, Evidence.parse(host))["active"] == CLEARING
+    for host in (output(**attempted), output().replace("flush_l1d", "")):
+        assert judge(baseline(), baseline(), output(), Evidence.parse(host))["active"] == {}
+        with pytest.raises(KernelError, match="lacks the microcode"):
+            judge(cell.post_options, cell.pre_options, guest, Evidence.parse(host))

@@ -21,6 +21,14 @@ def stored(db):
 
 
 @pytest.mark.machine
+def test_an_option_that_the_kernel_ignored_does_not_apply(cli, db, linux):
+    words = ("--tree", linux.path, "--pre", "v6.1", "--benchmark", "cpu", "--pre-options", "hardened_usercopy=off")
+    found = cli.json("compare", *words, "--post-options", "hardened_usercopy=on")
+    assert (found["outcome"], found["verdicts"], stored(db)) == ("does not apply", [], [])
+    assert "does not apply: this kernel does not know it" in found["reason"]
+
+
+@pytest.mark.machine
 def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, linux, tmp_path, monkeypatch):
     words = ("--tree", linux.path, "--pre", "v6.1", "--post", "master", "--benchmark", "cpu")
     words += ("--pre-options", "pti=off", "--post-options", "pti=on")

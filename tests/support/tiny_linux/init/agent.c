@@ -120,6 +120,8 @@ static void serve_request(void)
 		play_workload(request);
 	else if (after(request, "need") == request + 4 && (lacking = first_lacking(request)))
 		send_result("1", lacking);
+	else if (after(request, "/proc/1/environ")) /* it is built without that feature, and knows all other options */
+		send_result("0", after(command_line, "hardened_usercopy=") ? "/proc/1/environ:hardened_usercopy=\n" : "");
 	else
 		send_result("0", after(request, "vulnerabilities") ? describe_mitigations() : "");
 	send("\n");

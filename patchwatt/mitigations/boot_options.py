@@ -1,0 +1,91 @@
+"""Which boot options a kernel ignored. Those of the mitigations' table have a proof of their own."""
+
+import re
+import shlex
+import struct
+import subprocess
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from patchwatt.mitigations.wishes import mentions_mitigations
+from patchwatt.processes import find_program
+
+_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+_COMPLAINTS = "invalid|malformed|unknown|unrecogni[sz]ed|ignor|unsupported|not supported|obsolete|cannot|fail|too large"
+_PASSED_ON = re.compile(r'^/proc/1/\w+:(.*)|Unknown (?:kernel )?command line parameters:? "?(.*?)(?:", will be|$)')
+_STAMP = re.compile(r"^(\[[^\]]*\]\s*)*")
+
+# x86 looks these up by itself, before the parser runs. The parser then takes them for unknown.
+_READ_EARLY = frozenset(
+    {"nokaslr", "no5lvl", "noxsave", "noxsaveopt", "noxsaves", "clearcpuid", "setcpuid", "tsx", "split_lock_detect"}
+    | {"spectre_v2_user", "mem_encrypt", "acpi_rsdp", "edd", "fred", "dis_ucode_ldr"}
+)
+_UNPACKERS = {
+    **{b"\x1f\x8b": "gzip", b"\xfd7": "xz", b"\x5d\0": "xz", b"\x28\xb5": "zstd"},
+    **{b"\x02\x21": "lz4", b"BZ": "bzip2", b"\x89L": "lzop"},
+}
+_ALL_HANDLERS_ANSWER = (5, 18)
+"""Before it, many an option's handler acted and still reported the option as unknown."""
+
+
+def words_of(options: str) -> list[str]:
+    """Those for the kernel. What follows `--` is for init."""
+    words = [word.replace('"', "") for word in _WORD.findall(options)]
+    words = words[: [*words, "--"].index("--")]
+    return [word for word in words if name_of(word) == "mitigations" or not mentions_mitigations(word)]
+
+
+def name_of(word: str) -> str:
+    return word.partition("=")[0].replace("-", "_")
+
+
+def command(words: Iterable[str]) -> list[str]:
+    """The kernel passes what it does not know on to init, and logs what it cannot parse."""
+    modules = " ".join(shlex.quote(name.partition(".")[0]) for name in map(name_of, words) if "." in name)
+    return [
+        *("sh", "-c"),
+        f"grep -zH . /proc/1/cmdline /proc/1/environ | tr '\\0' '\\n'; dmesg | grep -iE '{_COMPLAINTS}'; "
+        f'for each in {modules}; do modinfo -F parm -- "$each" 2>&- | sed "s/^/parameter $each./"; done',
+    ]
+
+
+def why_ignored(word: str, output: str, release: str, kernel_holds: Callable[[str], bool]) -> str | None:
+    """From the output of `command`. `kernel_holds` looks for a pattern in the unpacked image."""
+    name, value = name_of(word), word.partition("=")[2]
+    spelled = re.escape(name).replace("_", "[-_]")
+    lines = [_STAMP.sub("", line) for line in output.splitlines()]
+    passed_on = {
+        name_of(each)
+        for line in lines
+        if (found := _PASSED_ON.search(line))
+        for each in (found[1] or found[2] or "").split()
+    }
+    names_it = rf"(?<![\w.]){spelled}=|(['`\"]|\b(for|Parameter) ){spelled}(['\":]|$| is)"
+    names_it += rf"|['`]{re.escape(value)}'" * bool(value)
+    names_it += rf"|'{re.escape(word.removeprefix('sysctl.'))}'"
+    for line in lines:
+        is_an_echo = _PASSED_ON.search(line) or re.match("(Kernel c|C)ommand line: |parameter ", line)
+        if not is_an_echo and re.search(names_it, line):
+            return f'the kernel says "{line}"'
+    if name in _READ_EARLY:
+        is_known = kernel_holds(spelled + r"\0")
+    elif name in passed_on:
+        version = tuple(map(int, re.findall(r"\d+", release)[:2]))
+        is_known = version < _ALL_HANDLERS_ANSWER and kernel_holds(spelled + r"=\0")
+    elif "." in name and not name.startswith("sysctl."):  # An absent module's parameter is dropped without a word.
+        is_known = any(line.startswith(f"parameter {name}:") for line in lines) or kernel_holds(spelled + r"=?\0")
+    else:
+        is_known = True
+    return None if is_known else "this kernel does not know it, or was built without it"
+
+
+def holds(image: Path, pattern: str) -> bool:
+    """Whether the kernel's bytes, packed or not, match."""
+    content = image.read_bytes()
+    if content[0x202:0x206] == b"HdrS":
+        offset, length = struct.unpack_from("<II", content, 0x248)
+        payload = content[(content[0x1F1] + 1) * 512 + offset :][:length]
+        if program := _UNPACKERS.get(payload[:2]):
+            # Its status is no guide: the build appends the size, which some take for garbage.
+            content += subprocess.run([find_program(program), "-dc"], input=payload, capture_output=True).stdout
+    return re.search(pattern.encode(), content) is not None
