@@ -8,6 +8,6 @@ from operators.publish import publish
 from patchwatt.kinds import Kind
 
 with DAG("analyze", description=__doc__, schedule=woken_by(Kind.ANALYZE), **DAG_DEFAULTS):
-    run_jobs("analyze", [Kind.ANALYZE], queue="control", wakes=[])
+    run_jobs("analyze", [Kind.ANALYZE], queue="control")
     # Beside the jobs, not after them: a run that analyzes wakes another, and one without work must publish too.
     publish()

@@ -7,4 +7,4 @@ from operators.jobs import run_jobs
 from patchwatt.kinds import Kind
 
 with DAG("benchmark", description=__doc__, schedule=woken_by(Kind.MEASURE, Kind.CONFIRM), **DAG_DEFAULTS):
-    run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure", wakes=[Kind.RELAYOUT, Kind.ANALYZE])
+    run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure")

@@ -7,4 +7,4 @@ from operators.jobs import run_jobs
 from patchwatt.kinds import Kind
 
 with DAG("build", description=__doc__, schedule=woken_by(Kind.BUILD, Kind.RELAYOUT), **DAG_DEFAULTS):
-    run_jobs("build", [Kind.BUILD, Kind.RELAYOUT], queue="build", wakes=[Kind.COUNT, Kind.MEASURE, Kind.ANALYZE])
+    run_jobs("build", [Kind.BUILD, Kind.RELAYOUT], queue="build")

@@ -21,6 +21,6 @@ def read_feeds() -> None:
 timetable = CronTriggerTimetable(load_settings().schedule, timezone="UTC")
 schedule = AssetOrTimeSchedule(timetable=timetable, assets=woken_by(Kind.INGEST))
 with DAG("ingest_cves", description=__doc__, schedule=schedule, **DAG_DEFAULTS):
-    resolve = run_jobs("resolve", [Kind.INGEST], queue="control", wakes=[Kind.SCREEN, Kind.BUILD])
+    resolve = run_jobs("resolve", [Kind.INGEST], queue="control")
     # Jobs run even when a feed is down; the second leaf still fails the run.
     read_feeds() >> [resolve, EmptyOperator(task_id="feeds_were_read")]

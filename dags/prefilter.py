@@ -7,4 +7,4 @@ from operators.jobs import run_jobs
 from patchwatt.kinds import Kind
 
 with DAG("prefilter", description=__doc__, schedule=woken_by(Kind.SCREEN, Kind.COUNT), **DAG_DEFAULTS):
-    run_jobs("prefilter", [Kind.SCREEN, Kind.COUNT], queue="prefilter", wakes=[Kind.BUILD, Kind.MEASURE])
+    run_jobs("prefilter", [Kind.SCREEN, Kind.COUNT], queue="prefilter")

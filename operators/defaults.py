@@ -19,7 +19,7 @@ DAG_DEFAULTS: dict[str, Any] = {
 
 
 def woken_by(*kinds: Kind) -> AssetAny:
-    """An event only wakes a DAG, which then reads its work from the ledger."""
+    """An event only wakes a DAG, which then reads its work from the jobs table."""
     return AssetAny(*(ASSETS[kind] for kind in kinds))
 
 

@@ -8,27 +8,27 @@ from airflow.sdk import task
 from operators.context import task_context
 from operators.defaults import ASSETS, on
 from patchwatt.database import control_plane
-from patchwatt.kinds import Kind
-from patchwatt.stages.batches import Batch, next_batches
-from patchwatt.stages.tasks import run_batch
+from patchwatt.kinds import SUCCESSORS, Kind
+from patchwatt.stages.tasks import Batch, next_batches, run_batch
 
 # Long enough that a new run costs little. On the control queue, the next run may be the one that reads the feeds.
-LANE_SECONDS = 600
-CONTROL_LANE_SECONDS = 30
+TASK_SECONDS = 600
+CONTROL_TASK_SECONDS = 30
 
 
-def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, wakes: Sequence[Kind]) -> Any:
+def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str) -> Any:
     """Add both tasks to the current DAG and return the first."""
 
     @task.short_circuit(task_id="find_work", trigger_rule="all_done", retries=0, **on("control"))
     def find_work() -> list[Batch]:
         with task_context() as context:
             if queue == "control":
-                return next_batches(context.db, kinds, lane_seconds=CONTROL_LANE_SECONDS)
-            return next_batches(context.db, kinds, control_plane.workers(context.db).get(queue) or 1, LANE_SECONDS)
+                return next_batches(context.db, kinds, open_seconds=CONTROL_TASK_SECONDS)
+            return next_batches(context.db, kinds, control_plane.workers(context.db).get(queue) or 1, TASK_SECONDS)
 
+    successors = {each for kind in kinds for each in SUCCESSORS[kind] if each not in kinds}
     # The DAG also wakes itself, until a run finds nothing to do.
-    outlets = [ASSETS[kind] for kind in dict.fromkeys([kinds[0], *wakes])]
+    outlets = [ASSETS[kind] for kind in Kind if kind is kinds[0] or kind in successors]
     # One control slot stays free, or a backfill would hold up the planning and analysis of everything else.
     slots = 1 if queue == "control" else None
 
@@ -37,7 +37,7 @@ def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, wakes: Sequence
         max_active_tis_per_dag=slots,
         map_index_template="{{ task.op_kwargs.batch.name }}",
         outlets=outlets,
-        retries=0,  # the ledger tries the job again, and a task that waited for its retry would hold up the next run
+        retries=0,  # the jobs table has the retries, and a task that waited for its retry would hold up the next run
         **on(queue),
     )
     def work(batch: Batch) -> None:

@@ -1,4 +1,4 @@
-"""The kinds of job, in the order in which a fix passes through them."""
+"""The kinds of job, in the order in which a fix passes through them, and which may follow which."""
 
 from enum import StrEnum
 
@@ -18,6 +18,23 @@ class Kind(StrEnum):
         return self in (Kind.MEASURE, Kind.CONFIRM)
 
     @property
+    def later(self) -> list["Kind"]:
+        return list(Kind)[list(Kind).index(self) + 1 :]
+
+    @property
     def asset(self) -> str:
         """The Airflow asset whose events wake the DAG that runs such jobs."""
         return f"patchwatt://jobs/{self}"
+
+
+SUCCESSORS: dict[Kind, tuple[Kind, ...]] = {
+    Kind.INGEST: (Kind.SCREEN, Kind.BUILD),
+    Kind.SCREEN: (Kind.BUILD,),
+    Kind.BUILD: (Kind.COUNT, Kind.MEASURE),
+    Kind.COUNT: (Kind.MEASURE,),
+    Kind.MEASURE: (Kind.RELAYOUT, Kind.ANALYZE, Kind.BUILD),
+    Kind.RELAYOUT: (Kind.CONFIRM, Kind.ANALYZE),
+    Kind.CONFIRM: (Kind.ANALYZE, Kind.BUILD, Kind.RELAYOUT),
+    Kind.ANALYZE: (),
+}
+"""A job picks one of its own, and its DAG wakes theirs. One that measures goes back to a builder for a lost kernel."""

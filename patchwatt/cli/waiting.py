@@ -17,7 +17,6 @@ from patchwatt.stack import control
 from patchwatt.stages import estimate, worker
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import outcomes_of
-from patchwatt.stages.fitness import require_folders
 
 POLL_SECONDS = 2
 
@@ -50,7 +49,7 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
         return
     while backlog.unfinished(context.db, scope) and is_served(context):
         if not context.settings.broker_url:  # The workers are then here, and would only sit out.
-            require_folders(context.settings)
+            worker.require_folders(context)
         display.heading = _time_left(context, scope)
         if running := backlog.running(context.db):
             job = running[0]

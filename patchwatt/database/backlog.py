@@ -7,6 +7,9 @@ from patchwatt.database.connection import Database, Row, one
 from patchwatt.database.jobs import CLAIMABLE
 from patchwatt.kinds import Kind
 
+BUILD_AHEAD = 20
+"""For each measuring worker, so many built comparisons may wait. Their kernels fill the disk, and cannot be evicted."""
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -37,6 +40,13 @@ class Scope:
 
 EVERYTHING = Scope()
 
+_IS_HELD = """kind = 'build'
+    and priority <= coalesce((
+        select priority from wanted where kind = any(%(built)s) order by priority desc limit 1
+        offset %(ahead)s * greatest(1, (select (workers->>'measure')::integer from control_plane)) - 1), -1)
+    and plan_id in (select id from plans where (plan->>'pairs')::integer > 0)
+    and (comparison_id, plan_id) not in (select comparison_id, plan_id from requested_comparisons)"""
+
 
 @dataclass(frozen=True)
 class Waiting:
@@ -51,14 +61,27 @@ def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> 
 
     At equal priority later stages go first, so that results come early, and neighbours in history follow each other,
     so that work folders stay warm.
+
+    The workers hold back a CVE's build while enough built comparisons of at least its priority are unfinished. None of
+    those waits for a build, so they drain. A command that runs its own jobs does not run ahead, and is never held.
     """
     rows = db.execute(
-        f"""select job_id, kind, priority, wanted.name
-            from {scope.jobs} wanted join jobs on id = job_id left join comparisons c on c.id = comparison_id
-            where kind = any(%(kinds)s) and {CLAIMABLE}
+        f"""with wanted as materialized (
+                select job_id, kind, priority, wanted.name, attempts, comparison_id, plan_id, {CLAIMABLE} as is_free
+                from {scope.jobs} wanted join jobs on id = job_id where kind = any(%(kinds)s::text[] || %(built)s))
+            select job_id, kind, priority, wanted.name
+            from wanted left join comparisons c on c.id = comparison_id
+            where kind = any(%(kinds)s) and is_free and not ({_IS_HELD if scope == EVERYTHING else "false"})
             order by priority desc, array_position(%(order)s, kind) desc, attempts, c.place, job_id
             limit %(limit)s""",
-        {**vars(scope), "kinds": list(map(str, kinds)), "order": list(map(str, Kind)), "limit": limit},
+        {
+            **vars(scope),
+            "kinds": list(map(str, kinds)),
+            "order": list(map(str, Kind)),
+            "built": [str(kind) for kind in Kind.BUILD.later if kind is not Kind.ANALYZE],
+            "ahead": BUILD_AHEAD,
+            "limit": limit,
+        },
     )
     return [Waiting(row["job_id"], Kind(row["kind"]), row["priority"], row["name"]) for row in rows]
 

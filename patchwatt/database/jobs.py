@@ -1,4 +1,4 @@
-"""The ledger of jobs: who holds which, until when, and how each ended."""
+"""The work queue, which is the jobs table: who holds which job, until when, and how each ended."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from uuid import UUID
 
 from patchwatt.database.connection import Database
 from patchwatt.errors import InfraError
-from patchwatt.kinds import Kind
+from patchwatt.kinds import SUCCESSORS, Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.text import storable
 
@@ -42,6 +42,33 @@ def enqueue(db: Database, kind: Kind, comparison_id: str, plan_id: str) -> None:
     db.execute(
         "insert into jobs (kind, comparison_id, plan_id) values (%s, %s, %s) on conflict do nothing",
         [kind.value, comparison_id, plan_id],
+    )
+
+
+def hand_on(db: Database, job: Job, successor: Kind) -> None:
+    """In the transaction that finishes the job."""
+    if successor not in SUCCESSORS[job.kind]:
+        raise ValueError(f"A {successor} job cannot follow a {job.kind} job.")
+    if job.kind.measures and successor not in job.kind.later:
+        db.execute("select send_back(%s, %s)", [job.id, successor.value])  # Its role has no right to a builder's job.
+        return
+    enqueue(db, successor, job.comparison_id, job.plan_id)
+    if not job.kind.measures:
+        _resume_measuring(db, job)
+
+
+def _resume_measuring(db: Database, job: Job) -> None:
+    """The successor of a job that was sent back is done already, so the job that sent it goes on.
+
+    That keeps its machine, and its count of tries, lest a kernel which never arrives send it back for ever.
+    """
+    db.execute(
+        """update jobs set state = 'queued', reason = null, queued_at = now(), finished_at = null
+           where id = (select id from jobs where (comparison_id, plan_id) = (%(comparison_id)s, %(plan_id)s)
+                       and kind in ('measure', 'confirm') order by kind = 'confirm' desc limit 1)
+             and not exists (select from standing_jobs
+                             where (comparison_id, plan_id) = (%(comparison_id)s, %(plan_id)s))""",
+        vars(job),
     )
 
 

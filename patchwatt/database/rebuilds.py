@@ -1,4 +1,4 @@
-"""Sending a job that measures back to a builder. sql/031_rebuilds.sql queues it again afterwards."""
+"""Sending a job that measures back to a builder."""
 
 from patchwatt.database.connection import Database, one
 from patchwatt.database.jobs import MAX_ATTEMPTS, Job

@@ -21,7 +21,7 @@ from patchwatt.stack import databases, membership, old_runs
 from patchwatt.stack.folder import StackFolder
 from patchwatt.stages.context import Context, open_context
 from patchwatt.stages.disk_budget import keep_to_budget
-from patchwatt.stages.fitness import LEAST_FREE_MB
+from patchwatt.stages.worker import LEAST_FREE_MB
 from patchwatt.store import Store, StoredObject, airflow_logs
 from patchwatt.store.folder import FolderStore
 

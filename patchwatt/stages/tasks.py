@@ -1,18 +1,22 @@
-"""What a mapped task does with its batch."""
+"""Cuts the backlog into the mapped tasks of one DAG run, and runs each task's batch.
+
+A few jobs get a task each, named after the CVE. A task costs Airflow seconds, though, and a run waits for its slowest
+one. So a long backlog gets an open-ended task for each worker, which takes job after job for a while.
+"""
 
 import logging
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TypedDict
 
 from patchwatt.database import backlog, jobs
 from patchwatt.database.backlog import EVERYTHING
+from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.kinds import Kind
 from patchwatt.stages import control
-from patchwatt.stages.batches import Batch
 from patchwatt.stages.context import Context
-from patchwatt.stages.fitness import Unfit, why_unfit
-from patchwatt.stages.worker import LOOK_AHEAD, BoundElsewhere, run_job
+from patchwatt.stages.worker import LOOK_AHEAD, BoundElsewhere, Unfit, run_job, why_unfit
 
 log = logging.getLogger(__name__)
 
@@ -22,11 +26,42 @@ START_SECONDS = 30
 """The run's other tasks get this long to claim their jobs. After that they may have gone to a broken worker."""
 UNFIT_SECONDS = 30
 MOST_FAILURES_IN_A_ROW = 3
+MOST_NAMED = 8
+
+
+class Batch(TypedDict):
+    name: str
+    priority: int
+    job_ids: list[int]
+    """The task's own jobs. For an open-ended one, those that it leaves to the other tasks."""
+    open_until: float | None
+    """By the database's clock."""
+    has_company: bool
+    """Whether other workers run tasks of the same run."""
+
+
+def next_batches(db: Database, kinds: Collection[Kind], workers: int = 1, open_seconds: float = 60) -> list[Batch]:
+    waiting = backlog.waiting(db, backlog.EVERYTHING, kinds, MOST_NAMED + 1)
+    if not waiting:
+        return []
+    has_company, until = workers > 1, backlog.clock(db) + open_seconds
+
+    def batch(name: str, priority: int, job_ids: list[int], open_until: float | None) -> Batch:
+        return Batch(name=name, priority=priority, job_ids=job_ids, open_until=open_until, has_company=has_company)
+
+    if len(waiting) > MOST_NAMED:
+        # The spare task is for a worker that joins or comes back.
+        return [batch(f"{waiting[0].name} and onwards", 0, [], until)] * (workers + has_company)
+    named = [
+        batch(f"{job.name}: {job.kind}" if len(kinds) > 1 else job.name, job.priority, [job.job_id], None)
+        for job in waiting
+    ]
+    return named + [batch("later jobs", 0, [job.job_id for job in waiting], until)] * (workers - 1)
 
 
 def run_batch(context: Context, kinds: Collection[Kind], batch: Batch) -> None:
-    if batch["lane_until"] is not None:
-        run_each(context, _lane(context, kinds, batch["lane_until"], batch["job_ids"], batch["has_company"]))
+    if batch["open_until"] is not None:
+        run_each(context, _next_jobs(context, kinds, batch["open_until"], batch["job_ids"], batch["has_company"]))
     elif _is_overtaken(context, kinds, batch):
         log.info("More urgent jobs are waiting, so this one stays queued for the next run.")
     else:
@@ -65,10 +100,10 @@ def _is_overtaken(context: Context, kinds: Collection[Kind], batch: Batch) -> bo
     return any(job.priority > batch["priority"] for job in backlog.waiting(context.db, EVERYTHING, kinds, 1))
 
 
-def _lane(
+def _next_jobs(
     context: Context, kinds: Collection[Kind], until: float, named: Sequence[int], has_company: bool
 ) -> Iterator[int]:
-    """The next run cannot start while another worker is at a long job, so a lane stays for as long as that."""
+    """The next run cannot start while another worker is at a long job, so this task stays for as long as that."""
     began = time.monotonic()
     end = began + until - backlog.clock(context.db)
 
@@ -92,5 +127,5 @@ def _lane(
 def _sit_out(context: Context) -> None:
     """Or Airflow would give this worker one failing task after another."""
     end = time.monotonic() + UNFIT_SECONDS
-    while time.monotonic() < end and why_unfit(context.settings):
+    while time.monotonic() < end and why_unfit(context):
         time.sleep(IDLE_SECONDS)

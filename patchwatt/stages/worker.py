@@ -3,29 +3,40 @@
 import logging
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 
+import psycopg
+
 from patchwatt.database import backlog, jobs, machines
 from patchwatt.database.backlog import Scope, Waiting
+from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
+from patchwatt.files import free_mb
 from patchwatt.kinds import Kind
-from patchwatt.locks import machine_lock
+from patchwatt.locks import LOCK_FILE, machine_lock, open_for_locking
 from patchwatt.outcomes import Outcome
+from patchwatt.progress import Progress
 from patchwatt.stages import control
 from patchwatt.stages.context import Context
-from patchwatt.stages.fitness import Unfit, require_folders, why_unfit
-from patchwatt.stages.lease import leased
 from patchwatt.stages.result import Result
+from patchwatt.store.interface import INSTALLATIONS
 
 log = logging.getLogger(__name__)
 
 PAUSE_SECONDS = 1
 LOOK_AHEAD = 200
 QUICK_KINDS = (Kind.INGEST, Kind.SCREEN)
+RENEWALS_PER_LEASE = 8
+LEAST_FREE_MB = 100
+
+
+class Unfit(InfraError):
+    """The worker's own trouble. Its job stays queued, lest it use up the tries of every job in the queue."""
 
 
 class BoundElsewhere(InfraError):
@@ -54,7 +65,7 @@ def drain(
     on_job: Callable[[Waiting], None] = lambda job: None,
     kinds: Collection[Kind] = tuple(Kind),
 ) -> None:
-    """Run the scope's jobs of these kinds here until each has ended. Failures end up in the ledger."""
+    """Run the scope's jobs of these kinds here until each has ended. A failure is recorded with its job."""
     jobs.offer_again(context.db)
     while backlog.unfinished(context.db, scope).keys() & kinds:
         batch = backlog.waiting(context.db, scope, kinds, LOOK_AHEAD)
@@ -95,7 +106,7 @@ def _run_or_log(context: Context, waiting: Waiting) -> None:
 def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
     settings, kind = context.settings, jobs.kind_of(context.db, job_id)
     measures = kind is not None and kind.measures
-    require_folders(settings)
+    require_folders(context)
     if measures and not machines.is_control(context.db, job_id):
         _make_ready_to_measure(context, job_id)
     with ExitStack() as held:
@@ -116,12 +127,12 @@ def _make_ready_to_measure(context: Context, job_id: int) -> None:
 
 def _run_claimed(context: Context, job: jobs.Job) -> None:
     try:
-        with leased(context, job) as progress:
+        with _leased(context, job) as progress:
             _finish(context, job, _result_of(replace(context, progress=progress), job))
     except Exception as error:
         if context.db.closed:
             raise  # Its lease ends by itself.
-        if unfit := why_unfit(context.settings):
+        if unfit := why_unfit(context):
             jobs.release(context.db, job)
             raise unfit from error
         reason = str(error) if isinstance(error, PatchwattError) else f"{type(error).__name__}: {error}"
@@ -148,5 +159,54 @@ def _finish(context: Context, job: jobs.Job, result: Result) -> None:
         jobs.finish(context.db, job, outcome, result.reason, full_log)
         result.save()
         if isinstance(result.next, Kind):
-            jobs.enqueue(context.db, result.next, job.comparison_id, job.plan_id)
+            jobs.hand_on(context.db, job, result.next)
     log.info("%s job %d leads to: %s. %s", job.kind, job.id, result.next or "its comparison", result.reason or "")
+
+
+@contextmanager
+def _leased(context: Context, job: jobs.Job) -> Iterator[Progress]:
+    """Yield the job's progress callback, which stops the job once its lease is lost."""
+    lease_seconds = context.settings.lease_seconds
+    finished, lost = threading.Event(), threading.Event()
+    latest: tuple[str | None, int, int | None] = (None, 0, None)
+
+    def renew() -> None:
+        while not finished.wait(lease_seconds / RENEWALS_PER_LEASE):
+            # A new connection each time outlasts a restart of the database.
+            with suppress(InfraError, psycopg.OperationalError), connect(context.database_url) as db:
+                if not jobs.renew(db, job, lease_seconds, *latest):
+                    lost.set()
+                    return
+
+    def progress(activity: str, done: int = 0, total: int | None = None) -> None:
+        nonlocal latest
+        if lost.is_set():
+            raise jobs.LeaseLost(f"Job {job.id} has gone to another worker.")
+        latest = (activity, done, total)
+        context.progress(activity, done, total)
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield progress
+    finally:
+        finished.set()
+
+
+def require_folders(context: Context) -> None:
+    settings = context.settings
+    if (free := free_mb(settings.home)) < LEAST_FREE_MB:
+        raise Unfit(f"The disk of {settings.home} is full ({free:.0f} MB free). Work goes on when there is room.")
+    try:
+        os.close(open_for_locking(settings.lock_dir / LOCK_FILE))
+    except OSError as error:
+        raise Unfit(f"lock_dir is {settings.lock_dir}, where no lock can be made: {error.strerror}.") from None
+
+
+def why_unfit(context: Context) -> Unfit | None:
+    try:
+        require_folders(context)
+        if not any(context.artifacts.store.list(INSTALLATIONS)) and context.settings.broker_url:
+            return Unfit("The store lacks the control plane's mark. If it is a mount, that has ended.")
+    except InfraError as error:
+        return Unfit(str(error))
+    return None

@@ -12,8 +12,8 @@ from patchwatt.errors import InfraError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
 from patchwatt.stages import control, tasks
-from patchwatt.stages.batches import Batch
 from patchwatt.stages.context import open_context
+from patchwatt.stages.tasks import Batch
 from tests.pipeline.test_measuring import column, simulate_time
 from tests.support import tiny
 from tests.support.perf import simulate_counters
@@ -37,7 +37,7 @@ def work(db, role_url):
         while (waiting := backlog.waiting(db, backlog.EVERYTHING, list(Kind), 1)) and waiting[0].kind != until:
             (job,) = waiting
             with open_context(load_settings(database_url=role_url if job.kind.measures else None)) as context:
-                batch = Batch(name="", priority=job.priority, job_ids=[job.job_id], lane_until=None, has_company=False)
+                batch = Batch(name="", priority=job.priority, job_ids=[job.job_id], open_until=None, has_company=False)
                 tasks.run_batch(context, [job.kind], batch)
                 listing.catch_up(context.db)
             kinds.append(job.kind)

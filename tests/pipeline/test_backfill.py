@@ -3,9 +3,8 @@ import pytest
 from patchwatt.bundle import BUNDLE
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
-from patchwatt.stages.batches import next_batches
 from patchwatt.stages.context import open_context
-from patchwatt.stages.tasks import run_batch
+from patchwatt.stages.tasks import next_batches, run_batch
 from tests.support import tiny
 from tests.support.vulns import Vulns
 

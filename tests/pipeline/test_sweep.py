@@ -7,7 +7,7 @@ import pytest
 
 from patchwatt.kinds import Kind
 from patchwatt.stages import proof
-from patchwatt.stages.batches import next_batches
+from patchwatt.stages.tasks import next_batches
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 from tests.support.powercap import SimulatedPowercap

@@ -10,9 +10,9 @@ from patchwatt.database import jobs
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
-from patchwatt.stages import fitness, ingest, tasks
-from patchwatt.stages.batches import next_batches
+from patchwatt.stages import ingest, tasks, worker
 from patchwatt.stages.context import open_context
+from patchwatt.stages.tasks import next_batches
 from tests.support.pipeline import write_fixes
 
 KINDS = [Kind.INGEST]
@@ -39,42 +39,42 @@ def states(db):
     return [(row["state"], row["attempts"]) for row in db.execute("select state, attempts from jobs order by id")]
 
 
-def test_a_long_backlog_gets_a_lane_for_each_worker(db, queue):
+def test_a_long_backlog_gets_an_open_ended_task_for_each_worker(db, queue):
     queue(12)
     assert [batch["name"] for batch in next_batches(db, KINDS, workers=3)] == ["CVE-2023-1000 and onwards"] * 4
-    take(next_batches(db, KINDS, lane_seconds=-1)[0])
+    take(next_batches(db, KINDS, open_seconds=-1)[0])
     assert states(db) == [("queued", 0)] * 12
-    (lane,) = next_batches(db, KINDS, lane_seconds=3600)
-    take(lane)
+    (open_ended,) = next_batches(db, KINDS, open_seconds=3600)
+    take(open_ended)
     assert states(db) == [("done", 1)] * 12
 
 
-def test_a_lane_takes_later_jobs_and_then_those_whose_own_task_never_came(db, queue, monkeypatch):
+def test_an_open_ended_task_takes_later_jobs_and_then_those_whose_own_task_never_came(db, queue, monkeypatch):
     def let_time_pass(_):
         assert states(db) == [("queued", 0), ("queued", 0), ("done", 1)]
         monkeypatch.setattr(tasks, "START_SECONDS", 0)
 
     monkeypatch.setattr(tasks, "START_SECONDS", 3600)
     queue(2)
-    *named, lane = next_batches(db, KINDS, workers=2, lane_seconds=3600)
+    *named, open_ended = next_batches(db, KINDS, workers=2, open_seconds=3600)
     assert [batch["name"] for batch in named] == ["CVE-2023-1000", "CVE-2023-1001"]
     queue(3)
     monkeypatch.setattr(tasks, "time", SimpleNamespace(monotonic=time.monotonic, sleep=let_time_pass))
-    take(lane)
+    take(open_ended)
     assert states(db) == [("done", 1)] * 3
 
 
 def test_one_long_job_does_not_idle_the_other_workers(db, queue, monkeypatch):
     queue(12)
     slow = jobs.claim(db, 1, "another worker", 3600)
-    lane = next_batches(db, KINDS, workers=2, lane_seconds=0)[0]
+    open_ended = next_batches(db, KINDS, workers=2, open_seconds=0)[0]
     clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: jobs.release(db, slow))
     monkeypatch.setattr(tasks, "time", clock)
-    take(lane)
+    take(open_ended)
     assert states(db) == [("queued", 0)] + [("done", 1)] * 11
 
 
-def test_a_failing_worker_gives_up_its_lane_and_each_job_waits_before_its_next_try(db, queue, monkeypatch):
+def test_a_failing_worker_gives_up_its_task_and_each_job_waits_before_its_next_try(db, queue, monkeypatch):
     def fail(*_):
         raise InfraError("git is gone")
 
@@ -82,7 +82,7 @@ def test_a_failing_worker_gives_up_its_lane_and_each_job_waits_before_its_next_t
     monkeypatch.setattr(ingest, "run", fail)
     monkeypatch.setenv("PATCHWATT_LEASE_SECONDS", "3600")
     with pytest.raises(InfraError, match="git is gone"):
-        take(next_batches(db, KINDS, lane_seconds=3600)[0])
+        take(next_batches(db, KINDS, open_seconds=3600)[0])
     assert states(db) == [("queued", 1)] * 3 + [("queued", 0)] * 9
     assert db.execute("select from jobs where not_before > now()").rowcount == 3
 
@@ -101,14 +101,14 @@ def test_a_job_also_waits_after_an_error_before_its_first_claim(db, queue, monke
 
 def test_a_full_disk_uses_up_no_try(cli, db, queue, tmp_path, monkeypatch):
     def fill(*_):
-        monkeypatch.setattr(fitness, "LEAST_FREE_MB", shutil.disk_usage(tmp_path).total)
+        monkeypatch.setattr(worker, "LEAST_FREE_MB", shutil.disk_usage(tmp_path).total)
         raise OSError("No space left on device")
 
     queue(1)
     monkeypatch.setattr(ingest, "run", fill)
     monkeypatch.setattr(tasks, "UNFIT_SECONDS", 0)
     for _ in range(jobs.MAX_ATTEMPTS + 1):
-        with pytest.raises(fitness.Unfit, match="is full"):
+        with pytest.raises(worker.Unfit, match="is full"):
             take(next_batches(db, KINDS)[0])
     assert "is full" in cli("run", "CVE-2023-1000", expect=3).err
     assert set(states(db)) == {("queued", 0)}
@@ -118,5 +118,5 @@ def test_a_worker_that_cannot_lock_its_machine_says_so(db, queue, tmp_path, monk
     queue(1)
     monkeypatch.setenv("PATCHWATT_LOCK_DIR", str(tmp_path / "ours.csv/locks"))
     monkeypatch.setattr(tasks, "UNFIT_SECONDS", 0)
-    with pytest.raises(fitness.Unfit, match=r"lock_dir is .*Not a directory"):
+    with pytest.raises(worker.Unfit, match=r"lock_dir is .*Not a directory"):
         take(next_batches(db, KINDS)[0])
