@@ -21,7 +21,7 @@ from patchwatt.analysis.design import Design
 from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.stopping import Rule, settled
 from patchwatt.analysis.verdicts import q_values, verdicts
-from patchwatt.kernel.layouts import LAYOUTS
+from patchwatt.kernel.recipe import LAYOUTS
 
 DEVIATIONS_PCT = (0.5, 1, 2, 3)
 EFFECTS_PCT = (1, 5)

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.demo import kernel_org
 from patchwatt.demo.history import Demo, demo_repository
-from patchwatt.demo.release_files import File, files_of
-from patchwatt.demo.source import obtain_releases
+from patchwatt.demo.source import File, files_of, obtain_releases
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git
 from patchwatt.progress import silent
 
@@ -32,7 +30,7 @@ class Changes:
 
 
 def draw_changes(folder: Path, source: Path | None, seed: int) -> Changes:
-    releases = obtain_releases(folder / "downloads", source, silent, kernel_org.URL)
+    releases = obtain_releases(folder / "downloads", source, silent)
     demo = demo_repository(folder, releases.old.parent)
     git = Git.bare(demo.repository)
     base = git("rev-parse", demo.base)

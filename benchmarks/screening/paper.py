@@ -13,8 +13,7 @@ from patchwatt.kernel.change import change_between
 from patchwatt.kernel.increment import begin_increment, finish_increment
 from patchwatt.kernel.kbuild import Kbuild
 from patchwatt.kernel.recipe import recipe_for
-from patchwatt.kernel.resume import resumable
-from patchwatt.kernel.workspace import open_workspace
+from patchwatt.kernel.workspace import open_workspace, resumable
 from patchwatt.locks import machine_lock
 from patchwatt.prefilter.gdb_guest import debugged_guest, emulated_guest
 from patchwatt.prefilter.gdb_method import breakpoints_of

@@ -10,13 +10,12 @@ from benchmarks.screening.record import Entry, Record
 from patchwatt.database import comparisons
 from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import InfraError, KernelError
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
 from patchwatt.prefilter.in_build import ParentBuild
-from patchwatt.prefilter.used_files import used_files_of
 from patchwatt.sides import Side
 from patchwatt.stages import bases, pairing, submit, worker
 from patchwatt.stages.context import Context

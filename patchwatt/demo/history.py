@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from patchwatt.demo import kernel_org
-from patchwatt.demo.release_files import File, files_of
-from patchwatt.demo.source import NEW, OLD, Releases, obtain_releases
+from patchwatt.demo.source import NEW, OLD, File, Releases, files_of, obtain_releases
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, environment
@@ -54,9 +52,7 @@ def real_fixes() -> list[RealFix]:
     return [RealFix(**row) for row in csv.DictReader(table.splitlines(), delimiter="\t")]
 
 
-def demo_repository(
-    home: Path, source_folder: Path | None = None, progress: Progress = silent, *, kernel_org_url: str = kernel_org.URL
-) -> Demo:
+def demo_repository(home: Path, source_folder: Path | None = None, progress: Progress = silent) -> Demo:
     """Made once for each home. After an interruption, finished downloads are used again."""
     folder = home.absolute() / "demo"
     made, downloads = folder / "history", folder / "downloads"
@@ -65,7 +61,7 @@ def demo_repository(
             if not made.exists():
                 for abandoned in folder.glob(".partial-*"):
                     shutil.rmtree(abandoned)
-                releases = obtain_releases(downloads, source_folder, progress, kernel_org_url)
+                releases = obtain_releases(downloads, source_folder, progress)
                 with atomically(made) as draft:
                     _make_history(releases, draft, progress)
             shutil.rmtree(downloads, ignore_errors=True)

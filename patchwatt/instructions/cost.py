@@ -9,7 +9,7 @@ from patchwatt.artifacts import Artifacts
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally, in_module
 from patchwatt.prefilter.coverage import Coverage
-from patchwatt.prefilter.difference import CodeDifference
+from patchwatt.prefilter.function_diff import CodeDifference
 from patchwatt.suite.benchmark import Benchmark
 
 Verdict = Literal["more", "fewer", "inconclusive"]

@@ -1,27 +1,33 @@
-"""Building a kernel, incrementally and repeatably."""
+"""Configuring and building a kernel, incrementally and repeatably."""
 
+import re
+import shutil
+import tarfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError, KernelError
+from patchwatt.files import atomically
+from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
-from patchwatt.kernel.config import Options, parse_options
-from patchwatt.kernel.configure import config_file_in, configure
-from patchwatt.kernel.diagnostics import may_come_from_leftovers
+from patchwatt.kernel.config import Options, config_warnings, format_options, parse_options, wanted_options
 from patchwatt.kernel.increment import begin_increment, finish_increment
-from patchwatt.kernel.kbuild import Kbuild
-from patchwatt.kernel.modules import find_depmod, pack_modules
+from patchwatt.kernel.kbuild import Kbuild, may_come_from_leftovers
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.requirements import config_warnings
-from patchwatt.kernel.resume import resumable
-from patchwatt.kernel.workspace import Workspace, discard, open_workspace, work_folder_of
+from patchwatt.kernel.workspace import Workspace, discard, open_workspace, resumable, work_folder_of
+from patchwatt.processes import find_program
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
 # For progress only. The small config has about 620 options and 1,025 objects.
 OBJECTS_PER_OPTION = 1.7
 OBJECTS_PER_LINK = 5
+# Kconfig runs scripts to test the compiler, and the Makefiles choose the starting point.
+CONFIG_INPUT = re.compile(r".*Kconfig|Makefile$|scripts/|kernel/configs/|arch/x86/(?:configs/|Makefile)")
 
 
 def build_kernel(
@@ -33,45 +39,84 @@ def build_kernel(
     progress: Progress = silent,
 ) -> Kernel:
     """Raises KernelError if the source is to blame, and InfraError if the machine is."""
-    try:
-        with open_workspace(settings, recipe, progress) as workspace:
-            kbuild = Kbuild(settings, workspace, recipe, progress)
-            progress("checking out the source")
-            workspace.check_out(repository, commit, recipe)
-            was_warm = any(workspace.objects.iterdir())
-            try:
-                options = _compile(kbuild, repository, recipe, progress)
-            except KernelError as error:
-                if not (was_warm and may_come_from_leftovers(error)):
-                    raise
-                discard(workspace.objects)
-                workspace.objects.mkdir()
-                options = _compile(kbuild, repository, recipe, progress)
-            progress("storing the kernel")
-            return _store(kbuild, artifacts, recipe, options)
-    except OSError as error:
-        raise InfraError(f"The build could not use its files: {error}") from error
+    with _checked_out(settings, repository, commit, recipe, progress) as kbuild:
+        objects = kbuild.workspace.objects
+        was_warm = any(objects.iterdir())
+        try:
+            options = _compile(kbuild, repository)
+        except KernelError as error:
+            if not (was_warm and may_come_from_leftovers(error)):
+                raise
+            discard(objects)
+            objects.mkdir()
+            options = _compile(kbuild, repository)
+        progress("storing the kernel")
+        return _store(kbuild, artifacts, options)
 
 
 def configured_options(
     settings: Settings, repository: Repository, commit: str, recipe: Recipe, progress: Progress = silent
 ) -> Options:
     """Those that a build would end up with. This takes seconds."""
-    if (known := config_file_in(work_folder_of(settings, recipe), repository, recipe)).exists():
+    if (known := _remembered_config(work_folder_of(settings, recipe), repository, recipe)).exists():
         return parse_options(known.read_text())
-    with open_workspace(settings, recipe, progress) as workspace:
-        progress("checking out the source")
-        workspace.check_out(repository, commit, recipe)
-        with resumable(workspace):
-            return configure(Kbuild(settings, workspace, recipe, progress), repository, recipe, progress)
+    with _checked_out(settings, repository, commit, recipe, progress) as kbuild, resumable(kbuild.workspace):
+        return _configure(kbuild, repository)
 
 
-def _compile(kbuild: Kbuild, repository: Repository, recipe: Recipe, progress: Progress) -> Options:
-    increment = begin_increment(kbuild.workspace, repository, recipe)
+@contextmanager
+def _checked_out(
+    settings: Settings, repository: Repository, commit: str, recipe: Recipe, progress: Progress
+) -> Iterator[Kbuild]:
+    try:
+        with open_workspace(settings, recipe, progress) as workspace:
+            kbuild = Kbuild(settings, workspace, recipe, progress)
+            progress("checking out the source")
+            workspace.check_out(repository, commit, recipe)
+            yield kbuild
+    except OSError as error:
+        raise InfraError(f"The build could not use its files: {error}") from error
+
+
+def _remembered_config(work_folder: Path, repository: Repository, recipe: Recipe) -> Path:
+    files = repository.git("ls-tree", "-r", recipe.tree).splitlines()
+    inputs = [line for line in files if CONFIG_INPUT.match(line.partition("\t")[2])]
+    return work_folder / "configs" / hash_of(inputs, recipe.adjustments)
+
+
+def _configure(kbuild: Kbuild, repository: Repository) -> Options:
+    """Leaves the `.config` in the work folder, untouched if it was right."""
+    current, config = kbuild.workspace.objects / ".config", kbuild.recipe.config
+    remembered = _remembered_config(kbuild.workspace.folder, repository, kbuild.recipe)
+    if not remembered.exists():
+        kbuild.progress("configuring")
+        # Starting from the last .config would keep the values of options whose defaults have changed.
+        current.unlink(missing_ok=True)
+        for target in config.targets:
+            kbuild.make(_spelling_of(target, kbuild.workspace.tree))
+        start = parse_options(current.read_text()) if config.targets else {}
+        current.write_text(format_options(wanted_options(config, start)))
+        kbuild.make("olddefconfig")
+        with atomically(remembered) as copy:
+            copy.write_bytes(current.read_bytes())
+    content = remembered.read_bytes()
+    if not current.exists() or current.read_bytes() != content:
+        current.write_bytes(content)
+    return parse_options(content.decode())
+
+
+def _spelling_of(target: str, tree: Path) -> str:
+    rules = tree / "scripts/kconfig/Makefile"
+    lacks_fragment_rule = rules.exists() and "%.config:" not in rules.read_text("latin-1")
+    return "kvmconfig" if target == "kvm_guest.config" and lacks_fragment_rule else target
+
+
+def _compile(kbuild: Kbuild, repository: Repository) -> Options:
+    increment = begin_increment(kbuild.workspace, repository, kbuild.recipe)
     with resumable(kbuild.workspace):
-        options = configure(kbuild, repository, recipe, progress)
+        options = _configure(kbuild, repository)
         if _has_modules(options):
-            find_depmod(kbuild)  # better to miss it now than after the build
+            _depmod(kbuild)  # better to miss it now than after the build
         goals = ["bzImage", "modules"] if options.get("MODULES") == "y" else ["bzImage"]
         expected = len(increment.targets) + OBJECTS_PER_LINK if increment else _guess_objects(kbuild.workspace, options)
         done = 0
@@ -79,14 +124,14 @@ def _compile(kbuild: Kbuild, repository: Repository, recipe: Recipe, progress: P
         def count_object() -> None:
             nonlocal done
             done += 1
-            progress("compiling", done, max(expected, done + 1))
+            kbuild.progress("compiling", done, max(expected, done + 1))
 
-        progress("compiling", 0, expected)
+        kbuild.progress("compiling", 0, expected)
         if increment and increment.allows_shortcut:
             kbuild.make(*increment.shortcut(), *goals, on_object=count_object)
         if not (increment and increment.allows_shortcut and increment.is_built()):
             kbuild.make(*goals, on_object=count_object)
-        progress("compiling", max(done, 1), max(done, 1))
+        kbuild.progress("compiling", max(done, 1), max(done, 1))
     return options
 
 
@@ -96,8 +141,8 @@ def _guess_objects(workspace: Workspace, options: Options) -> int:
     return max(round(OBJECTS_PER_OPTION * (values["y"] + 2 * values["m"])) - compiled, OBJECTS_PER_LINK)
 
 
-def _store(kbuild: Kbuild, artifacts: Artifacts, recipe: Recipe, options: Options) -> Kernel:
-    workspace = kbuild.workspace
+def _store(kbuild: Kbuild, artifacts: Artifacts, options: Options) -> Kernel:
+    workspace, recipe = kbuild.workspace, kbuild.recipe
     scratch = workspace.folder / "artifact"
     symbols = workspace.objects / "vmlinux"
     if options.get("X86_NEED_RELOCS") == "y":
@@ -106,7 +151,7 @@ def _store(kbuild: Kbuild, artifacts: Artifacts, recipe: Recipe, options: Option
         symbols = scratch
     symbols_hash, modules_hash = artifacts.add_file(symbols), None
     if _has_modules(options):
-        pack_modules(kbuild, scratch)
+        _pack_modules(kbuild, scratch)
         modules_hash = artifacts.add_file(scratch)
     scratch.unlink(missing_ok=True)
     return Kernel(
@@ -122,3 +167,28 @@ def _store(kbuild: Kbuild, artifacts: Artifacts, recipe: Recipe, options: Option
 
 def _has_modules(options: Options) -> bool:
     return options.get("MODULES") == "y" and "m" in options.values()
+
+
+def _depmod(kbuild: Kbuild) -> str:
+    return "depmod" if kbuild.container else find_program("depmod")
+
+
+def _pack_modules(kbuild: Kbuild, archive: Path) -> None:
+    """As a tar that is the same wherever it was made."""
+    root = kbuild.workspace.folder / "modules"
+    shutil.rmtree(root, ignore_errors=True)
+    kbuild.make("modules_install", f"INSTALL_MOD_PATH={root}", f"DEPMOD={_depmod(kbuild)}")
+    if not any(root.glob("lib/modules/*/modules.dep")):
+        raise InfraError("depmod did not index the modules. Install kmod where the kernel is built.")
+    with tarfile.open(archive, "w") as tar:
+        # The only links are `build` and `source`, which lead back into the work folder.
+        for path in sorted(path for path in root.rglob("*") if not path.is_symlink()):
+            tar.add(path, path.relative_to(root), recursive=False, filter=_without_origin)
+    shutil.rmtree(root)
+
+
+def _without_origin(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    entry.uid = entry.gid = entry.mtime = 0
+    entry.uname = entry.gname = ""
+    entry.mode = 0o755 if entry.isdir() else 0o644
+    return entry

@@ -41,15 +41,10 @@ class FileChange:
         return tuple(hunk.post_start + offset for hunk in self.hunks for offset in range(hunk.post_count))
 
 
-def change_between(
-    repository: Repository, pre: str, post: str, paths: Iterable[str] | None = None
-) -> tuple[FileChange, ...]:
-    """A renamed file is one deleted and one added. `paths` limits the answer to those files and folders."""
-    limits = [] if paths is None else list(paths)
-    if paths is not None and not limits:
-        return ()
+def change_between(repository: Repository, pre: str, post: str) -> tuple[FileChange, ...]:
+    """A renamed file is one deleted and one added."""
     options = ("-r", "-z", "--raw", "--patch", "--unified=0", "--no-renames", "--end-of-options")
-    listing, _, patch = repository.git.expect("diff-tree", *options, pre, post, "--", *limits).output.partition(b"\0\0")
+    listing, _, patch = repository.git.expect("diff-tree", *options, pre, post, "--").output.partition(b"\0\0")
     fields = listing.split(b"\0") if listing else []
     sections = iter(re.split(rb"(?m)^diff --git ", patch)[1:])
     changes = []
@@ -60,3 +55,16 @@ def change_between(
         hunks = tuple(Hunk(*(int(number or 1) for number in header)) for header in _HUNK_HEADER.findall(section))
         changes.append(FileChange(path.decode(errors="replace"), _STATUSES.get(letter, "modified"), hunks))
     return tuple(changes)
+
+
+def moved_line(hunks: Iterable[Hunk], line: int) -> int | None:
+    """The number that a line has after the change, or None if the change replaces or deletes it."""
+    shift = 0
+    for hunk in hunks:
+        first = hunk.pre_start if hunk.pre_count else hunk.pre_start + 1  # An insertion names the line before it.
+        if line < first:
+            break
+        if line < first + hunk.pre_count:
+            return None
+        shift += hunk.post_count - hunk.pre_count
+    return line + shift

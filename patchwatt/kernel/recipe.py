@@ -1,17 +1,24 @@
 """Everything that decides a kernel's bytes, named by its hash."""
 
+import re
+import tomllib
 from dataclasses import asdict, dataclass
+from functools import cache
 
+from pydantic import TypeAdapter
+
+from patchwatt.bundle import BUNDLE
 from patchwatt.errors import KernelError
 from patchwatt.hashing import hash_of
-from patchwatt.kernel.config import KernelConfig
-from patchwatt.kernel.cures import Cure, cures_for
-from patchwatt.kernel.layouts import LAYOUTS
+from patchwatt.kernel.config import RENAMED, REQUIREMENTS, KernelConfig
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.requirements import RENAMED, REQUIREMENTS
-from patchwatt.kernel.toolchains import Toolchain, series_of, toolchain_for
+from patchwatt.kernel.toolchains import Toolchain, series_of, series_order, toolchain_for
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
+
+# Other ways to place the same code. A fix moves all that follows it, and that alone can show in a benchmark.
+# Functions that start at a cache line, or at a decoder's window, keep their place in it whatever moves before them.
+LAYOUTS = {"align-64": "-falign-functions=64", "align-32": "-falign-functions=32"}
 
 FLAGS = (
     "ARCH=x86_64",
@@ -34,6 +41,71 @@ STATEMENT_MARKS = " -gstatement-frontiers -ginline-points -gvariable-location-vi
 
 
 @dataclass(frozen=True)
+class Edit:
+    path: str
+    find: str
+    """A regular expression. `^` and `$` match at each line."""
+    replace: str
+
+    def applied_to(self, text: str) -> str:
+        return re.sub(self.find, self.replace, text, flags=re.MULTILINE)
+
+    def matches_in(self, content: bytes | None) -> list[str]:
+        return [match[0] for match in re.finditer(self.find, (content or b"").decode("latin-1"), re.MULTILINE)]
+
+
+@dataclass(frozen=True)
+class Quirk:
+    """Why an old tree fails with today's tools, and the remedy. They are listed in `workers/builder/cures.toml`."""
+
+    name: str
+    symptom: str
+    reason: str
+    series: tuple[str, str]
+    """The first and the last series that may have it. The files decide, since stable branches get mended too."""
+    path: str
+    has: str = ""
+    lacks: str | None = None
+    """The tree has the quirk if the file at `path` matches `has` and does not match `lacks`."""
+    flags: tuple[str, ...] = ()
+    edits: tuple[Edit, ...] = ()
+    changes_kernel: bool = True
+    """False if the remedy only touches the tools that run during the build."""
+
+    @property
+    def remedy(self) -> object:
+        return [self.flags, [(edit.path, edit.find, edit.replace) for edit in self.edits]]
+
+    def is_needed_by(self, content: bytes | None) -> bool:
+        if content is None:
+            return False
+        text = content.decode("latin-1")
+        is_mended = self.lacks is not None and re.search(self.lacks, text, re.MULTILINE)
+        return bool(re.search(self.has, text, re.MULTILINE)) and not is_mended
+
+    def is_in(self, repository: Repository, commit: str, series: str) -> bool:
+        first, last = map(series_order, self.series)
+        return first <= series_order(series) <= last and self.is_needed_by(repository.read(commit, self.path))
+
+    def overlaps(self, repository: Repository, pre: str, post: str) -> bool:
+        """Whether the change brings the remedy, takes it away, or alters what it overwrites."""
+        if not self.changes_kernel:
+            return False
+        needs = {self.is_needed_by(repository.read(commit, self.path)) for commit in (pre, post)}
+        return len(needs) > 1 or any(
+            edit.matches_in(repository.read(pre, edit.path)) != edit.matches_in(repository.read(post, edit.path))
+            for edit in self.edits
+        )
+
+
+@cache
+def known_quirks() -> tuple[Quirk, ...]:
+    table = tomllib.loads((BUNDLE / "workers/builder/cures.toml").read_text())
+    quirks = TypeAdapter(list[Quirk]).validate_python([{"name": name, **quirk} for name, quirk in table.items()])
+    return tuple(sorted(quirks, key=lambda quirk: quirk.name))
+
+
+@dataclass(frozen=True)
 class Recipe:
     tree: str
     series: str
@@ -42,7 +114,7 @@ class Recipe:
     toolchain: Toolchain
     flags: tuple[str, ...]
     """Variables for make, as NAME=value."""
-    cures: tuple[Cure, ...]
+    quirks: tuple[Quirk, ...]
 
     @property
     def id(self) -> str:
@@ -51,7 +123,7 @@ class Recipe:
     @property
     def adjustments(self) -> str:
         """What is forced on the config and the tree."""
-        return hash_of([cure.remedy for cure in self.cures], [each.options for each in REQUIREMENTS], RENAMED)
+        return hash_of([quirk.remedy for quirk in self.quirks], [each.options for each in REQUIREMENTS], RENAMED)
 
     @property
     def family(self) -> str:
@@ -61,35 +133,27 @@ class Recipe:
 
 
 def recipe_for(settings: Settings, repository: Repository, commit: str, config: KernelConfig) -> Recipe:
-    series = series_of(repository.release_of(commit))
-    toolchain = toolchain_for(settings, series)
-    cures = cures_for(repository, commit, series)
-    return Recipe(repository.tree_of(commit), series, config, toolchain, _flags_for(toolchain), cures)
+    return recipes_for(settings, repository, commit, commit, config)[0]
 
 
 def recipes_for(
     settings: Settings, repository: Repository, pre: str, post: str, config: KernelConfig, layout: str | None = None
 ) -> tuple[Recipe, Recipe]:
-    """Both sides of a comparison, with the same toolchain, flags and cures."""
+    """Both sides of a comparison, with the same toolchain, flags and quirks."""
     series = {commit: series_of(repository.release_of(commit)) for commit in (pre, post)}
-    needed = {commit: cures_for(repository, commit, series[commit]) for commit in (pre, post)}
-    cures = tuple(sorted({*needed[pre], *needed[post]}, key=lambda cure: cure.name))
-    for cure in cures:
-        # Across series the cure is one of thousands of changes, and leaving it out would stop the build.
-        if series[pre] == series[post] and cure.overlaps(repository, pre, post):
+    quirks = tuple(each for each in known_quirks() if any(each.is_in(repository, *side) for side in series.items()))
+    for quirk in quirks:
+        # Across series the remedy is one of thousands of changes, and leaving it out would stop the build.
+        if series[pre] == series[post] and quirk.overlaps(repository, pre, post):
             raise KernelError(
                 Outcome.DID_NOT_COMPILE,
-                f"This tree needs the cure {cure.name} ({cure.symptom}), which overlaps the change under test. "
-                "With the cure, both sides would contain the change.",
+                f"This tree has the quirk {quirk.name} ({quirk.symptom}), whose remedy overlaps the change under test. "
+                "With it, both sides would contain the change.",
             )
     toolchain = toolchain_for(settings, *series.values())
-    flags = _flags_for(toolchain, layout)
+    marks = STATEMENT_MARKS if toolchain.gcc_major >= 8 else ""
+    flags = (*FLAGS, LINES_ONLY + marks + (f" {LAYOUTS[layout]}" if layout else ""))
     before, after = (
-        Recipe(repository.tree_of(commit), series[commit], config, toolchain, flags, cures) for commit in (pre, post)
+        Recipe(repository.tree_of(commit), series[commit], config, toolchain, flags, quirks) for commit in (pre, post)
     )
     return before, after
-
-
-def _flags_for(toolchain: Toolchain, layout: str | None = None) -> tuple[str, ...]:
-    marks = STATEMENT_MARKS if toolchain.gcc_major >= 8 else ""
-    return (*FLAGS, LINES_ONLY + marks + (f" {LAYOUTS[layout]}" if layout else ""))

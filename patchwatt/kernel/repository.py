@@ -7,9 +7,8 @@ from pathlib import Path
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.kernel import checkout
-from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git
+from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject, Objects
 from patchwatt.kernel.mirror import Mirror
-from patchwatt.kernel.objects import GitObject, Objects
 from patchwatt.kernel.origin import Clone, Origin, locate
 from patchwatt.kernel.transfer import STALL_SECONDS
 from patchwatt.progress import Progress, silent

@@ -1,20 +1,37 @@
-"""From plain diffs and mails, also a whole thread of them, to the patches in the order in which they apply."""
+"""From diffs and mails as people save them, also a whole thread, to the patches in the order in which they apply."""
 
+import bz2
+import codecs
+import gzip
+import io
 import logging
+import lzma
 import re
+import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from email import policy
 from email.parser import BytesHeaderParser
 from pathlib import Path
+from typing import NamedTuple
 
 from patchwatt.errors import UsageError
 from patchwatt.kernel.isolated_git import Git
-from patchwatt.kernel.patch_files import read_patch_files, with_unix_line_ends
 
 log = logging.getLogger(__name__)
 
+LARGEST_PATCH_MB = 100
+STANDARD_INPUT = Path("-")
+
+_NAME_OF_A_PATCH = re.compile(r"(v\d+-)?0*[1-9]\d*[-_.]|.*\.(patch|diff|mbx|mbox|eml)\b", re.IGNORECASE)
+_BACKUP = re.compile(r".*(~|\.orig|\.rej|\.bak)")
+_UNPACKERS: dict[bytes, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    b"\x1f\x8b": lambda packed: gzip.GzipFile(fileobj=packed),
+    b"\xfd7zXZ": lzma.LZMAFile,
+    b"BZh": bz2.BZ2File,
+}
 _MAIL = re.compile(rb"(From \S+ .*\n)?([\w-]+:.*\n([ \t].*\n)*)*?Subject:")
 _DIFF = re.compile(rb"^(diff --git |--- .*\n\+\+\+ )", re.MULTILINE)
 _FOOTER = re.compile(rb"\n-- \n(?![-+ @]|diff ).*", re.DOTALL)
@@ -24,6 +41,67 @@ _BASE_COMMIT = re.compile(rb"^base-commit: *([0-9a-f]{12,64})\s*$", re.MULTILINE
 _REPLY = re.compile(r"\[tip:|(\[[^\]]*\]\s*)*(re|aw|sv|回复)\s*[:\N{FULLWIDTH COLON}]", re.IGNORECASE)
 _PLACE = re.compile(r"(?<![\w.])(\d{1,5})/(\d{1,5})\b(?!\.)")  # not the branches of [PATCH 6.0/6.1]
 _VERSION = re.compile(r"(?:\b|(?<=patch))v(\d{1,3})\b(?!\.)", re.IGNORECASE)
+
+
+class _PatchFile(NamedTuple):
+    path: Path
+    content: bytes
+    may_be_a_note: bool = False
+    """It only lies in the folder, and its name does not make it a member of the series."""
+
+
+def _patch_files(places: Sequence[Path]) -> Iterator[_PatchFile]:
+    """In the order in which they apply."""
+    for place in places:
+        if place == STANDARD_INPUT or not place.is_dir():
+            yield _PatchFile(place, _read(place))
+        elif (place / "series").is_file():  # quilt's list, as distributions and `b4 am -Q` write it
+            lines = _read(place / "series").decode(errors="replace").splitlines()
+            names = [words[0] for line in lines if (words := line.partition("#")[0].split())]
+            yield from (_PatchFile(place / name, _read(place / name)) for name in names)
+        elif (place / "cur").is_dir():
+            mails = sorted([*place.glob("cur/[!.]*"), *place.glob("new/[!.]*")])
+            yield from (_PatchFile(mail, _read(mail)) for mail in mails)
+        else:
+            yield from _files_in(place)
+
+
+def _with_unix_line_ends(content: bytes) -> bytes:
+    # Where only some lines end in CRLF, those are the patched file's own.
+    if content.count(b"\r\n") == content.count(b"\n"):
+        content = content.replace(b"\r\n", b"\n")
+    return content if content.endswith(b"\n") else content + b"\n"
+
+
+def _files_in(folder: Path) -> Iterator[_PatchFile]:
+    for file in sorted(folder.glob("[!.]*")):
+        if _BACKUP.fullmatch(file.name) or file.is_dir():
+            log.warning("Warning: left out %s, which is a %s.", file, "folder" if file.is_dir() else "backup")
+        else:
+            yield _PatchFile(file, _read(file), may_be_a_note=not _NAME_OF_A_PATCH.match(file.name))
+
+
+def _read(file: Path) -> bytes:
+    limit = LARGEST_PATCH_MB * 2**20
+    try:
+        if file == STANDARD_INPUT:
+            content = sys.stdin.buffer.read(limit + 1)
+        else:
+            with file.open("rb") as stream:
+                content = stream.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the patch {file}: {error.strerror}.") from error
+    try:
+        for magic, unpacker in _UNPACKERS.items():
+            if content.startswith(magic) and len(content) <= limit:
+                content = unpacker(io.BytesIO(content)).read(limit + 1)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise UsageError(f"{file} is cut short or damaged. Download it again.") from error
+    if len(content) > limit:
+        raise UsageError(f"{file} is over {LARGEST_PATCH_MB} MB. Commit the change and name the commit instead.")
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        content = content.decode("utf-16", errors="replace").encode()
+    return _with_unix_line_ends(content.removeprefix(codecs.BOM_UTF8)).lstrip(b"\n")
 
 
 @dataclass(frozen=True)
@@ -59,7 +137,7 @@ def read_series(git: Git, places: Sequence[Path]) -> Series:
     mailboxes: dict[Path, list[Patch]] = {}
     bases: list[bytes] = []
     has_prerequisites = False
-    for file, content, may_be_a_note in read_patch_files(places):
+    for file, content, may_be_a_note in _patch_files(places):
         found = list(_mails(git, file, content)) if _MAIL.match(content) else [Patch(file, content)]
         if not any(each.subject or _DIFF.search(each.diff) for each in found):
             if not may_be_a_note:
@@ -112,7 +190,7 @@ def _mailinfo(git: Git, file: Path, mail: bytes, scratch: Path) -> tuple[dict[st
     if reply.status:
         raise UsageError(f"Cannot read a mail in {file}: {reply.complaint}")
     headers = dict(re.findall(r"^(\w+): (.*)", reply.text, re.MULTILINE))
-    return headers, with_unix_line_ends((scratch / "diff").read_bytes())
+    return headers, _with_unix_line_ends((scratch / "diff").read_bytes())
 
 
 def _one_series(mailbox: Path, mails: list[Patch]) -> list[Patch]:

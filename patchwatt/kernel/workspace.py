@@ -18,6 +18,10 @@ from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 
 ELSEWHERE = Path("/var/tmp")
+# Stamps and headers that kbuild renames into place. To lose a stamp would hide a changed option from make.
+_NEVER_PARTIAL = re.compile(r"include/(config|generated)/")
+# Finished before the first kernel object is compiled, and every object depends on them.
+_PREPARATION = re.compile(r"(tools|scripts|arch/x86/(tools|purgatory|include))/")
 
 
 @dataclass(frozen=True)
@@ -48,27 +52,27 @@ class Workspace:
         if self.objects.exists():
             self.objects.rename(parked)
         repository.check_out(commit, self.tree)
-        self._cure(recipe)
+        self._mend(recipe)
         parked.mkdir(exist_ok=True)
         parked.rename(self.objects)
 
-    def _cure(self, recipe: Recipe) -> None:
-        edits = [edit for cure in recipe.cures for edit in cure.edits]
+    def _mend(self, recipe: Recipe) -> None:
+        edits = [edit for quirk in recipe.quirks for edit in quirk.edits]
         for path in {edit.path for edit in edits if (self.tree / edit.path).is_file()}:
             text = (self.tree / path).read_text("latin-1")
             for edit in edits:
                 if edit.path == path:
                     text = edit.applied_to(text)
-            # Every checkout undoes the cure. The kept copy restores its date, or make would rebuild its users.
-            kept = self.folder / "cured" / path
+            # Every checkout undoes the edits. The kept copy restores its date, or make would rebuild its users.
+            kept = self.folder / "edited" / path
             if not kept.exists() or kept.read_text("latin-1") != text:
                 kept.parent.mkdir(parents=True, exist_ok=True)
                 kept.write_text(text, "latin-1")
                 shutil.copymode(self.tree / path, kept)
             (self.tree / path).unlink()
             shutil.copy2(kept, self.tree / path)
-        for kept in (self.folder / "cured").rglob("*"):
-            if kept.is_file() and all(self.folder / "cured" / edit.path != kept for edit in edits):
+        for kept in (self.folder / "edited").rglob("*"):
+            if kept.is_file() and all(self.folder / "edited" / edit.path != kept for edit in edits):
                 kept.unlink()
 
 
@@ -154,3 +158,51 @@ def _size_of(folder: Path) -> int:
             with suppress(FileNotFoundError):
                 size += os.lstat(f"{parent}/{name}").st_blocks * 512
     return size
+
+
+@contextmanager
+def resumable(workspace: Workspace) -> Iterator[None]:
+    """A killed make leaves files that are half written, or not yet passed through objtool, and newer than their
+    sources. The next make would link them."""
+    mark = workspace.folder / "unfinished"
+    if mark.exists():
+        remove_doubtful_files(workspace.objects, mark.stat().st_mtime_ns)
+    mark.touch()
+    yield
+    mark.unlink()
+
+
+def remove_doubtful_files(objects: Path, since_ns: int) -> None:
+    written = {
+        str(path.relative_to(objects)): path
+        for parent, _, names in os.walk(objects)
+        for path in (Path(parent, name) for name in names)
+        if not path.is_symlink() and path.stat().st_mtime_ns >= since_ns
+    }
+    finished = {name for name, path in written.items() if _is_finished(path)}
+    is_prepared = any(name.endswith(".o") and not _PREPARATION.match(name) for name in finished)
+    for name, path in written.items():
+        if name.endswith(".cmd"):
+            if not _is_whole_record(path):
+                path.unlink()
+                path.with_name(path.name[1:-4]).unlink(missing_ok=True)
+            continue
+        was_prepared = is_prepared and _PREPARATION.match(name) and not _record_of(path).exists()
+        if not (name in finished or was_prepared or _NEVER_PARTIAL.match(name)):
+            path.unlink(missing_ok=True)
+
+
+def _record_of(target: Path) -> Path:
+    """kbuild writes it after the last step that makes the target."""
+    return target.with_name(f".{target.name}.cmd")
+
+
+def _is_finished(target: Path) -> bool:
+    record = _record_of(target)
+    return record.exists() and record.stat().st_mtime_ns >= target.stat().st_mtime_ns and _is_whole_record(record)
+
+
+def _is_whole_record(record: Path) -> bool:
+    content = record.read_bytes()
+    is_one_line = content.count(b"\n") == 1 and content.endswith(b"\n") and b"-Wp,-M" not in content
+    return is_one_line or bool(re.search(rb"\n\$\(deps_[^\n]*\):\n", content[-4096:]))

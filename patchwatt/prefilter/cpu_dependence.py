@@ -4,10 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
-from patchwatt.prefilter.alternatives import alternatives_of
-from patchwatt.prefilter.disassembly import Instruction
+from patchwatt.prefilter.disassembly import Instruction, alternatives_of, instructions_around, possible_references
 from patchwatt.prefilter.elf import Vmlinux
-from patchwatt.prefilter.references import instructions_around, possible_references
 
 CPU_SPECIFIC_PATH = re.compile(
     r"arch/x86/(kernel/cpu/|kernel/fpu/|events/|crypto/|kvm/|coco/|virt/|lib/retpoline|entry/entry\.S|mm/pti\.c"

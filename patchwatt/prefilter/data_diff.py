@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from patchwatt.prefilter.counts import LOW_32
-from patchwatt.prefilter.difference import ChangedSymbol, Spot
-from patchwatt.prefilter.disassembly import Instruction
+from patchwatt.prefilter.disassembly import Instruction, instructions_around, possible_references
 from patchwatt.prefilter.elf import Symbol, Vmlinux
-from patchwatt.prefilter.references import instructions_around, possible_references
+from patchwatt.prefilter.function_diff import ChangedSymbol, Spot
 from patchwatt.prefilter.suspects import Key
 
 BOOKKEEPING = re.compile(r"linux_(proc_)?banner|init_uts_ns|vermagic|kallsyms_|kernel_headers_data|__UNIQUE_ID_ddebug")

@@ -1,14 +1,19 @@
 """Which instructions of one function a change adds, removes or alters."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
+from functools import cached_property
+from operator import attrgetter
 
-from patchwatt.kernel.change import Hunk
-from patchwatt.prefilter.difference import Spot
-from patchwatt.prefilter.function_text import FunctionText
-from patchwatt.prefilter.moved_lines import moved_line
+from patchwatt.kernel.change import Hunk, moved_line
+from patchwatt.prefilter.counts import LOW_32
+from patchwatt.prefilter.disassembly import NUMBER, Alternative, Instruction, Span, alternatives_of
+from patchwatt.prefilter.elf import Vmlinux
+from patchwatt.prefilter.line_table import Row, line_tables_of
 
 HunksByPath = Mapping[str, Sequence[Hunk]]
 
@@ -22,6 +27,78 @@ _BOOKKEEPING = re.compile(
     r"(mov|xchg) R,R$|(push|pop)[lq]? R$|jmpq? @$|retq?$|leaveq?$|jmpq? <__x86_return_thunk|(add|sub) \$\w+,%[re]sp$"
 )
 _OPPOSITES = {"jne": "je", "jae": "jb", "ja": "jbe", "jge": "jl", "jg": "jle", "jns": "js", "jno": "jo", "jnp": "jp"}
+
+
+@dataclass(frozen=True)
+class Spot:
+    """Like instructions that one side has more of. The difference of their executions is what the change adds."""
+
+    pre: tuple[int, ...] = ()
+    post: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class ChangedSymbol:
+    name: str
+    spots: tuple[Spot, ...]
+    """For a function, its changed instructions: none if only registers or the order of blocks changed.
+    For data, the instructions that refer to it and the functions that it newly or no longer points to."""
+
+
+@dataclass(frozen=True)
+class CodeDifference:
+    functions: tuple[ChangedSymbol, ...] = ()
+    data: tuple[ChangedSymbol, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Differences whose use cannot be counted."""
+    modules: dict[str, "CodeDifference"] = field(default_factory=dict)
+    """The modules that differ, by name. The other fields are about vmlinux."""
+
+    @property
+    def is_same(self) -> bool:
+        return not (self.functions or self.data or self.doubts or self.modules)
+
+
+class FunctionText:
+    """One function and the parts that the compiler split off it, spelled so that no address shows."""
+
+    def __init__(self, vmlinux: Vmlinux, listings: Mapping[Span, Sequence[Instruction]]) -> None:
+        self._vmlinux, self._spans = vmlinux, list(listings)
+        alternatives = [each for span in listings for each in _alternatives_between(vmlinux, *span)]
+        instructions = [each for listing in listings.values() for each in listing if not each.is_padding]
+        instructions += (Instruction(each.site, _spelled_out(each)) for each in alternatives)
+        instructions.sort(key=lambda each: each.address)
+        self.addresses = [each.address for each in instructions]
+        self.raw_texts = [each.text for each in instructions]
+        self.texts = [NUMBER.sub(self._meaning, text) for text in self.raw_texts]
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        tables = line_tables_of(self._vmlinux)
+        return [row for span in sorted(self._spans) for row in tables.rows_between(*span)]
+
+    def source_of(self, index: int) -> tuple[str, int]:
+        place = bisect_right(self.rows, self.addresses[index], key=lambda row: row.address)
+        return (self.rows[place - 1].path, self.rows[place - 1].line) if place else ("", 0)
+
+    def _meaning(self, number: re.Match[str]) -> str:
+        value = int(number[0], 16)
+        if value >> 32 not in (0, -1, LOW_32):
+            return number[0]
+        address = value & LOW_32
+        if any(start <= address < end for start, end in self._spans):
+            return f"@{bisect_left(self.addresses, address)}"
+        meaning = self._vmlinux.describe(address)
+        return number[0] if meaning is None else f"<{meaning}>"
+
+
+def _alternatives_between(vmlinux: Vmlinux, start: int, end: int) -> list[Alternative]:
+    every, site = alternatives_of(vmlinux), attrgetter("site")
+    return every[bisect_left(every, start, key=site) : bisect_left(every, end, key=site)]
+
+
+def _spelled_out(alternative: Alternative) -> str:
+    return f"alternative {alternative.feature}: {'; '.join(each.text for each in alternative.replacement)}"
 
 
 class FunctionDiff:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.changed_lines import breakpoints as stops_of
 from patchwatt.prefilter.counts import LOW_32
-from patchwatt.prefilter.difference import CodeDifference
 from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
+from patchwatt.prefilter.function_diff import CodeDifference
 from patchwatt.prefilter.gdb_guest import DebuggedGuest, TooHotError, debugged_guest, emulated_guest
 from patchwatt.prefilter.gdb_process import Breakpoint, find_breakpoints
 from patchwatt.prefilter.hits import Hits, LineHits
+from patchwatt.prefilter.line_table import breakpoints as stops_of
 from patchwatt.prefilter.line_table import line_tables_of
 from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError
 from patchwatt.progress import Progress, silent

@@ -6,17 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.changed_lines import breakpoints
 from patchwatt.prefilter.counts import Counts, executed_by_any
 from patchwatt.prefilter.coverage import NO_WORK, Coverage, load_counts
 from patchwatt.prefilter.cpu_dependence import CPU_SPECIFIC_PATH, code_behind_cpu_tests
-from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
 from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
-from patchwatt.prefilter.line_table import line_tables_of
+from patchwatt.prefilter.function_diff import ChangedSymbol, CodeDifference
+from patchwatt.prefilter.line_table import breakpoints, line_tables_of
 from patchwatt.prefilter.modules import counts_in, modules_of
-from patchwatt.prefilter.used_files import used_files_of
 from patchwatt.sides import Side
 
 UNSTEADY_MARGIN = 4

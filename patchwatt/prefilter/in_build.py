@@ -4,18 +4,16 @@ import posixpath
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.build import CONFIG_INPUT
+from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.change import FileChange
-from patchwatt.kernel.config import Options, parse_options
-from patchwatt.kernel.configure import is_config_input
+from patchwatt.kernel.config import Options
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.conditions import options_hiding
-from patchwatt.prefilter.config_options import missing_options
-from patchwatt.prefilter.includes import Includers
-from patchwatt.prefilter.used_files import used_files_of
+from patchwatt.prefilter.build_rules import Includers, missing_options
+from patchwatt.prefilter.c_source import options_hiding
 
 USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
 """The excepted folders hold programs that the build runs on the kernel."""
@@ -63,7 +61,7 @@ class ParentBuild:
 
     @cached_property
     def options(self) -> Options:
-        if any(map(is_config_input, self._differing_in_build)):
+        if any(map(CONFIG_INPUT.match, self._differing_in_build)):
             return self.configure_parent()
         return options_of(self.artifacts, self.kernel.config)
 
@@ -148,8 +146,3 @@ def how_to_build(
 
 def _is_foreign(path: str) -> bool:
     return bool(_DOCUMENTATION.fullmatch(path) or _OTHER_ARCHITECTURE.match(path))
-
-
-@lru_cache(maxsize=4)
-def options_of(artifacts: Artifacts, config: str | None) -> Options:
-    return parse_options(artifacts.path(config).read_text(errors="replace")) if config else {}

@@ -8,20 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from patchwatt.artifacts import Artifacts
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.alternatives import alternatives_of
 from patchwatt.prefilter.data_diff import BOOKKEEPING, compare_data
-from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
-from patchwatt.prefilter.disassembly import NUMBER, Span, disassemble
+from patchwatt.prefilter.disassembly import NUMBER, Span, alternatives_of, disassemble
 from patchwatt.prefilter.elf import Section, Vmlinux, vmlinux_of
-from patchwatt.prefilter.function_diff import FunctionDiff, HunksByPath
-from patchwatt.prefilter.function_text import FunctionText
+from patchwatt.prefilter.function_diff import ChangedSymbol, CodeDifference, FunctionDiff, FunctionText, HunksByPath
 from patchwatt.prefilter.modules import Modules, modules_of
 from patchwatt.prefilter.suspects import Key, find_suspects, strings_of
-from patchwatt.prefilter.used_files import used_files_of
-
-__all__ = ["CodeDifference", "compare_code"]
 
 _BOOT_STUB = re.compile(r"arch/[^/]+/boot/|drivers/firmware/efi/libstub/")
 # These hold line numbers, or are derived from the code.

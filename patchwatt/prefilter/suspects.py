@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from patchwatt.prefilter.counts import LOW_32, Integers
+from patchwatt.prefilter.disassembly import possible_references, words_at_every_byte
 from patchwatt.prefilter.elf import LOWEST_ADDRESS, Symbol, Vmlinux
-from patchwatt.prefilter.references import possible_references, words_at_every_byte
 
 Key = tuple[str, str, int]
 Flags = NDArray[np.bool_]

@@ -13,7 +13,7 @@ from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Method, Plan, Prefilter
-from patchwatt.prefilter.difference import CodeDifference
+from patchwatt.prefilter.function_diff import CodeDifference
 from patchwatt.prefilter.gdb_method import check_that_both_boot, count_with_gdb
 from patchwatt.prefilter.hits import Hits, count_hits
 from patchwatt.prefilter.machine_code import compare_code

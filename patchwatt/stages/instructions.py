@@ -12,7 +12,7 @@ from patchwatt.instructions.record import record_instructions
 from patchwatt.instructions.states import START_STATES
 from patchwatt.kernel.built import Kernel
 from patchwatt.prefilter.coverage import Coverage, load_counts
-from patchwatt.prefilter.difference import CodeDifference
+from patchwatt.prefilter.function_diff import CodeDifference
 from patchwatt.sides import SIDES, Side
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import counted_once, coverage_of

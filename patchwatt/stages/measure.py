@@ -2,7 +2,7 @@
 
 from patchwatt.database import comparisons, jobs
 from patchwatt.errors import InfraError, KernelError
-from patchwatt.kernel.layouts import LAYOUTS
+from patchwatt.kernel.recipe import LAYOUTS
 from patchwatt.kinds import Kind
 from patchwatt.measure.sample import DISTURBED
 from patchwatt.measure.tally import Tally

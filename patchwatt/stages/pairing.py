@@ -8,16 +8,13 @@ from patchwatt.database import comparisons, given, kernels
 from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.built import Kernel, require_kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import is_bundled, load_config
-from patchwatt.kernel.image import require_kernel
-from patchwatt.kernel.patch_files import STANDARD_INPUT
-from patchwatt.kernel.patches import apply_patches
+from patchwatt.kernel.patches import apply_patches, commit_work_tree
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.series import read_series
+from patchwatt.kernel.series import STANDARD_INPUT, read_series
 from patchwatt.kernel.toolchains import own_toolchain
-from patchwatt.kernel.uncommitted import commit_work_tree
 from patchwatt.stages.commits import share_commits
 from patchwatt.stages.context import Context
 from patchwatt.stages.diffs import share_diff

@@ -3,14 +3,13 @@
 from patchwatt.database import comparisons, results
 from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
+from patchwatt.kernel.built import options_of, used_files_of
 from patchwatt.kernel.change import change_between
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
-from patchwatt.prefilter.base_map import screen
-from patchwatt.prefilter.edited_functions import DoubtError
-from patchwatt.prefilter.in_build import how_to_build, options_of
-from patchwatt.prefilter.used_files import used_files_of
+from patchwatt.prefilter.hot_functions import DoubtError, screen
+from patchwatt.prefilter.in_build import how_to_build
 from patchwatt.stages.bases import base_for, build_parent, map_of
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context

@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from patchwatt.demo import release_files
+from patchwatt.demo import source
 from patchwatt.demo.history import demo_repository, real_fixes
 from patchwatt.demo.source import NEW, OLD, PACKAGE_VERSIONS
 from patchwatt.errors import UsageError
@@ -80,8 +80,8 @@ def test_a_bad_tarball_is_named(releases, settings, tmp_path, release, fault, me
 
 @pytest.mark.parametrize(("name", "message"), [("linux/../outside", "not a release"), ("linux/large", "over 0 MB")])
 def test_escaping_paths_and_large_files_are_refused(tmp_path, monkeypatch, name, message):
-    monkeypatch.setattr(release_files, "LARGEST_FILE_MB", 0)
+    monkeypatch.setattr(source, "LARGEST_FILE_MB", 0)
     with tarfile.open(tmp_path / "linux.tar.gz", "w:gz") as archive:
         archive.add(__file__, name)
     with pytest.raises(UsageError, match=message):
-        list(release_files.files_of(tmp_path / "linux.tar.gz"))
+        list(source.files_of(tmp_path / "linux.tar.gz"))

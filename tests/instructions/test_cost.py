@@ -8,7 +8,7 @@ from patchwatt.instructions.cost import Added, InstructionCost, instruction_cost
 from patchwatt.instructions.states import START_STATES
 from patchwatt.instructions.tally import Tally
 from patchwatt.prefilter.coverage import Coverage
-from patchwatt.prefilter.difference import ChangedSymbol, CodeDifference
+from patchwatt.prefilter.function_diff import ChangedSymbol, CodeDifference
 from patchwatt.suite.catalog import select
 
 (FORK,) = select(["fork"])

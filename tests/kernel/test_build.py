@@ -12,9 +12,8 @@ from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel import workspace
 from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.config import load_config
-from patchwatt.kernel.cures import Cure, Edit
 from patchwatt.kernel.increment import begin_increment
-from patchwatt.kernel.recipe import recipe_for
+from patchwatt.kernel.recipe import Edit, Quirk, recipe_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.workspace import remove_work_folder, work_folders
 from patchwatt.outcomes import Outcome
@@ -146,14 +145,14 @@ def test_a_damaged_folder_is_rebuilt_and_not_blamed_on_the_source(build):
     assert build() == base
 
 
-def test_a_cure_is_applied_without_costing_a_rebuild_each_time(build):
+def test_a_quirk_is_applied_without_costing_a_rebuild_each_time(build):
     edit = Edit("include/linux/sched.h", "PID_MAX 32768", "PID_MAX 16384")
-    cured = {"cures": (Cure("limit", "", "", ("6.1", "6.1"), edit.path, edits=(edit,)),)}
+    mended = {"quirks": (Quirk("limit", "", "", ("6.1", "6.1"), edit.path, edits=(edit,)),)}
     base = build()
-    first = build(change=cured)
-    assert build(change=cured) == first and build.compiled == 0
+    first = build(change=mended)
+    assert build(change=mended) == first and build.compiled == 0
     assert build() == base
-    assert build(change=cured) == first
+    assert build(change=mended) == first
     assert build(build.commit(tiny.MACRO_FIX)).image == first.image != base.image
 
 

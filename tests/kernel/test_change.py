@@ -29,7 +29,6 @@ def test_files_and_lines_of_every_kind(settings, tmp_path):
         FileChange('é "*', "added", (Hunk(0, 0, 1, 2),)),
     )
     assert (change[0].pre_lines, change[0].post_lines) == ((2, 10), (2, 3, 21))
-    assert change_between(repository, pre, post, ["a.c", "*.c"]) == change[:1]
-    assert change_between(repository, pre, post, []) == change_between(repository, pre, pre) == ()
+    assert change_between(repository, pre, pre) == ()
     stored = TypeAdapter(tuple[FileChange, ...])
     assert stored.validate_json(stored.dump_json(change)) == change

@@ -7,11 +7,11 @@ import lzma
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.kernel import patch_files
-from patchwatt.kernel.patches import apply_patches
+from patchwatt.kernel import series as series_module
+from patchwatt.kernel.patches import apply_patches, commit_work_tree
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.series import read_series
-from tests.support.git import History, numbered_lines
+from tests.support.git import History, git, numbered_lines, snapshot
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +111,7 @@ def test_bad_patches_are_refused_with_the_cause(history, tmp_path, monkeypatch):
             apply(history, tmp_path, content, onto)
     with pytest.raises(UsageError, match="Cannot read"):
         apply_all(history, tmp_path / "missing")
-    monkeypatch.setattr(patch_files, "LARGEST_PATCH_MB", 1)
+    monkeypatch.setattr(series_module, "LARGEST_PATCH_MB", 1)
     for pack in (bytes, gzip.compress):
         with pytest.raises(UsageError, match="over 1 MB"):
             apply(history, tmp_path, pack(history.diff.encode() + b"\n" * 2**20))
@@ -128,7 +128,7 @@ def test_a_series_may_lie_in_several_files_a_folder_a_maildir_or_a_pipe(history,
         (tmp_path / name).write_text(text)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(history.series.encode())))
     folders = [[tmp_path / name] for name in ("out", "box", "quilt")]
-    for places in (*folders, sorted(tmp_path.glob("out/0*"), reverse=True), [patch_files.STANDARD_INPUT]):
+    for places in (*folders, sorted(tmp_path.glob("out/0*"), reverse=True), [series_module.STANDARD_INPUT]):
         assert history.repository.tree_of(apply_all(history, *places)) == history.repository.tree_of(history.tip)
     with pytest.raises(UsageError, match="notes holds no diff"):
         apply_all(history, *tmp_path.glob("out/*"))
@@ -200,3 +200,70 @@ def test_a_reply_that_is_named_is_applied_and_two_versions_are_refused(history, 
 def test_a_new_file_lands_in_its_folder(history, tmp_path, prefix):
     commit = apply(history, tmp_path, f"--- /dev/null\n+++ {prefix}mm/new.h\n@@ -0,0 +1 @@\n+x\n")
     assert history.repository.read(commit, "mm/new.h") == b"x\n"
+
+
+@pytest.fixture
+def edited(tmp_path):
+    edited = History(tmp_path / "linux")
+    files = {"mm/a.c": numbered_lines(), "mm/b.c": "b\n", "gone.c": "x\n", "logo": b"\0\1", ".gitignore": "*.mod.c\n"}
+    edited.head = edited.commit("Base", files)
+    return edited
+
+
+@pytest.mark.parametrize("kind", ["clone", "split index", "linked work tree"])
+def test_it_is_what_git_commit_all_records_and_the_clone_is_untouched(edited, tmp_path, kind, caplog):
+    tree = edited.folder
+    if kind == "linked work tree":
+        edited.git("worktree", "add", tree := tmp_path / "linked")
+    repository = Repository.open(tmp_path / "home", tree / "mm")
+    assert commit_work_tree(repository) == edited.head
+
+    files = {"mm/b.c": "staged\r\n", "mm/new.c": "new\n", "mm/a.c": "staged, then edited\n"}
+    for name, text in files.items():
+        (tree / name).write_text(text)
+    git(tree, "add", *files)
+    for name in ("mm/a.c", "mm/promised.c", "mm/forgotten.c", "mm/a.mod.c", "notes"):
+        (tree / name).write_text(numbered_lines(line3="edited").rstrip())
+    git(tree, "add", "--intent-to-add", "mm/promised.c")
+    (tree / "gone.c").unlink()
+    (tree / "logo").write_bytes(b"\0\2")
+    (tree / ".gitignore").chmod(0o755)
+    if kind == "split index":
+        git(tree, "update-index", "--split-index")
+
+    before = snapshot(edited.folder), snapshot(tree)
+    commit = commit_work_tree(repository)
+    assert (snapshot(edited.folder), snapshot(tree)) == before
+    assert "does not track them: mm/forgotten.c. " in caplog.text
+    git(tree, "commit", "--all", "-m", "Mine")
+    assert repository.tree_of(commit) == git(tree, "rev-parse", "HEAD^{tree}")
+
+
+def test_programs_that_the_clones_configuration_names_do_not_run(edited, tmp_path):
+    (edited.folder / ".gitattributes").write_text("* filter=mine diff=mine\n")
+    for key in ("filter.mine.clean", "diff.mine.textconv", "diff.external", "core.fsmonitor"):
+        edited.git("config", key, f"touch {tmp_path}/ran; cat")
+    (edited.folder / "mm/b.c").write_text("c\n")
+    repository = Repository.open(tmp_path / "home", edited.folder)
+    assert repository.read(commit_work_tree(repository), "mm/b.c") == b"c\n"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_bare_clone_and_an_open_conflict_are_refused(edited, tmp_path):
+    edited.git("clone", "--bare", ".", tmp_path / "bare.git")
+    with pytest.raises(UsageError, match="has no work tree"):
+        commit_work_tree(Repository.open(tmp_path / "home", tmp_path / "bare.git"))
+    blob = edited.git("rev-parse", "HEAD:mm/b.c")
+    edited.git("update-index", "--index-info", stdin=f"0 {'0' * 40}\tmm/b.c\n100644 {blob} 2\tmm/b.c\n")
+    with pytest.raises(UsageError, match=r"Resolve mm/b\.c first"):
+        commit_work_tree(Repository.open(tmp_path / "home", edited.folder))
+
+
+def test_a_file_system_without_modes_makes_no_edits_and_converted_line_ends_are_refused(edited, tmp_path):
+    repository = Repository.open(tmp_path / "home", edited.folder)
+    edited.git("config", "core.fileMode", "false")
+    (edited.folder / "mm/b.c").chmod(0o755)
+    assert commit_work_tree(repository) == edited.head
+    edited.git("config", "core.autocrlf", "yes")
+    with pytest.raises(UsageError, match="autocrlf"):
+        commit_work_tree(repository)

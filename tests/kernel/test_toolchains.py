@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.kernel import conda
+from patchwatt.kernel import toolchains
 from patchwatt.kernel.toolchains import ERAS, own_prefix, series_of, toolchain_for
 from patchwatt.processes import output_of
 from patchwatt.progress import silent
@@ -57,16 +57,16 @@ def test_a_wrong_setting_is_named(settings, update):
 
 
 def test_a_failed_install_says_what_to_do_and_is_not_taken_for_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(conda, "CHANNEL", (tmp_path / "no-channel").as_uri())
+    monkeypatch.setattr(toolchains, "CHANNEL", (tmp_path / "no-channel").as_uri())
     for _ in range(2):
         with pytest.raises(InfraError, match="name a ready toolchain"):
-            conda.installed_prefix(tmp_path, ERAS[0].toolchain.packages, silent)
+            toolchains.installed_prefix(tmp_path, ERAS[0].toolchain.packages, silent)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("era", ERAS, ids=lambda era: era.gcc)
 def test_each_toolchain_installs_and_compiles(tmp_path, era):
-    prefix = conda.installed_prefix(tmp_path, era.toolchain.packages, silent)
+    prefix = toolchains.installed_prefix(tmp_path, era.toolchain.packages, silent)
     output_of([f"{prefix}gcc", "-c", "-xc", "-", "-o", tmp_path / "a.o"], stdin_text="int a;")
     assert era.gcc in output_of([f"{prefix}readelf", "-p", ".comment", tmp_path / "a.o"])
     shutil.rmtree(tmp_path)

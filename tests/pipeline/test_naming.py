@@ -12,8 +12,8 @@ from patchwatt.bundle import BUNDLE
 from patchwatt.database.connection import connect
 from patchwatt.database.migrations import migrate
 from patchwatt.errors import UsageError
+from patchwatt.kernel.built import require_kernel
 from patchwatt.kernel.config import load_config, parse_options
-from patchwatt.kernel.image import require_kernel
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 

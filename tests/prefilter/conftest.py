@@ -7,7 +7,7 @@ import pytest
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
-from patchwatt.kernel.dependencies import Records
+from patchwatt.kernel.increment import Records
 from patchwatt.kernel.repository import Repository
 from patchwatt.prefilter.coverage import record_coverage
 from patchwatt.settings import Settings

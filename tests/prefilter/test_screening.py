@@ -1,14 +1,12 @@
 import pytest
 
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.base_map import Screening, screen
-from patchwatt.prefilter.conditions import is_configured_out
-from patchwatt.prefilter.config_options import missing_options
+from patchwatt.prefilter.build_rules import missing_options
+from patchwatt.prefilter.c_source import is_configured_out, outline
 from patchwatt.prefilter.coverage import Coverage
-from patchwatt.prefilter.edited_functions import DoubtError
 from patchwatt.prefilter.heat_map import load_map, store_map
+from patchwatt.prefilter.hot_functions import DoubtError, Screening, screen
 from patchwatt.prefilter.in_build import ParentBuild, how_to_build
-from patchwatt.prefilter.outline import outline
 from tests.support import tiny
 
 EVERY = ("fork", "sock", "cpu")

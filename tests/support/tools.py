@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from patchwatt.kernel.conda import install_once
+from patchwatt.kernel.toolchains import install_once
 
 PACKAGES = {
     "weed": "seaweedfs=4.18",

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from patchwatt.errors import InfraError, KernelError
-from patchwatt.kernel.diagnostics import MAX_LINES, failure_of, may_come_from_leftovers
+from patchwatt.kernel.kbuild import MAX_LINES, failure_of, may_come_from_leftovers
 from patchwatt.outcomes import Outcome
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from patchwatt.kernel.dependencies import Records
+from patchwatt.kernel.increment import Records
 
 
 class Folder:

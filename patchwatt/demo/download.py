@@ -1,27 +1,72 @@
-"""Downloads release tarballs and checks them against the sums published beside them."""
+"""Downloads Linux's source: Debian's packages without root, or kernel.org's tarballs. Each is checked."""
 
 import re
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from patchwatt.errors import InfraError
 from patchwatt.hashing import hash_of_file
+from patchwatt.processes import output_of
 from patchwatt.progress import Progress
 
-URL = "https://cdn.kernel.org/pub/linux/kernel/v6.x"
+APT_SCRATCH = "apt"
+
+_APT = ("apt-get", "-qq", "-o", "Acquire::Retries=2", "-o", "Acquire::http::Timeout=30")
+_HOOKS = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success", "Post-Invoke-Stats")
+KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel/v6.x"
 SUMS = "sha256sums.asc"
 ATTEMPTS = 3
 LARGEST_DOWNLOAD_MB = 500
 
 
-def download(base_url: str, names: Sequence[str], folder: Path, progress: Progress) -> list[Path]:
+def from_apt(package: str, versions: Sequence[str], folder: Path, progress: Progress) -> list[Path]:
+    """apt checks each file against its signed lists. The system's own lists are not changed."""
+    if not shutil.which("apt-get"):
+        raise InfraError("not installed")
+    wanted = {f"{package}={version}": folder / f"{package}_{version}_all.deb" for version in versions}
+    scratch = folder / APT_SCRATCH
+    scratch.mkdir(exist_ok=True)
+    try:
+        _download_missing(wanted, [], scratch, progress)
+    except InfraError:
+        progress("reading apt's current package lists")
+        _download_missing(wanted, _fresh_lists(scratch), scratch, progress)
+    return list(wanted.values())
+
+
+def _download_missing(wanted: dict[str, Path], options: list[str], scratch: Path, progress: Progress) -> None:
+    missing = [request for request, file in wanted.items() if not file.exists()]
+    if missing:
+        # One release is of no use without the other.
+        output_of([*_APT, *options, "--print-uris", "download", *missing], cwd=scratch)
+    for done, request in enumerate(missing, len(wanted) - len(missing)):
+        progress("downloading Linux source with apt", done, len(wanted))
+        output_of([*_APT, *options, "download", request], cwd=scratch)
+        (scratch / wanted[request].name).replace(wanted[request])
+
+
+def _fresh_lists(scratch: Path) -> list[str]:
+    """The options that make apt use package lists of our own."""
+    (scratch / "lists/partial").mkdir(parents=True, exist_ok=True)
+    no_hooks = scratch / "apt.conf"
+    no_hooks.write_text("".join(f"#clear APT::Update::{hook};\n" for hook in _HOOKS))
+    options = ["-c", str(no_hooks), "-o", f"Dir::State::lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}"]
+    # One broken third-party source fails the update, but the other lists are still good.
+    with suppress(InfraError):
+        output_of([*_APT, *options, "update"], timeout=300)
+    return options
+
+
+def from_kernel_org(names: Sequence[str], folder: Path, progress: Progress) -> list[Path]:
     missing = [name for name in names if not (folder / name).exists()]
     # Unencoded, because the sums and a resumed download's offset are those of the file itself.
     headers = {"Accept-Encoding": "identity"}
-    with httpx.Client(base_url=base_url, headers=headers, follow_redirects=True, timeout=30) as client:
+    with httpx.Client(base_url=KERNEL_ORG, headers=headers, follow_redirects=True, timeout=30) as client:
         sums = _published_sums(client, folder, progress) if missing else {}
         if unlisted := [name for name in missing if name not in sums]:
             raise InfraError(f"{SUMS} does not list {' or '.join(unlisted)}.")
@@ -53,14 +98,8 @@ def _download_checked(client: httpx.Client, target: Path, expected: str, progres
 
 
 def _fetch(client: httpx.Client, name: str, file: Path, progress: Progress) -> None:
-    retrying = Retrying(
-        retry=retry_if_exception(_may_pass),
-        stop=stop_after_attempt(ATTEMPTS),
-        wait=wait_exponential(0.25),
-        reraise=True,
-    )
     try:
-        retrying(_fetch_rest, client, name, file, progress)
+        _fetch_rest(client, name, file, progress)
     except httpx.HTTPStatusError as error:
         raise InfraError(f"{name}: the server answered {error.response.status_code}.") from error
     except httpx.HTTPError as error:
@@ -72,6 +111,9 @@ def _may_pass(error: BaseException) -> bool:
     return is_server_error or isinstance(error, httpx.TransportError)
 
 
+@retry(
+    retry=retry_if_exception(_may_pass), stop=stop_after_attempt(ATTEMPTS), wait=wait_exponential(0.25), reraise=True
+)
 def _fetch_rest(client: httpx.Client, name: str, file: Path, progress: Progress) -> None:
     have = file.stat().st_size if file.exists() else 0
     with client.stream("GET", name, headers={"Range": f"bytes={have}-"} if have else {}) as response:
