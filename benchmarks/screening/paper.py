@@ -67,7 +67,7 @@ def _make(tiers: Tiers, commit: str, timing: AbstractContextManager[None]) -> No
     recipe = recipe_for(settings, repository, commit, tiers.config)
     with (
         machine_lock(settings.lock_dir, alone=False, progress=silent),
-        open_workspace(settings, recipe, silent) as workspace,
+        open_workspace(settings.home, recipe, silent) as workspace,
         tempfile.TemporaryDirectory() as empty_cache,
     ):
         # Without ccache the commands would differ, and make would compile everything again.

@@ -18,10 +18,10 @@ from patchwatt.kernel.increment import begin_increment, finish_increment
 from patchwatt.kernel.kbuild import Kbuild, may_come_from_leftovers
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.toolchains import BuildSettings
 from patchwatt.kernel.workspace import Workspace, discard, open_workspace, resumable, work_folder_of
 from patchwatt.processes import find_program
 from patchwatt.progress import Progress, silent
-from patchwatt.settings import Settings
 
 # For progress only. The small config has about 620 options and 1,025 objects.
 OBJECTS_PER_OPTION = 1.7
@@ -31,7 +31,7 @@ CONFIG_INPUT = re.compile(r".*Kconfig|Makefile$|scripts/|kernel/configs/|arch/x8
 
 
 def build_kernel(
-    settings: Settings,
+    settings: BuildSettings,
     artifacts: Artifacts,
     repository: Repository,
     commit: str,
@@ -55,10 +55,10 @@ def build_kernel(
 
 
 def configured_options(
-    settings: Settings, repository: Repository, commit: str, recipe: Recipe, progress: Progress = silent
+    settings: BuildSettings, repository: Repository, commit: str, recipe: Recipe, progress: Progress = silent
 ) -> Options:
     """Those that a build would end up with. This takes seconds."""
-    if (known := _remembered_config(work_folder_of(settings, recipe), repository, recipe)).exists():
+    if (known := _remembered_config(work_folder_of(settings.home, recipe), repository, recipe)).exists():
         return parse_options(known.read_text())
     with _checked_out(settings, repository, commit, recipe, progress) as kbuild, resumable(kbuild.workspace):
         return _configure(kbuild, repository)
@@ -66,10 +66,10 @@ def configured_options(
 
 @contextmanager
 def _checked_out(
-    settings: Settings, repository: Repository, commit: str, recipe: Recipe, progress: Progress
+    settings: BuildSettings, repository: Repository, commit: str, recipe: Recipe, progress: Progress
 ) -> Iterator[Kbuild]:
     try:
-        with open_workspace(settings, recipe, progress) as workspace:
+        with open_workspace(settings.home, recipe, progress) as workspace:
             kbuild = Kbuild(settings, workspace, recipe, progress)
             progress("checking out the source")
             workspace.check_out(repository, commit, recipe)

@@ -1,4 +1,4 @@
-"""From a fix, as a feed gives it, to the two commits that differ by that fix alone."""
+"""From a fix, as a feed gives it, to the two commits that differ by that fix alone, or to why they would not tell."""
 
 import re
 from collections.abc import Iterable
@@ -13,6 +13,33 @@ from patchwatt.versions import Version, fork_of
 
 MOST_FILES_NAMED = 10
 _CITES_UPSTREAM = re.compile(r"^commit [0-9a-f]{40} upstream|^\[ *upstream commit [0-9a-f]{40}", re.I | re.M)
+# Older ones by name, since feeds often give just the first, preparatory commit of their series.
+CPU_VULNERABILITIES = {
+    "Spectre variant 1": ("CVE-2017-5753", "CVE-2019-1125"),
+    "Spectre variant 2": ("CVE-2017-5715", "CVE-2021-26401", "CVE-2022-26373", "CVE-2022-27672"),
+    "Meltdown": ("CVE-2017-5754",),
+    "Speculative Store Bypass": ("CVE-2018-3639",),
+    "L1 Terminal Fault": ("CVE-2018-3615", "CVE-2018-3620", "CVE-2018-3646"),
+    "Microarchitectural Data Sampling": ("CVE-2018-12126", "CVE-2018-12127", "CVE-2018-12130", "CVE-2019-11091"),
+    "iTLB multihit": ("CVE-2018-12207",),
+    "TSX Asynchronous Abort": ("CVE-2019-11135",),
+    "Special Register Buffer Data Sampling": ("CVE-2020-0543",),
+    "Snoop-assisted L1D sampling": ("CVE-2020-0550",),
+    "Branch History Injection": ("CVE-2022-0001", "CVE-2022-0002", "CVE-2024-2201"),
+    "MMIO Stale Data": ("CVE-2022-21123", "CVE-2022-21125", "CVE-2022-21166"),
+    "Retbleed": ("CVE-2022-23816", "CVE-2022-29900", "CVE-2022-29901"),
+    "Gather Data Sampling": ("CVE-2022-40982",),
+    "Speculative Return Stack Overflow": ("CVE-2023-20569",),
+    "Register File Data Sampling": ("CVE-2023-28746",),
+    "Indirect Target Selection": ("CVE-2024-28956",),
+    "Transient Scheduler Attacks": ("CVE-2024-36350", "CVE-2024-36357"),
+    "VMSCAPE": ("CVE-2025-40300",),
+}
+
+_MITIGATION_FILE = re.compile(
+    r"arch/x86/kernel/cpu/bugs\.c|arch/x86/include/asm/cpufeatures\.h|Documentation/admin-guide/hw-vuln/.*"
+)
+_USE_A_SWEEP = "One commit says little about its cost: compare its boot option off and on, on an affected CPU."
 
 
 @dataclass(frozen=True)
@@ -137,3 +164,12 @@ def _pick(repository: Repository, commit: _Commit, onto: str, first: _Commit) ->
             f"it conflicts in {', '.join(files[:MOST_FILES_NAMED]) or 'a renamed folder'}{more}.",
         )
     return tree
+
+
+def why_sweep(cve: str, changed_files: Iterable[str]) -> str | None:
+    """A mitigation's cost is turned on by boot options and the CPU. Its commit may only add a flag."""
+    if name := next((name for name, cves in CPU_VULNERABILITIES.items() if cve in cves), None):
+        return f"It is the CPU vulnerability {name}. {_USE_A_SWEEP}"
+    if file := next(filter(_MITIGATION_FILE.fullmatch, changed_files), None):
+        return f"It changes {file}, so it concerns a CPU mitigation or feature. {_USE_A_SWEEP}"
+    return None

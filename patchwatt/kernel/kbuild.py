@@ -11,12 +11,11 @@ from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel import toolchains
 from patchwatt.kernel.recipe import Recipe
-from patchwatt.kernel.toolchains import container_command, own_prefix, own_toolchain
+from patchwatt.kernel.toolchains import BuildSettings, container_command, own_prefix, own_toolchain
 from patchwatt.kernel.workspace import Workspace, build_root
 from patchwatt.outcomes import Outcome
 from patchwatt.processes import child, find_program, output_of
 from patchwatt.progress import Progress
-from patchwatt.settings import Settings
 
 MAX_LINES = 8
 MAX_WIDTH = 240
@@ -87,7 +86,7 @@ def _quote(lines: list[str], pattern: str) -> str:
 
 
 class Kbuild:
-    def __init__(self, settings: Settings, workspace: Workspace, recipe: Recipe, progress: Progress) -> None:
+    def __init__(self, settings: BuildSettings, workspace: Workspace, recipe: Recipe, progress: Progress) -> None:
         self.workspace, self.recipe, self.progress = workspace, recipe, progress
         self.container = container_command(settings, workspace.folder)
         self._jobs = settings.build_jobs
@@ -137,9 +136,11 @@ class Kbuild:
         return [*clean, *(f"{name}={value}" for name, value in self._environment.items()), *command]
 
 
-def _prefix_of(settings: Settings, recipe: Recipe, progress: Progress) -> str:
+def _prefix_of(settings: BuildSettings, recipe: Recipe, progress: Progress) -> str:
     if recipe.toolchain.packages:
-        return toolchains.installed_prefix(build_root(settings) / "toolchains", recipe.toolchain.packages, progress)
+        return toolchains.installed_prefix(
+            build_root(settings.home) / "toolchains", recipe.toolchain.packages, progress
+        )
     if (found := own_toolchain(settings)) != recipe.toolchain:
         raise InfraError(
             f"This kernel was planned for {recipe.toolchain.name}, but this builder has {found.name}. "
@@ -148,7 +149,7 @@ def _prefix_of(settings: Settings, recipe: Recipe, progress: Progress) -> str:
     return own_prefix(settings)
 
 
-def _ccache_environment(settings: Settings, recipe: Recipe) -> dict[str, str]:
+def _ccache_environment(settings: BuildSettings, recipe: Recipe) -> dict[str, str]:
     return {
         "CCACHE_DIR": str(Path(os.environ.get("CCACHE_DIR") or settings.home / "ccache").absolute()),
         "CCACHE_COMPILERCHECK": f"string:{recipe.toolchain.name}",

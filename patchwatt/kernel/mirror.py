@@ -1,6 +1,5 @@
 """The bare copy of a repository under the home folder. It only ever gains objects."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -11,9 +10,8 @@ from pathlib import Path
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
-from patchwatt.kernel.isolated_git import Git
-from patchwatt.kernel.origin import Clone, Origin, Remote
-from patchwatt.kernel.transfer import transfer
+from patchwatt.kernel.isolated_git import Git, Objects
+from patchwatt.kernel.origin import Clone, Origin, Remote, transfer
 from patchwatt.locks import file_lock
 from patchwatt.progress import Progress, silent
 from patchwatt.urls import without_secrets
@@ -21,20 +19,20 @@ from patchwatt.urls import without_secrets
 MOST_PACKS = 50
 KEPT = "refs/patchwatt"
 
-_CHECKSUMS = {"sha1": 20, "sha256": 32}
 _FOLLOWED = ("refs/heads", "refs/tags", "refs/remotes")
 # Outranks a tree's own .gitattributes: a file is checked out, compared and merged as the bytes that were committed.
 _ATTRIBUTES = "* -text -ident -filter -working-tree-encoding !diff !merge\n"
 
 
 class Mirror:
-    def __init__(self, home: Path, origin: Origin, stall_seconds: float) -> None:
+    def __init__(self, home: Path, origin: Origin) -> None:
         self._origin = origin
-        self._stall_seconds = stall_seconds
+        self.source = self.name = origin.source
         self._address = str(origin.common_dir) if isinstance(origin, Clone) else origin.source
         self._folder = _folder_for(home.absolute() / "mirrors", self._address)
         self.git_dir = self._folder / "mirror.git"
         self.git = Git.bare(self.git_dir)
+        self._objects = Objects(self.git_dir)
 
     def make_once(self, progress: Progress) -> None:
         if self.git_dir.exists():
@@ -50,27 +48,19 @@ class Mirror:
                     _copy_clone(self._origin, draft)
                 else:
                     clone = ["clone", "--bare", "--progress", "--template=", "--", self._address]
-                    transfer(self._origin, [*clone, draft], progress, self._stall_seconds)
+                    transfer(self._origin, [*clone, draft], progress)
                 (draft / "info").mkdir(exist_ok=True)
                 (draft / "info/attributes").write_text(_ATTRIBUTES)
                 Git.bare(draft)("config", "gc.pruneExpire", "never")
                 _index_history(draft, progress)
 
-    def fetch_branches(self, progress: Progress) -> None:
+    def fetch(self, progress: Progress = silent) -> None:
         self._fetch(["--prune"], [f"+{space}/*:{space}/*" for space in _FOLLOWED], progress)
 
-    def fetch_commits(self, commits: Sequence[str], progress: Progress) -> None:
+    def fetch_commits(self, commits: Sequence[str], progress: Progress = silent) -> None:
         self._fetch([], [f"+{commit}:{KEPT}/{commit}" for commit in commits], progress)
 
-    def add_pack(self, pack: bytes) -> bool:
-        """All of it, or nothing if its checksum is wrong."""
-        if not any(hashlib.new(kind, pack[:-size]).digest() == pack[-size:] for kind, size in _CHECKSUMS.items()):
-            return False
-        with self._alone(silent):
-            self.git("index-pack", "--stdin", stdin=pack)
-        return True
-
-    def keep(self, commit: str) -> None:
+    def _keep(self, commit: str) -> None:
         ref = f"{KEPT}/{commit}"
         if self.git.attempt("show-ref", "--verify", "--quiet", ref).status:
             with self._alone(silent):
@@ -79,12 +69,15 @@ class Mirror:
 
     def _fetch(self, options: list[str], refspecs: list[str], progress: Progress) -> None:
         with self._alone(progress):
-            self._clear_stale_locks()
+            # Whoever writes these holds the mirror's lock, so they were left by a git that was killed.
+            for pattern in ("*.lock", "refs/**/*.lock", "objects/info/**/*.lock", "objects/pack/tmp_*"):
+                for stale in self.git_dir.glob(pattern):
+                    stale.unlink(missing_ok=True)
             # A clone that has been deepened since gives the mirror its new past too.
             depth = "--unshallow" if (self.git_dir / "shallow").exists() else "--update-shallow"
             fetch = ["fetch", "--progress", "--no-tags", "--no-write-fetch-head", depth, *options]
             command: list[str | Path] = ["--git-dir", self.git_dir, *fetch, "--", self._address, *refspecs]
-            transfer(self._origin, command, progress, self._stall_seconds)
+            transfer(self._origin, command, progress)
             if len(list(self.git_dir.glob("objects/pack/*.pack"))) > MOST_PACKS:
                 # Unlike gc, this merges the small packs only, and drops no object.
                 self.git("repack", "-d", "-n", "--geometric=2", "--no-write-bitmap-index")
@@ -97,12 +90,6 @@ class Mirror:
                 yield
         except OSError as error:
             raise InfraError(f"Could not write the mirror in {self._folder}: {error}") from error
-
-    def _clear_stale_locks(self) -> None:
-        """Whoever writes these holds the mirror's lock, so they were left by a git that was killed."""
-        for pattern in ("*.lock", "refs/**/*.lock", "objects/info/**/*.lock", "objects/pack/tmp_*"):
-            for stale in self.git_dir.glob(pattern):
-                stale.unlink(missing_ok=True)
 
 
 def _folder_for(mirrors: Path, address: str) -> Path:

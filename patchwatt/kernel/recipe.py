@@ -12,9 +12,8 @@ from patchwatt.errors import KernelError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.config import RENAMED, REQUIREMENTS, KernelConfig
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.toolchains import Toolchain, series_of, series_order, toolchain_for
+from patchwatt.kernel.toolchains import BuildSettings, Toolchain, series_of, series_order, toolchain_for
 from patchwatt.outcomes import Outcome
-from patchwatt.settings import Settings
 
 # Other ways to place the same code. A fix moves all that follows it, and that alone can show in a benchmark.
 # Functions that start at a cache line, or at a decoder's window, keep their place in it whatever moves before them.
@@ -132,12 +131,17 @@ class Recipe:
         return hash_of(self.series, config, asdict(self.toolchain), self.flags)
 
 
-def recipe_for(settings: Settings, repository: Repository, commit: str, config: KernelConfig) -> Recipe:
+def recipe_for(settings: BuildSettings, repository: Repository, commit: str, config: KernelConfig) -> Recipe:
     return recipes_for(settings, repository, commit, commit, config)[0]
 
 
 def recipes_for(
-    settings: Settings, repository: Repository, pre: str, post: str, config: KernelConfig, layout: str | None = None
+    settings: BuildSettings,
+    repository: Repository,
+    pre: str,
+    post: str,
+    config: KernelConfig,
+    layout: str | None = None,
 ) -> tuple[Recipe, Recipe]:
     """Both sides of a comparison, with the same toolchain, flags and quirks."""
     series = {commit: series_of(repository.release_of(commit)) for commit in (pre, post)}

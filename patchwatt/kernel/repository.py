@@ -1,19 +1,21 @@
 """A kernel's git history, read through a private mirror so that the user's clone is never written to."""
 
+import hashlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.kernel import checkout
-from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject, Objects
+from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject
 from patchwatt.kernel.mirror import Mirror
-from patchwatt.kernel.origin import Clone, Origin, locate
-from patchwatt.kernel.transfer import STALL_SECONDS
+from patchwatt.kernel.origin import Clone, locate
+from patchwatt.locks import file_lock
 from patchwatt.progress import Progress, silent
 from patchwatt.text import MAX_TITLE
 
+_CHECKSUMS = {"sha1": 20, "sha256": 32}
 _ID = re.compile(r"[0-9a-f]{4,64}")
 _FULL_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _VERSION_LINE = re.compile(r"^(VERSION|PATCHLEVEL|SUBLEVEL|EXTRAVERSION)[ \t]*:?=[ \t]*([^\s#]*)", re.MULTILINE)
@@ -28,37 +30,19 @@ class Commit:
     date: int
 
 
-class Repository:
-    def __init__(self, origin: Origin, mirror: Mirror) -> None:
-        self._origin = origin
-        self._mirror = mirror
-        self.source = self.name = origin.source
-        self.git_dir = mirror.git_dir
-        self.git = mirror.git
-        self._objects = Objects(mirror.git_dir)
-
+class Repository(Mirror):
     @classmethod
-    def open(
-        cls, home: Path, source: str | Path, progress: Progress = silent, *, stall_seconds: float = STALL_SECONDS
-    ) -> "Repository":
+    def open(cls, home: Path, source: str | Path, progress: Progress = silent) -> Self:
         """Mirrors the source the first time. After that it uses no network."""
-        origin = locate(str(source))
-        mirror = Mirror(home, origin, stall_seconds)
-        mirror.make_once(progress)
-        return cls(origin, mirror)
+        repository = cls(home, locate(str(source)))
+        repository.make_once(progress)
+        return repository
 
     @classmethod
-    def if_mirrored(cls, home: Path, source: str) -> "Repository | None":
+    def if_mirrored(cls, home: Path, source: str) -> Self | None:
         """For a caller that cannot wait for a clone."""
-        origin = locate(source)
-        mirror = Mirror(home, origin, STALL_SECONDS)
-        return cls(origin, mirror) if mirror.git_dir.exists() else None
-
-    def fetch(self, progress: Progress = silent) -> None:
-        self._mirror.fetch_branches(progress)
-
-    def fetch_commit(self, commit: str, progress: Progress = silent) -> None:
-        self._mirror.fetch_commits([commit], progress)
+        repository = cls(home, locate(source))
+        return repository if repository.git_dir.exists() else None
 
     def resolve(self, ref: str) -> str:
         """The commit that a branch, tag, id or expression such as HEAD~2 names in the source now."""
@@ -67,7 +51,7 @@ class Repository:
         if isinstance(self._origin, Clone):
             commit = self._resolve_in(self._origin.git, ref)
             if not _commits_in(self.git, [commit]):
-                self._mirror.fetch_commits([commit], silent)
+                self.fetch_commits([commit])
             return commit
         # Branches move; a release's tag does not, and so needs no network.
         if not ref.isprintable() or self.git.attempt("show-ref", "--verify", "--quiet", f"refs/tags/{ref}").status:
@@ -82,7 +66,7 @@ class Repository:
         if isinstance(self._origin, Clone):
             newer = _commits_in(self._origin.git, [given for given in ids if given not in found])
             if newer:
-                self._mirror.fetch_commits(sorted(set(newer.values())), silent)
+                self.fetch_commits(sorted(set(newer.values())))
             found |= newer
         return found
 
@@ -117,13 +101,29 @@ class Repository:
         return found.content if found and found.kind == "blob" else None
 
     def check_out(self, commit: str, folder: Path) -> None:
-        """Make a private folder hold exactly that commit. Anything else in it is deleted."""
-        checkout.check_out(self.git_dir, commit, folder)
+        """Make a private folder hold exactly that commit. Unchanged files keep their times, which make needs."""
+        folder = folder.resolve()
+        if (folder / ".git").exists():
+            raise UsageError(f"{folder} is somebody's work tree and would be overwritten. Name a folder of its own.")
+        index = folder.with_name(f"{folder.name}.index")
+        git = Git(folder, {"GIT_DIR": self.git_dir, "GIT_WORK_TREE": folder, "GIT_INDEX_FILE": index})
+        with file_lock(folder.with_name(f"{folder.name}.checkout-lock")):
+            folder.mkdir(exist_ok=True)
+            index.with_name(f"{index.name}.lock").unlink(missing_ok=True)
+            # A refresh notes which files still have the right content, whatever happened to their times.
+            refresh = ("update-index", "-q", "--ignore-missing", "--refresh")
+            if not index.exists() or git.attempt(*refresh).status > 1:
+                index.unlink(missing_ok=True)
+                git("read-tree", "--end-of-options", commit)
+                git.expect(*refresh, statuses=(0, 1))
+            git("read-tree", "--reset", "-u", "--end-of-options", commit)
+            # A checkout that was killed leaves files that no index knows.
+            git("clean", "-ffdxq")
 
     def commit_tree(self, tree: str, parent: str, subject: str) -> str:
         """A commit that only the mirror has. The same arguments always give the same id."""
         commit = self.git("commit-tree", "-p", parent, tree, stdin=f"{subject}\n".encode())
-        self._mirror.keep(commit)
+        self._keep(commit)
         return commit
 
     def has_made(self, commit: str) -> bool:
@@ -143,9 +143,13 @@ class Repository:
         if not _FULL_ID.fullmatch(parent := first_line.decode(errors="replace")):
             return False
         obtain_parent(parent)
-        if not (self._mirror.add_pack(pack) and self.find_commits([commit])):
+        if not any(hashlib.new(kind, pack[:-size]).digest() == pack[-size:] for kind, size in _CHECKSUMS.items()):
             return False
-        self._mirror.keep(commit)
+        with self._alone(silent):
+            self.git("index-pack", "--stdin", stdin=pack)
+        if not self.find_commits([commit]):
+            return False
+        self._keep(commit)
         return True
 
     def _object(self, name: str) -> GitObject:
@@ -164,8 +168,8 @@ class Repository:
         if len(candidates := self.commits_starting_with(ref)) > 1:
             raise UsageError(f"{ref} is ambiguous in {self.name}. Give one of {', '.join(candidates)}.")
         is_shallow = git("rev-parse", "--is-shallow-repository") == "true"
-        cure = "The clone is shallow: try `git fetch --unshallow`." if is_shallow else "Check the name, or fetch it."
-        raise UsageError(f"{self.name} has no branch, tag or commit {ref!r}. {cure}")
+        advice = "The clone is shallow: try `git fetch --unshallow`." if is_shallow else "Check the name, or fetch it."
+        raise UsageError(f"{self.name} has no branch, tag or commit {ref!r}. {advice}")
 
 
 def release_in(makefile: bytes) -> str | None:

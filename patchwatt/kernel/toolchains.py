@@ -8,15 +8,24 @@ import shutil
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Protocol
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.locks import file_lock
 from patchwatt.processes import find_program, output_of
 from patchwatt.progress import Progress, silent
-from patchwatt.settings import Settings
 
 CHANNEL = "conda-forge"
 PROGRAM_PREFIX = "x86_64-conda-linux-gnu-"
+
+
+class BuildSettings(Protocol):
+    """All that a build reads of the settings."""
+
+    home: Path
+    toolchain: str | None
+    build_container: str | None
+    build_jobs: int
 
 
 @dataclass(frozen=True)
@@ -65,7 +74,7 @@ def series_order(series: str) -> tuple[int, ...]:
     return tuple(map(int, series.split(".")))
 
 
-def toolchain_for(settings: Settings, *series: str) -> Toolchain:
+def toolchain_for(settings: BuildSettings, *series: str) -> Toolchain:
     """The toolchain of the oldest series, since new kernels bear old compilers better than the reverse."""
     if settings.toolchain or settings.build_container:
         return own_toolchain(settings)
@@ -75,7 +84,7 @@ def toolchain_for(settings: Settings, *series: str) -> Toolchain:
     return host if host.gcc_major in era.host_gcc and platform.machine() == "x86_64" else era.toolchain
 
 
-def own_toolchain(settings: Settings) -> Toolchain:
+def own_toolchain(settings: BuildSettings) -> Toolchain:
     """The toolchain that the settings name, or else the host's."""
     settings.home.mkdir(parents=True, exist_ok=True)
     container = container_command(settings, settings.home)
@@ -91,7 +100,7 @@ def own_toolchain(settings: Settings) -> Toolchain:
         raise
 
 
-def own_prefix(settings: Settings) -> str:
+def own_prefix(settings: BuildSettings) -> str:
     """What comes before `gcc` in the compiler's path, as in CROSS_COMPILE."""
     if not settings.toolchain or settings.build_container or "/" not in settings.toolchain:
         return settings.toolchain or ""
@@ -102,7 +111,7 @@ def own_prefix(settings: Settings) -> str:
     return str(named).removesuffix("gcc")
 
 
-def container_command(settings: Settings, folder: Path) -> tuple[str, ...]:
+def container_command(settings: BuildSettings, folder: Path) -> tuple[str, ...]:
     """What goes before a build command. `{folder}` stands for the folder that the container must see."""
     try:
         words = shlex.split(settings.build_container or "")

@@ -15,7 +15,6 @@ from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
 from patchwatt.locks import file_lock
 from patchwatt.progress import Progress
-from patchwatt.settings import Settings
 
 ELSEWHERE = Path("/var/tmp")
 # Stamps and headers that kbuild renames into place. To lose a stamp would hide a changed option from make.
@@ -85,24 +84,24 @@ class WorkFolder:
 
 
 @contextmanager
-def open_workspace(settings: Settings, recipe: Recipe, progress: Progress) -> Iterator[Workspace]:
+def open_workspace(home: Path, recipe: Recipe, progress: Progress) -> Iterator[Workspace]:
     def announce() -> None:
         progress("waiting for another build in the same work folder")
 
-    workspace = Workspace(work_folder_of(settings, recipe))
+    workspace = Workspace(work_folder_of(home, recipe))
     with file_lock(workspace.lock, on_wait=announce):
         with file_lock(workspace.make_lock, on_wait=announce):
             os.utime(workspace.folder)
         yield workspace
 
 
-def work_folder_of(settings: Settings, recipe: Recipe) -> Path:
-    return build_root(settings) / "work" / f"{recipe.series}-{recipe.family[:12]}"
+def work_folder_of(home: Path, recipe: Recipe) -> Path:
+    return build_root(home) / "work" / f"{recipe.series}-{recipe.family[:12]}"
 
 
-def build_root(settings: Settings) -> Path:
+def build_root(home: Path) -> Path:
     """`builds` in the home or, if kbuild cannot work at such a path, a private folder that the home links to."""
-    root = (settings.home / "builds").resolve()
+    root = (home / "builds").resolve()
     if re.fullmatch(r"[\w/.+-]+", str(root), re.ASCII):
         return root
     private = ELSEWHERE / f"patchwatt-{os.getuid()}-{hash_of(str(root))[:12]}"
@@ -112,16 +111,16 @@ def build_root(settings: Settings) -> Path:
             f"Linux cannot be built in {root}, because of a space or a sign in that path, and {private} belongs to "
             "someone else. Remove it, or choose a plainer PATCHWATT_HOME."
         )
-    settings.home.mkdir(parents=True, exist_ok=True)
+    home.mkdir(parents=True, exist_ok=True)
     with suppress(FileExistsError):
-        (settings.home / "builds-elsewhere").symlink_to(private)
+        (home / "builds-elsewhere").symlink_to(private)
     return private
 
 
-def work_folders(settings: Settings) -> list[WorkFolder]:
+def work_folders(home: Path) -> list[WorkFolder]:
     """The least recently used first."""
     found = []
-    for path in (build_root(settings) / "work").glob("*/"):
+    for path in (build_root(home) / "work").glob("*/"):
         with suppress(FileNotFoundError):
             found.append(WorkFolder(path, _size_of(path), datetime.fromtimestamp(path.stat().st_mtime, UTC)))
     return sorted(found, key=lambda folder: folder.last_used)

@@ -1,4 +1,4 @@
-"""A vmlinux file's sections and symbols, read in bulk."""
+"""A vmlinux file's sections and symbols. The symbols are read in bulk: pyelftools takes 30 µs for each."""
 
 import mmap
 import re

@@ -37,7 +37,7 @@ def _obtain(context: Context, repository: Repository, commit: str) -> None:
         share_commits(context, repository, isolate_fix(repository, fix).post)
     if not is_here():
         try:
-            repository.fetch_commit(commit, context.progress)  # Its branch may have been rewritten since.
+            repository.fetch_commits([commit], context.progress)  # Its branch may have been rewritten since.
         except InfraError as error:
             raise InfraError(
                 f"No branch of {repository.name} has the commit {commit}, nor has the store. {error}"

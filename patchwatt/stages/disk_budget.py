@@ -24,7 +24,7 @@ def keep_to_budget(context: Context) -> None:
         _keep_home_to_budget(context, context.artifacts)
         _keep_bucket_to_budget(context)
         return
-    folders = work_folders(context.settings)
+    folders = work_folders(context.settings.home)
     with advisory_lock(context.db, "disk budget"):
         used = context.artifacts.size() + sum(folder.size for folder in folders)
         # A kernel comes back in seconds from a warm folder, and a folder in minutes, so kernels go first.
@@ -39,7 +39,7 @@ def keep_cache_to_budget(context: Context) -> None:
 
 
 def _keep_home_to_budget(context: Context, artifacts: CachedArtifacts) -> None:
-    folders = work_folders(context.settings)
+    folders = work_folders(context.settings.home)
     room = context.settings.disk_budget_gb * 10**9 - sum(folder.size for folder in folders)
     _free("disk_budget_gb", artifacts.cache.trim(room) - room, map(_remove_folder, folders[:-1]))
 

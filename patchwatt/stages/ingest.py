@@ -3,8 +3,7 @@
 from patchwatt.database import comparisons, cves, requests, verdicts
 from patchwatt.database.jobs import Job
 from patchwatt.feeds.fix import fix_on, without_candidates
-from patchwatt.kernel.cpu_vulnerabilities import why_sweep
-from patchwatt.kernel.fixes import commits_on, isolate_fix
+from patchwatt.kernel.fixes import commits_on, isolate_fix, why_sweep
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.pairing import of_commits, share

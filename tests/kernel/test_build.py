@@ -44,7 +44,7 @@ class Builder:
 
     @property
     def objects(self):
-        return workspace.Workspace(work_folders(self.settings)[-1].path).objects
+        return workspace.Workspace(work_folders(self.settings.home)[-1].path).objects
 
     def commit(self, *edits):
         return self.linux.commit(*edits, parent="v6.1")
@@ -176,12 +176,12 @@ def test_a_builder_with_another_compiler_refuses(build):
 
 def test_a_work_folder_can_be_removed_unless_it_is_in_use(build, settings):
     removed = set()
-    build(home=settings.home, progress=lambda *_: removed.update(map(remove_work_folder, work_folders(settings))))
-    (folder,) = work_folders(settings)
+    build(home=settings.home, progress=lambda *_: removed.update(map(remove_work_folder, work_folders(settings.home))))
+    (folder,) = work_folders(settings.home)
     assert removed == {False}
     assert folder.size > 50_000
     assert remove_work_folder(folder)
-    assert work_folders(settings) == []
+    assert work_folders(settings.home) == []
 
 
 @pytest.mark.skipif(not shutil.which("depmod", path=f"{os.defpath}:/usr/sbin:/sbin"), reason="kmod is not installed")
@@ -213,7 +213,7 @@ def test_only_a_change_to_c_files_takes_the_shortcut(build, edit, folders):
     build()
     commit = build.repository.resolve(build.commit(edit))
     recipe = recipe_for(build.settings, build.repository, commit, load_config("small"))
-    folder = workspace.Workspace(workspace.work_folder_of(build.settings, recipe))
+    folder = workspace.Workspace(workspace.work_folder_of(build.settings.home, recipe))
     folder.check_out(build.repository, commit, recipe)
     increment = begin_increment(folder, build.repository, recipe)
     assert increment.allows_shortcut == bool(folders)

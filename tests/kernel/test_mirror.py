@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from patchwatt.errors import InfraError
-from patchwatt.kernel import mirror
+from patchwatt.kernel import mirror, origin
 from patchwatt.kernel.repository import Repository
 from tests.support.git import History, dead_end, git, git_daemon, serving
 
@@ -80,9 +80,10 @@ def test_an_empty_repository_can_grow(settings, tmp_path):
 
 
 @pytest.mark.parametrize(("listening", "message"), [(False, "Could not fetch"), (True, "sent nothing for 0.2 s")])
-def test_a_dead_server_leaves_no_mirror(settings, listening, message):
+def test_a_dead_server_leaves_no_mirror(settings, monkeypatch, listening, message):
+    monkeypatch.setattr(origin, "STALL_SECONDS", 0.2 if listening else 60)
     with dead_end(listening=listening) as address, pytest.raises(InfraError, match=message):
-        Repository.open(settings.home, f"git://{address}/linux", stall_seconds=0.2 if listening else 60)
+        Repository.open(settings.home, f"git://{address}/linux")
     assert not list(settings.home.rglob("mirror.git"))
 
 
