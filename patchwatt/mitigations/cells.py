@@ -33,7 +33,7 @@ def every_cell() -> dict[str, Cell]:
     mitigations = table().mitigations.values()
     cells = [_single(each, option) for each in mitigations for option in each.options.values()]
     cells.append(Cell(ALL_ON, "herzog", baseline(), ""))
-    cells += [_all_but(each) for each in mitigations if each.off and each.modes]
+    cells += [_all_but(each) for each in mitigations if each.off]
     return {cell.name: cell for cell in cells}
 
 

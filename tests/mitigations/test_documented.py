@@ -133,9 +133,13 @@ def test_all_on_and_leave_one_out():
     assert everything.keys() - of_cell("all but pti", **DEFAULTS | {"meltdown": "Vulnerable"}).keys() == {"pti"}
 
 
-def test_a_kernel_that_hosts_virtual_machines():
+def test_what_acts_only_on_entry_to_a_guest_is_not_measured_just_because_kvm_is_loaded():
     flushing = "Mitigation: PTE Inversion; VMX: conditional cache flushes, SMT vulnerable"
-    assert of_cell("l1tf=flush", l1tf=flushing) == {"l1tf": "conditional L1D flushes"}
+    assert of_cell("l1tf=flush", l1tf=flushing).endswith(HOST_ONLY)
+    assert of_cell("kvm.nx_huge_pages=force", itlb_multihit="KVM: Mitigation: Split huge pages").endswith(HOST_ONLY)
+    assert of_cell("all but l1tf", **DEFAULTS).endswith("hosts virtual machines.")
+    always = "Mitigation: PTE Inversion; VMX: cache flushes, SMT disabled"
+    assert of_cell("l1tf=full", l1tf=always, smt="off") == {"l1tf": "SMT off"}
 
 
 def test_the_baseline_must_be_off_and_names_what_no_option_reaches():
