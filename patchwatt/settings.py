@@ -93,7 +93,7 @@ class Settings(BaseModel):
     ssh_key: Path | None = None
     ssh_known_hosts: Path | None = None
     allow_reboot: str | None = None
-    native_boot: Literal["kexec", "grub"] = "kexec"
+    native_boot: Literal["kexec", "grub"] = "grub"
     guest_core: int | None = Field(default=None, ge=0)
     sampler_core: int | None = Field(default=None, ge=0)
     meter: Literal["auto", "powercap", "msr", "none"] = "auto"

@@ -22,7 +22,7 @@ def isolation(host: Host, settings: Settings) -> Answer:
     cure = f"Boot with {options}, or run {SET_UP}."
     if not cores.is_isolated:
         return Status.ADVICE, f"{places}; other tasks may run on the guest's core", cure
-    if cores.guest not in parse_cpus(state.text_of(host, f"{CPUS}/nohz_full")):
+    if settings.mode != "native" and cores.guest not in parse_cpus(state.text_of(host, f"{CPUS}/nohz_full")):
         return Status.ADVICE, f"{places}; the guest's core is isolated, but the timer's tick interrupts it", cure
     return Status.OK, places
 

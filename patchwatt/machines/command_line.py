@@ -12,6 +12,9 @@ EARLY_FOLDER = "/lib/patchwatt-native"
 _NONCE = "patchwatt.boot="
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 _REBOOT_ON_FAILURE = ("oops=panic", "panic=10", "rd.shell=0", "rd.emergency=reboot")  # The last two are for dracut.
+# These keep ticks off a host's isolated cores. In the kernel under test they would tax each system call with context
+# tracking, and move RCU's deferred work to other CPUs, out of the figure.
+_TICKLESS = re.compile(r"nohz[-_]full=|rcu[-_]nocb")
 _THE_LOADERS = ("BOOT_IMAGE=", "initrd=", "init=")
 
 
@@ -26,6 +29,8 @@ class CommandLine:
         if options.count('"') % 2:
             raise UsageError(f"The kernel options {options!r} open a quote and do not close it.")
         (own_words, own_rest), (words, rest) = _halves(own), _halves(options)
+        own_words = [re.sub(r"^(isolcpus=(?:[a-z_]+,)*?)nohz,", r"\1", word) for word in own_words]
+        own_words = [word for word in own_words if not _TICKLESS.match(word)]
         every = [*own_words, *_REBOOT_ON_FAILURE, *words]  # The last of a name counts.
         inits = [word.replace('"', "").removeprefix("init=") for word in every if word.startswith("init=")]
         kept = [word for word in every if not word.startswith(_THE_LOADERS)]

@@ -13,7 +13,9 @@ from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Link
 from patchwatt.host.cores import Cores
+from patchwatt.host.cpu_model import cpu_model_of
 from patchwatt.host.ssh import Running, SshHost
+from patchwatt.machines import kexec
 from patchwatt.machines.claim import await_boot, claimed, locked, machine_locked, reboot_limit
 from patchwatt.machines.command_line import CommandLine, nonce_in
 from patchwatt.machines.installer import HOLD_FILE, Installer, release_of
@@ -46,6 +48,8 @@ class NativeMachine:
             self._claim()
             self._installer.do("check", self._settings.native_boot)
             self._own_clock = self._host.run(["cat", _CLOCK_SOURCE]).output.strip()
+            # By its own kernel's flags: a variant from before Spectre shows none, and inherits all the more.
+            self._may_inherit = self._settings.native_boot == "kexec" and kexec.FLAGS & cpu_model_of(self._host).flags
             on_failure.pop_all()
         return self
 
@@ -71,6 +75,8 @@ class NativeMachine:
             self._installer.do("disarm")
             self._confirm(variant, line)
             self._installer.do("settle")
+            if self._may_inherit:
+                kexec.refuse_inherited_controls(host, self._settings.home, self._cores.guest or 0)
             with self._guest(variant) as guest:
                 yield Boot(guest, host, None)
         except (PatchwattError, GeneratorExit) as error:

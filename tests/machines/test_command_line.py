@@ -16,6 +16,12 @@ def test_the_machines_own_words_stay_and_the_variants_come_after_them():
     assert (nonce_in(line.text), nonce_in(own)) == ("f00", None)
 
 
+def test_the_machines_tickless_cores_are_not_the_variants_unless_it_asks():
+    own = "isolcpus=managed_irq,nohz,domain,2 nohz_full=2 rcu-nocbs=2 rcu_nocb_poll irqaffinity=0"
+    line = CommandLine.of(own, "rcu_nocbs=3", "f00")
+    assert line.text == f"isolcpus=managed_irq,domain,2 irqaffinity=0 {REBOOTS} rcu_nocbs=3 {OURS}"
+
+
 def test_grub_gets_each_word_as_text_and_its_rewriting_is_no_difference():
     line = CommandLine.of("", 'a="it\'s; $b }"', "f00")
     assert r"'a=it'\''s; $b }'" in line.for_grub

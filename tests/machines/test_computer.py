@@ -22,7 +22,7 @@ from tests.support.ssh import Cable, eventually
 pytestmark = pytest.mark.linux
 
 (FORK,) = select(["fork"])
-PATIENT = {"lease_seconds": 60, "allow_reboot": "127.0.0.1", "mode": "native"}
+PATIENT = {"lease_seconds": 60, "allow_reboot": "127.0.0.1", "mode": "native", "native_boot": "kexec"}
 BOOT_FILES = """
 find /boot /lib/modules -maxdepth 2 | sort; ls -d /lib/patchwatt* /var/lib/patchwatt*
 cat /boot/grub/grub.cfg /boot/grub/custom.cfg; grub-editenv /boot/grub/grubenv list; cat /proc/cmdline
