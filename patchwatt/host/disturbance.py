@@ -1,11 +1,11 @@
 """Whether something disturbed a run: throttling, swapping, steal time, suspend or foreign load."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from patchwatt.host.access import Host
-from patchwatt.host.activity import TICK, Activity, Counters, activity_between, read_counters
+from patchwatt.host.activity import TICK, Activity, activity_between, read_counters, with_foreign_time
 from patchwatt.host.cores import Cores
 
 
@@ -32,25 +32,21 @@ _ROUNDING = 3 * TICK
 _UNACCOUNTED_SECONDS = 2
 
 
-@dataclass(frozen=True)
-class Watch:
-    host: Host
-    cores: Cores
-    own_pids: Collection[int]
-    before: Counters
+def watch(host: Host, cores: Cores, pid: int, *, is_native: bool = False) -> Callable[[], list[str]]:
+    """Call the result when the run has ended. `pid` is QEMU, or the ancestor of a benchmark on the host itself."""
+    pids = ["[0-9]*" if is_native else str(pid)]
+    before = read_counters(host, cores.guest, pids)
 
-    def disturbances(self) -> list[str]:
-        activity = activity_between(self.before, read_counters(self.host, self.cores.guest, self.own_pids))
-        return judge(activity, self.cores, is_native=not self.own_pids)
+    def disturbances() -> list[str]:
+        after = read_counters(host, cores.guest, pids)
+        activity = activity_between(before, after)
+        return judge(with_foreign_time(activity, before, after, pid) if is_native else activity, cores)
 
-
-def watch(host: Host, cores: Cores, own_pids: Collection[int]) -> Watch:
-    """`own_pids` are QEMU's, on the host. Without any, the benchmark runs on the host itself."""
-    return Watch(host, cores, own_pids, read_counters(host, cores.guest, own_pids))
+    return disturbances
 
 
-def judge(activity: Activity, cores: Cores, *, is_native: bool = False) -> list[str]:
-    """Each as `kind: detail`. In native mode, load and swapping are the benchmark's own."""
+def judge(activity: Activity, cores: Cores) -> list[str]:
+    """Each as `kind: detail`. In native mode, swapping is the benchmark's own."""
     limits, seconds = ISOLATED if cores.is_isolated else SHARED, max(activity.seconds, TICK)
     if activity.suspends or (activity.awake and seconds > 1.25 * activity.awake + _UNACCOUNTED_SECONDS):
         return ["suspend: the machine slept"]
@@ -60,23 +56,21 @@ def judge(activity: Activity, cores: Cores, *, is_native: bool = False) -> list[
     stolen = max((time for cpu, time in activity.stolen.items() if cores.guest in (None, cpu)), default=0)
     if stolen > limits.stolen * seconds + _ROUNDING:
         found.append(f"steal time: the hypervisor took {stolen / seconds:.0%} of a CPU")
-    if is_native:
-        return found
-    if activity.swapped_pages > limits.swapped_pages_a_second * seconds:
+    if activity.foreign is None and activity.swapped_pages > limits.swapped_pages_a_second * seconds:
         found.append(f"swapping: {activity.swapped_pages} pages")
     return [*found, *_foreign_load(activity, cores, limits, seconds)]
 
 
 def _foreign_load(activity: Activity, cores: Cores, limits: Limits, seconds: float) -> Iterator[str]:
-    busy = activity.busy
-    foreign = 0 if cores.guest is None else busy.get(cores.guest, 0) - activity.own
+    busy, own = (activity.busy, activity.own) if activity.foreign is None else (activity.foreign_on, 0)
+    foreign = 0 if cores.guest is None else busy.get(cores.guest, 0) - own
     if foreign > limits.on_guest_cpu * seconds + _ROUNDING:
         yield f"foreign load: {foreign / seconds:.0%} of the guest's CPU {cores.guest}"
     for cpu in sorted(cores.siblings & busy.keys()):
         if busy[cpu] > limits.on_sibling * seconds + _ROUNDING:
             yield f"foreign load: {busy[cpu] / seconds:.0%} of CPU {cpu}, which shares the guest's core"
-    foreign = sum(busy.values()) - activity.own
-    allowed = max(limits.foreign_cpus, limits.foreign_share_of_machine * len(busy)) + SAMPLER_SHARE
+    foreign = (activity.foreign or sum(busy.values())) - own
+    allowed = max(limits.foreign_cpus, limits.foreign_share_of_machine * len(activity.busy)) + SAMPLER_SHARE
     # Each CPU's count is rounded by itself.
-    if foreign > allowed * seconds + _ROUNDING * math.sqrt(len(busy)):
+    if foreign > allowed * seconds + _ROUNDING * math.sqrt(len(activity.busy)):
         yield f"foreign load: {foreign / seconds:.1f} CPUs were busy with other work"

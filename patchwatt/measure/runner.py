@@ -41,9 +41,7 @@ def _sample(rig: Rig, bench: Bench, benchmark: Benchmark, layout: str | None, bl
     metered = bench.metered(benchmark, benchmark.work)
     reading, run = metered.reading, metered.run
     invalid = SKIPPED + run.skipped if run.skipped else run.problem
-    # A laptop may never be still, and still gets its labelled result.
-    is_strict = rig.cores.is_isolated or tally.has_repeats(benchmark.name, bench.record.side, block)
-    if not invalid and metered.disturbances and rig.policy.repeats is not None and is_strict:
+    if not invalid and metered.disturbances and rig.policy.repeats is not None:
         invalid = DISTURBED + "; ".join(metered.disturbances)
     domains = reading.domains if reading else {}
     return Sample(

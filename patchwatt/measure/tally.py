@@ -41,9 +41,6 @@ class Tally:
         # The other side still gets its run, which shows whether the change took the feature away.
         return place not in self._valid and has_tries and (benchmark, side) not in self._skipped
 
-    def has_repeats(self, benchmark: str, side: Side, block: int) -> bool:
-        return self._disturbed[benchmark, side, block] < self._repeats
-
     def needs(self, benchmark: str, block: int) -> bool:
         """Judged by the earlier blocks alone, so that a pair is never left half done."""
         paired = self._paired_blocks(benchmark, block)

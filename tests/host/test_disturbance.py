@@ -16,14 +16,14 @@ THROTTLE = f"{CPUS}/cpu2/thermal_throttle/package_throttle"
 def run_on(tmp_path, settings):
     """The guest keeps its CPU busy: CPU 2 on the i7 and the laptop."""
 
-    def run(make, seconds=2, user=(), files=(), qemu_share=1, pids=(QEMU,), **time):
+    def run(make, seconds=2, user=(), files=(), qemu_share=1, **time):
         host = make(tmp_path)
         cores = choose_cores(host, settings)
         host.set_process(QEMU, 500)
-        watching = watch(host, cores, pids)
+        watching = watch(host, cores, QEMU)
         host.pass_time(seconds, user={cores.guest or 0: 1, **dict(user)}, **time)
         host.set(dict(files)).set_process(QEMU, 500 + round(100 * seconds * qemu_share))
-        return watching.disturbances()
+        return watching()
 
     return run
 
@@ -36,7 +36,6 @@ def run_on(tmp_path, settings):
         (tuned_i7, {"seconds": 0}),
         (tuned_i7, {"user": {2: 0.7}, "softirq": {2: 0.3}, "qemu_share": 0.7}),
         (tuned_i7, {"user": {0: 0.9}, "qemu_share": 1.9}),
-        (tuned_i7, {"pids": (), "user": {0: 1}, "files": {"/proc/vmstat": "pswpin 900\npswpout 0"}}),
         (laptop, {"user": {0: 0.3, 3: 0.2, 5: 0.4, 9: 0.2}, "qemu_share": 0.95}),
         (laptop, {"files": {"/proc/vmstat": "pswpin 40\npswpout 0"}}),
         (laptop, {"files": {f"{THROTTLE}_count": 1, f"{THROTTLE}_total_time_ms": 3}}),
@@ -69,6 +68,27 @@ def test_each_disturbance_is_named(run_on, make, events, expected):
     assert run_on(make, **events) == [expected]
 
 
+@pytest.mark.parametrize(
+    ("process", "expected"),
+    [
+        ({"ticks": 200, "parent": 51, "cpu": 2}, []),
+        ({"ticks": 200, "parent": 2, "flags": 0x200040}, []),
+        ({"ticks": 200}, ["foreign load: 1.0 CPUs were busy with other work"]),
+        ({"ticks": 0, "children": 200}, ["foreign load: 1.0 CPUs were busy with other work"]),
+        ({"ticks": 40, "cpu": 2}, ["foreign load: 20% of the guest's CPU 2"]),
+        ({"ticks": 40, "cpu": 6}, ["foreign load: 20% of CPU 6, which shares the guest's core"]),
+    ],
+)
+def test_in_native_mode_all_but_the_benchmark_and_the_kernel_is_foreign(tmp_path, settings, process, expected):
+    host = tuned_i7(tmp_path)
+    host.set_process(50, 0)
+    host.set_process(51, 0, parent=50)
+    watching = watch(host, choose_cores(host, settings), 50, is_native=True)
+    host.pass_time(2, user={0: 1, 2: 1})
+    host.set({"/proc/vmstat": "pswpin 900\npswpout 0"}).set_process(60, **process)
+    assert watching() == expected
+
+
 def test_a_short_suspend_is_seen_by_the_kernels_count(run_on):
     count = "/sys/power/suspend_stats/success"
     assert run_on(lambda root: laptop(root).set({count: 4}), files={count: 5}) == ["suspend: the machine slept"]
@@ -77,7 +97,7 @@ def test_a_short_suspend_is_seen_by_the_kernels_count(run_on):
 def test_a_machine_that_tells_nothing_is_not_disturbed(tmp_path, settings):
     (tmp_path / "proc").mkdir()
     host = LocalHost(tmp_path / "sys")
-    assert watch(host, choose_cores(host, settings), [QEMU]).disturbances() == []
+    assert watch(host, choose_cores(host, settings), QEMU)() == []
 
 
 @pytest.mark.machine
@@ -87,7 +107,7 @@ def test_over_ssh(tmp_path, tmp_path_factory, settings):
     with loopback_sshd(tmp_path_factory.mktemp("sshd")) as server:
         settings = settings.model_copy(update={**server.login(), "sysfs": i7.sysfs})
         with open_host(settings) as host:
-            watching = watch(host, choose_cores(host, settings), [QEMU])
+            watching = watch(host, choose_cores(host, settings), QEMU)
             i7.pass_time(2, user={2: 1, 6: 0.2})
             i7.set_process(QEMU, 200)
-            assert watching.disturbances() == ["foreign load: 20% of CPU 6, which shares the guest's core"]
+            assert watching() == ["foreign load: 20% of CPU 6, which shares the guest's core"]

@@ -22,7 +22,8 @@ class SimulatedHost(LocalHost):
         program = self.sysfs.parent / "bin" / command[0]
         if program.exists():
             return super().run([str(program), *command[1:]], timeout)
-        return super().run(command, timeout) if command[0] in _HARMLESS else Done(127, "", f"no {command[0]}")
+        is_harmless = command[0] in _HARMLESS or "/programs/sampler-" in command[0]
+        return super().run(command, timeout) if is_harmless else Done(127, "", f"no {command[0]}")
 
     def install(self, name, script):
         """The script runs in the folder that holds sys and proc."""
@@ -40,8 +41,9 @@ class SimulatedHost(LocalHost):
             self.file(path).write_text(f"{text}\n")
         return self
 
-    def set_process(self, pid, ticks):
-        self.set({f"/proc/{pid}/stat": f"{pid} (a) b 7) S 1 1 1 0 -1 4194560 9 0 0 0 {ticks} 0 0 0 20 0 3 0 100"})
+    def set_process(self, pid, ticks, parent=1, cpu=0, children=0, flags=0x400100):
+        fields = f"{parent} 1 1 0 -1 {flags} 9 0 0 0 {ticks} 0 {children} 0 20 0 3 0 100 {'0 ' * 16}{cpu} 0 0"
+        self.set({f"/proc/{pid}/stat": f"{pid} (a) b 7) S {fields}"})
 
     def pass_time(self, seconds, asleep=0, **shares):
         """As in `pass_time(2, user={3: 1.0}, steal={0: 0.1})`. The rest of each CPU's time is idle."""
