@@ -67,7 +67,7 @@ def print_rate(name: str, rate: float, jitter: float, longest_gap: float, cpu_sh
     print(f"{name:16}{rate:10.1f}{jitter * 1e6:14.0f}{longest_gap * 1e3:18.2f}{cpu_share * 100:14.1f}")
 
 
-def rate_of_the_sampler(sampler: Sampler) -> None:
+def rate_of_the_sampler(name: str, sampler: Sampler) -> None:
     (process,) = psutil.Process().children()
 
     def cpu_seconds() -> float:
@@ -79,7 +79,7 @@ def rate_of_the_sampler(sampler: Sampler) -> None:
     window = sampler.stop()
     cpu_share = (cpu_seconds() - before) / window.seconds
     rate = (window.reads - 1) / window.seconds
-    print_rate("sampler", rate, window.jitter_seconds, window.longest_gap_seconds, cpu_share)
+    print_rate(name, rate, window.jitter_seconds, window.longest_gap_seconds, cpu_share)
 
 
 def rate_of_a_thread(counters: list[Counter], cpu: int) -> None:
@@ -156,7 +156,13 @@ def main() -> None:
     ):
         sampler.open()
         print(f"{'':16}{'reads/s':>10}{'jitter, µs':>14}{'longest gap, ms':>18}{'% of a core':>14}")
-        rate_of_the_sampler(sampler)
+        rate_of_the_sampler("sampler", sampler)
+        sampler.close()
+        with closing(
+            Sampler(LocalHost(), compiled(Path(folder), "sampler"), counters, cpu, with_trace=True)
+        ) as tracing:
+            tracing.open()
+            rate_of_the_sampler("with a trace", tracing)
         thread = threading.Thread(target=rate_of_a_thread, args=(counters, cpu))
         thread.start()
         thread.join()

@@ -24,13 +24,14 @@ def meter(
     import subprocess
 
     from patchwatt.cli.output import print_rows, say, write_json
-    from patchwatt.energy.meter import open_meter
+    from patchwatt.energy.meter import filtering_caveat, open_meter
     from patchwatt.errors import UsageError
     from patchwatt.host.local import LocalHost
     from patchwatt.settings import load_settings
 
     settings = load_settings()
-    with open_meter(settings, LocalHost(settings.sysfs), settings.sampler_core) as instrument, ExitStack() as held:
+    host = LocalHost(settings.sysfs)
+    with open_meter(settings, host, settings.sampler_core) as instrument, ExitStack() as held:
         environment = held.enter_context(_alone(settings)) if instrument.source or instrument.wall else None
         instrument.start()
         try:
@@ -38,16 +39,20 @@ def meter(
         except OSError as error:
             raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
         reading = instrument.stop()
+    caveat = instrument.source and filtering_caveat(host, settings.home)
+    caveats = (caveat,) if caveat else ()
     facts = vars(reading) | {"exit_status": status}
     if form is Format.JSON:
         trace = reading.trace and [round(watts, 3) for watts in reading.trace]
-        write_json(facts | {"trace": trace, "caveats": instrument.caveats})
+        write_json(facts | {"trace": trace, "caveats": caveats})
     elif form is Format.CSV:
         others = {f"{domain}_joules": reading.domains.get(domain) for domain in (*USUAL_DOMAINS, *reading.domains)}
-        row = facts | others | {"caveats": "; ".join(instrument.caveats)}
+        row = facts | others | {"caveats": caveat}
+        if caveat:  # These rows become samples files, and blurred joules must not reach a verdict.
+            row |= dict.fromkeys({"joules", *others} - {"wall_joules"}) | {"missing": caveat}
         print_rows([row], ["seconds", "joules", "source", "missing", "exit_status", *others, "caveats"], form)
     else:
-        for line in _described(reading, instrument.caveats):
+        for line in _described(reading, caveats):
             say(line)
     if status:
         raise UsageError(f"{command[0]} failed with status {status}, so these are the figures of a failed run.")

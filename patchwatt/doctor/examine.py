@@ -1,4 +1,4 @@
-"""All checks of a machine. They change nothing on it."""
+"""All checks of a machine. They change none of its settings."""
 
 from collections.abc import Callable, Mapping
 

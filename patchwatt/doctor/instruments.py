@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from patchwatt.counters.perf import why_unavailable
 from patchwatt.doctor.finding import SET_UP, TUNE, Answer, Status
-from patchwatt.energy.meter import Meter, Reading, open_meter
-from patchwatt.energy.msr import is_filtering
+from patchwatt.energy.meter import FILTERING, Meter, Reading, filtering_caveat, open_meter
+from patchwatt.energy.msr import is_filtering, share_filtering_registers
 from patchwatt.energy.sampler import AT_REST
 from patchwatt.host import state
 from patchwatt.host.access import Host
@@ -15,8 +15,11 @@ from patchwatt.host.topology import topology_of
 from patchwatt.settings import Settings
 
 SELF_TEST_SECONDS = 1.0
+SELF_TEST_TRIES = 3
 RISE = 1.05
 
+_STOP_FILTERING = "turn SGX and energy filtering off in the firmware"
+_ASK_AS_ROOT = f"only root can tell, so run `modprobe msr` and `patchwatt doctor` as root, or run {SET_UP}"
 _SPIN = 'for _ in $(seq "$1"); do timeout "$2" sh -c "while :; do :; done" & done; wait'
 
 
@@ -29,6 +32,20 @@ def meter(host: Host, settings: Settings) -> Answer:
         rest = _during(instrument, lambda: time.sleep(SELF_TEST_SECONDS))
         load = _during(instrument, lambda: host.run(["sh", "-c", _SPIN, "sh", str(spinners), str(SELF_TEST_SECONDS)]))
     return judge_self_test(rest, load)
+
+
+def why_energy_is_distrusted(host: Host, settings: Settings) -> str | None:
+    """None if RAPL's joules may decide a verdict, or if there are none anyway."""
+    with open_meter(settings, host, None) as instrument:
+        if instrument.missing:
+            return None
+    if caveat := filtering_caveat(host, settings.home):
+        return f"{caveat}: {_STOP_FILTERING if caveat is FILTERING else _ASK_AS_ROOT}"
+    for _ in range(SELF_TEST_TRIES):  # A burst of other work in the second of rest is no fault of the meter.
+        answer = meter(host, settings)
+        if answer[0] is not Status.PROBLEM:
+            return None
+    return f"the meter failed its self-test ({answer[1]}): see `patchwatt doctor`"
 
 
 def judge_self_test(rest: Reading, load: Reading) -> Answer:
@@ -46,15 +63,17 @@ def judge_self_test(rest: Reading, load: Reading) -> Answer:
 
 
 def filtering(host: Host, settings: Settings) -> Answer:
+    share_filtering_registers(host)
     is_on = is_filtering(host, settings.home)
-    cure = "turn SGX and energy filtering off in the firmware."
     if is_on is None:
-        return Status.UNKNOWN, "the CPU does not tell us", f"Ask as root after `modprobe msr`. To be sure, {cure}"
-    return (
-        (Status.PROBLEM, "on: readings are blurred by up to half", f"Reboot, and {cure}")
-        if is_on
-        else (Status.OK, "off")
-    )
+        return Status.UNKNOWN, "it may be on, so runs get no energy", f"{_ASK_AS_ROOT.capitalize()}."
+    if is_on:
+        return (
+            Status.PROBLEM,
+            "on: it blurs readings by up to half, so runs get none",
+            f"Reboot, and {_STOP_FILTERING}.",
+        )
+    return Status.OK, "off"
 
 
 def counters(host: Host, settings: Settings) -> Answer:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from patchwatt.energy.counter import PACKAGE, WALL, Counter, NotMeasured
 from patchwatt.energy.msr import find_registers, is_filtering
@@ -15,6 +16,7 @@ from patchwatt.host.programs import compiled
 from patchwatt.settings import Settings
 
 FILTERING = "energy filtering is on"
+MAYBE_FILTERING = "energy filtering may be on"
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,6 @@ class Meter:
     wall: WallMeter | None
     source: str | None = None
     missing: str | None = None
-    caveats: tuple[str, ...] = ()
-    with_trace: bool = False
     _started: float | None = field(default=None, init=False)
 
     def start(self) -> None:
@@ -66,7 +66,7 @@ class Meter:
         trace = None
         try:
             if self.sampler:
-                window = self.sampler.stop(edges, with_trace=self.with_trace)
+                window = self.sampler.stop(edges)
                 # The sampler's clock, so that the time and the energy are of the very same span.
                 seconds, joules, absent, trace = window.seconds, window.joules, window.absent, window.trace
         except NotMeasured as why:
@@ -83,11 +83,16 @@ class Meter:
 
 
 @contextmanager
-def open_meter(settings: Settings, host: Host, core: int | None) -> Iterator[Meter]:
-    """Always gives a meter: without RAPL it takes time alone, and its readings say why. `core` is the sampler's CPU."""
+def open_meter(
+    settings: Settings, host: Host, core: int | None, *, relayed_pid: int = 0, distrust: str | None = None
+) -> Iterator[Meter]:
+    """Always gives a meter: without RAPL, or with a reason to distrust it, its readings say why they have no joules.
+
+    `core` is the sampler's CPU. `relayed_pid` is the guest's process, if a relay stamps its edges.
+    """
     wall = WallMeter(host, settings.meter_command) if settings.meter_command else None
     try:
-        source, counters = _first_that_works(settings, host, core)
+        source, counters = (distrust, []) if distrust else _first_that_works(settings, host, core)
     except NotMeasured as why:
         source, counters = str(why), []
     if not counters:
@@ -95,10 +100,15 @@ def open_meter(settings: Settings, host: Host, core: int | None) -> Iterator[Met
         return
     if host.is_simulated:
         source += f" under {host.locate('/sys')} (not /sys, so it may be simulated)"
-    caveats = (FILTERING,) if is_filtering(host, settings.home) else ()
-    with closing(Sampler(host, compiled(settings.home, "sampler"), counters, core)) as sampler:
+    program = compiled(settings.home, "sampler")
+    sampler = Sampler(host, program, counters, core, with_trace=settings.power_trace, relayed_pid=relayed_pid)
+    with closing(sampler):
         sampler.open()
-        yield Meter(sampler, wall, source, None, caveats, settings.power_trace)
+        yield Meter(sampler, wall, source)
+
+
+def filtering_caveat(host: Host, home: Path) -> str | None:
+    return {True: FILTERING, None: MAYBE_FILTERING, False: None}[is_filtering(host, home)]
 
 
 def _first_that_works(settings: Settings, host: Host, core: int | None) -> tuple[str, list[Counter]]:

@@ -1,6 +1,7 @@
 """RAPL straight from the model-specific registers, for a kernel whose powercap driver does not know the CPU."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from patchwatt.energy.counter import PACKAGE, Counter, NotMeasured
@@ -12,8 +13,14 @@ _INTEL_UNIT = 0x606
 _INTEL_DOMAINS = {PACKAGE: 0x611, "core": 0x639, "uncore": 0x641, "dram": 0x619}
 # AMD's core counter is left out: there is one in each core, and reading it would interrupt the guest's.
 _AMD_UNIT, _AMD_PACKAGE = 0xC0010299, 0xC001029B
+_FEATURE_CONTROL, _SGX_ENABLED = 0x3A, 1 << 18
 _ARCH_CAPABILITIES, _HAS_FILTERING_CONTROL = 0x10A, 1 << 10
 _MISC_PACKAGE_CONTROLS = 0xBC
+_ABOUT_FILTERING = (_FEATURE_CONTROL, _ARCH_CAPABILITIES, _MISC_PACKAGE_CONTROLS)
+# Only root may read registers. This file holds those three at the same offsets, for anyone, and a reboot removes it.
+_COPY = "/dev/cpu/patchwatt-msr"
+_MAKE_COPY = """umask 022; from=$1 to=$2; shift 2
+for at; do dd if="$from" of="$to" bs=8 count=1 skip=$at seek=$at iflag=skip_bytes oflag=seek_bytes conv=notrunc; done"""
 
 # Intel models whose units differ, as in Linux's drivers/powercap/intel_rapl_common.c.
 _SERVERS_WITH_A_FIXED_DRAM_UNIT = (0x3F, 0x4F, 0x55, 0x57, 0x6A, 0x6C, 0x85)
@@ -39,15 +46,21 @@ def is_filtering(host: Host, home: Path) -> bool | None:
     model = cpu_model_of(host)
     if not model.is_intel:
         return False
-    if not (places := _places(host)):
-        return None
     if "sgx" in model.flags:
         return True
-    try:
-        capabilities, controls = _peek(host, home, min(places), _ARCH_CAPABILITIES, _MISC_PACKAGE_CONTROLS)
-    except NotMeasured:
-        return None
-    return bool(controls & 1) if controls is not None and (capabilities or 0) & _HAS_FILTERING_CONTROL else None
+    for device in (device_of(host, 0), host.locate(_COPY)):
+        with suppress(NotMeasured):
+            features, capabilities, controls = read_registers(host, home, device, *_ABOUT_FILTERING)
+            if features:
+                # Linux hides the flag of an SGX that it cannot use, as on Skylake. The CPU filters all the same.
+                has_control = (capabilities or 0) & _HAS_FILTERING_CONTROL
+                return bool(features & _SGX_ENABLED or (has_control and (controls or 0) & 1))
+    return None
+
+
+def share_filtering_registers(host: Host) -> None:
+    """As root, lets other users tell until the next boot. `workers/measure/setup` does the same at each."""
+    host.run(["sh", "-c", _MAKE_COPY, "sh", device_of(host, 0), host.locate(_COPY), *map(str, _ABOUT_FILTERING)])
 
 
 def _places(host: Host) -> dict[int, tuple[str | None, ...]]:
@@ -62,13 +75,15 @@ def _places(host: Host) -> dict[int, tuple[str | None, ...]]:
 
 def _counters(host: Host, home: Path, cpu: int, model: CpuModel) -> Iterator[Counter]:
     unit_msr, domains = (_INTEL_UNIT, _INTEL_DOMAINS) if model.is_intel else (_AMD_UNIT, {PACKAGE: _AMD_PACKAGE})
-    unit, *counts = _peek(host, home, cpu, unit_msr, *domains.values())
+    unit, *counts = read_registers(host, home, device_of(host, cpu), unit_msr, *domains.values())
     exponent = (unit or 0) >> 8 & 0x1F
     if not exponent or counts[0] is None:
-        raise NotMeasured(f"{_device(host, cpu)} has no RAPL registers: use an Intel or AMD machine, not a virtual one")
+        raise NotMeasured(
+            f"{device_of(host, cpu)} has no RAPL registers: use an Intel or AMD machine, not a virtual one"
+        )
     for (domain, msr), count in zip(domains.items(), counts, strict=True):
         if count or domain == PACKAGE:  # A domain that the CPU lacks fails to read, or stays at 0.
-            yield Counter(domain, _device(host, cpu), 2**32, _counts_per_joule(model, domain, exponent), msr)
+            yield Counter(domain, device_of(host, cpu), 2**32, _counts_per_joule(model, domain, exponent), msr)
 
 
 def _counts_per_joule(model: CpuModel, domain: str, exponent: int) -> float:
@@ -77,12 +92,12 @@ def _counts_per_joule(model: CpuModel, domain: str, exponent: int) -> float:
     return 1e6 / 2.0**exponent if model.is_one_of(_ATOMS_THAT_COUNT_MICROJOULES) else 2.0**exponent
 
 
-def _device(host: Host, cpu: int) -> str:
+def device_of(host: Host, cpu: int) -> str:
     return host.locate(f"/dev/cpu/{cpu}/msr")
 
 
-def _peek(host: Host, home: Path, cpu: int, *registers: int) -> list[int | None]:
-    device = _device(host, cpu)
+def read_registers(host: Host, home: Path, device: str, *registers: int) -> list[int | None]:
+    """None for one that the CPU lacks."""
     if host.run(["test", "-e", device]).status:
         raise NotMeasured(f"there is no {device}: run `sudo modprobe msr`")
     done = host.run([host.put(compiled(home, "sampler")), "peek", device, *map(str, registers)])

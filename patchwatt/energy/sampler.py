@@ -14,6 +14,7 @@ from patchwatt.host.access import Host, Process
 
 # RAPL moves about once a millisecond. Only a window of many such ticks shows that a counter is stuck.
 _STUCK_AFTER_SECONDS = 0.02
+_TRACE_SECONDS, _LONGEST_PERIOD_SECONDS, _MOST_WATTS = 0.001, 1, 4000
 AT_REST = "did not move, so that part is asleep or not metered"
 """Usual for a desktop's `uncore`, which is its graphics, and for its `psys`."""
 _SYSFS_CURE = "check that PATCHWATT_SYSFS, if set, names a copy of /sys"
@@ -38,18 +39,28 @@ class Window:
     trace: Sequence[float]
     reads: int
     jitter_seconds: float
-    """How far the time between two reads was from a millisecond, on average."""
+    """How far the time between two reads was from the period, on average."""
     longest_gap_seconds: float
 
 
 class Sampler:
     """If its process dies, that window raises NotMeasured and the next gets a new process."""
 
-    def __init__(self, host: Host, program: Path, counters: Sequence[Counter], cpu: int | None) -> None:
-        self._host = host
+    def __init__(
+        self,
+        host: Host,
+        program: Path,
+        counters: Sequence[Counter],
+        cpu: int | None,
+        *,
+        with_trace: bool = False,
+        relayed_pid: int = 0,
+    ) -> None:
+        self._host, self._with_trace = host, with_trace
         self._counters = sorted(counters, key=lambda counter: counter.domain != PACKAGE)
         packages = sum(counter.domain == PACKAGE for counter in counters)
-        words = [host.put(program), -1 if cpu is None else cpu, packages]
+        period = _TRACE_SECONDS if with_trace else _period_that_sees_each_wrap(counters)
+        words = [host.put(program), -1 if cpu is None else cpu, round(period * 1e9), relayed_pid, packages]
         for counter in self._counters:
             words += [counter.path, counter.msr or 0, counter.wraps_at or 0, str(counter.counts_per_joule)]
         self._command = [str(word) for word in words]
@@ -73,9 +84,9 @@ class Sampler:
         with suppress(NotMeasured):  # `stop` says so.
             self._ask("start")
 
-    def stop(self, edges: tuple[int, int] | None = None, *, with_trace: bool = False) -> Window:
+    def stop(self, edges: tuple[int, int] | None = None) -> Window:
         first, last = edges or (0, 0)
-        words = self._ask(f"stop {first} {last} {with_trace:d}").split()
+        words = self._ask(f"stop {first} {last} {self._with_trace:d}").split()
         nanoseconds, reads, jitter, longest_gap, trace_length = map(int, words[:5])
         trace = array("f")
         trace.frombytes(self._receive(trace_length * trace.itemsize))
@@ -108,6 +119,12 @@ class Sampler:
     def _lost(self) -> NotMeasured:
         self.close()
         return NotMeasured("the energy sampler ended during the run")
+
+
+def _period_that_sees_each_wrap(counters: Sequence[Counter]) -> float:
+    """Each read wakes a core and interrupts another, and that energy would count as the run's."""
+    wraps = [each.wraps_at / each.counts_per_joule / _MOST_WATTS for each in counters if each.wraps_at]
+    return max(_TRACE_SECONDS, min([_LONGEST_PERIOD_SECONDS, *wraps]))
 
 
 def _why_absent(counter: Counter, fault: int, seconds: float) -> str:

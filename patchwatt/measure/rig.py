@@ -63,11 +63,11 @@ class Bench:
         boot, watches, windows = self.boot, [], []
 
         def start() -> None:
-            watches.append(watch(boot.host, self.cores, [boot.qemu_pid] if boot.qemu_pid else []))
+            watches.append(watch(boot.host, self.cores, boot.guest.link.pid, is_native=not boot.qemu_pid))
             self.meter.start()
 
         def stop() -> None:
-            windows.append((self.meter.stop(boot.edges()), tuple(watches[0].disturbances())))
+            windows.append((self.meter.stop(boot.edges()), tuple(watches[0]())))
 
         run = boot.guest.run(benchmark, work, start, stop)
         return Metered(run, *windows[0]) if windows else Metered(run, None, ())
@@ -84,6 +84,8 @@ class Rig:
     setting: Setting
     """What all benchmarks and layouts have in common."""
     tools: Mapping[str, str]
+    energy_distrust: str | None
+    """Why RAPL is not read, although the machine has it."""
     prove: Callable[[Side, Guest, Path], dict[str, Any]]
     keep: Keep
 
@@ -98,7 +100,15 @@ class Rig:
                 boot = held.enter_context(self.machine.boot(variant))
             boot.guest.link.allow(max(self.settings.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
             evidence = self.prove(side, boot.guest, variant.image)
-            meter = held.enter_context(open_meter(self.settings, boot.host, self.cores.sampler))
+            meter = held.enter_context(
+                open_meter(
+                    self.settings,
+                    boot.host,
+                    self.cores.sampler,
+                    relayed_pid=boot.guest.link.pid if self.settings.ssh else 0,
+                    distrust=self.energy_distrust,
+                )
+            )
             # A reboot undoes the tuning that was applied at run time.
             lost = set(facts_of(boot.host).untuned) - set(self.setting.untuned) if not boot.qemu_pid else ()
             if self.cooling:  # or idle power would include the tail of the boot
@@ -112,7 +122,7 @@ class Rig:
                 sampler_core=self.cores.sampler,
                 evidence=evidence,
                 idle_watts=_idle_watts(meter),
-                caveats=(*meter.caveats, *sorted(lost)),
+                caveats=tuple(sorted(lost)),
             )
             self.keep(record)
             with blaming(side):

@@ -35,6 +35,7 @@ class Setting:
     guest_memory_mb: int | None = None
     guest_image: str | None = None
     guest_options: str | None = None
+    native_boot: str | None = None
     benchmark_version: str = ""
     tools: str | None = None
     toolchain: str | None = None

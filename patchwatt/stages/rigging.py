@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from patchwatt.database import kernels, machines
 from patchwatt.database.comparisons import Comparison
 from patchwatt.doctor.examine import examine
+from patchwatt.doctor.instruments import why_energy_is_distrusted
 from patchwatt.energy.meter import open_meter
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.modules import image_with_modules
@@ -51,20 +52,22 @@ def open_rig(
         with blaming("pre"):
             machine = held.enter_context(open_machine(settings, host, image, pre, cores, context.progress))
         facts, findings = facts_of(host, cores), examine(host, settings)
-        with open_meter(settings, host, cores.sampler) as meter:
+        distrust = why_energy_is_distrusted(host, settings)
+        with open_meter(settings, host, cores.sampler, distrust=distrust) as meter:
             setting = Setting(
                 machine=settings.machine_name,
                 mode=machine.mode,
                 host_kernel=facts.kernel,
                 host_cpu=facts.cpu,
                 microcode=facts.microcode,
-                untuned=(*facts.untuned, *meter.caveats),
+                untuned=facts.untuned,
                 energy_source=meter.source,
                 qemu_version=machine.qemu_version,
                 guest_cpu=machine.guest_cpu,
                 guest_memory_mb=machine.guest_memory_mb,
                 guest_image=image.id,
                 guest_options=machine.guest_options,
+                native_boot=settings.native_boot if machine.mode == "native" else None,
                 toolchain=kernels.toolchain_of(context.db, pre.kernel_id),
             )
         yield Rig(
@@ -77,6 +80,7 @@ def open_rig(
             setting=setting,
             tools=image.tools,
             prove=Prover(comparison),
+            energy_distrust=distrust,
             keep=keep,
         )
     machines.report_in(context.db, setting, findings, pre.kernel_id, pre.options)

@@ -1,15 +1,18 @@
 """The set-up script on a scratch root. A stand-in for chroot notes the commands that it would run there."""
 
 import os
+import re
 import shutil
 import subprocess
 
 import pytest
 
 from patchwatt.bundle import BUNDLE
+from patchwatt.energy.msr import is_filtering
 from patchwatt.host.cores import choose_cores
 from patchwatt.host.topology import CPUS
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine
+from tests.support.powercap import register_file
 
 pytestmark = pytest.mark.machine
 
@@ -49,6 +52,17 @@ def test_it_isolates_what_the_runner_then_chooses(make, isolated, tmp_path, sett
     assert "quiet" in options
     assert not set(options["irqaffinity"].split(",")) & set(isolated.split(","))
     assert choose_cores(host.set({f"{CPUS}/isolated": isolated}), settings).is_isolated
+
+
+def test_its_rule_lets_the_worker_see_that_energy_filtering_is_off(tmp_path, settings):
+    host = bare(tuned_i7, tmp_path)
+    assert set_up(host).returncode == 0
+    assert is_filtering(host, settings.home) is None
+    register_file(device := host.file("/dev/cpu/0/msr"), {0x3A: 5, 0x10A: 0xC04, 0xBC: 0})
+    for command in re.findall(r'RUN\+="(.*)"', host.file("/etc/udev/rules.d/72-patchwatt-filtering.rules").read_text()):
+        subprocess.run(command.replace("=/dev/", f"={host.file('/dev')}/").split(), check=True, capture_output=True)
+    device.unlink()
+    assert is_filtering(host, settings.home) is False
 
 
 def test_it_says_all_that_it_does_and_a_dry_run_does_none_of_it(tmp_path):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from patchwatt.energy.meter import Meter
-from tests.support.powercap import PACKAGE_ZONE, SimulatedPowercap
+from tests.support.powercap import PACKAGE_ZONE, SimulatedPowercap, trust_the_meter
 
 TWO_SOCKETS = {
     "intel-rapl:0": "package-0",
@@ -168,6 +168,7 @@ def test_runs_without_dram_are_averaged_and_exported(cli, ready, tmp_path, monke
         tree.use(8, "intel-rapl:0:0")
         return stop(meter, edges)
 
+    trust_the_meter(monkeypatch)
     monkeypatch.setattr(Meter, "stop", stop_after_using)
     monkeypatch.setattr("patchwatt.measure.rig._idle_watts", lambda _: None)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tree.sysfs))

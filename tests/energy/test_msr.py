@@ -2,10 +2,9 @@ import time
 
 import pytest
 
-from patchwatt.energy.meter import FILTERING
-from patchwatt.energy.msr import find_registers, is_filtering
+from patchwatt.energy.msr import find_registers, is_filtering, share_filtering_registers
 from patchwatt.host.local import LocalHost
-from tests.support.powercap import SimulatedMsrs, SimulatedPowercap, write_files
+from tests.support.powercap import SimulatedMsrs, SimulatedPowercap, cpuinfo, register_file, write_files
 
 PACKAGE, CORE, DRAM = 0x611, 0x639, 0x619
 
@@ -62,18 +61,25 @@ def test_no_registers_no_joules(meter_of, tmp_path):
     assert "modprobe msr" in meter_of(machine.sysfs, meter="msr").missing
 
 
+LOCKED, SGX = 1, 1 << 18
+
+
 @pytest.mark.parametrize(
     ("flags", "registers", "expected"),
     [
-        ("msr", {0x10A: 1 << 10, 0xBC: 1}, True),
-        ("msr", {0x10A: 1 << 10, 0xBC: 0}, False),
-        ("msr", {0x10A: 0, 0xBC: 1}, None),
+        ("msr", {0x3A: LOCKED, 0x10A: 1 << 10, 0xBC: 1}, True),
+        ("msr", {0x3A: LOCKED, 0x10A: 1 << 10, 0xBC: 0}, False),
+        ("msr", {0x3A: LOCKED}, False),
+        ("msr", {0x3A: LOCKED | SGX, 0x10A: 1 << 10, 0xBC: 0}, True),
+        ("msr", {}, None),
         ("msr sgx", {}, True),
     ],
 )
-def test_energy_filtering_is_a_caveat(meter_of, settings, tmp_path, flags, registers, expected):
-    machine = SimulatedMsrs(tmp_path, flags=flags)
-    machine.set_registers(registers)
-    SimulatedPowercap(machine.sysfs)
-    assert is_filtering(LocalHost(machine.sysfs), settings.home) is expected
-    assert meter_of(machine.sysfs).caveats == ((FILTERING,) if expected else ())
+def test_energy_filtering_is_told_from_the_registers_or_roots_copy(settings, tmp_path, flags, registers, expected):
+    host, device = LocalHost(tmp_path / "sys"), tmp_path / "dev/cpu/0/msr"
+    write_files(tmp_path, {"proc/cpuinfo": cpuinfo(flags=flags)})
+    register_file(device, registers)
+    assert is_filtering(host, settings.home) is expected
+    share_filtering_registers(host)
+    device.unlink()
+    assert is_filtering(host, settings.home) is expected

@@ -75,7 +75,7 @@ def test_edges_outside_the_record_give_no_energy(meter_of, tree):
 
 def test_it_is_pinned_silent_in_a_window_and_asleep_outside(meter_of, tree):
     cpu = max(os.sched_getaffinity(0))
-    meter = meter_of(tree.sysfs, core=cpu)
+    meter = meter_of(tree.sysfs, core=cpu, power_trace=True)
     process = sampler_process()
     assert process.cpu_affinity() == [cpu]
     meter.start()
@@ -87,6 +87,17 @@ def test_it_is_pinned_silent_in_a_window_and_asleep_outside(meter_of, tree):
     reads = process.io_counters().read_count
     time.sleep(0.02)
     assert process.io_counters().read_count == reads
+
+
+def test_without_a_trace_it_reads_at_the_edges_and_once_a_second(sampler_program, tree):
+    host = LocalHost(tree.sysfs)
+    with closing(Sampler(host, sampler_program, find_zones(host), None)) as sampler:
+        sampler.start()
+        tree.use(3)
+        time.sleep(0.05)
+        window = sampler.stop()
+    assert window.joules == {PACKAGE: 3}
+    assert window.reads <= 2 + window.seconds
 
 
 def test_a_cpu_that_is_not_there_is_an_error(meter_of, tree):
@@ -107,7 +118,7 @@ def test_a_killed_sampler_costs_one_window(meter_of, tree):
 
 
 def test_it_ends_with_its_pipe_even_in_a_window(sampler_program, tree):
-    command = [sampler_program, "-1", "1", tree.file(), "0", "0", "1e6"]
+    command = [sampler_program, "-1", "1000000", "0", "1", tree.file(), "0", "0", "1e6"]
     assert subprocess.run(command, input=b"start\n", capture_output=True, timeout=60, check=True).stdout == b"\n\n"
 
 
@@ -128,7 +139,7 @@ def test_a_file_of_the_real_sysfs_stays_open_and_is_read_afresh(sampler_program)
 def test_a_full_record_thins_out_and_loses_no_energy(tree, tmp_path):
     program, host = tmp_path / "sampler", LocalHost(tree.sysfs)
     subprocess.run(["gcc", "-DMOST_ROWS=4", "-o", program, BUNDLE / "workers/measure/sampler.c"], check=True)
-    with closing(Sampler(host, program, find_zones(host), None)) as sampler:
+    with closing(Sampler(host, program, find_zones(host), None, with_trace=True)) as sampler:
         sampler.start()
         for _ in range(6):
             tree.use(1)

@@ -1,10 +1,11 @@
+import csv
 import time
 
 import pytest
 
 from patchwatt.energy import wall
 from tests.support.pipeline import CommandLine
-from tests.support.powercap import SimulatedPowercap
+from tests.support.powercap import SimulatedPowercap, cpuinfo, write_files
 
 SECRET = "hunter2"
 
@@ -115,6 +116,7 @@ def test_the_meter_command_shows_each_domain_by_name(settings, tmp_path, plug, m
     steps = {tree.file(): 12_000_000, tree.file("intel-rapl:0:0"): 8_000_000, plug: 50}
     uses_energy = ("sh", "-c", "; ".join(f"echo $(($(cat {file}) + {step})) >{file}" for file, step in steps.items()))
     plug.write_text("101")
+    write_files(tmp_path, {"proc/cpuinfo": cpuinfo("AuthenticAMD")})
     cli = CommandLine()
     table = cli("meter", "--", *uses_energy).out
     assert "Energy: 12.000 J" in table
@@ -125,3 +127,8 @@ def test_the_meter_command_shows_each_domain_by_name(settings, tmp_path, plug, m
     reading = cli.json("meter", "--", *uses_energy)
     assert (reading["joules"], reading["domains"]) == (12, {"core": 8, "wall": 50})
     assert len(reading["trace"]) == pytest.approx(reading["seconds"] * 1000, abs=1)
+
+    write_files(tmp_path, {"proc/cpuinfo": cpuinfo(flags="sgx")})
+    assert "; energy filtering is on)" in cli("meter", "--", *uses_energy).out
+    (row,) = csv.DictReader(cli("meter", "--format", "csv", "--", *uses_energy).out.splitlines())
+    assert (row["joules"], row["missing"], row["wall_joules"]) == ("", "energy filtering is on", "50.0")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,12 @@ import pytest
 from patchwatt.counters.perf import counting
 from patchwatt.energy import wall
 from patchwatt.energy.meter import open_meter
+from patchwatt.energy.powercap import find_zones
+from patchwatt.energy.sampler import Sampler
+from patchwatt.host.local import LocalHost
+from patchwatt.host.programs import compiled
 from patchwatt.machines.open import open_host
+from patchwatt.machines.relay import RelayLauncher
 from patchwatt.suite.catalog import select
 from tests.support.perf import fault_pages, require_perf
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap
@@ -64,6 +70,21 @@ def test_the_relays_edges_lie_inside_the_samplers_record(remote, attach, stand_i
     assert reading.seconds == (last - first) / 1e9
     # The thread that draws may get no turn in so short a window.
     assert reading.joules or re.search("too short|did not move", reading.missing)
+
+
+def test_the_relay_has_the_counters_read_at_its_edges(settings, tmp_path):
+    """Or energy from outside the window would be spread into it."""
+    rapl = SimulatedPowercap(tmp_path / "sys")
+    host = LocalHost(rapl.sysfs)
+    with RelayLauncher(host, settings.home).launch(lambda fd: ["sh", "-c", f"cat <&{fd} >&{fd}"]) as wires:
+        program = compiled(settings.home, "sampler")
+        with closing(Sampler(host, program, find_zones(host), None, relayed_pid=wires.pid)) as sampler:
+            sampler.start()
+            for _ in range(3):
+                wires.send(b"go\n", 60)
+                assert wires.receive(60) == [("agent", b"go\n")]
+            assert sampler.stop().reads >= 2 + 2 * 3
+        wires.stop()
 
 
 def test_a_planted_difference_is_measured_exactly(settings, attach, stand_in, tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ from patchwatt.stages import control, worker
 from patchwatt.stages.context import open_context
 from patchwatt.stages.submit import plan_from
 from tests.support import tiny
-from tests.support.powercap import SimulatedPowercap, write_files
+from tests.support.powercap import SimulatedPowercap, cpuinfo, write_files
 
 pytestmark = pytest.mark.machine
 
@@ -81,6 +81,26 @@ def test_a_planted_energy_difference_comes_out_of_the_pipeline(cli, db, ready, t
     )
 
 
+@pytest.mark.parametrize(
+    ("cpu", "reason"),
+    [
+        (cpuinfo(flags="sgx"), "energy filtering is on: turn SGX"),
+        (cpuinfo(), "energy filtering may be on: only root can tell"),
+        (cpuinfo("AuthenticAMD"), "the meter failed its self-test"),
+    ],
+    ids=["filtering", "unknown", "self-test"],
+)
+def test_joules_that_may_be_wrong_reach_no_verdict(cli, ready, tmp_path, monkeypatch, cpu, reason):
+    powercap = SimulatedPowercap(tmp_path / "sys")
+    during_runs(monkeypatch, lambda _: powercap.use(1))
+    write_files(tmp_path, {"proc/cpuinfo": cpu, "dev/null": ""})
+    monkeypatch.setattr("patchwatt.doctor.instruments.SELF_TEST_SECONDS", 0.01)
+    monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
+    found = cli.json(*ready, *CPU)
+    assert [row["metric"] for row in found["verdicts"]] == ["runtime"]
+    assert found["settings"][0]["energy_missing"].startswith(reason)
+
+
 def test_sides_of_different_benchmark_versions_are_never_compared(cli, db, ready, monkeypatch, tmp_path):
     from patchwatt.stages import measuring
 
@@ -115,22 +135,18 @@ def test_work_is_calibrated_once_and_measuring_stops_when_the_answer_is_known(cl
     assert column(db, "select distinct design from samples order by 1") == ["fixed", "sequential 5-8"]
 
 
-@pytest.mark.parametrize("is_isolated", [True, False])
-def test_a_disturbed_run_is_kept_marked_and_repeated(cli, db, ready, tmp_path, monkeypatch, is_isolated):
+def test_a_disturbed_run_is_kept_marked_and_repeated_and_never_counts(cli, db, ready, tmp_path, monkeypatch):
     counter = "sys/devices/system/cpu/cpu0/thermal_throttle/package_throttle_count"
     write_files(tmp_path, {counter: 0, "proc/vmstat": ""})
     during_runs(monkeypatch, lambda number: number in (1, 4, 5) and write_files(tmp_path, {counter: number}))
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("PATCHWATT_REPEATS", "1")
-    monkeypatch.setattr("patchwatt.stages.rigging.choose_cores", lambda *_: Cores(is_isolated=is_isolated))
+    monkeypatch.setattr("patchwatt.stages.rigging.choose_cores", lambda *_: Cores())
     (verdict,) = cli.json(*ready, *CPU)["verdicts"]
     hot = "disturbed: throttling: the CPU was too hot"
-    assert column(db, "select invalid from samples order by taken_at")[:6] == [
-        *(hot, None, None, hot),
-        *(hot if is_isolated else None, None),
-    ]
+    assert column(db, "select invalid from samples order by taken_at")[:6] == [hot, None, None, hot, hot, None]
     assert column(db, "select count(*) from samples where disturbances <> '{}'") == [3]
-    assert verdict["n_pairs"] == (4 if is_isolated else 5)
+    assert verdict["n_pairs"] == 4
 
 
 def test_samples_outlast_an_outage_of_the_database(

@@ -87,6 +87,12 @@ class SimulatedRapl:
             return run(guest, benchmark, work, on_start, end)
 
         monkeypatch.setattr(Guest, "run", charged)
+        trust_the_meter(monkeypatch)
+
+
+def trust_the_meter(monkeypatch):
+    """A counter that moves only in runs would fail the self-test."""
+    monkeypatch.setattr("patchwatt.stages.rigging.why_energy_is_distrusted", lambda *_: None)
 
 
 class SimulatedPowercap(SimulatedRapl):
@@ -121,6 +127,14 @@ class SimulatedPowercap(SimulatedRapl):
         link = self.file(zone).parent
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(folder.absolute())
+
+
+def register_file(path, values):
+    """Like /dev/cpu/N/msr, for registers that are at least eight apart."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        for register, value in values.items():
+            os.pwrite(file.fileno(), value.to_bytes(8, "little"), register)
 
 
 def write_files(root, files):

@@ -20,6 +20,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -51,9 +52,21 @@ static uint64_t nanoseconds(clockid_t clock)
 	return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
+static struct sockaddr_un sampler = { .sun_family = AF_UNIX };
+static int to_sampler = -1;
+
+/* Has sampler.c read the energy counters now, if it runs. Otherwise it reads too seldom to know them at this time. */
+static uint64_t stamp_edge(void)
+{
+	uint64_t now = nanoseconds(CLOCK_MONOTONIC);
+
+	sendto(to_sampler, "", 1, MSG_DONTWAIT, (struct sockaddr *)&sampler, sizeof(sampler));
+	return now;
+}
+
 static void send_frame(int kind, size_t length)
 {
-	frame.now_ns = nanoseconds(CLOCK_MONOTONIC);
+	frame.now_ns = kind == AGENT ? stamp_edge() : nanoseconds(CLOCK_MONOTONIC);
 	frame.kind = kind;
 	frame.length = length;
 	if (!fwrite(&frame, offsetof(typeof(frame), bytes) + length, 1, stdout) || fflush(stdout))
@@ -101,6 +114,9 @@ static void carry(char **argv)
 	pid_t command = start(argv, polled);
 	int status = 0, patience = -1;
 
+	sprintf(sampler.sun_path + 1, "patchwatt-edges-%d", command);
+	if ((to_sampler = socket(AF_UNIX, SOCK_DGRAM, 0)) < 0)
+		die("cannot make a socket");
 	send_frame(STARTED, sprintf(frame.bytes, "%d", command));
 	while (poll(polled, POLLED, patience)) {
 		for (int i = 0; i < POLLED; i++) {
@@ -113,7 +129,7 @@ static void carry(char **argv)
 				if (i == INPUT && patience)
 					kill(command, SIGKILL);
 			} else if (i == INPUT) {
-				frame.sent_ns = nanoseconds(CLOCK_MONOTONIC);
+				frame.sent_ns = stamp_edge();
 				send(polled[AGENT].fd, frame.bytes, length, MSG_NOSIGNAL);
 			} else if (i != CHILD) {
 				send_frame(i, length);

@@ -1,7 +1,8 @@
-// Reads energy counters once a millisecond between `start` and `stop`, and sleeps otherwise. It ends with its input.
+// Reads energy counters at `start`, at `stop` and every PERIOD_NS between, and sleeps otherwise. It ends with its input.
 //
-//   sampler CPU PACKAGES [PATH MSR RANGE COUNTS_PER_JOULE]...
+//   sampler CPU PERIOD_NS RELAYED PACKAGES [PATH MSR RANGE COUNTS_PER_JOULE]...
 //     CPU is -1 for any. The first PACKAGES counters make up the trace. MSR is 0 for a file of text, RANGE 0 if unknown.
+//     RELAYED is 0, or the process that a relay carries: each edge that relay.c stamps for it is one more read.
 //   sampler peek PATH MSR...
 //     Prints each register, or "-".
 //
@@ -18,16 +19,18 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/timerfd.h>
+#include <sys/un.h>
 #include <sys/vfs.h>
 #include <time.h>
 #include <unistd.h>
 
-#define PERIOD_NS 1000000
+#define MILLISECOND_NS 1000000
 #define SECOND_NS 1000000000
 #ifndef MOST_ROWS
-#define MOST_ROWS (1 << 20) // 17 minutes. A longer record keeps every second row, then every fourth.
+#define MOST_ROWS (1 << 20) // 17 minutes of a trace. A longer record keeps every second row, then every fourth.
 #endif
 #define TRIES_AT_AN_EDGE 500
 #define TRIES_WHILE_HELD_UP 3
@@ -50,7 +53,7 @@ static int counter_count, package_count;
 // A row is a time and each counter's total until then.
 static uint64_t *record;
 static size_t rows, stride, reads;
-static uint64_t last_read_ns, longest_gap_ns;
+static uint64_t period_ns, last_read_ns, longest_gap_ns;
 static double summed_jitter_ns;
 
 static void fail(const char *what) {
@@ -124,14 +127,14 @@ static uint64_t update_all(int is_edge) {
         for (int i = 0; i < counter_count; i++)
             if (!counters[i].fault) counters[i].fault = update(&counters[i], is_edge);
         uint64_t ended = now_ns();
-        if (ended - began < PERIOD_NS || tries == TRIES_WHILE_HELD_UP) return ended;
+        if (ended - began < MILLISECOND_NS || tries == TRIES_WHILE_HELD_UP) return ended;
     }
 }
 
 static void sample(int is_edge) {
     uint64_t now = update_all(is_edge), gap = reads ? now - last_read_ns : 0;
     if (gap > longest_gap_ns) longest_gap_ns = gap;
-    if (!is_edge) summed_jitter_ns += gap > PERIOD_NS ? gap - PERIOD_NS : PERIOD_NS - gap;
+    if (!is_edge) summed_jitter_ns += gap > period_ns ? gap - period_ns : period_ns - gap;
     last_read_ns = now;
     if (reads++ % stride && !is_edge) return;
     if (rows == MOST_ROWS) {
@@ -163,7 +166,7 @@ static double joules_between(int counter, uint64_t from, uint64_t to) {
 
 // The deadlines are absolute, so a late read does not delay the next. 0 turns the timer off.
 static void tick_from(int timer, uint64_t first_ns) {
-    struct itimerspec ticks = {{0, PERIOD_NS}, {first_ns / SECOND_NS, first_ns % SECOND_NS}};
+    struct itimerspec ticks = {{period_ns / SECOND_NS, period_ns % SECOND_NS}, {first_ns / SECOND_NS, first_ns % SECOND_NS}};
     if (timerfd_settime(timer, TFD_TIMER_ABSTIME, &ticks, NULL)) fail("timer");
 }
 
@@ -172,7 +175,7 @@ static void start(int timer) {
     stride = 1;
     for (int i = 0; i < counter_count; i++) counters[i].total = counters[i].fault = 0;
     sample(1);
-    tick_from(timer, last_read_ns + PERIOD_NS);
+    tick_from(timer, last_read_ns + period_ns);
     puts("");
 }
 
@@ -181,39 +184,53 @@ static void stop(int timer, uint64_t from, uint64_t to, int wants_trace) {
     tick_from(timer, 0);
     if (!to) from = row(0)[0], to = last_read_ns;
     int is_inside = row(0)[0] <= from && from <= to && to <= last_read_ns;
-    uint64_t length = wants_trace && is_inside ? (to - from) / PERIOD_NS : 0;
+    uint64_t length = wants_trace && is_inside ? (to - from) / MILLISECOND_NS : 0;
     double jitter_ns = reads > 2 ? summed_jitter_ns / (reads - 2) : 0;
     printf("%ld %zu %.0f %lu %lu", (int64_t)(to - from), reads, jitter_ns, longest_gap_ns, length);
     for (int i = 0; i < counter_count; i++)
         printf(" %.17g %d", is_inside ? joules_between(i, from, to) : 0, is_inside ? counters[i].fault : OUTSIDE);
     puts("");
-    for (uint64_t time = from; length--; time += PERIOD_NS) {
+    for (uint64_t time = from; length--; time += MILLISECOND_NS) {
         float watts = 0;
         for (int i = 0; i < package_count; i++)
-            watts += joules_between(i, time, time + PERIOD_NS) * SECOND_NS / PERIOD_NS;
+            watts += joules_between(i, time, time + MILLISECOND_NS) * SECOND_NS / MILLISECOND_NS;
         fwrite(&watts, sizeof watts, 1, stdout);
     }
 }
 
-static int serve(void) {
+static int listen_for_edges(int relayed) {
+    if (!relayed) return -1;
+    struct sockaddr_un name = {.sun_family = AF_UNIX}; // Abstract, so nothing is left behind.
+    sprintf(name.sun_path + 1, "patchwatt-edges-%d", relayed);
+    int edges = socket(AF_UNIX, SOCK_DGRAM, 0);
+    if (edges < 0 || bind(edges, (struct sockaddr *)&name, sizeof name)) fail("cannot listen to the relay");
+    return edges;
+}
+
+static int serve(int edges) {
     int timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK);
     if (timer < 0) fail("timer");
-    struct pollfd waits[] = {{STDIN_FILENO, POLLIN, 0}, {timer, POLLIN, 0}};
+    struct pollfd waits[] = {{STDIN_FILENO, POLLIN, 0}, {timer, POLLIN, 0}, {edges, POLLIN, 0}};
+    int is_in_window = 0;
     puts("");
     while (!fflush(stdout)) {
-        if (poll(waits, 2, -1) < 0 && errno != EINTR) fail("poll");
+        if (poll(waits, 3, -1) < 0 && errno != EINTR) fail("poll");
         char line[96];
         uint64_t from, to, expired;
         int wants_trace;
         // Each request awaits its answer, so no second line can hide in the input's buffer.
-        if (!waits[0].revents) {
+        if (waits[2].revents) {
+            if (read(edges, line, sizeof line) >= 0 && is_in_window) sample(1);
+        } else if (!waits[0].revents) {
             if (read(timer, &expired, sizeof expired) > 0) sample(0);
         } else if (!fgets(line, sizeof line, stdin)) {
             return 0;
         } else if (!strcmp(line, "start\n")) {
             start(timer);
+            is_in_window = 1;
         } else if (rows && sscanf(line, "stop %lu %lu %d", &from, &to, &wants_trace) == 3) {
             stop(timer, from, to, wants_trace);
+            is_in_window = 0;
         } else {
             return fprintf(stderr, "not a request: %s", line), 2;
         }
@@ -232,7 +249,7 @@ static int peek(const char *path, char **registers) {
 
 int main(int argc, char **argv) {
     if (argc > 2 && !strcmp(argv[1], "peek")) return peek(argv[2], argv + 3);
-    if (argc < 7 || (argc - 3) % 4) return fputs("usage: see sampler.c\n", stderr), 2;
+    if (argc < 9 || (argc - 5) % 4) return fputs("usage: see sampler.c\n", stderr), 2;
     int cpu = atoi(argv[1]);
     if (cpu >= 0) {
         cpu_set_t only;
@@ -240,15 +257,16 @@ int main(int argc, char **argv) {
         CPU_SET(cpu, &only);
         if (sched_setaffinity(0, sizeof only, &only)) fail("cannot move to sampler_core");
     }
-    package_count = atoi(argv[2]);
-    counter_count = (argc - 3) / 4;
+    period_ns = strtoull(argv[2], NULL, 10);
+    package_count = atoi(argv[4]);
+    counter_count = (argc - 5) / 4;
     counters = calloc(counter_count, sizeof *counters);
     record = calloc(MOST_ROWS, (counter_count + 1) * sizeof *record); // Only the pages in use take memory.
     if (!counters || !record) fail("memory");
     for (int i = 0; i < counter_count; i++) {
-        char **words = argv + 3 + 4 * i;
+        char **words = argv + 5 + 4 * i;
         counters[i] = (struct counter){.path = words[0], .msr = strtoull(words[1], NULL, 10), .file = -1,
                                        .range = strtoull(words[2], NULL, 10), .per_joule = atof(words[3])};
     }
-    return serve();
+    return serve(listen_for_edges(atoi(argv[3])));
 }
