@@ -6,7 +6,7 @@ FALSE_DISCOVERY_RATE = 0.05
 
 SAMPLE_COLUMNS = (
     *("comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work"),
-    *("design", "layout", "control", "machine", "family"),
+    *("design", "layout", "control", "machine", "family", "withdrawn", "energy_withdrawn"),
 )
 
 FINDING_COLUMNS = {

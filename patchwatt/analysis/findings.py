@@ -17,6 +17,7 @@ _POWER = {"overhead_pct": "power_pct", "ci_low": "power_ci_low", "ci_high": "pow
 
 def findings(samples: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     """Takes valid samples with the columns of a samples file. A figure that cannot be known is NA."""
+    samples = without_withdrawn(samples)
     if samples.empty:
         return pd.DataFrame(columns=list(FINDING_COLUMNS)).astype(FINDING_COLUMNS)
     runs, groups = group(samples)
@@ -43,6 +44,15 @@ def findings(samples: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
                 figures = figures.join(_ours(used.assign(value=watts), groups)[list(_POWER)].rename(columns=_POWER))
             by_metric.append(figures.assign(metric=metric))
     return _finished(pd.concat(by_metric).sort_index(kind="stable").reset_index(drop=True), margin_pct)
+
+
+def without_withdrawn(samples: pd.DataFrame) -> pd.DataFrame:
+    """A run or its joules may be put in doubt after they were stored. They stay in exports, with the reason."""
+    if "energy_withdrawn" in samples and (has_no_energy := samples["energy_withdrawn"].notna()).any():
+        samples = samples.assign(joules=samples["joules"].mask(has_no_energy))
+    if "withdrawn" in samples and (is_withdrawn := samples["withdrawn"].notna()).any():
+        samples = samples[~is_withdrawn]
+    return samples
 
 
 def _ours(runs: pd.DataFrame, groups: pd.DataFrame) -> pd.DataFrame:

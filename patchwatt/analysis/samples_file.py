@@ -58,7 +58,7 @@ def read_samples(path: Path) -> pd.DataFrame:
         "comparison": reader.names("comparison"),
         "benchmark": _one_spelling(reader.names("benchmark")),
         "side": reader.sides(),
-        **{column: reader.labels(column) for column in ("boot", "block", "layout")},
+        **{column: reader.labels(column) for column in ("boot", "block", "layout", "withdrawn", "energy_withdrawn")},
         **{column: reader.names(column) for column in ("setting", "machine", "family")},
         "design": reader.designs(),
         "control": reader.flags("control", default=False),

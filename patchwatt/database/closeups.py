@@ -6,8 +6,9 @@ from patchwatt.database.connection import Database, Row
 def boots(db: Database, comparison_id: str, benchmark: str, setting: str) -> list[Row]:
     """Seconds and joules per unit of work."""
     return db.execute(
-        """select block, side, avg(seconds / work) as seconds, avg(joules / work) as joules from valid_samples
-           where (comparison_id, benchmark, setting) = (%s, %s, %s)
+        """select block, side, avg(seconds / work) as seconds,
+                  avg(joules / work) filter (where energy_withdrawn is null) as joules
+           from valid_samples where (comparison_id, benchmark, setting) = (%s, %s, %s) and withdrawn is null
            group by block, side, boot order by block, side desc""",
         [comparison_id, benchmark, setting],
     ).fetchall()
@@ -17,8 +18,9 @@ def power_traces(db: Database, comparison_id: str, benchmark: str, setting: str)
     """Of the latest run on each side that has one."""
     return db.execute(
         """select side, block, power_trace as watts from samples where id in (
-               select distinct on (side) s.id from samples s join settings t on t.id = s.setting_id
-               where (comparison_id, benchmark, label) = (%s, %s, %s) and invalid is null and power_trace is not null
+               select distinct on (side) s.id from judged_samples s join settings t on t.id = s.setting_id
+               where (comparison_id, benchmark, label) = (%s, %s, %s) and power_trace is not null
+                     and num_nonnulls(invalid, withdrawn, s.energy_withdrawn) = 0
                order by side, block desc
            ) and cardinality(power_trace) > 1 order by side desc""",
         [comparison_id, benchmark, setting],

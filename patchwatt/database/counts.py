@@ -16,7 +16,7 @@ def of(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFram
     """A row for each event of each run, of some comparisons or of all."""
     rows = db.execute(
         f"""select {", ".join(_COLUMNS)} from valid_counts
-            where work > 0 and (%(ids)s::text[] is null or comparison_id = any(%(ids)s))
+            where work > 0 and withdrawn is null and (%(ids)s::text[] is null or comparison_id = any(%(ids)s))
             order by comparison collate "C", benchmark collate "C", setting, event collate "C", block, pass""",
         {"ids": comparison_ids if comparison_ids is None else list(comparison_ids)},
     )
@@ -26,7 +26,7 @@ def of(db: Database, comparison_ids: Sequence[str] | None = None) -> pd.DataFram
 def of_result(db: Database, comparison_id: str, benchmark: str, setting: str) -> pd.DataFrame:
     rows = db.execute(
         f"""select {", ".join(_COLUMNS)} from valid_counts
-            where work > 0 and (comparison_id, benchmark, setting) = (%s, %s, %s)
+            where work > 0 and withdrawn is null and (comparison_id, benchmark, setting) = (%s, %s, %s)
             order by event collate "C", block, pass""",
         [comparison_id, benchmark, setting],
     )

@@ -27,7 +27,7 @@ _PRIVILEGES = {
     "comparisons, plans": "select, insert",
     "migrations, control_plane, hits, wanted_jobs, requested_comparisons, sweeps": "select",
     # What `doctor --control` prints.
-    "standing_jobs, verdicts, family_sizes, noise_floors, valid_counts, given": "select",
+    "standing_jobs, judged_samples, verdicts, family_sizes, noise_floors, valid_counts, given": "select",
 }
 
 

@@ -47,11 +47,13 @@ def counted(db: Database, comparison_id: str, setting_ids: list[str]) -> set[tup
 
 def settings_of(db: Database, comparison_id: str) -> list[Row]:
     return db.execute(
-        """select t.*, min(s.energy_missing) as energy_missing, count(*) filter (where s.invalid is null) as valid_runs,
-                  count(s.invalid) as invalid_runs, min(s.invalid) as why_invalid, min(s.benchmark) as benchmark,
-                  count(*) filter (where s.invalid is null and s.disturbances <> '{}') as disturbed_runs,
+        """select t.*, coalesce(t.energy_withdrawn, min(s.energy_missing)) as energy_missing,
+                  count(*) - count(left_out) as valid_runs, count(left_out) as invalid_runs,
+                  min(left_out) as why_invalid, min(s.benchmark) as benchmark,
+                  count(*) filter (where left_out is null and s.disturbances <> '{}') as disturbed_runs,
                   avg(b.idle_watts) as idle_watts, min(array_to_string(b.caveats, '; ')) as caveats
-           from samples s join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
+           from judged_samples s cross join coalesce(s.invalid, s.withdrawn) left_out
+           join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
            where s.comparison_id = %s group by t.id order by benchmark, t.label""",
         [comparison_id],
     ).fetchall()

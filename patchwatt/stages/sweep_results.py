@@ -8,7 +8,7 @@ import pandas as pd
 
 from patchwatt.analysis import intervals
 from patchwatt.analysis.design import FIXED, Design
-from patchwatt.analysis.findings import METRICS
+from patchwatt.analysis.findings import METRICS, without_withdrawn
 from patchwatt.database import samples, sweeps, verdicts
 from patchwatt.database.connection import Database, Row
 from patchwatt.outcomes import Outcome
@@ -98,7 +98,7 @@ class _Option:
         runs = runs[runs["setting"].isin(self.labels)]
         design = max((Design.named(name) or FIXED for name in runs["design"].unique()), key=lambda each: each.looks)
         for metric, column in METRICS.items():
-            ratios = _ratios(runs, column)
+            ratios = _ratios(without_withdrawn(runs), column)
             for group in dict.fromkeys([*groups.values(), ALL_BENCHMARKS]):
                 members = [name for name in groups if group in (groups[name], ALL_BENCHMARKS)]
                 if measured := [name for name in members if name in ratios]:
