@@ -1,5 +1,7 @@
 """`cves`."""
 
+from contextlib import closing
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -20,24 +22,18 @@ def cves(
 ) -> None:
     """List and filter the known CVEs."""
     from patchwatt.cli.output import print_rows
-    from patchwatt.database.connection import from_json
-    from patchwatt.database.outcomes import listing
+    from patchwatt.database.cves import listing
     from patchwatt.feeds.fix import is_in_range
-    from patchwatt.feeds.record import Record
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
-    from patchwatt.text import storable
     from patchwatt.versions import VersionRange
 
     span = VersionRange.parse(versions) if versions else None
     wanted = _outcome_named(outcome) if outcome else None
     with open_context(load_settings()) as context:
-        rows = listing(context.db, wanted, subsystem and storable(subsystem), text and storable(text))
-    records = [row.pop("record") for row in rows]
-    if span:
-        inside = (is_in_range(from_json(Record, record), span, context.settings.branch) for record in records)
-        rows = [row for row, is_inside in zip(rows, inside, strict=True) if is_inside]
-    print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title"], form, empty="No known CVE matches.")
+        keep = partial(is_in_range, range=span, branch=context.settings.branch) if span else None
+        with closing(listing(context.db, wanted, subsystem, text, keep)) as rows:
+            print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title"], form, empty="No known CVE matches.")
 
 
 def _outcome_named(text: str) -> str:

@@ -1,12 +1,13 @@
 """Feeds, their records and the merged CVEs."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import groupby
 
 from pydantic import TypeAdapter
 
-from patchwatt.database.connection import Database, Row, from_json, one
+from patchwatt.database.connection import Database, Row, one
 from patchwatt.feeds.record import Record
 from patchwatt.text import storable
 
@@ -105,11 +106,36 @@ def get(db: Database, cves: Collection[str]) -> dict[str, Record]:
 
 def every(db: Database) -> Iterator[Record]:
     last = ""
-    while rows := db.execute(
-        "select id, record from cves where id > %s order by id limit %s", [last, _PAGE]
-    ).fetchall():
-        yield from (from_json(Record, row["record"]) for row in rows)
+    query = "select id, record::text from cves where id > %s order by id limit %s"
+    while rows := db.execute(query, [last, _PAGE]).fetchall():
+        yield from (_RECORD.validate_json(row["record"]) for row in rows)
         last = rows[-1]["id"]
+
+
+def listing(
+    db: Database, outcome: str | None, subsystem: str | None, text: str | None, keep: Callable[[Record], bool] | None
+) -> Generator[Row, None, None]:
+    """Known CVEs with their outcome, if they have been asked for. The connection is busy until this is closed."""
+    query = """
+        select cve, state, fixed_in, outcome, title, files,
+               case when %(with_record)s then (record - 'description')::text end as record
+        from (select c.id as cve, c.state, c.fixed_in, o.outcome, coalesce(c.title, k.subject) as title,
+                     case when cardinality(k.files) > 0 then k.files else c.files end as files, c.record
+              from cves c left join cve_outcomes o on o.cve_id = c.id left join comparisons k on k.id = o.comparison_id
+        ) known
+        where (%(outcome)s::text is null or outcome = %(outcome)s)
+          and (%(path)s::text is null
+               or exists (select from unnest(files) file where starts_with(lower(file) || '/', lower(%(path)s) || '/')))
+          and (%(text)s::text is null
+               or strpos(lower(concat_ws(' ', cve, title, record ->> 'description')), lower(%(text)s)) > 0)
+        order by substr(cve, 5, 4), length(cve), cve"""
+    path = subsystem and storable(subsystem).strip("/")
+    values = {"outcome": outcome, "path": path, "text": text and storable(text), "with_record": bool(keep)}
+    with closing(db.cursor().stream(query, values)) as rows:  # type: ignore[type-var]
+        for row in rows:
+            record = row.pop("record")
+            if not keep or keep(_RECORD.validate_json(record)):
+                yield row
 
 
 def count(db: Database) -> int:

@@ -76,25 +76,6 @@ def missing_commits(db: Database, repository: str) -> list[Row]:
     ).fetchall()
 
 
-def listing(db: Database, outcome: str | None, subsystem: str | None, text: str | None) -> list[Row]:
-    """Known CVEs with their outcome, if they have been asked for."""
-    return db.execute(
-        """select * from (
-               select c.id as cve, c.state, c.fixed_in, o.outcome, coalesce(c.title, k.subject) as title,
-                      case when cardinality(k.files) > 0 then k.files else c.files end as files, c.record
-               from cves c left join cve_outcomes o on o.cve_id = c.id left join comparisons k on k.id = o.comparison_id
-           ) known
-           where (%(outcome)s::text is null or outcome = %(outcome)s)
-             and (%(path)s::text is null
-                  or exists (select from unnest(files) file
-                             where starts_with(lower(file) || '/', lower(%(path)s) || '/')))
-             and (%(text)s::text is null
-                  or strpos(lower(concat_ws(' ', cve, title, record ->> 'description')), lower(%(text)s)) > 0)
-           order by substr(cve, 5, 4), length(cve), cve""",
-        {"outcome": outcome, "path": subsystem and subsystem.strip("/"), "text": text},
-    ).fetchall()
-
-
 def obsolete_comparisons(db: Database) -> set[str]:
     """The names of those whose CVEs have all been rejected, or given another fix."""
     rows = db.execute(
