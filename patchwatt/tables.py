@@ -1,6 +1,9 @@
 """The one reader of CSV, TSV and xlsx tables as people save them: any separator, a title above the header, empty rows.
 
 Columns are asked for as `{name: other spellings}`. Case, spaces and punctuation in a heading do not matter.
+
+`csv` splits the text. `pandas.read_csv` is faster, but loses the line numbers that messages need, ends a cell at a NUL
+and overlooks surplus cells. `csv.Sniffer` is misled by titles, so the header decides the separator.
 """
 
 import csv
@@ -9,12 +12,14 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
+from functools import lru_cache
+from itertools import chain, islice
+from typing import TextIO
 
 from patchwatt.errors import UsageError
-from patchwatt.text import decode, encoding_of, trimmed
+from patchwatt.text import PADDING, decode_lines, trimmed
 
 Columns = Mapping[str, Iterable[str]]
 Line = tuple[int, list[str]]
@@ -24,7 +29,8 @@ SEPARATORS = ",;\t| "
 HEADER_WITHIN = 50
 MAX_WORKBOOK_BYTES = 256 << 20
 MAX_WORKBOOK_CELLS = 20_000_000
-_HEAD_BYTES = 1 << 18
+WORKBOOK_START = b"PK\3\4"
+_HEAD_LENGTH = 1 << 18
 
 
 class NoHeaderError(UsageError):
@@ -36,92 +42,54 @@ class NumberCell(str):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What a bulk reader needs to know of a text table."""
-
-    encoding: str
-    """Decode with errors="replace"."""
-    separator: str
-    """Spaces after it are to be skipped."""
-    header_line: int
-    """Counted from 1 in physical lines, so also the number of lines to skip."""
+class Table:
     columns: dict[str, int]
     """The position of each column that was found."""
-    width: int
+    header: list[str]
+    below: Iterator[Line]
+    separator: str | None = None
+    """None in a workbook."""
+
+    def lines(self) -> Iterator[Line]:
+        """Without empty rows and repeated headers. Cells are not trimmed, and at least as many as the headings."""
+        header, first = list(map(trimmed, self.header)), min(self.columns.values())
+        for line, cells in self.below:
+            cells += [""] * (len(header) - len(cells))
+            is_header = header[first] in cells[first] and list(map(trimmed, cells[: len(header)])) == header
+            if any(cells) and not is_header:
+                yield line, cells
+
+    def named(self, cells: list[str]) -> dict[str, str]:
+        """Trimmed, as a workbook's are already. An optional column that the table lacks is absent."""
+        return {column: trimmed(cells[at]) if self.separator else cells[at] for column, at in self.columns.items()}
+
+    def surplus(self, cells: list[str]) -> list[str]:
+        """Cells to the right of the header: a sign of a separator that was not quoted."""
+        return list(filter(None, map(trimmed, cells[len(self.header) :])))
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
-    cells: dict[str, str]
-    """Trimmed. An optional column that the file lacks is absent."""
-    surplus: tuple[str, ...] = ()
-    """Cells to the right of the header: a sign of a separator that was not quoted."""
-
-
-def read_table(path: Path, required: Columns, optional: Columns | None = None) -> list[Row]:
-    try:
-        return parse_table(path.read_bytes(), str(path), required, optional)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def parse_table(data: bytes, name: str, required: Columns, optional: Columns | None = None) -> list[Row]:
-    """The rows of a text table, or of every sheet that has the columns. Empty rows and repeated headers are dropped."""
-    header = _Header(name, required, optional or {})
-    if not is_workbook(data):
-        text = decode(data, name)
-        separator = header.find_in_text(text)[0]
-        return header.rows_of(split_lines(text, separator, name))
-    sheets = [sheet for sheet in read_sheets(data, name) if header.find(sheet)]
-    if not sheets:
+@contextmanager
+def open_tables(file: io.BufferedReader, name: str, required: Columns, optional: Columns) -> Iterator[list[Table]]:
+    """The text table, which is read as it is used, or every sheet that has the columns."""
+    header = _Header(name, required, optional)
+    if not file.peek().startswith(WORKBOOK_START):
+        with decode_lines(file, name) as text:
+            yield [header.find_in_text(text)]
+        return
+    sheets = map(iter, read_sheets(file.read(), name))
+    if not (tables := [header.table(cells, lines) for lines in sheets if (cells := header.find(lines))]):
         raise header.missing()
-    return [row for sheet in sheets for row in header.rows_of(iter(sheet))]
+    yield tables
 
 
-def detect_layout(path: Path, required: Columns, optional: Columns | None = None) -> Layout | None:
-    """The layout of a text table of any size, in constant memory. None for a workbook: use `read_table`."""
-    try:
-        with path.open("rb") as file:
-            head = file.read(_HEAD_BYTES)
-            if head.startswith(b"PK\3\4"):
-                return None
-            file.seek(0)
-            encoding = encoding_of(file)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    header = _Header(str(path), required, optional or {})
-    separator, (line, cells) = header.find_in_text(head.decode(encoding, errors="replace"))
-    return Layout(encoding, separator, line, header.positions(cells), len(cells))
-
-
-def is_workbook(data: bytes) -> bool:
-    return data.startswith(b"PK\3\4") and b"xl/workbook.xml" in data
-
-
-def split_lines(text: str, separator: str, name: str) -> Iterator[Line]:
-    ended = False
-
-    def lines() -> Iterator[str]:
-        nonlocal ended
-        yield from io.StringIO(text, newline=None)
-        ended = True
-
-    reader, line = csv.reader(lines(), delimiter=separator, skipinitialspace=True), 0
-    try:
-        for cells in reader:
-            if ended:  # Only an open quote makes the reader look past the last line.
-                raise csv.Error("a quote is never closed")
-            line = reader.line_num
-            yield line, [trimmed(cell) for cell in cells]
-    except csv.Error as error:
-        raise UsageError(
-            f"{name}, line {line + 1}: {error}. Check the quotes there, and that the file is whole."
-        ) from None
+def keys_named(keys: Sequence[str], column: str, spellings: Iterable[str]) -> list[str]:
+    """In the order of the spellings, so that `cve` is preferred to an `id` beside it."""
+    ranks = list(map(_plain, [column, *spellings]))
+    return sorted((key for key in keys if _plain(key) in ranks), key=lambda key: ranks.index(_plain(key)))
 
 
 def read_sheets(data: bytes, name: str) -> list[list[Line]]:
-    """The visible sheets of an xlsx workbook."""
+    """The visible sheets of an xlsx workbook. `pandas.read_excel` has no limits, and reads hidden sheets too."""
     import openpyxl  # slow to import, and seldom needed
 
     too_large = UsageError(f"{name} is too large for a workbook. Save it as CSV.")
@@ -155,66 +123,66 @@ def _cell(value: object) -> str:
     return "" if value is None else trimmed(str(value))
 
 
+def _split(text: Iterable[str], separator: str, name: str) -> Iterator[Line]:
+    has_ended = False
+
+    def lines() -> Iterator[str]:
+        nonlocal has_ended
+        for line in text:
+            yield line.rstrip(PADDING)
+        has_ended = True
+
+    reader, line = csv.reader(lines(), delimiter=separator, skipinitialspace=True), 0
+    try:
+        for cells in reader:
+            if has_ended:  # Only an open quote makes the reader look past the last line.
+                raise csv.Error("a quote is never closed")
+            line = reader.line_num
+            yield line, cells
+    except csv.Error as error:
+        advice = "Check the quotes there, and that the file is whole."
+        raise UsageError(f"{name}, line {line + 1}: {error}. {advice}") from None
+
+
+@lru_cache(maxsize=1024)
 def _plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading.casefold())
 
 
 class _Header:
     def __init__(self, name: str, required: Columns, optional: Columns) -> None:
-        self.name = name
-        self.required = list(required)
-        self.spellings = {
-            column: [_plain(spelling) for spelling in (column, *aliases)]
-            for column, aliases in {**required, **optional}.items()
-        }
-        self.closest: set[str] = set()
+        self.name, self.required, self.wanted = name, required, {**required, **optional}
+        self.lacking = list(required)
 
-    def find(self, lines: Iterable[Line]) -> Line | None:
-        for line, cells in islice((line for line in lines if any(line[1])), HEADER_WITHIN):
-            headings = {_plain(cell) for cell in cells}
-            found = {column for column in self.required if headings.intersection(self.spellings[column])}
-            if len(found) == len(self.required):
-                return line, cells
-            self.closest = max(self.closest, found, key=len)
-        return None
+    def find(self, lines: Iterator[Line]) -> list[str]:
+        """Reads up to the header, and gives its cells, if there is one."""
+        for _, cells in islice((line for line in lines if any(line[1])), HEADER_WITHIN):
+            lacking = [column for column, others in self.required.items() if not keys_named(cells, column, others)]
+            if not lacking:
+                return cells
+            self.lacking = min(self.lacking, lacking, key=len)
+        return []
 
-    def find_in_text(self, text: str) -> tuple[str, Line]:
+    def find_in_text(self, text: TextIO) -> Table:
+        head = text.read(_HEAD_LENGTH).lstrip("\ufeff")
         for separator in SEPARATORS:
-            try:
-                if found := self.find(split_lines(text[:_HEAD_BYTES], separator, self.name)):
-                    return separator, found
-            except UsageError:  # Quotes need not pair up under the wrong separator.
-                continue
-        raise self.missing()
+            with suppress(UsageError):  # Quotes need not pair up under the wrong separator.
+                if self.find(_split(io.StringIO(head), separator, self.name)):
+                    break
+        else:
+            raise self.missing()
+        lines = _split(chain(io.StringIO(head + text.readline()), text), separator, self.name)
+        return self.table(self.find(lines), lines, separator)
 
     def missing(self) -> NoHeaderError:
-        lacking = [column for column in self.required if column not in self.closest] or self.required
         return NoHeaderError(
-            f"{self.name} has no column named {' or '.join(lacking)}. "
+            f"{self.name} has no column named {' or '.join(self.lacking)}. "
             f"It needs a header row with the columns {', '.join(self.required)}."
         )
 
-    def positions(self, cells: Sequence[str]) -> dict[str, int]:
-        """The earliest spelling wins, so `cve` is preferred to an `id` beside it."""
-        headings = [_plain(cell) for cell in cells]
-        positions = {}
-        for column, spellings in self.spellings.items():
-            if spelling := next((spelling for spelling in spellings if spelling in headings), None):
-                if headings.count(spelling) > 1:
-                    raise UsageError(f"{self.name} has two columns named {column}. Remove or rename one.")
-                positions[column] = headings.index(spelling)
-        return positions
-
-    def rows_of(self, lines: Iterator[Line]) -> list[Row]:
-        found = self.find(lines)
-        if found is None:
-            raise self.missing()
-        header = found[1]
-        positions, width = self.positions(header), len(header)
-        rows = []
-        for line, cells in lines:
-            if any(cells) and cells != header:
-                cells += [""] * (width - len(cells))
-                surplus = tuple(filter(None, cells[width:]))
-                rows.append(Row(line, {column: cells[at] for column, at in positions.items()}, surplus))
-        return rows
+    def table(self, cells: list[str], below: Iterator[Line], separator: str | None = None) -> Table:
+        found = {column: keys for column, others in self.wanted.items() if (keys := keys_named(cells, column, others))}
+        for column, (best, *others) in found.items():
+            if _plain(best) in map(_plain, others):
+                raise UsageError(f"{self.name} has two columns named {column}. Remove or rename one.")
+        return Table({column: cells.index(keys[0]) for column, keys in found.items()}, cells, below, separator)

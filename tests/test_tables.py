@@ -1,12 +1,19 @@
+import io
+
 import openpyxl
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.tables import Layout, detect_layout, parse_table, read_table
-from patchwatt.text import storable
+from patchwatt.tables import open_tables
+from patchwatt.text import decode, storable
 
 COLUMNS = {"name": (), "run_time": ("seconds",)}
 CELLS = [{"name": "café", "run_time": "1"}]
+
+
+def read(data):
+    with open_tables(io.BufferedReader(io.BytesIO(data)), "runs", COLUMNS, {}) as tables:
+        return [(line, table.named(cells)) for table in tables for line, cells in table.lines()]
 
 
 @pytest.mark.parametrize(
@@ -17,10 +24,11 @@ CELLS = [{"name": "café", "run_time": "1"}]
         "name,seconds\rcafé,1\r".encode("utf-16-be"),
         "sep=;\nOur runs, May\n\n;NAME ;seconds;\n;;;\n;café ; 1;\n;NAME ;seconds;\n".encode("cp1252"),
         '| name | seconds |\n| "café" | 1 |\n'.encode(),
+        "name,seconds\ncafé,1\n\ufeffname,seconds\n\x1a".encode(),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(data):
-    assert [row.cells for row in parse_table(data, "runs", COLUMNS)] == CELLS
+    assert [cells for _, cells in read(data)] == CELLS
 
 
 def test_a_workbook_is_read_from_the_sheet_with_the_columns(tmp_path):
@@ -30,12 +38,21 @@ def test_a_workbook_is_read_from_the_sheet_with_the_columns(tmp_path):
     for row in (["Runs"], ["name", "seconds"], ["café", 1]):
         sheet.append(row)
     workbook.save(tmp_path / "runs.xlsx")
-    assert [(row.line, row.cells) for row in read_table(tmp_path / "runs.xlsx", COLUMNS)] == [(3, CELLS[0])]
+    assert read((tmp_path / "runs.xlsx").read_bytes()) == [(3, CELLS[0])]
 
 
-def test_the_layout_sees_an_encoding_that_shows_only_late(tmp_path):
-    (tmp_path / "runs").write_bytes(b"Runs\n\nseconds;name\n" + b"1;a\n" * 300_000 + b"1;caf\xe9\n")
-    assert detect_layout(tmp_path / "runs", COLUMNS) == Layout("cp1252", ";", 3, {"name": 1, "run_time": 0}, 2)
+def test_a_stray_byte_far_down_changes_nothing_else():
+    rows = read(b"Runs\n\nseconds;name\n" + "1;café\n".encode() * 50_000 + b"1;caf\xe9\n")
+    assert rows == [(line, CELLS[0]) for line in range(4, 50_005)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_text_reads_the_same_in_any_usual_encoding(encoding):
+    assert decode("Müller \u2013 5 €\r\n".encode(encoding), "note") == "Müller \u2013 5 €\r\n"
+
+
+def test_one_bad_byte_spoils_only_itself():
+    assert decode("né ".encode() + b"\x81" + " 日本".encode(), "note") == "né \ufffd 日本"
 
 
 @pytest.mark.parametrize(
@@ -49,7 +66,7 @@ def test_the_layout_sees_an_encoding_that_shows_only_late(tmp_path):
 )
 def test_what_cannot_be_read_says_why(data, message):
     with pytest.raises(UsageError, match=message):
-        parse_table(data, "runs", COLUMNS)
+        read(data)
 
 
 def test_text_is_made_storable():

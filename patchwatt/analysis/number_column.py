@@ -9,7 +9,10 @@ _SPACE = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}\N{THIN SPA
 
 
 class NumberColumn:
-    """Text cells, sorted by what their points and commas can mean."""
+    """Text cells, sorted by what their points and commas can mean.
+
+    pandas must be told the marks, and then reads 10.5 as 105 in a file of decimal commas.
+    """
 
     def __init__(self, cells: pd.Series, is_count: bool = False) -> None:
         self._cells = _without_spaced_thousands(cells)

@@ -1,4 +1,8 @@
-"""The files inside compressed files and archives, read within limits. No name in them is ever used as a path."""
+"""The files inside compressed files and archives, read within limits. No name in them is ever used as a path.
+
+libarchive is twice as fast, but ignores gzip's checksum and takes a tar that was cut between two files for whole. So a
+damaged feed would be stored as a sound one.
+"""
 
 import bz2
 import gzip
@@ -28,7 +32,7 @@ _CHUNK = 1 << 20
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ\0": lzma.open,
-    b"BZh9": bz2.open,
+    b"BZh": bz2.open,
 }
 _ZIP = (b"PK\3\4", b"PK\5\6")
 _PACKED = (*_DECOMPRESSORS, *_ZIP)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from patchwatt.errors import UsageError
@@ -25,7 +26,9 @@ _START = re.compile(_LEAD.pattern + r'(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
 
 
 def looks_like_json(data: bytes) -> bool:
-    return bool(_START.match(data[:4096].translate(None, b"\0\xef\xbb\xbf\xfe\xff").decode("latin-1")))
+    with suppress(UsageError):  # a workbook, or no text at all
+        return bool(_START.match(decode(data[:4096], "")))
+    return False
 
 
 def check_density(data: bytes, name: str) -> None:

@@ -1,6 +1,8 @@
 """A team's own table of CVE ids and commits, as CSV, TSV or xlsx."""
 
+import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from patchwatt import tables
@@ -39,6 +41,13 @@ _LOST_ZERO = ("3.1", "4.1", "4.2", "5.1", "6.1", "7.1")
 
 
 @dataclass(frozen=True)
+class _Row:
+    line: int
+    cells: dict[str, str]
+    surplus: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class _Entry:
     commits: tuple[str, ...]
     version: Version | None
@@ -50,7 +59,10 @@ def read(data: bytes, name: str, report: Report, *, allow_headerless: bool) -> l
     if data.startswith(b"CVEid: (breaks)"):
         raise UsageError(f"{name} is only a summary of linuxkernelcves. Give its repository, or kernel_cves.json.")
     try:
-        rows = tables.parse_table(data, name, REQUIRED, OPTIONAL)
+        with tables.open_tables(io.BufferedReader(io.BytesIO(data)), name, REQUIRED, OPTIONAL) as found:
+            rows = [
+                _Row(line, table.named(cells), table.surplus(cells)) for table in found for line, cells in table.lines()
+            ]
     except tables.NoHeaderError:
         if not allow_headerless or not (rows := _headerless(data, name)):
             raise
@@ -58,7 +70,7 @@ def read(data: bytes, name: str, report: Report, *, allow_headerless: bool) -> l
     spoiled: set[str] = set()
     for row in rows:
         cell, where = row.cells["cve"], f"{name}, line {row.line}"
-        if cell.startswith("#"):
+        if cell.startswith(("#", "```")):
             continue
         cves = _cves_in(cell)
         if not cves:
@@ -77,13 +89,13 @@ def read(data: bytes, name: str, report: Report, *, allow_headerless: bool) -> l
     return [_record(cve, its_entries) for cve, its_entries in entries.items() if cve not in spoiled]
 
 
-def _headerless(data: bytes, name: str) -> list[tables.Row]:
+def _headerless(data: bytes, name: str) -> list[_Row]:
     """Only a table with nothing but ids, commits and versions is plain enough to read without its header."""
-    if tables.is_workbook(data):
+    if data.startswith(tables.WORKBOOK_START):
         lines = [line for sheet in tables.read_sheets(data, name) for line in sheet]
     else:
         lines = [(number, [line]) for number, line in enumerate(decode(data, name).splitlines(), 1)]
-    rows: list[tables.Row] = []
+    rows: list[_Row] = []
     for number, cells in lines:
         text = _SUBJECT.sub(" ", " ".join(cells)).strip()
         if text.startswith("#") or not (words := _words(text)):
@@ -96,11 +108,11 @@ def _headerless(data: bytes, name: str) -> list[tables.Row]:
                 return []
             continue
         found = {"cve": " ".join(cves) or text, "commit": " ".join(commits), "fixed_in": " ".join(versions)}
-        rows.append(tables.Row(number, found))
+        rows.append(_Row(number, found))
     return rows
 
 
-def _entry(row: tables.Row, report: Report) -> _Entry:
+def _entry(row: _Row, report: Report) -> _Entry:
     cells = {column: cell for column, cell in row.cells.items() if cell.lower() not in _NOTHING}
     words = _cited(cells.get("commit", ""))
     whole = _cited(",".join([cells.get("commit", ""), *row.surplus]))
