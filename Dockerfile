@@ -42,8 +42,8 @@ ENTRYPOINT ["tini", "--", "patchwatt"]
 FROM runtime AS worker
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends \
-        bc binutils bison ccache cpio diffutils e2fsprogs flex gcc gdb kmod libc6-dev libelf-dev libssl-dev \
-        linux-perf make perl qemu-system-x86 stress-ng util-linux \
+        apt bc binutils bison ccache cpio debian-archive-keyring diffutils e2fsprogs flex gcc gdb kmod libc6-dev \
+        libelf-dev libssl-dev linux-perf make perl qemu-system-x86 stress-ng util-linux \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=install /opt/patchwatt /opt/patchwatt
 USER 10001:10001

@@ -1,1 +1,1 @@
-"""From a Debian mirror to an ext4 image, without root and without Debian's own tools."""
+"""From a Debian mirror to an ext4 image, without root."""

@@ -1,4 +1,4 @@
-"""A folder that becomes a guest's root. No name or link can lead a write out of it."""
+"""A guest's root in a folder: packages unpacked, and the little of their install scripts' work that programs need."""
 
 import lzma
 import os
@@ -6,22 +6,73 @@ import re
 import shutil
 import tarfile
 import zlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from debian.arfile import ArError
 from debian.debfile import DebFile
 
+from patchwatt.debian.archive import Package
 from patchwatt.errors import InfraError, UsageError
+from patchwatt.processes import output_of
+from patchwatt.progress import Progress, silent
 
 MAX_LINKS = 40
 
 _MERGED = ("bin", "sbin", "lib", "lib64")
 _FOR_PEOPLE = re.compile(r"usr/share/(doc|man|info|locale|lintian|bash-completion|bug)/(?!.*/copyright$)")
 _MODE_BITS = 0o1777  # Not set-uid: all in the guest run as root, and on the host it would be a hazard.
+_FOLDERS = {
+    **dict.fromkeys(("dev", "proc", "sys", "run", "etc", "var/log", "lib/modules"), 0o755),
+    **dict.fromkeys(("tmp", "var/tmp", "run/lock"), 0o1777),
+    "root": 0o700,
+}
+_LINKS = {
+    "usr/bin/sh": "dash",
+    "usr/bin/modprobe": "kmod",  # Where Arch's kernels look for it.
+    "etc/mtab": "../proc/self/mounts",
+    "var/run": "/run",
+    "var/lock": "/run/lock",
+}
+_FILES = {"etc/hostname": "guest\n", "etc/hosts": "127.0.0.1 localhost guest\n::1 ip6-localhost\n"}
+_TEMPLATES = {
+    "etc/passwd": "usr/share/base-passwd/passwd.master",
+    "etc/group": "usr/share/base-passwd/group.master",
+    "etc/nsswitch.conf": "usr/share/libc-bin/nsswitch.conf",
+}
+_ALTERNATIVE = re.compile(r"update-alternatives\b.*?--install\s+(/[^\s$]+)\s+\S+\s+(/[^\s$]+)\s+(-?\d+)")
+
+
+def make_root(
+    folder: Path, packages: Sequence[Package], files: Mapping[str, Path], progress: Progress = silent
+) -> None:
+    root, scripts = Root(folder), ""
+    for done, package in enumerate(packages):
+        progress("unpacking Debian packages", done, len(packages))
+        scripts += root.unpack(package.file) + "\n"
+    for path, mode in _FOLDERS.items():
+        root.make_folder(path, mode)
+    for link in ("var/run", "var/lock"):  # base-files holds them as folders, and its script replaces them.
+        shutil.rmtree(root.place(link, follow=False), ignore_errors=True)
+    # For links such as awk, the program of the highest priority. Only calls without variables are understood.
+    offers = sorted(_ALTERNATIVE.findall(re.sub(r"\\\n|[\"']", " ", scripts)), key=lambda offer: int(offer[2]))
+    alternatives = {link: program for link, program, _ in offers if root.place(program).is_file()}
+    for link, target in (alternatives | _LINKS).items():
+        root.link(link, target)
+    listed = "".join(f"{each.name} {each.version} {each.sha256}\n" for each in packages)
+    for path, content in (_FILES | {"etc/patchwatt/packages": listed}).items():
+        root.write(path, content.encode())
+    templates = {path: root.place(source) for path, source in _TEMPLATES.items() if root.place(source).is_file()}
+    for path, source in (templates | dict(files)).items():
+        root.copy(path, source)
+    # Without ld.so.cache, each start of a program would try a dozen folders for each library.
+    if (ldconfig := root.place("sbin/ldconfig")).is_file():  # It is static, and with -r needs no root.
+        output_of([ldconfig, "-X", "-r", folder], env={"LC_ALL": "C"})
+        root.place("var/cache/ldconfig/aux-cache", follow=False).unlink(missing_ok=True)  # It holds the host's inodes.
 
 
 class Root:
-    """Paths are the guest's. Its /usr is merged."""
+    """Paths are the guest's, and no name or link can lead a write out of the folder. Its /usr is merged."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -59,9 +110,9 @@ class Root:
         if not to_itself and (place.is_symlink() or not place.is_dir()):  # dpkg also keeps a folder.
             self._vacant(path).symlink_to(target)
 
-    def write(self, path: str, content: bytes | str, mode: int = 0o644) -> None:
+    def write(self, path: str, content: bytes, mode: int = 0o644) -> None:
         file = self._vacant(path)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        file.write_bytes(content)
         file.chmod(mode & _MODE_BITS | 0o600)
 
     def copy(self, path: str, source: Path) -> None:

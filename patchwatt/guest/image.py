@@ -1,27 +1,47 @@
-"""The guest's disk: Debian packages, the benchmarks' programs and the agent, on ext4."""
+"""The guest's disk: Debian packages, the benchmarks' programs and the agent, on ext4.
 
+Images are kept in a cache that several homes may share. Mirrors and compilers differ between workers, so the first
+image for a set of needs also goes into the store, and all take that one.
+"""
+
+import difflib
+import fcntl
 import logging
+import os
 import platform
+import shutil
+import tarfile
 import tempfile
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
-from patchwatt.debian.archive import Archive
+from pydantic import BaseModel, StringConstraints, ValidationError
+
+from patchwatt.debian.archive import Archive, open_archive
 from patchwatt.debian.ext4 import is_whole, make_ext4
+from patchwatt.debian.root import make_root
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
-from patchwatt.guest import shared_image
-from patchwatt.guest.cache import in_use, locked_cache, remove_old
-from patchwatt.guest.contents import contents_for, downloaded, key_of
+from patchwatt.guest.contents import BASE_PACKAGES, RECIPE, files_for, hashes_of, key_of
+from patchwatt.hashing import hash_of, hash_of_file
+from patchwatt.locks import file_lock
+from patchwatt.processes import output_of
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.store import is_shared, open_store
-from patchwatt.suite.catalog import Needs, guest_needs
+from patchwatt.suite.catalog import Needs, guest_needs, load_benchmarks, needs_of
 
-IMAGES_KEPT = 4
+CHOICES, DISKS = "guest/choices/", "guest/disks/"
+IMAGES_KEPT = 20
+"""The built-in benchmarks use 11: one with all of them, and those on which each is profiled."""
 
 log = logging.getLogger(__name__)
+
+Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 _handed_out: dict[Path, BinaryIO] = {}
 """A job may boot an image hours after it asked for it, so none is removed while this process lives."""
@@ -34,102 +54,176 @@ class GuestImage:
     """The hash of everything that went in."""
     tools: dict[str, str]
     """The version of each Debian package."""
-    missing: dict[str, str] = field(default_factory=dict)
+    missing: dict[str, str]
     """The packages that could not be had, each with the reason."""
 
 
+class _Choice(BaseModel):
+    """The image that stands for one set of needs."""
+
+    id: Hash
+    tools: dict[str, str]
+    missing: dict[str, str]
+    disk: Hash | None = None
+    """In the store, the SHA-256 of the packed image."""
+
+
+class Images:
+    def __init__(self, settings: Settings, progress: Progress = silent) -> None:
+        self._settings, self._progress, self._store = settings, progress, open_store(settings)
+        self._cache = (settings.guest_cache or settings.home / "guest").absolute()
+
+    def stored(self, needs: Needs) -> GuestImage | None:
+        if not (choice := _parsed(self._store.get_bytes(CHOICES + self._key(needs)))):
+            return None
+        with locked(self._cache, self._progress):
+            if not is_whole(self._path_of(choice.id)):
+                return self._handed_out(choice) if self._fetch(choice) else None
+            if not self._store.exists(f"{DISKS}{choice.disk}"):
+                self._share(needs, choice)
+            return self._handed_out(choice)
+
+    def get(self, needs: Needs, *, retry: bool = False) -> GuestImage:
+        """Another image is another setting, so the first stays, unless it lacks a package and `retry` is given."""
+        if (image := self.stored(needs)) and not (retry and image.missing):
+            return image
+        with locked(self._cache, self._progress):
+            file = self._cache / "choices" / self._key(needs)
+            choice = _parsed(file.read_bytes() if file.exists() else None)
+            if not choice or not is_whole(self._path_of(choice.id)) or (retry and choice.missing):
+                choice = self._build(needs)
+                with atomically(file) as partial:
+                    partial.write_text(choice.model_dump_json())
+            if is_shared(self._settings) or any(self._store.list(CHOICES)) or any(self._store.list(DISKS)):
+                self._share(needs, choice)
+            return self._handed_out(choice)
+
+    def update(self) -> None:
+        """All images that are asked for from now on have the mirror's present versions."""
+        with locked(self._cache, self._progress), self._archive() as archive:
+            archive.update()
+            for folder in ("choices", "packages"):
+                shutil.rmtree(self._cache / folder, ignore_errors=True)
+            for each in list(self._store.list(CHOICES)):
+                self._store.remove(each.name)
+
+    def _build(self, needs: Needs) -> _Choice:
+        if platform.machine() != "x86_64":
+            raise InfraError(f"The guest's programs are compiled here, which needs x86_64, not {platform.machine()}.")
+        files = files_for(needs, self._cache / "programs")
+        with self._archive() as archive:
+            packages, missing = archive.fetch(BASE_PACKAGES | needs.packages)
+            for name in sorted(BASE_PACKAGES & missing.keys()):
+                raise InfraError(f"The guest cannot do without {name}. {missing[name]}")
+            for name, reason in missing.items():
+                self._refuse_a_slip(name, archive)
+                log.warning("The guest image lacks %s, so benchmarks that need it cannot run. %s", name, reason)
+        image_id = hash_of(RECIPE, [each.sha256 for each in packages], hashes_of(files))
+        if not is_whole(path := self._path_of(image_id)):
+            with atomically(path) as image, tempfile.TemporaryDirectory(dir=image.parent) as folder:
+                make_root(Path(folder), packages, files, self._progress)
+                self._progress("making the guest's file system")
+                make_ext4(image, Path(folder), image_id)
+        return _Choice(id=image_id, tools={each.name: each.version for each in packages}, missing=missing)
+
+    def _refuse_a_slip(self, name: str, archive: Archive) -> None:
+        """A release may lack a built-in benchmark's package, but in a user's file that is likelier a slip."""
+        for workload in self._settings.workloads:
+            is_its_own = name in guest_needs([workload]).packages - guest_needs(()).packages
+            if is_its_own and name not in (names := archive.names()):
+                close = difflib.get_close_matches(name, names, n=1, cutoff=0.8)
+                close = close or sorted((each for each in names if each.startswith(name)), key=len)
+                hint = f" Did you mean {close[0]}?" if close else ""
+                raise UsageError(f"{workload}: packages: Debian {archive.release} has no package {name!r}.{hint}")
+
+    def _share(self, needs: Needs, choice: _Choice) -> None:
+        self._progress("storing the guest image")
+        image = self._path_of(choice.id)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=image.parent) as scratch:
+            packed = Path(scratch, "packed")
+            output_of(["tar", "--sparse", "-I", "gzip -1", "-C", image.parent, "-cf", packed, image.name])
+            choice.disk = hash_of_file(packed)
+            self._store.put_file(DISKS + choice.disk, packed)
+        self._store.put_bytes(CHOICES + self._key(needs), choice.model_dump_json().encode())
+        chosen = (_parsed(self._store.get_bytes(each.name)) for each in self._store.list(CHOICES))
+        wanted = {f"{DISKS}{each.disk}" for each in chosen if each}
+        for each in list(self._store.list(DISKS)):  # A new one may be about to be chosen.
+            if each.name not in wanted and each.time < datetime.now(UTC) - timedelta(days=1):
+                self._store.remove(each.name)
+
+    def _fetch(self, choice: _Choice) -> bool:
+        self._progress("fetching the guest image")
+        (target := self._path_of(choice.id)).parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
+            if not self._store.get_file(name := f"{DISKS}{choice.disk}", packed := Path(scratch, "packed")):
+                return False
+            if hash_of_file(packed) != choice.disk:
+                log.warning("The guest image %s in %s is damaged, so it is removed.", choice.id, self._store.place)
+                self._store.remove(name)
+                return False
+            with tarfile.open(packed) as tar, atomically(target) as image:
+                tar.makefile(next(iter(tar)), str(image))
+        return True
+
+    def _handed_out(self, choice: _Choice) -> GuestImage:
+        if earlier := _handed_out.get(path := self._path_of(choice.id)):
+            earlier.close()
+        _handed_out[path] = keep_in_use(path)
+        return GuestImage(path, choice.id, choice.tools, choice.missing)
+
+    def _archive(self) -> AbstractContextManager[Archive]:
+        source = self._settings.debian_release, self._settings.debian_mirror, self._settings.debian_keyring
+        return open_archive(*source, self._cache, self._progress)
+
+    def _key(self, needs: Needs) -> str:
+        return key_of(needs, self._settings.debian_release)
+
+    def _path_of(self, image_id: str) -> Path:
+        return self._cache / "images" / f"{image_id}.ext4"
+
+
 def guest_image(settings: Settings, progress: Progress = silent) -> GuestImage:
-    """For all built-in benchmarks and the workloads of the settings. The store's, if it has one."""
-    return stored_image(settings, progress) or _chosen_anew(settings, progress)
-
-
-def stored_image(settings: Settings, progress: Progress = silent) -> GuestImage | None:
-    store, key = open_store(settings), _key_for(settings)
-    if not (choice := shared_image.chosen(store, key)):
-        return None
-    with locked_cache(settings, progress) as cache:
-        if not is_whole(path := _path_of(choice.id, cache)):
-            progress("fetching the guest image")
-            if not shared_image.fetch_disk(store, choice, path):
-                return None
-        elif not shared_image.has_disk(store, choice):
-            shared_image.choose(store, key, path, choice.tools, choice.missing)
-        _hand_out(path)
-    return GuestImage(path, choice.id, choice.tools, choice.missing)
+    """For all built-in benchmarks and the workloads of the settings."""
+    return Images(settings, progress).get(guest_needs(settings.workloads))
 
 
 def renewed_image(settings: Settings, *, update: bool, progress: Progress = silent) -> GuestImage:
-    """Another image is another setting, so the store's stays unless it lacks a package or an update is asked for."""
-    store, key = open_store(settings), _key_for(settings)
-    if not update and (image := stored_image(settings, progress)) and not image.missing:
-        return image
-    refresh_packages(settings, update=update, progress=progress)
-    image = _chosen_anew(settings, progress)
-    for other in set(shared_image.keys(store)) - {key} if update else ():
-        shared_image.forget(store, other)
+    """A shared store also gets the image on which each benchmark is profiled."""
+    images = Images(settings, progress)
+    if update:
+        images.update()
+    image = images.get(guest_needs(settings.workloads), retry=True)
+    for benchmark in load_benchmarks(settings.workloads).values() if is_shared(settings) else ():
+        images.get(needs_of([benchmark]), retry=True)
     return image
 
 
-def image_of(settings: Settings, needs: Needs, progress: Progress = silent) -> GuestImage:
-    if platform.machine() != "x86_64":
-        raise InfraError(f"The guest's programs are compiled here, which needs x86_64, not {platform.machine()}.")
-    with locked_cache(settings, progress) as cache:
-        archive = Archive(settings, cache, progress)
-        contents = contents_for(needs, archive, cache)
-        if not is_whole(_path_of(contents.id, cache)):
-            contents = downloaded(needs, archive, cache)
-            for name, reason in contents.missing.items():
-                log.warning("The guest image lacks %s, so benchmarks that need it are skipped. %s", name, reason)
-        if not is_whole(path := _path_of(contents.id, cache)):
-            with atomically(path) as image, tempfile.TemporaryDirectory(dir=image.parent) as folder:
-                root = contents.fill(Path(folder), archive, progress)
-                progress("making the guest's file system")
-                make_ext4(image, root.folder, contents.id)
-        _hand_out(path)
-    return GuestImage(path, contents.id, {each.name: each.version for each in contents.packages}, contents.missing)
+def keep_in_use(image: Path) -> BinaryIO:
+    """Until it is closed. Beside it only the images stay that were used last or are in use. The cache is locked."""
+    held = image.open("rb")
+    fcntl.flock(held, fcntl.LOCK_SH)
+    os.utime(image)
+    for leftover in image.parent.glob(".partial-*"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    for file in sorted(image.parent.glob("[!.]*"), key=lambda file: -file.stat().st_mtime_ns)[IMAGES_KEPT:]:
+        with suppress(BlockingIOError), file.open("rb") as opened:
+            fcntl.flock(opened, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            file.unlink()
+    return held
 
 
-def refresh_packages(settings: Settings, *, update: bool, progress: Progress = silent) -> None:
-    """The next image tries failed downloads again, and with `update` has the mirror's present versions."""
-    with locked_cache(settings, progress) as cache:
-        archive = Archive(settings, cache, progress)
-        archive.forget_failures()
-        if update:
-            archive.update()
+@contextmanager
+def locked(cache: Path, progress: Progress = silent) -> Iterator[None]:
+    try:
+        with file_lock(cache / "image.lock", on_wait=lambda: progress("waiting for the guest image")):
+            yield
+    except OSError as error:
+        raise InfraError(f"Cannot make the guest image in {cache}: {error}") from error
 
 
-def _chosen_anew(settings: Settings, progress: Progress) -> GuestImage:
-    if settings.workloads:
-        _check_package_names(settings, progress)
-    image, store = image_of(settings, guest_needs(settings.workloads), progress), open_store(settings)
-    if is_shared(settings) or shared_image.keys(store):
-        progress("storing the guest image")
-        with locked_cache(settings, progress):
-            shared_image.choose(store, _key_for(settings), image.path, image.tools, image.missing)
-    return image
-
-
-def _key_for(settings: Settings) -> str:
-    return key_of(guest_needs(settings.workloads), settings.debian_release)
-
-
-def _hand_out(path: Path) -> None:
-    if earlier := _handed_out.get(path):
-        earlier.close()
-    _handed_out[path] = in_use(path)
-    remove_old(path.parent, IMAGES_KEPT)
-
-
-def _path_of(image_id: str, cache: Path) -> Path:
-    return cache / "images" / f"{image_id}.ext4"
-
-
-def _check_package_names(settings: Settings, progress: Progress) -> None:
-    """A release may lack a built-in benchmark's package, but in a user's file that is likelier a slip."""
-    built_in = guest_needs(()).packages
-    with locked_cache(settings, progress) as cache:
-        archive = Archive(settings, cache, progress)
-        for workload in settings.workloads:
-            for name in archive.unknown(guest_needs([workload]).packages - built_in):
-                hint = f" Did you mean {close}?" if (close := archive.similar_name(name)) else ""
-                raise UsageError(f"{workload}: packages: Debian {archive.release} has no package {name!r}.{hint}")
+def _parsed(content: bytes | None) -> _Choice | None:
+    try:
+        return None if content is None else _Choice.model_validate_json(content)
+    except ValidationError:
+        log.warning("The record of a guest image is damaged, so the image is chosen anew.")
+        return None

@@ -8,9 +8,8 @@ from patchwatt.artifacts import Artifacts
 from patchwatt.debian.ext4 import copy_with, is_whole
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
-from patchwatt.guest.cache import in_use, locked, remove_old
 from patchwatt.guest.guest import Guest
-from patchwatt.guest.image import GuestImage
+from patchwatt.guest.image import GuestImage, keep_in_use, locked
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
 from patchwatt.protocol import Result
@@ -19,7 +18,6 @@ Loaded = dict[str, dict[str, int]]
 """For each loaded module, the addresses of its code sections. A kernel without CONFIG_KALLSYMS tells none."""
 
 MODULES_FOLDER = "lib/modules"
-DISKS_KEPT = 4
 
 # On descriptor 3: each module's name, a line for each of its code sections, and an empty line to show the end.
 # The shell's `read` takes a byte at a time, which the files of sections refuse.
@@ -46,8 +44,7 @@ def image_with_modules(image: GuestImage, artifacts: Artifacts, kernel: Kernel) 
         if not is_whole(disk):
             with atomically(disk) as copy:
                 copy_with(image.path, copy, artifacts.path(kernel.modules), MODULES_FOLDER)
-        held = in_use(disk)
-        remove_old(disk.parent, DISKS_KEPT)
+        held = keep_in_use(disk)
     with held:
         yield replace(image, path=disk)
 

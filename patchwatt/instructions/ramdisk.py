@@ -7,39 +7,31 @@ import tempfile
 from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 
-from patchwatt.debian.archive import Archive
 from patchwatt.files import atomically
-from patchwatt.guest.cache import in_use, locked_cache, remove_old
-from patchwatt.guest.contents import contents_for, downloaded
+from patchwatt.guest.image import Images, keep_in_use, locked
 from patchwatt.guest.modules import MODULES_FOLDER
+from patchwatt.processes import output_of
 from patchwatt.settings import Settings
 from patchwatt.suite.benchmark import Benchmark
 from patchwatt.suite.catalog import needs_of
-
-RAMDISKS_KEPT = 8
 
 _INDEXES = (".bin", ".softdep")
 
 
 def ramdisk_id(settings: Settings, benchmark: Benchmark) -> str:
     """Other benchmarks' packages and files are no part of it."""
-    with locked_cache(settings) as cache:
-        return contents_for(needs_of([benchmark]), Archive(settings, cache), cache).id
+    return Images(settings).get(needs_of([benchmark])).id
 
 
 def write_ramdisk(target: Path, settings: Settings, benchmark: Benchmark, more: Mapping[str, bytes]) -> None:
-    needs = needs_of([benchmark])
-    with locked_cache(settings) as cache:
-        archive = Archive(settings, cache)
-        if not (kept := cache / "ramdisks" / contents_for(needs, archive, cache).id).exists():
-            contents = downloaded(needs, archive, cache)
-            kept = kept.with_name(contents.id)
+    image = Images(settings).get(needs_of([benchmark]))
+    with locked(cache := image.path.parent.parent):
+        if not (kept := cache / "ramdisks" / image.id).exists():
             with atomically(kept) as partial, tempfile.TemporaryDirectory(dir=partial.parent) as folder:
-                root = contents.fill(Path(folder), archive).folder
+                output_of(["debugfs", "-R", "rdump / .", image.path], cwd=(root := Path(folder)))
                 with partial.open("wb") as packed:
                     packed.writelines(_entry_for(file, root) for file in sorted(root.rglob("*")))
-        with in_use(kept) as packed, target.open("wb") as ramdisk:
-            remove_old(kept.parent, RAMDISKS_KEPT)
+        with keep_in_use(kept) as packed, target.open("wb") as ramdisk:
             shutil.copyfileobj(packed, ramdisk)
             folders = {str(folder) for name in more for folder in PurePosixPath(name).parents[:-1]}
             ramdisk.writelines(_entry(folder, stat.S_IFDIR | 0o755) for folder in sorted(folders))

@@ -5,26 +5,23 @@ from dataclasses import replace
 
 from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import InfraError
-from patchwatt.guest.image import GuestImage, guest_image, renewed_image, stored_image
+from patchwatt.guest.image import GuestImage, Images
 from patchwatt.plan import Plan
 from patchwatt.stages.context import Context
 from patchwatt.stages.workloads import with_workloads
 from patchwatt.store import is_shared
 from patchwatt.suite.benchmark import Benchmark
+from patchwatt.suite.catalog import Needs, guest_needs, needs_of
 
 
 def image_for(context: Context, benchmarks: Sequence[Benchmark] = ()) -> GuestImage:
-    """It has these benchmarks' packages. Without one they would be skipped, as if the kernel could not run them."""
-    needed = {package for each in benchmarks for package in each.packages}
-    image = stored_image(context.settings, context.progress)
-    if not image or needed & image.missing.keys():
-        with advisory_lock(context.db, "guest image"):
-            image = guest_image(context.settings, context.progress)
-            if needed & image.missing.keys():
-                image = renewed_image(context.settings, update=False, progress=context.progress)
-    for package in sorted(needed & image.missing.keys()):
-        raise InfraError(f"The guest lacks the package {package}. {image.missing[package]}")
-    return image
+    """The image of all benchmarks, which has the packages of these."""
+    return _image(context, guest_needs(context.settings.workloads), benchmarks)
+
+
+def image_for_one(context: Context, benchmark: Benchmark) -> GuestImage:
+    """Other benchmarks' packages and files are no part of it, nor of its id."""
+    return _image(context, needs_of([benchmark]), [benchmark])
 
 
 def share_images(context: Context, plan: Plan) -> None:
@@ -32,3 +29,15 @@ def share_images(context: Context, plan: Plan) -> None:
     if is_shared(context.settings):
         for each in {plan, replace(plan, workloads=())}:
             image_for(with_workloads(context, each))
+
+
+def _image(context: Context, needs: Needs, benchmarks: Sequence[Benchmark]) -> GuestImage:
+    images, needed = Images(context.settings, context.progress), needs_of(benchmarks).packages
+    image = images.stored(needs)
+    if not image or needed & image.missing.keys():
+        with advisory_lock(context.db, "guest image"):
+            if needed & (image := images.get(needs)).missing.keys():
+                image = images.get(needs, retry=True)
+    for package in sorted(needed & image.missing.keys()):
+        raise InfraError(f"The guest lacks the package {package}. {image.missing[package]}")
+    return image

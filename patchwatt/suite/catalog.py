@@ -19,7 +19,6 @@ SUITES = ("quick", "paper", "herzog", "extra", OWN, ALL)
 _ORIGINS = ("stress-ng", "sysbench", "ours")
 """Each has a file of declarations."""
 _CATALOG_KEYS = ("suites", "paper_name", "is_substitute")
-_PACKAGES_OF_EVERY_RUN = ("coreutils", "dash")
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def guest_needs(workloads: Iterable[Path] = ()) -> Needs:
 
 def needs_of(benchmarks: Collection[Benchmark]) -> Needs:
     return Needs(
-        frozenset(_PACKAGES_OF_EVERY_RUN).union(*(each.packages for each in benchmarks)),
+        frozenset(package for each in benchmarks for package in each.packages),
         {f"{each.folder}/{name}".lstrip("/"): path for each in benchmarks for name, path in each.files},
         {f"{each.folder}/{path.stem}".lstrip("/"): path for each in benchmarks for path in each.programs},
     )

@@ -25,9 +25,5 @@ def is_path(need: str) -> bool:
     return need.startswith(("/proc/", "/sys/", "/dev/"))
 
 
-def lacking_package(package: str, why: str) -> str:
-    return f"{LACKS_A_PACKAGE} {package}: {why}"
-
-
 def lacking(need: str) -> str:
     return f"the kernel lacks {need}" + (f" ({FEATURES[need]})" if need in FEATURES else "")

@@ -7,13 +7,12 @@ from patchwatt import protocol
 from patchwatt.protocol import Hook, Request, Result, Stream, do_nothing
 from patchwatt.suite import stress_ng
 from patchwatt.suite.benchmark import Benchmark, Run, failure, filled, last_words
-from patchwatt.suite.features import lacking, lacking_package
+from patchwatt.suite.features import lacking
 
 SERVER_SECONDS = 60
 
 _NOBODY = "65534"
 _AS_NOBODY = ("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups")
-_PACKAGE = "package="
 _COMMAND, _CHECK = "the command", "the check"
 
 
@@ -25,7 +24,7 @@ class Step:
 
 def steps_of(benchmark: Benchmark, work: int, *, has_window: bool = True) -> Iterator[Step]:
     user = _AS_NOBODY if benchmark.unprivileged else ()
-    yield Step("its needs", ("need", *(_PACKAGE + package for package in benchmark.packages), *benchmark.needs))
+    yield Step("its needs", ("need", *benchmark.needs))
     if benchmark.folder:
         yield Step("copying its files", ("do", "cp", "-R", f"{benchmark.folder}/.", "."))
     if benchmark.unprivileged:
@@ -66,9 +65,6 @@ def take_steps(
 
 def _not_started(step: Step, result: Result) -> Run:
     verb = step.request[0]
-    if verb == "need" and result.output.startswith(_PACKAGE):
-        package = result.output.removeprefix(_PACKAGE)
-        return Run(None, None, lacking_package(package, result.report.strip()))
     if verb == "need":
         return Run(None, None, lacking(result.output))
     if verb == "serve" and result.report:

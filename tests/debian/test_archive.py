@@ -1,58 +1,49 @@
 import lzma
 import shutil
 
-import pysequoia
 import pytest
 
-from patchwatt.debian import release
 from patchwatt.errors import InfraError, UsageError
 
 PAGE = b"<html><body>Please sign in</body></html>".ljust(200)
 
 
-def names(archive, name):
-    closure = archive.closures([name])[name]
-    return closure if isinstance(closure, str) else sorted(package.name for package in closure)
+@pytest.fixture
+def fetch(archive_of):
+    def fetch(*names, **changes):
+        with archive_of(**changes) as archive:
+            packages, missing = archive.fetch(names or ["sed"])
+        return {each.name: each.version for each in packages if each.file.exists()} | missing
+
+    return fetch
 
 
-def test_dependencies_are_followed_and_kept_lean(mirror, open_archive):
-    needs = "broken | second, virtual (>= 2), either | first, adduser, debconf | debconf-2.0, old (>= 1:0) | new:any"
-    mirror.add("app", Pre_Depends="first", Depends=needs, Recommends="either")
-    mirror.add("first", Depends="app")
-    mirror.add("broken", Depends="either, gone (>= 3)")
-    mirror.add("unversioned", Provides="virtual", Priority="required")
-    mirror.add("large", Provides="other, virtual (= 2.0)")
-    mirror.add("usual", Provides="other, virtual (= 2.1)", Priority="important")
-    for name in ("second", "either", "adduser", "old", "new"):
-        mirror.add(name)
+def test_dependencies_are_followed_and_kept_lean(mirror, fetch):
+    needs = "second | unused, virtual (>= 2), adduser, debconf | debconf-2.0, old (>= 1:0) | new:any"
+    mirror.add("app", "1:2", Pre_Depends="first", Depends=needs, Recommends="unused")
+    mirror.add("adduser", Depends="perl")
+    mirror.add("broken", Depends="first, gone (>= 3)")
+    mirror.add("usual", Provides="other, virtual (= 2.1)")
+    for name in ("first", "second", "unused", "perl", "debconf", "old", "new"):
+        mirror.add(name, Multi_Arch="allowed")
     mirror.publish()
-    archive = open_archive()
-    assert names(archive, "app") == ["app", "first", "new", "second", "usual"]
-    assert names(archive, "adduser") == ["adduser"]
-    assert names(archive, "virtual") == ["unversioned"]
-    assert names(archive, "broken") == "Debian bookworm has no package gone (>= 3), which broken needs."
-    assert archive.unknown(["broken", "virtual", "Not a name"]) == ["Not a name"]
+    assert list(fetch("app")) == ["app", "first", "new", "second", "usual"]
+    found = fetch("adduser", "broken", "virtual", "se.")
+    assert "gone (>= 3)" in found.pop("broken") and "Unable to locate" in found.pop("se.")
+    assert list(found) == ["adduser", "perl", "usual"]
 
 
-def test_versions_stay_until_an_update_which_removes_the_old_files(mirror, open_archive):
-    archive = open_archive()
-    [old] = archive.closures(["sed"])["sed"]
-    archive.download([old])
+def test_versions_stay_until_an_update_even_if_they_leave_the_mirror(mirror, fetch, archive_of):
+    assert fetch() == {"sed": "1.0"}
     for name in ("sed", "grep"):
+        (mirror.folder / f"pool/{name}_1.0_amd64.deb").unlink()
         mirror.add(name, "2.0")
     mirror.publish()
-    assert [each.version for (each,) in open_archive().closures(["sed", "grep"]).values()] == ["1.0", "1.0"]
-    archive.update()
-    assert [each.version for (each,) in open_archive().closures(["sed", "grep"]).values()] == ["2.0", "2.0"]
-    assert not archive.file_of(old).exists()
-
-
-def test_a_version_that_left_the_mirror_asks_for_an_update(mirror, open_archive):
-    archive = open_archive()
-    [sed] = archive.closures(["sed"])["sed"]
-    (mirror.folder / sed.path).unlink()
-    archive.download([sed])
-    assert "`patchwatt image --update`" in names(archive, "sed")
+    found = fetch("sed", "grep")
+    assert found["sed"] == "1.0" and "`patchwatt image --update`" in found["grep"]
+    with archive_of() as archive:
+        archive.update()
+    assert fetch("sed", "grep") == {"sed": "2.0", "grep": "2.0"}
 
 
 def edit(file, old, new):
@@ -62,75 +53,55 @@ def edit(file, old, new):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda dists: edit(dists / "InRelease", b"SHA256:\n", b"Label: x\nSHA256:\n"), "no good signature"),
-        (lambda dists: (dists / "InRelease").write_bytes(PAGE), "no good signature"),
-        (lambda dists: (dists / "main/binary-amd64/Packages.xz").write_bytes(lzma.compress(b"", preset=0)), "SHA-256"),
-        (lambda dists: shutil.copytree(dists.with_name("trixie"), dists, dirs_exist_ok=True), "trixie in place of"),
+        (lambda dists: edit(dists / "InRelease", b"SHA256:\n", b"Label: x\nSHA256:\n"), "BADSIG"),
+        (lambda dists: edit(dists / "InRelease", b"-----BEGIN PGP SIGNED", b"A: b\n\n-----BEGIN PGP SIGNED"), "sign"),
+        (lambda dists: (dists / "InRelease").write_bytes(PAGE), "isn't valid"),
+        (lambda dists: (dists / "main/binary-amd64/Packages.xz").write_bytes(lzma.compress(b"")), "Failed to fetch"),
+        (lambda dists: shutil.copytree(dists.with_name("trixie"), dists, dirs_exist_ok=True), "another release"),
     ],
 )
-def test_a_release_that_was_tampered_with_is_refused(mirror, open_archive, settings, spoil, message):
+def test_a_release_that_was_tampered_with_is_refused(mirror, fetch, spoil, message):
     spoil(mirror.publish("trixie").with_name("bookworm"))
-    with pytest.raises(InfraError, match=message):
-        names(open_archive(), "sed")
-    assert not any(settings.home.glob("*"))
-
-
-def test_the_mirrors_own_keys_count_only_with_a_pinned_fingerprint(mirror, open_archive, monkeypatch):
-    keyring = [("./usr/share/keyrings/debian-archive-keyring.gpg", mirror.keyring.read_bytes())]
-    mirror.add(release.KEYRING_PACKAGE, files=keyring)
-    mirror.publish()
-    with pytest.raises(InfraError, match="no good signature"):
-        names(open_archive(debian_keyring=None), "sed")
-    monkeypatch.setattr(release, "FINGERPRINTS", {mirror.key.extract_certificate().fingerprint})
-    assert names(open_archive(debian_keyring=None), "sed") == ["sed"]
-
-
-def test_unsigned_text_before_the_signature_chooses_nothing(mirror, open_archive, monkeypatch):
-    monkeypatch.setattr(release, "_debian_keys", lambda *_: pysequoia.Cert.split_file(str(mirror.keyring)))
-    signed = (mirror.publish() / "InRelease").read_bytes()
-    mirror.add("sed", "6.6.6")
-    dists = mirror.publish()
-    forged = b"\n".join((dists / "InRelease").read_bytes().splitlines()[3:6])
-    (dists / "InRelease").write_bytes(forged + b"\n\n" + signed)
-    with pytest.raises(InfraError, match="should have the SHA-256"):
-        names(open_archive(debian_keyring=None), "sed")
+    for _ in range(2):
+        with pytest.raises(InfraError, match=message):
+            fetch()
 
 
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
-        ({"debian_release": "buster"}, UsageError, "archive.debian.org"),
-        ({"debian_release": "../12"}, UsageError, "one word"),
-        ({"debian_mirror": "ftp://127.0.0.1/debian"}, UsageError, "over ftp"),
-        ({"debian_mirror": "/no/such/folder"}, InfraError, "neither a folder nor a URL"),
+        ({"release": "buster"}, InfraError, "archive.debian.org"),
+        ({"release": "../12"}, UsageError, "one word"),
+        ({"mirror": "ftp://127.0.0.1/debian"}, InfraError, "neither a folder nor"),
+        ({"mirror": "/no/such/folder"}, InfraError, "neither a folder nor"),
+        ({"keyring": None}, InfraError, "NO_PUBKEY"),
     ],
 )
-def test_a_wrong_setting_is_named(open_archive, changes, error, message):
+def test_a_wrong_setting_is_named(fetch, changes, error, message):
     with pytest.raises(error, match=message):
-        names(open_archive(**changes), "sed")
+        fetch(**changes)
 
 
-def test_a_keyring_without_keys_is_named(mirror, open_archive):
-    mirror.keyring.write_bytes(PAGE)
-    with pytest.raises(UsageError, match="not a readable file of OpenPGP keys"):
-        names(open_archive(), "sed")
+def test_keys_may_be_armoured_and_must_be_there(mirror, fetch):
+    mirror.keyring.write_text(str(mirror.key.extract_certificate()))
+    assert fetch() == {"sed": "1.0"}
+    mirror.keyring.unlink()
+    with pytest.raises(UsageError, match="debian_keyring"):
+        fetch()
 
 
 @pytest.mark.parametrize("prefix", ["file:", "file://"])
-def test_a_folder_may_be_written_as_for_apt(mirror, open_archive, prefix):
-    assert names(open_archive(debian_mirror=f"{prefix}{mirror.folder}/"), "sed") == ["sed"]
+def test_a_folder_may_be_written_as_for_apt(mirror, fetch, prefix):
+    (spaced := mirror.folder.with_name("my mirror")).symlink_to(mirror.folder)
+    assert fetch(mirror=f"{prefix}{spaced}/") == {"sed": "1.0"}
 
 
-def test_a_busy_mirror_is_tried_three_times_through_the_proxy(web, open_archive, monkeypatch):
-    monkeypatch.setenv("http_proxy", web.url)
-    web.busy = 5
-    with pytest.raises(InfraError, match="503"):
-        names(open_archive(debian_mirror=web.url), "sed")
-    assert web.asked == [f"{web.url}/dists/bookworm/InRelease"] * 3
-    assert names(open_archive(debian_mirror=web.url), "sed") == ["sed"]
-
-
-def test_a_proxy_of_an_unknown_kind_is_named(web, open_archive, monkeypatch):
-    monkeypatch.setenv("http_proxy", web.url.replace("http", "gopher"))
-    with pytest.raises(UsageError, match="http_proxy"):
-        names(open_archive(debian_mirror=web.url), "sed")
+def test_the_proxy_is_used_and_a_password_is_neither_shown_nor_kept(web, fetch, settings, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", web.url)
+    url = web.url.replace("//", "//me:hunter2@")
+    with pytest.raises(InfraError, match="does not have a Release file") as refusal:
+        fetch(mirror=url, release="trixie")
+    assert fetch(mirror=url) == {"sed": "1.0"}
+    assert web.asked[-1].startswith("http://")
+    kept = b"".join(bytes(file) + file.read_bytes() for file in settings.home.rglob("*") if file.is_file())
+    assert b"hunter2" not in kept + str(refusal.value).encode()

@@ -8,8 +8,7 @@ import pytest
 
 from patchwatt.debian.ext4 import FREE_BYTES, make_ext4
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.guest.cache import in_use, remove_old
-from patchwatt.guest.image import guest_image, image_of, refresh_packages
+from patchwatt.guest.image import Images, guest_image, keep_in_use, renewed_image
 from patchwatt.processes import output_of
 from patchwatt.suite.catalog import Needs
 
@@ -32,7 +31,7 @@ def inside(image, request):
 
 def test_one_sound_sparse_image_serves_all_callers_and_needs_no_mirror(own, mirror):
     with ThreadPoolExecutor() as pool:
-        image, *others = pool.map(lambda _: image_of(own, TWO_TOOLS), range(3))
+        image, *others = pool.map(lambda _: Images(own).get(TWO_TOOLS), range(3))
     assert others == [image] * 2
     output_of(["e2fsck", "-fn", image.path])
     assert image.path.stat().st_size > FREE_BYTES > 50 * 512 * image.path.stat().st_blocks
@@ -43,7 +42,7 @@ def test_one_sound_sparse_image_serves_all_callers_and_needs_no_mirror(own, mirr
     assert re.search(r"features: +(.*)", inside(image.path, "stats -h"))[1].split() == known.split()
     shutil.rmtree(mirror.folder)
     shutil.rmtree(own.home / "guest/packages")
-    assert image_of(own, TWO_TOOLS) == image
+    assert Images(own).get(TWO_TOOLS) == image
 
 
 def test_root_owns_every_file_and_the_hosts_clock_leaves_no_trace(tmp_path):
@@ -65,22 +64,21 @@ def test_a_page_in_place_of_a_package_costs_only_that_package(own, mirror, web):
     own = own.model_copy(update={"debian_mirror": web.url})
     served = mirror.folder / "pool/sysbench_1.0_amd64.deb"
     good, cached = served.read_bytes(), own.home / "guest/packages" / served.name
-    served.write_bytes(PAGE)
-    image = image_of(own, TWO_TOOLS)
-    assert image_of(own, TWO_TOOLS) == image
+    served.write_bytes(page := PAGE.ljust(len(good)))
+    image = Images(own).get(TWO_TOOLS)
+    assert Images(own).get(TWO_TOOLS) == image
     assert web.asked.count(f"/pool/{served.name}") == 3
 
-    [(name, reason)] = image.missing.items()
-    hashes = [hashlib.sha256(content).hexdigest() for content in (good, PAGE)]
+    [reason] = image.missing.values()
+    hashes = [hashlib.sha256(content).hexdigest() for content in (good, page)]
     assert all(part in reason for part in (served.name, *hashes, f"Put a good copy at {cached}"))
-    assert inside(image.path, f"cat /etc/patchwatt/missing/{name}") == reason
     assert not cached.exists() and "sysbench" not in inside(image.path, "ls /usr/bin")
     assert inside(image.path, "cat /usr/bin/stress-ng") == "stress-ng 1.0"
 
     cached.write_bytes(PAGE)
-    assert image_of(own, TWO_TOOLS) == image, "a bad copy is no better"
+    assert Images(own).get(TWO_TOOLS, retry=True).id == image.id, "a bad copy is no better"
     cached.write_bytes(good)
-    mended = image_of(own, TWO_TOOLS)
+    mended = Images(own).get(TWO_TOOLS, retry=True)
     assert not mended.missing and mended.id != image.id
 
 
@@ -88,20 +86,21 @@ def test_without_a_base_package_there_is_no_image_until_it_is_tried_again(own, m
     served = mirror.folder / "pool/dash_1.0_amd64.deb"
     good = served.read_bytes()
     served.write_bytes(PAGE)
-    with pytest.raises(InfraError, match=r"cannot do without dash.*a web page of 200 bytes"):
-        image_of(own, TWO_TOOLS)
+    with pytest.raises(InfraError, match=r"cannot do without dash.*Failed to fetch"):
+        Images(own).get(TWO_TOOLS)
     served.write_bytes(good)
-    assert "dash" in image_of(own, TWO_TOOLS).tools
+    assert "dash" in Images(own).get(TWO_TOOLS).tools
 
 
 def test_a_release_may_lack_a_tool_until_an_update(own, mirror):
     mirror.drop("sysbench")
     mirror.publish()
-    assert image_of(own, TWO_TOOLS).missing == {"sysbench": "Debian bookworm has no package sysbench."}
+    assert Images(own).get(TWO_TOOLS).missing["sysbench"].endswith("Unable to locate package sysbench")
     mirror.add("sysbench")
     mirror.publish()
-    refresh_packages(own, update=True)
-    assert image_of(own, TWO_TOOLS).missing == {}
+    assert renewed_image(own, update=False).missing
+    assert not renewed_image(own, update=True).missing
+    assert Images(own).get(TWO_TOOLS).missing == {}
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("redis-sever", "redis-server"), ("apache2", "apache2-bin")])
@@ -115,16 +114,17 @@ def test_a_workloads_unknown_package_gets_a_suggestion(settings, tmp_path, typed
 def test_a_users_program_that_does_not_compile_is_named(settings, tmp_path):
     (tmp_path / "mine.c").write_text("not C")
     with pytest.raises(UsageError, match=r"mine\.c does not compile"):
-        image_of(settings, Needs(frozenset(), {}, {"mine": tmp_path / "mine.c"}))
+        Images(settings).get(Needs(frozenset(), {}, {"mine": tmp_path / "mine.c"}))
 
 
-def test_old_images_are_removed_unless_in_use(tmp_path):
+def test_old_images_are_removed_unless_in_use(tmp_path, monkeypatch):
     (tmp_path / ".partial-killed").mkdir()
     files = [tmp_path / name for name in ("booted", "old", "newer", "newest")]
     for file in files:
         file.touch()
-    with in_use(files[0]):
+    with keep_in_use(files[0]):
         for age, file in enumerate(files):
             os.utime(file, (age, age))
-        remove_old(tmp_path, keep=2)
+        monkeypatch.setattr("patchwatt.guest.image.IMAGES_KEPT", 2)
+        keep_in_use(files[-1]).close()
     assert sorted(file.name for file in tmp_path.iterdir()) == ["booted", "newer", "newest"]

@@ -1,8 +1,7 @@
 import pytest
 
-from patchwatt.debian.index import Package
-from patchwatt.debian.install import install
-from patchwatt.debian.root import Root
+from patchwatt.debian.archive import Package
+from patchwatt.debian.root import Root, make_root
 from patchwatt.errors import InfraError
 from tests.support.mirror import HardLink, Link, deb
 
@@ -11,9 +10,8 @@ from tests.support.mirror import HardLink, Link, deb
 def installed(tmp_path):
     def install_one(files, postinst=""):
         (tmp_path / "one.deb").write_bytes(deb(files, postinst))
-        root = Root(tmp_path / "root")
-        install(root, {Package("one", "1", "", 0, ""): tmp_path / "one.deb"})
-        return root
+        make_root(tmp_path / "root", [Package("one", "1", "", tmp_path / "one.deb")], {})
+        return Root(tmp_path / "root")
 
     return install_one
 

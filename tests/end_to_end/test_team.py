@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from patchwatt.demo.history import demo_repository
-from patchwatt.guest.image import guest_image
+from patchwatt.guest.image import renewed_image
 from tests.support.cluster import BUILDERS, MEASURER, cluster
 from tests.support.network import has_namespaces
 from tests.support.pipeline import write_fixes
@@ -27,7 +27,7 @@ def test_real_cves_reach_their_verdicts(settings, tmp_path):
     choices = {"benchmarks": "fork,sock", "count_instructions": False, "boot_timeout": 300}
     with cluster(tmp_path / "team", linux.repository, **choices) as team:
         # The workers cannot reach Debian's mirror, so they get the image from the store.
-        guest_image(team.settings)
+        renewed_image(team.settings, update=False)
         for name in BUILDERS if (warm := os.environ.get("CCACHE_DIR")) else ():
             shutil.copytree(warm, team.home(name) / "ccache")
         team.start()

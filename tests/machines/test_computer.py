@@ -7,7 +7,7 @@ import pytest
 
 from patchwatt.doctor.native import native_mode
 from patchwatt.errors import InfraError, KernelError, UsageError
-from patchwatt.guest.image import image_of
+from patchwatt.guest.image import Images
 from patchwatt.host.cores import Cores
 from patchwatt.host.ssh import SshHost
 from patchwatt.machines import consent, installer
@@ -31,7 +31,7 @@ cat /boot/grub/grub.cfg /boot/grub/custom.cfg; grub-editenv /boot/grub/grubenv l
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    return image_of(Settings(home=tmp_path_factory.mktemp("home")), needs_of([FORK]))
+    return Images(Settings(home=tmp_path_factory.mktemp("home"))).get(needs_of([FORK]))
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import filecmp
 import pytest
 
 from patchwatt.errors import InfraError
-from patchwatt.guest import contents, shared_image
-from patchwatt.guest.image import guest_image, renewed_image
+from patchwatt.guest import contents
+from patchwatt.guest.image import DISKS, guest_image, renewed_image
 from patchwatt.store import open_store
 
 pytestmark = pytest.mark.slow
@@ -22,7 +22,7 @@ def worker(settings, tmp_path):
 def test_a_damaged_image_is_replaced_by_a_worker_that_has_it(worker, settings, tmp_path):
     store, built = open_store(settings), guest_image(worker("builder"))
     offline = worker("measurer", debian_mirror=str(tmp_path / "no-mirror"))
-    (disk,) = store.list(shared_image.DISKS)
+    (disk,) = store.list(DISKS)
     store.put_bytes(disk.name, bytes(disk.size))
     with pytest.raises(InfraError, match="no-mirror"):
         guest_image(offline)

@@ -91,7 +91,7 @@ def test_on_a_shared_machine_it_drops_only_its_own_files_from_the_cache(agent, t
 
 def test_it_knows_every_feature(agent):
     assert all(ask(agent.link, ["need", feature]).output in ("", feature) for feature in FEATURES)
-    assert ask(agent.link, ["need", "futex", "unix", "users", "/proc/self", "package=dash"]).status == 0
+    assert ask(agent.link, ["need", "futex", "unix", "users", "/proc/self"]).status == 0
     assert ask(agent.link, ["need", "unix", "/proc/no such", "/sys/nor this"]) == Result(1, "/proc/no such", "")
 
 

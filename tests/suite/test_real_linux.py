@@ -2,22 +2,17 @@
 
 import re
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.demo.history import demo_repository
-from patchwatt.guest.boot import boot
-from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.image import image_of
 from patchwatt.mitigations.cells import CONTROL
 from patchwatt.settings import load_settings
 from patchwatt.stack.postgres import Server
-from patchwatt.suite.benchmark import Run
-from patchwatt.suite.catalog import needs_of, select
-from tests.support.every_benchmark import check_every_benchmark, counted_kernel
+from tests.support.every_benchmark import check_every_benchmark
 from tests.support.pipeline import CommandLine
 
 pytestmark = [pytest.mark.linux, pytest.mark.slow]
@@ -74,17 +69,6 @@ def test_every_benchmark_does_its_work_in_the_part_of_the_kernel_that_it_is_name
         None,
     ]
     check_every_benchmark(load_settings())
-
-
-def test_a_package_that_cannot_be_had_costs_only_its_benchmark(linux):
-    cli("benchmarks", "cpu", *linux.kernel)
-    settings, (mmap,) = load_settings(), select(["mmap"])
-    lacking = replace(mmap, packages=("no-such-tool",))
-    with boot(
-        settings, emulator(settings), image_of(settings, needs_of([lacking])), counted_kernel(settings)[0]
-    ) as guest:
-        assert guest.run(lacking, 2).skipped.startswith("the guest lacks the package no-such-tool: Debian bookworm")
-        assert guest.run(mmap, 2) == Run(2, None)
 
 
 def test_a_sweep_finds_pti_and_names_every_option_without_an_effect(linux):

@@ -11,17 +11,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patchwatt.debian.archive import Archive
+from patchwatt.debian.archive import open_archive
 from patchwatt.debian.ext4 import make_ext4
-from patchwatt.debian.root import Root
+from patchwatt.debian.root import Root, make_root
 from patchwatt.errors import InfraError
-from patchwatt.guest.cache import locked_cache
 from patchwatt.guest.clock import host_tsc_khz
-from patchwatt.guest.contents import downloaded
+from patchwatt.guest.contents import BASE_PACKAGES, files_for
+from patchwatt.guest.image import locked
 from patchwatt.host.ssh import SshHost
 from patchwatt.host.ssh_files import name_of
 from patchwatt.processes import child, output_of
-from patchwatt.suite.catalog import Needs
+from patchwatt.suite.catalog import needs_of
 from tests.support.ssh import Server, eventually
 
 PACKAGES = {
@@ -80,23 +80,28 @@ class Computer:
         return self.folder / "kernel"
 
 
+@contextmanager
+def archive_of(settings):
+    source = settings.debian_release, settings.debian_mirror, settings.debian_keyring
+    with locked(settings.guest_cache), open_archive(*source, settings.guest_cache) as archive:
+        yield archive
+
+
 def unpacked(settings, folder, packages):
-    with locked_cache(settings) as cache:
-        archive = Archive(settings, cache)
-        contents = downloaded(Needs(frozenset(packages), {}, {}), archive, cache)
-        assert not contents.missing
-        return contents.fill(folder, archive)
+    with archive_of(settings) as archive:
+        found, missing = archive.fetch(BASE_PACKAGES | set(packages))
+        assert not missing
+        make_root(folder, found, files_for(needs_of([]), settings.guest_cache / "programs"))
+    return Root(folder)
 
 
 def older_kernel(settings, folder, release):
     """The release, image and tar of modules of another of Debian's cloud kernels."""
-    with locked_cache(settings) as cache:
-        archive = Archive(settings, cache)
-        names = (re.fullmatch(r"linux-image-(\d.*-cloud-amd64)", name) for name in archive._index.names)
+    with archive_of(settings) as archive:
+        names = (re.fullmatch(r"linux-image-(\d.*-cloud-amd64)", name) for name in archive.names())
         other = min(name[1] for name in names if name and name[1] != release)
-        package = archive._index.named(f"linux-image-{other}")[0].package
-        archive.download([package])
-        (root := Root(folder / "older")).unpack(archive.file_of(package))
+        package = next(each for each in archive.fetch([f"linux-image-{other}"])[0] if other in each.name)
+        (root := Root(folder / "older")).unpack(package.file)
     output_of(["depmod", "-b", root.folder, other])
     output_of(["tar", "-C", root.place("usr"), "-cf", folder / "modules.tar", "lib/modules"])
     return other, root.place(f"boot/vmlinuz-{other}"), folder / "modules.tar"
@@ -118,7 +123,7 @@ def install(settings, folder, *copied):
         "etc/passwd": "root:*:0:0::/root:/bin/sh\nsshd:*:100:65534::/run/sshd:/bin/false\n",
         "etc/ssh/own/sshd_config": server.configuration("/etc/ssh/own"),
     }.items():
-        root.write(path, text)
+        root.write(path, text.encode())
     for key in ("host_ed25519", "host_ecdsa", "authorized_keys"):
         root.write(f"etc/ssh/own/{key}", (folder / key).read_bytes(), 0o600)
     root.make_folder(FILES)

@@ -67,7 +67,7 @@ class TinyMirror:
         file = self.folder / f"pool/{name}_{version}_amd64.deb"
         file.write_bytes(content)
         fields |= {"Filename": f"pool/{file.name}", "Size": len(content), "SHA256": hashlib.sha256(content).hexdigest()}
-        fields = {"Package": name, "Version": version, **fields}
+        fields = {"Package": name, "Version": version, "Architecture": "amd64", **fields}
         self._entries[name] = "".join(f"{key.replace('_', '-')}: {value}\n" for key, value in fields.items())
         return file
 
@@ -82,7 +82,10 @@ class TinyMirror:
         dists = self.folder / "dists" / release
         (dists / name).parent.mkdir(parents=True, exist_ok=True)
         (dists / name).write_bytes(index)
-        text = f"Codename: {release}\nSHA256:\n {hashlib.sha256(index).hexdigest()} {len(index)} {name}\n"
+        text = f"Codename: {release}\nDate: Sat, 10 Jun 2023 08:00:00 UTC\nSHA256:\n" + "".join(
+            f" {hashlib.sha256(content).hexdigest()} {len(content)} {path}\n"
+            for path, content in ((name.removesuffix(".xz"), lzma.decompress(index)), (name, index))
+        )
         signed = pysequoia.sign(self.key.signer(), text.encode(), mode=pysequoia.SignatureMode.CLEAR)
         (dists / "InRelease").write_bytes(signed)
         return dists

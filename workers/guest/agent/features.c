@@ -8,8 +8,6 @@
 
 #include "agent.h"
 
-#define PACKAGE "package="
-#define MISSING_PACKAGES "/etc/patchwatt/missing/"
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 
 static const struct {
@@ -39,28 +37,10 @@ static const struct {
 	{ "users", SYS_getgroups, -1, 0 },
 };
 
-/* The image names each package that it had to leave out, and the reason goes into the report. */
-static bool has_package(const char *name, int report)
-{
-	char path[256], reason[1024];
-	ssize_t length;
-	int fd;
-
-	snprintf(path, sizeof(path), MISSING_PACKAGES "%s", name);
-	if ((fd = open(path, O_RDONLY)) < 0)
-		return true;
-	length = read(fd, reason, sizeof(reason));
-	dprintf(report, "%.*s", length < 0 ? 0 : (int)length, reason);
-	close(fd);
-	return false;
-}
-
-static bool has(const char *need, int report)
+static bool has(const char *need)
 {
 	if (*need == '/')
 		return !access(need, F_OK);
-	if (!strncmp(need, PACKAGE, strlen(PACKAGE)))
-		return has_package(need + strlen(PACKAGE), report);
 	for (size_t i = 0; i < COUNT(sockets); i++)
 		if (!strcmp(need, sockets[i].name))
 			return !close(socket(sockets[i].family, sockets[i].type, sockets[i].protocol));
@@ -75,7 +55,7 @@ static bool has(const char *need, int report)
 int find_lacking(char **needs, const struct result *result)
 {
 	for (; *needs; needs++) {
-		if (!has(*needs, result->report)) {
+		if (!has(*needs)) {
 			dprintf(result->output, "%s", *needs);
 			return 1;
 		}
