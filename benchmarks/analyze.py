@@ -34,8 +34,9 @@ select lpad(n::text, 64, '0'), 'kvm on desk (stress-ng 0.15.06, ' || lpad(n::tex
        'desk', 'kvm', '6.1', '1'
 from generate_series(0, {benchmarks} - 1) n on conflict do nothing;
 
-insert into comparisons (id, name, files, place, pre_options, post_options, pre_kernel, post_kernel)
-select lpad(n::text, 64, '0'), 'option=' || n, '{{}}', '{{}}', '', 'option=' || n, repeat('0', 64), repeat('0', 64)
+insert into comparisons (id, name, pre_variant, post_variant, pre_kernel, post_kernel)
+select lpad(n::text, 64, '0'), 'option=' || n, add_variant('', repeat('0', 64)),
+       add_variant('option=' || n, repeat('0', 64)), repeat('0', 64), repeat('0', 64)
 from generate_series(0, {last} / (2 * {pairs} * {benchmarks})) n on conflict do nothing;
 
 insert into samples (id, comparison_id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules,

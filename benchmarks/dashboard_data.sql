@@ -25,9 +25,10 @@ join (values (0, 9, 'measured', 6), (10, 24, 'pending', 2), (25, 84, 'not in thi
     kinds (first, last, outcome, stages) on share between first and last;
 insert into targets values (pg_temp.id('target'), '/invented/linux', 'mainline', %(config)s, %(plan)s);
 insert into requests (kind, scope, target_id, priority) values ('backfill', '4.0..6.19', pg_temp.id('target'), 10);
-insert into comparisons (id, name, subject, repository, config_id, pre_commit, post_commit, files, place, pre_options,
-                         post_options)
-select id, cve, title, '/invented/linux', %(config)s, left(id, 40), commit, files, '{}', '', '' from ended;
+insert into comparisons (id, name, subject, files, pre_variant, post_variant)
+select id, cve, title, files, add_variant('', null, '/invented/linux', left(id, 40), %(config)s),
+       add_variant('', null, '/invented/linux', commit, %(config)s)
+from ended;
 insert into fixes (id, cve_id, target_id, commits, comparison_id)
 select id, cve, pg_temp.id('target'), array[commit], id from ended;
 insert into requested_fixes select (select id from requests), cve, id from ended;
@@ -47,9 +48,10 @@ from (select case when n = 0 then %(control)s else format('option_%%s=on', n) en
       from generate_series(0, %(options)s) n
       union all
       select format('control %%s', n), n, false from generate_series(1, %(controls)s) n) named (name, number, is_swept);
-insert into comparisons (id, name, files, place, pre_options, post_options, pre_kernel, post_kernel)
-select id, name, '{}', '{}', '', case when is_swept and number > 0 then name else '' end, pg_temp.id('kernel'),
-       pg_temp.id('kernel')
+insert into comparisons (id, name, pre_variant, post_variant, pre_kernel, post_kernel)
+select id, name, add_variant('', pg_temp.id('kernel')),
+       add_variant(case when is_swept and number > 0 then name else '' end, pg_temp.id('kernel')),
+       pg_temp.id('kernel'), pg_temp.id('kernel')
 from others;
 insert into jobs (kind, comparison_id, plan_id, state, outcome, reason, started_at, finished_at)
 select kind, id, %(plan)s, 'done', outcome, 'Invented.', now(), now()

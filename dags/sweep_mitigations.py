@@ -11,7 +11,8 @@ from operators.defaults import ASSETS, DAG_DEFAULTS, on
 from patchwatt.mitigations.cells import DEFAULT_DESIGN, cells_for, every_cell
 from patchwatt.mitigations.table import table
 from patchwatt.settings import load_settings
-from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
+from patchwatt.stages.sweep import steer, submit_sweep
+from patchwatt.stages.variants import Choice
 
 TEXT, LIST, NUMBER = (["null", kind] for kind in ("string", "array", "integer"))
 
@@ -43,7 +44,7 @@ def request(params: dict[str, Any] | None = None) -> str:
     with task_context() as context:
         sweep_id = params["sweep"]
         if params["action"] == "start":
-            kernel = KernelChoice(params["ref"], Path(params["image"]) if params["image"] else None)
+            kernel = Choice(params["ref"], Path(params["image"]) if params["image"] else None)
             cells = cells_for(params["designs"] or [], params["options"] or [])
             chosen = load_settings(
                 benchmarks=params["benchmarks"], guest_cpu=params["cpu"] or None, runs=params["runs"]

@@ -13,11 +13,12 @@ from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
+from patchwatt.kernel.variant import Source
 from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
 from patchwatt.prefilter.in_build import ParentBuild
 from patchwatt.sides import Side
-from patchwatt.stages import bases, pairing, submit, worker
+from patchwatt.stages import bases, submit, variants, worker
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import kernels_of
 
@@ -34,15 +35,15 @@ class Tiers:
             self.repository = context.repository(str(changes.repository))
 
     def comparison_of(self, change: Change) -> Comparison:
-        return pairing.of_commits(self.repository, self._config_id, change.pre, change.post, change.name, change.name)
+        return variants.of_commits(
+            self.context, self.repository.source, self._config_id, change.pre, change.post, change.name, change.name
+        )
 
     def base(self) -> ParentBuild:
         return bases.base_for(self.context, self._first_source())
 
-    def _first_source(self) -> comparisons.Source:
-        source = self.comparison_of(self.changes.drawn[0]).source
-        assert source
-        return source
+    def _first_source(self) -> Source:
+        return Source(self.repository.source, self.changes.drawn[0].pre, self._config_id)
 
     def prepare_base(self) -> None:
         """What the first screen job would do, timed in its two parts."""

@@ -29,6 +29,12 @@ Patches = Annotated[
     list[Path] | None,
     typer.Option("--patch", metavar="FILE", help="A patch, mailbox or folder of them; - reads it. May be repeated."),
 ]
+SideConfig = Annotated[
+    list[str] | None, typer.Option(metavar="NAME|FILE", help="A config for this side alone, on top of --config.")
+]
+SideToolchain = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The folder or prefix of this side's gcc and binutils.")
+]
 
 
 def compare(
@@ -44,6 +50,10 @@ def compare(
     post_options: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Those of the second side.")] = None,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="What to call the comparison in results.")] = None,
     config: Config = None,
+    pre_config: SideConfig = None,
+    post_config: SideConfig = None,
+    pre_toolchain: SideToolchain = None,
+    post_toolchain: SideToolchain = None,
     benchmarks: Benchmarks = None,
     workloads: Workloads = None,
     pairs: Pairs = None,
@@ -65,8 +75,8 @@ def compare(
     from patchwatt.gate.summary import of_comparison
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
-    from patchwatt.stages.pairing import Sides
     from patchwatt.stages.submit import plan_from
+    from patchwatt.stages.variants import Choice, Sides
 
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
     settings = load_settings(
@@ -79,8 +89,9 @@ def compare(
         threshold=threshold,
         method=method,
     )
-    before, after = (" ".join(options or ()) for options in (pre_options, post_options))
-    sides = Sides(pre, post, tuple(patches or ()), pre_image, post_image, before, after, name)
+    before = Choice(pre, pre_image, pre_config or (), pre_toolchain, " ".join(pre_options or ()))
+    after = Choice(post, post_image, post_config or (), post_toolchain, " ".join(post_options or ()))
+    sides = Sides(before, after, tuple(patches or ()), name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
     plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
     is_for_a_person = form is Format.TABLE and not summaries.replace_the_result
@@ -114,14 +125,14 @@ def prefilter(
     from patchwatt.cli.waiting import fail_if_infrastructure_did
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
-    from patchwatt.stages.pairing import Sides
     from patchwatt.stages.submit import plan_from
+    from patchwatt.stages.variants import Choice, Sides
 
     settings = load_settings(
         repository=tree, config=config, benchmarks=benchmarks, workloads=workloads, threshold=threshold, method=method
     )
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
-    sides = Sides(pre, post, tuple(patches or ()))
+    sides = Sides(Choice(pre), Choice(post), tuple(patches or ()))
     facts, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
     if form is Format.CSV:
         write_csv([row | {"outcome": facts["outcome"]} for row in facts["benchmarks"]], ["outcome", *HIT_COLUMNS])

@@ -17,10 +17,10 @@ from patchwatt.outcomes import Outcome
 from patchwatt.plan import Plan
 from patchwatt.settings import Settings
 from patchwatt.stages.evidence import about_comparison
-from patchwatt.stages.pairing import Sides
 from patchwatt.stages.repeat import note_allowances
 from patchwatt.stages.screen import left_out_of_build
 from patchwatt.stages.submit import submit_comparison
+from patchwatt.stages.variants import Sides
 
 
 class _EarlyCounts:

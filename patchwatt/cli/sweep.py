@@ -80,13 +80,14 @@ def sweep(
     from patchwatt.cli.waiting import fail_if_infrastructure_did, see_through, work_here
     from patchwatt.database.backlog import Scope
     from patchwatt.settings import load_settings
-    from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
+    from patchwatt.stages.sweep import steer, submit_sweep
     from patchwatt.stages.sweep_preview import preview
     from patchwatt.stages.sweep_results import listing, result_of
+    from patchwatt.stages.variants import Choice
 
     if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
         raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")
-    kernel, cells = KernelChoice(ref, image), cells_for(designs or [], options or [])
+    kernel, cells = Choice(ref, image), cells_for(designs or [], options or [])
     settings = load_settings(
         repository=tree,
         config=config,

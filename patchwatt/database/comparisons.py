@@ -1,55 +1,66 @@
-"""Comparisons, and the configs and plans that they refer to."""
+"""Comparisons, and the variants, configs and plans that they refer to."""
 
 import logging
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.database.connection import Database, from_json, insert, one, to_json, to_plain
+from patchwatt.database import kernels
+from patchwatt.database.connection import Database, Row, from_json, insert, one, to_json, to_plain
 from patchwatt.feeds.record import CVE_PATTERN
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.config import KernelConfig
+from patchwatt.kernel.variant import Image, Source, Variant
 from patchwatt.plan import Plan
-from patchwatt.sides import Side
+from patchwatt.sides import SIDES, Side
 from patchwatt.text import storable
+from patchwatt.urls import without_secrets
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Source:
-    repository: str
-    config_id: str
-    pre: str
-    post: str
-
-
-@dataclass(frozen=True)
 class Comparison:
-    """Two variants. They come from a repository, or are ready images and then have only their kernels."""
-
     id: str
     name: str
+    pre: Variant
+    post: Variant
     subject: str | None = None
-    repository: str | None = None
-    config_id: str | None = None
-    pre_commit: str | None = None
-    post_commit: str | None = None
     files: list[str] = field(default_factory=list)
+    """Those in which two sources differ."""
     place: list[int] = field(default_factory=list)
-    pre_options: str = ""
-    post_options: str = ""
     pre_kernel: str | None = None
     post_kernel: str | None = None
+    """The ids of what boots, once it is built."""
 
-    @property
-    def source(self) -> Source | None:
-        if self.repository and self.config_id and self.pre_commit and self.post_commit:
-            return Source(self.repository, self.config_id, self.pre_commit, self.post_commit)
-        return None
+    def variant(self, side: Side) -> Variant:
+        return self.pre if side == "pre" else self.post
 
     def options(self, side: Side) -> str:
-        return self.pre_options if side == "pre" else self.post_options
+        return self.variant(side).options
+
+    @property
+    def sources(self) -> tuple[Source, Source] | None:
+        pre, post = self.pre.kernel, self.post.kernel
+        return (pre, post) if isinstance(pre, Source) and isinstance(post, Source) else None
+
+    @property
+    def is_ready(self) -> bool:
+        """Nothing has to be built."""
+        return isinstance(self.pre.kernel, Image) and isinstance(self.post.kernel, Image)
+
+    @property
+    def has_one_kernel(self) -> bool:
+        return (not self.files and self._is_built_alike) or self.pre.kernel == self.post.kernel
+
+    @property
+    def differs_only_in_code(self) -> bool:
+        return bool(self.files) and self._is_built_alike and self.pre.options == self.post.options
+
+    @property
+    def _is_built_alike(self) -> bool:
+        """A config's id covers a toolchain that the user named."""
+        return len({each.config_id for each in self.sources or ()}) == 1
 
 
 def add(db: Database, comparison: Comparison, *, rename: bool = False, is_fix: bool = False) -> None:
@@ -58,15 +69,14 @@ def add(db: Database, comparison: Comparison, *, rename: bool = False, is_fix: b
     Names are unique, or a samples file would pool two comparisons. The one that loses a name gets its id appended.
     A CVE's id is the name of its fix, whatever that was called before, and of nothing else.
     """
-    row = asdict(comparison)
     with_id = f"{comparison.name} ({comparison.id[:8]})"
     if not is_fix and CVE_PATTERN.fullmatch(comparison.name):
-        row["name"] = with_id
+        comparison = replace(comparison, name=with_id)
     with db.transaction():
         db.execute("select pg_advisory_xact_lock(hashtextextended('names of comparisons', 0))")
+        row = _row_of(db, comparison)
         known = db.execute(
-            """update comparisons c set (repository, pre_commit, post_commit)
-                   = (%(repository)s, %(pre_commit)s, %(post_commit)s) where id = %(id)s
+            """update comparisons c set pre_variant = %(pre_variant)s, post_variant = %(post_variant)s where id = %(id)s
                returning name, exists (select from fixes where comparison_id = c.id) as is_fix""",
             row,
         ).fetchone()
@@ -85,37 +95,71 @@ def add(db: Database, comparison: Comparison, *, rename: bool = False, is_fix: b
             db.execute("update comparisons set name = %(name)s where id = %(id)s", row)
 
 
+def add_control(db: Database, machine: str, comparison: Comparison) -> None:
+    """By inserts alone, since the measuring role may not rename another control of the same second."""
+    if not insert(db, "comparisons", row := _row_of(db, comparison)):
+        insert(db, "comparisons", row | {"name": f"{comparison.name} ({comparison.id[:8]})"})
+    insert(db, "controls", {"comparison_id": comparison.id, "machine": machine})
+
+
+def _row_of(db: Database, comparison: Comparison) -> Row:
+    """Stores its variants."""
+    row = asdict(comparison)
+    for side in SIDES:
+        variant = row.pop(side)
+        given = {"options": variant["options"], **variant["kernel"]}
+        query = f"select add_variant({', '.join(f'{name} => %s' for name in given)}) as id"
+        row[f"{side}_variant"] = one(db, query, *given.values())["id"]
+        row[f"{side}_kernel"] = given.get("image")
+    return row
+
+
 def get(db: Database, comparison_id: str) -> Comparison:
-    return from_json(Comparison, one(db, "select * from comparisons where id = %s", comparison_id))
+    variant = "select json_build_object('kernel', v, 'options', options) from variants v where id ="
+    query = f"select *, ({variant} pre_variant) as pre, ({variant} post_variant) as post from comparisons where id = %s"
+    return from_json(Comparison, one(db, query, comparison_id))
 
 
 def named(db: Database, name: str) -> Comparison | None:
     """Failing that, the newest that has this name with its id appended."""
-    query = """select * from comparisons where name in (%(name)s, %(name)s || ' (' || left(id, 8) || ')')
+    query = """select id from comparisons where name in (%(name)s, %(name)s || ' (' || left(id, 8) || ')')
                order by length(name), created_at desc"""
     row = db.execute(query, {"name": storable(name)}).fetchone()
-    return from_json(Comparison, row) if row else None
+    return get(db, row["id"]) if row else None
+
+
+def described(db: Database, comparison: Comparison) -> Row:
+    """With the keys of the JSON output. Those that name no side are of the second."""
+    row: Row = {key: value for key, value in asdict(comparison).items() if key not in SIDES} | {"warnings": []}
+    for side in SIDES:
+        kernel, built = comparison.variant(side).kernel, row[f"{side}_kernel"]
+        source = kernel if isinstance(kernel, Source) else None
+        config, toolchain = source and get_config(db, source.config_id).name, built and kernels.toolchain_of(db, built)
+        own = {"commit": source and source.commit, "options": comparison.options(side)}
+        row |= {f"{side}_{key}": value for key, value in (own | {"config": config, "toolchain": toolchain}).items()}
+        row |= {"config": config, "toolchain": toolchain, "config_id": source and source.config_id}
+        row["repository"] = without_secrets(source.repository) if source else row.get("repository")
+        row["warnings"] = list(dict.fromkeys([*row["warnings"], *(kernels.get(db, built).warnings if built else ())]))
+    return row
 
 
 def fix_leading_to(db: Database, repository: str, post: str) -> list[str] | None:
     """The commits, as its feed names them, of a fix that has this commit as its second side."""
     row = db.execute(
-        """select f.commits from fixes f
-           join comparisons c on c.id = f.comparison_id join targets t on t.id = f.target_id
-           where t.repository = %s and c.post_commit = %s order by cardinality(f.commits) desc limit 1""",
+        """select f.commits from fixes f join targets t on t.id = f.target_id
+           join comparisons c on c.id = f.comparison_id join variants v on v.id = c.post_variant
+           where t.repository = %s and v.commit = %s order by cardinality(f.commits) desc limit 1""",
         [repository, post],
     ).fetchone()
     return row["commits"] if row else None
 
 
 def set_kernels(db: Database, comparison_id: str, pre: str, post: str, layout: str | None) -> None:
-    kernels = "set pre_kernel = %s, post_kernel = %s"
-    if layout:
-        db.execute(
-            f"update layouts {kernels} where comparison_id = %s and layout = %s", [pre, post, comparison_id, layout]
-        )
-    else:
-        db.execute(f"update comparisons {kernels} where id = %s", [pre, post, comparison_id])
+    row = "comparison_id = %(id)s and layout = %(layout)s" if layout else "id = %(id)s"
+    db.execute(
+        f"update {'layouts' if layout else 'comparisons'} set pre_kernel = %(pre)s, post_kernel = %(post)s where {row}",
+        {"pre": pre, "post": post, "id": comparison_id, "layout": layout},
+    )
 
 
 def want_layouts(db: Database, comparison_id: str, names: list[str]) -> None:

@@ -67,7 +67,8 @@ def other_comparisons(db: Database, most: int, *, of_boot_options: bool = False)
                   where not exists (select from fixes where comparison_id = c.id)
                     and not exists (select from controls where comparison_id = c.id)
                     and not exists (select from requested_comparisons where comparison_id = c.id)
-                    and (pre_options <> post_options or not %(options)s)
+                    and (not %(options)s or id in (
+                        select comparison_id from comparison_options where pre_options <> post_options))
                   order by created_at desc limit %(most)s) c
             cross join lateral (
                 select * from standing_jobs where comparison_id = c.id order by {LATEST_FIRST} limit 1

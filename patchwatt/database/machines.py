@@ -1,11 +1,9 @@
 """The measuring machines: their state, their calibrations and their controls."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.database.comparisons import Comparison
 from patchwatt.database.connection import Database, Row, insert, to_plain
 from patchwatt.measure.sample import Setting
 from patchwatt.text import storable
@@ -78,13 +76,6 @@ def calibrated_work(db: Database, key: str) -> int | None:
 def add_calibration(db: Database, key: str, machine: str, benchmark: str, target_seconds: float, work: int) -> None:
     row = {"id": key, "machine": machine, "benchmark": benchmark, "target_seconds": target_seconds, "work": work}
     insert(db, "calibrations", row)
-
-
-def add_control(db: Database, name: str, comparison: Comparison) -> None:
-    """By inserts alone, since the measuring role may not rename another control of the same second."""
-    if not insert(db, "comparisons", asdict(comparison)):
-        insert(db, "comparisons", asdict(comparison) | {"name": f"{comparison.name} ({comparison.id[:8]})"})
-    insert(db, "controls", {"comparison_id": comparison.id, "machine": name})
 
 
 def is_control(db: Database, job_id: int) -> bool:

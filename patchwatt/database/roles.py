@@ -24,7 +24,7 @@ _PRIVILEGES = {
     # A machine reports in, pauses itself and makes its own controls. It starts afresh if their kernel is gone.
     "machines": "select, insert, delete, update (mode, energy_source, findings, paused_reason, resumed_at, seen_at)",
     "controls": "select, insert, delete",
-    "comparisons, plans": "select, insert",
+    "comparisons, variants, plans": "select, insert",
     "migrations, control_plane, hits, wanted_jobs, requested_comparisons, sweeps": "select",
     # What `doctor --control` prints.
     "standing_jobs, judged_samples, verdicts, family_sizes, noise_floors, valid_counts, given": "select",

@@ -27,10 +27,11 @@ def every(db: Database) -> list[Row]:
 
 def cells(db: Database, sweep_id: int) -> list[Row]:
     return db.execute(
-        """select rc.label, rc.comparison_id, rc.plan_id, c.name as comparison, c.pre_options, c.post_options,
+        """select rc.label, rc.comparison_id, rc.plan_id, c.name as comparison, pre_options, post_options,
                   o.job_id, o.outcome, o.reason, coalesce(js.setting_ids, '{}') as setting_ids
            from requested_comparisons rc
            join comparisons c on c.id = rc.comparison_id
+           join comparison_options using (comparison_id)
            join standing_jobs o using (comparison_id, plan_id)
            left join jobs m on (m.comparison_id, m.plan_id, m.kind) = (rc.comparison_id, rc.plan_id, 'measure')
            left join job_settings js on js.job_id = m.id

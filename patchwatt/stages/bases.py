@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 
 from patchwatt.database import comparisons, kernels
-from patchwatt.database.comparisons import Source
 from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import KernelError
 from patchwatt.hashing import hash_of
@@ -13,6 +12,7 @@ from patchwatt.kernel.build import configured_options
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.recipe import Recipe, recipe_for
+from patchwatt.kernel.variant import Source
 from patchwatt.prefilter.heat_map import HeatMap, load_map, store_map
 from patchwatt.prefilter.in_build import ParentBuild
 from patchwatt.stages.commits import repository_with
@@ -23,8 +23,8 @@ from patchwatt.stages.kernels import kernel_for
 
 def base_for(context: Context, source: Source) -> ParentBuild:
     """The base of the parent's release. It is built if this is the release's first change."""
-    release = context.repository(source.repository).release_of(source.pre).partition("-")[0]
-    commit = kernels.base_commit(context.db, source.repository, release, source.config_id, source.pre)
+    release = context.repository(source.repository).release_of(source.commit).partition("-")[0]
+    commit = kernels.base_commit(context.db, source.repository, release, source.config_id, source.commit)
 
     def find() -> Kernel:
         kernel = _kernel_at(context, source, commit)
@@ -37,7 +37,7 @@ def base_for(context: Context, source: Source) -> ParentBuild:
 
 def build_parent(context: Context, source: Source) -> ParentBuild:
     """For what the base cannot prove. The build job would need this kernel next."""
-    return _parent_build(context, source, _kernel_at(context, source, source.pre), source.pre)
+    return _parent_build(context, source, _kernel_at(context, source, source.commit), source.commit)
 
 
 def options_at(context: Context, source: Source, commit: str) -> Options:
@@ -58,8 +58,8 @@ def map_of(context: Context, source: Source, build: ParentBuild, names: Sequence
 
 
 def _parent_build(context: Context, source: Source, kernel: Kernel, commit: str) -> ParentBuild:
-    repository, configure = context.repository(source.repository), partial(options_at, context, source, source.pre)
-    return ParentBuild(repository, context.artifacts, kernel, commit, source.pre, configure)
+    repository, configure = context.repository(source.repository), partial(options_at, context, source, source.commit)
+    return ParentBuild(repository, context.artifacts, kernel, commit, source.commit, configure)
 
 
 def _kernel_at(context: Context, source: Source, commit: str) -> Kernel:

@@ -82,7 +82,7 @@ def _beside(row: Facts, subject: str, kernel: str, is_their_kernel: bool, theirs
 
 
 def _config_of(context: Context, comparison: comparisons.Comparison) -> str | None:
-    return comparison.config_id and comparisons.get_config(context.db, comparison.config_id).name
+    return comparison.sources and comparisons.get_config(context.db, comparison.sources[0].config_id).name
 
 
 def _latest_settings(context: Context, standing: Row) -> list[str]:

@@ -7,11 +7,10 @@ from patchwatt.kernel.repository import Repository
 from patchwatt.stages.context import Context
 
 
-def share_commits(context: Context, repository: Repository, *commits: str) -> None:
-    """Those that were made here, from a patch or a fix of several commits, and that no fetch would bring."""
-    for commit in commits:
-        if repository.has_made(commit):
-            context.artifacts.store.put_bytes(_name_of(commit), repository.export_commit(commit))
+def share_commit(context: Context, repository: Repository, commit: str) -> None:
+    """One that was made here, from a patch or a fix of several commits, and that no fetch would bring."""
+    if repository.has_made(commit):
+        context.artifacts.store.put_bytes(_name_of(commit), repository.export_commit(commit))
 
 
 def repository_with(context: Context, source: str, *commits: str) -> Repository:
@@ -34,7 +33,7 @@ def _obtain(context: Context, repository: Repository, commit: str) -> None:
     repository.fetch(context.progress)
     # The same fix gives the same commit on every machine.
     if not is_here() and (fix := comparisons.fix_leading_to(context.db, repository.source, commit)):
-        share_commits(context, repository, isolate_fix(repository, fix).post)
+        share_commit(context, repository, isolate_fix(repository, fix).post)
     if not is_here():
         try:
             repository.fetch_commits([commit], context.progress)  # Its branch may have been rewritten since.

@@ -4,9 +4,10 @@ from datetime import timedelta
 
 from patchwatt.database import jobs, kernels, machines
 from patchwatt.database.backlog import Scope
-from patchwatt.database.comparisons import Comparison, add_plan
+from patchwatt.database.comparisons import Comparison, add_control, add_plan
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of
+from patchwatt.kernel.variant import Image, Variant
 from patchwatt.kinds import Kind
 from patchwatt.measure.drift import drift_of
 from patchwatt.measure.policy import policy_for
@@ -75,17 +76,11 @@ def submit_control(context: Context) -> Scope:
         raise UsageError(f"{name} has no kernel for a control yet. It keeps the first that it measures.")
     if unfinished := machines.unfinished_control(db, name):
         return Scope(**unfinished)
-    kernel, options, now = machine["control_kernel"], machine["control_options"], machine["now"]
-    comparison = Comparison(
-        id=hash_of("control", name, now.isoformat()),
-        name=f"control on {name} at {now:%Y-%m-%d %H:%M:%S}",
-        pre_kernel=kernel,
-        post_kernel=kernel,
-        pre_options=options,
-        post_options=options,
-    )
+    variant, now = Variant(Image(machine["control_kernel"]), machine["control_options"]), machine["now"]
+    title = f"control on {name} at {now:%Y-%m-%d %H:%M:%S}"
+    comparison = Comparison(hash_of("control", name, now.isoformat()), title, variant, variant)
     with db.transaction():
-        machines.add_control(db, name, comparison)
+        add_control(db, name, comparison)
         plan_id = add_plan(db, Plan(BENCHMARKS, Prefilter.NONE, 1, PAIRS, max_pairs=PAIRS))
         jobs.enqueue(db, Kind.MEASURE, comparison.id, plan_id)
     return Scope(comparison_id=comparison.id, plan_id=plan_id)

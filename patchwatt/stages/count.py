@@ -88,10 +88,10 @@ def _rows(hits: list[Hits], costs: list[InstructionCost]) -> list[Row]:
 
 
 def _pair_of(context: Context, comparison: comparisons.Comparison) -> _Pair:
-    source, built = comparison.source, kernels_of(context, comparison)
-    assert source, "ready images go straight to measuring"
-    repository = repository_with(context, source.repository, source.pre, source.post)
-    change = change_between(repository, source.pre, source.post)
+    built = kernels_of(context, comparison)
+    assert comparison.sources, "ready images go straight to measuring"
+    pre, post = comparison.sources
+    change = change_between(repository_with(context, pre.repository, pre.commit, post.commit), pre.commit, post.commit)
     context.progress("comparing machine code")
     difference = compare_code(context.artifacts, built["pre"], built["post"], change)
     return _Pair(built, {side: comparison.options(side) for side in SIDES}, change, difference)

@@ -22,12 +22,11 @@ def files_shown(files: Sequence[str], executed: Iterable[tuple[str, int]]) -> li
 
 
 def share_diff(context: Context, comparison: Comparison, executed: Iterable[tuple[str, int]] = ()) -> None:
-    if is_shared(context.settings) and comparison.files and (source := comparison.source):
-        paths = files_shown(comparison.files, executed)
-        lines = _diff_in(context.repository(source.repository), source.pre, source.post, paths).split("\n")
-        context.artifacts.store.put_bytes(
-            _name_of(source.pre, source.post), "\n".join(lines[:MOST_LINES_STORED]).encode()
-        )
+    if is_shared(context.settings) and comparison.files and comparison.sources:
+        (pre, post), paths = comparison.sources, files_shown(comparison.files, executed)
+        lines = _diff_in(context.repository(pre.repository), pre.commit, post.commit, paths).split("\n")
+        text = "\n".join(lines[:MOST_LINES_STORED])
+        context.artifacts.store.put_bytes(_name_of(pre.commit, post.commit), text.encode())
 
 
 def diff_of(settings: Settings, source: str, pre: str, post: str, paths: Sequence[str]) -> str | None:

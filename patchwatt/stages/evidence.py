@@ -1,6 +1,5 @@
 """Gathers what the database knows about a CVE, a comparison or the whole pipeline, as plain data."""
 
-from dataclasses import asdict, replace
 from typing import Any
 
 from patchwatt.database import (
@@ -8,7 +7,6 @@ from patchwatt.database import (
     comparisons,
     control_plane,
     cves,
-    kernels,
     machines,
     outcomes,
     requests,
@@ -27,7 +25,6 @@ from patchwatt.stages.counters import counter_tables
 from patchwatt.stages.repeat import compare_command, run_command
 from patchwatt.stages.submit import known_records
 from patchwatt.suite.features import LACKS_A_PACKAGE
-from patchwatt.urls import without_secrets
 
 Facts = dict[str, Any]
 
@@ -86,24 +83,20 @@ def about_comparison(
 ) -> Facts:
     db = context.db
     comparison = comparisons.get(db, comparison_id)
-    comparison = replace(comparison, repository=comparison.repository and without_secrets(comparison.repository))
     standing = outcomes.of_comparison(db, comparison_id, plan_id)
     assert standing, "a comparison is stored together with its first job"
     plan = comparisons.get_plan(db, standing["plan_id"])
-    config = comparison.config_id and comparisons.get_config(db, comparison.config_id).name
-    kernel = kernels.get(db, comparison.post_kernel) if comparison.post_kernel else None
     hits = results.hits(db, comparison_id, standing["plan_id"])
     if not plan.pairs:
         absent: Facts = {"hits": None, "code_hits": None, "selected": False, "reason": "not counted", "lines": []}
         rows = {row["name"]: row for row in hits}
         hits = [rows.get(name) or {"name": name, **absent, "instructions": None} for name in plan.benchmarks]
-    build = {"config": config, "toolchain": kernel and kernels.toolchain_of(db, kernel.id)}
     settings = samples.settings_of(db, comparison_id) if plan.pairs else []
     measured_in = samples.latest_settings(db, comparison_id, standing["plan_id"])
     return _standing(context, standing) | {
         "name": comparison.name,
         "title": comparison.subject,
-        "comparison": asdict(comparison) | build | {"warnings": list(kernel.warnings or ()) if kernel else []},
+        "comparison": comparisons.described(db, comparison),
         "benchmarks": hits,
         "verdicts": [
             row for row in verdicts.of(db, comparison_id) if plan.pairs and row["benchmark"] in plan.benchmarks
@@ -112,7 +105,7 @@ def about_comparison(
         "measured_in": measured_in,
         "unmeasured": _unmeasured(hits, [each for each in settings if each["label"] in measured_in]),
         "counters": counter_tables(db, comparison_id) if plan.pairs and counters else [],
-        "repeat": compare_command(context, comparisons.get(db, comparison_id), plan),
+        "repeat": compare_command(context, comparison, plan),
     }
 
 

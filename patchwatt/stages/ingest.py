@@ -6,9 +6,9 @@ from patchwatt.feeds.fix import fix_on, without_candidates
 from patchwatt.kernel.fixes import commits_on, isolate_fix, why_sweep
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.stages.pairing import of_commits, share
 from patchwatt.stages.result import Result
 from patchwatt.stages.submit import start
+from patchwatt.stages.variants import of_commits, share
 
 
 def run(context: Context, job: Job) -> Result:
@@ -23,11 +23,11 @@ def run(context: Context, job: Job) -> Result:
             fix = without_candidates(record, target.branch)
             return Result(fix.outcome, fix.reason)
     pair = isolate_fix(repository, commits)
-    comparison = of_commits(repository, target.config_id, pair.pre, pair.post, cve, pair.subject)
+    comparison = of_commits(context, repository.source, target.config_id, pair.pre, pair.post, cve, pair.subject)
     plan = comparisons.get_plan(context.db, target.plan_id)
     if plan.is_screened and (reason := why_sweep(cve, comparison.files)):
         return Result(Outcome.NEEDS_SWEEP, reason)
-    share(context, repository, comparison)
+    share(context, comparison)
 
     def save() -> None:
         start(context.db, comparison, plan, is_fix=True)

@@ -10,6 +10,7 @@ from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import Recipe, recipes_for
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.variant import Image, Source
 from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
@@ -32,18 +33,37 @@ def kernels_of(context: Context, comparison: Comparison, layout: str | None = No
     """Also builds again what was cleaned up or damaged since the build job."""
     if stored := _both_stored(context, comparison, layout, kernels.artifacts_of):
         return stored
-    if not comparison.source:
-        raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
-    source = comparison.source
-    repository = repository_with(context, source.repository, source.pre, source.post)
-    config = comparisons.get_config(context.db, source.config_id)
-    recipes = recipes_for(context.settings, repository, source.pre, source.post, config, layout)
-    built = {}
-    for side, commit, recipe in zip(SIDES, (source.pre, source.post), recipes, strict=True):
-        with blaming(side):
-            built[side] = kernel_for(context, repository, commit, recipe)
+    built = {side: _obtain(context, comparison, side, layout) for side in SIDES}
     comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id, layout)
     return built
+
+
+def why_configs_agree(context: Context, comparison: Comparison, built: dict[Side, Kernel]) -> str | None:
+    """If only the configs differ, and kconfig made one of them, measuring would call an ignored option free."""
+    pre, post = built["pre"], built["post"]
+    if comparison.has_one_kernel or comparison.files or comparison.pre.options != comparison.post.options:
+        return None
+    if pre.config != post.config or len({kernels.toolchain_of(context.db, each.id) for each in (pre, post)}) > 1:
+        return None
+    return " ".join(["Both sides end with the same .config.", *dict.fromkeys(pre.warnings + post.warnings)])
+
+
+def with_toolchain(context: Context, source: Source) -> Context:
+    return context.with_settings(toolchain=source.toolchain or context.settings.toolchain)
+
+
+def _obtain(context: Context, comparison: Comparison, side: Side, layout: str | None) -> Kernel:
+    wanted = comparison.variant(side).kernel
+    if isinstance(wanted, Image):
+        if kernel := _stored(context, wanted.image):
+            return kernel
+        raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
+    context, (pre, post) = with_toolchain(context, wanted), comparison.sources or (wanted, wanted)
+    repository = repository_with(context, wanted.repository, pre.commit, post.commit)
+    config = comparisons.get_config(context.db, wanted.config_id)
+    recipe = recipes_for(context.settings, repository, pre.commit, post.commit, config, layout)[SIDES.index(side)]
+    with blaming(side):
+        return kernel_for(context, repository, wanted.commit, recipe)
 
 
 def bootable_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:

@@ -25,7 +25,7 @@ def run(context: Context, job: jobs.Job) -> Result:
         except KernelError as finding:
             note = f"Counters were not taken. {finding.reason}"
     comparison, layouts = session.comparison, list(LAYOUTS)[: session.rig.policy.layouts]
-    if significant and layouts and comparison.source and comparison.files:
+    if significant and layouts and comparison.sources and not comparison.has_one_kernel:
         return Result(Kind.RELAYOUT, note, lambda: comparisons.want_layouts(context.db, comparison.id, layouts))
     return Result(Kind.ANALYZE, note)
 

@@ -94,7 +94,7 @@ def back_to_a_builder(context: Context, job: Job) -> Result | None:
     """The job's result if one of its kernels is gone. A measuring machine may have no toolchain and no repository."""
     db, comparison = context.db, comparisons.get(context.db, job.comparison_id)
     lacking = [each for each in _layouts(context, job) if not bootable_kernels(context, comparison, each)]
-    if not (lacking and comparison.source):
+    if not lacking or comparison.is_ready:
         return None
     if not rebuilds.has_tries_left(db, job):
         raise InfraError("A kernel is still missing or damaged. Does this machine share the builders' artifacts?")

@@ -17,10 +17,8 @@ from patchwatt.sides import Side
 
 class Prover:
     def __init__(self, comparison: Comparison) -> None:
-        self._pre, self._post = comparison.pre_options, comparison.post_options
-        self._is_one_kernel = (
-            not comparison.files if comparison.source else comparison.pre_kernel == comparison.post_kernel
-        )
+        self._pre, self._post = comparison.pre.options, comparison.post.options
+        self._is_one_kernel = comparison.has_one_kernel
         self._ignored: dict[Side, dict[str, str]] = {}
 
     def __call__(self, side: Side, guest: Guest, kernel: Path) -> dict[str, Any]:

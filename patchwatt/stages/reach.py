@@ -14,7 +14,7 @@ from patchwatt.prefilter.reach import Reach, reach_of
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived, stored_coverage
 from patchwatt.stages.kernels import kernel_for
-from patchwatt.stages.pairing import config_from, open_repository
+from patchwatt.stages.variants import config_from, open_repository
 from patchwatt.suite.benchmark import Benchmark
 
 _KERNELS_LOOKED_AT = 20

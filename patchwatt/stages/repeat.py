@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
 from patchwatt.database import comparisons, given, requests
-from patchwatt.database.comparisons import Comparison, Source
+from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import PatchwattError
 from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.config import BUNDLED, as_file
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.variant import Source
 from patchwatt.plan import Method, Plan, Prefilter
+from patchwatt.sides import SIDES
 from patchwatt.stages.context import Context
 from patchwatt.urls import without_secrets
 
@@ -25,27 +27,38 @@ def run_command(context: Context, fix_id: str) -> str:
         "prefilter": plan.prefilter is Prefilter.NONE and "none",
         "workloads": ",".join(file for file, _ in plan.workloads),
     }
-    return _command(words, plan, settings)
+    return _command(words, plan, settings | _toolchain_setting(context, target.config_id))
 
 
 def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str | None:
     """None if a ready image is no longer where it was."""
     words = ["compare" if plan.pairs else "prefilter"]
-    if source := comparison.source:
-        words += ["--tree", without_secrets(source.repository), *_commits(context, source)]
-        words += _each("--config", _config_files(context, source.config_id))
-    else:
-        pre, post = (given.recall(context.db, each or "") for each in (comparison.pre_kernel, comparison.post_kernel))
-        if not (pre and post):
+    pre, post = comparison.pre.kernel, comparison.post.kernel
+    sources = [each for each in (pre, post) if isinstance(each, Source)]
+    # A side's own configs go on top of --config, which only at its default leaves them as they are.
+    common = _config_files(context, sources[0].config_id) if len({each.config_id for each in sources}) == 1 else None
+    if sources:
+        words += ["--tree", without_secrets(sources[0].repository)]
+        words += _commits(context, *comparison.sources) if comparison.sources else []
+        words += _each("--config", common or ["small"])
+    for side, kernel in zip(SIDES, (pre, post), strict=True):
+        if isinstance(kernel, Source):
+            words += [] if comparison.sources else [f"--{side}", kernel.commit]
+            words += [] if common else _each(f"--{side}-config", _config_files(context, kernel.config_id))
+            words += _each(f"--{side}-toolchain", [kernel.toolchain or ""])
+        elif image := given.recall(context.db, kernel.image):
+            words += [f"--{side}-image", *image]
+        else:
             return None
-        words += ["--pre-image", *pre, "--post-image", *post]
-    words += _each("--pre-options", [comparison.pre_options]) + _each("--post-options", [comparison.post_options])
+    for side in SIDES:
+        words += _each(f"--{side}-options", [comparison.options(side)])
     words += _each("--workload", (file for file, _ in plan.workloads))
     words += ["--no-prefilter"] * (plan.prefilter is Prefilter.NONE)
     if plan.limit_pct is not None:
         words += ["--fail-above", f"{plan.limit_pct:.15g}"]
         words += _each("--allow", given.recall(context.db, _gate_key(comparison.id, plan.id)))
-    return _command(words, plan, {})
+    by_setting = next((each.config_id for each in sources if not each.toolchain), None)
+    return _command(words, plan, _toolchain_setting(context, by_setting))
 
 
 def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed: Iterable[str]) -> None:
@@ -55,6 +68,11 @@ def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed:
 
 def _gate_key(comparison_id: str, plan_id: str) -> str:
     return hash_of("allow", comparison_id, plan_id)
+
+
+def _toolchain_setting(context: Context, config_id: str | None) -> dict[str, str]:
+    words = given.recall(context.db, hash_of("toolchain", config_id))
+    return dict(word.split("=", 1) for word in words)
 
 
 def _command(words: list[str], plan: Plan, settings: Mapping[str, object]) -> str:
@@ -79,9 +97,9 @@ def _config_files(context: Context, config_id: str) -> list[str]:
     return given.recall(context.db, config_id) or [_copy(context, config_id, config.name, lambda: as_file(config))]
 
 
-def _commits(context: Context, source: Source) -> list[str]:
+def _commits(context: Context, source: Source, changed: Source) -> list[str]:
     """A commit made from a patch or from uncommitted changes is in no clone, so it is named as a patch."""
-    pre, post = source.pre, source.post
+    pre, post = source.commit, changed.commit
     if patches := given.recall(context.db, hash_of(pre, post)):
         return ["--pre", pre, *_each("--patch", patches)]
     with suppress(PatchwattError):

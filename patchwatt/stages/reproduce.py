@@ -8,9 +8,9 @@ from patchwatt.settings import Settings
 from patchwatt.stages import backfill
 from patchwatt.stages.context import Context
 from patchwatt.stages.feeds import ingest_feeds, raise_failures
-from patchwatt.stages.pairing import open_repository
 from patchwatt.stages.submit import known_records, request_cves
-from patchwatt.stages.sweep import KernelChoice, steer, submit_sweep
+from patchwatt.stages.sweep import steer, submit_sweep
+from patchwatt.stages.variants import Choice, open_repository
 
 
 def submit_study(context: Context, profile: Profile) -> list[int]:
@@ -26,7 +26,7 @@ def submit_study(context: Context, profile: Profile) -> list[int]:
     for cve, benchmarks in profile.cases.items():
         requests.append(request_cves(context.with_settings(benchmarks=tuple(benchmarks)), [cve]).id)
     if profile.sweep_ref:
-        sweep_id = submit_sweep(for_the_sweep(context, profile), KernelChoice(profile.sweep_ref), cells_for([], []))
+        sweep_id = submit_sweep(for_the_sweep(context, profile), Choice(profile.sweep_ref), cells_for([], []))
         steer(context.db, sweep_id, on_the_stack=True)
         requests.insert(0, sweep_id)
     return requests

@@ -13,17 +13,17 @@ from patchwatt.prefilter.in_build import how_to_build
 from patchwatt.stages.bases import base_for, build_parent, map_of
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
-from patchwatt.stages.kernels import kernels_of
+from patchwatt.stages.kernels import kernels_of, with_toolchain
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 
 
 def run(context: Context, job: Job) -> Result:
     comparison, plan = comparisons.get(context.db, job.comparison_id), comparisons.get_plan(context.db, job.plan_id)
-    source = comparison.source
-    assert source, "ready images go straight to measuring"
-    context = with_workloads(context, plan)
-    repository = repository_with(context, source.repository, source.pre, source.post)
+    assert comparison.sources, "ready images go straight to measuring"
+    source, post = comparison.sources
+    context = with_toolchain(with_workloads(context, plan), source)
+    repository = repository_with(context, source.repository, source.commit, post.commit)
     if not comparison.files:
         return Result(Outcome.SAME_MACHINE_CODE, "The two sides have the same files.")
     has_tier_2 = plan.prefilter is Prefilter.TIERS
@@ -37,9 +37,9 @@ def run(context: Context, job: Job) -> Result:
             return Result(Outcome.NOT_IN_BUILD, f"Tier 1: {reason}")
         if not has_tier_2:
             return Result(Kind.BUILD)
-        change = change_between(repository, source.pre, source.post)
+        change = change_between(repository, source.commit, post.commit)
         screening = screen(
-            build, source.post, change, plan.threshold, lambda: map_of(context, source, build, plan.benchmarks)
+            build, post.commit, change, plan.threshold, lambda: map_of(context, source, build, plan.benchmarks)
         )
     except DoubtError as doubt:
         return Result(Kind.BUILD, f"Tier 2: passed on, because {doubt}")
@@ -63,19 +63,20 @@ def run(context: Context, job: Job) -> Result:
 def left_out_of_build(context: Context, comparison_id: str, outcome: str) -> list[str]:
     """For each changed file that the config leaves out, wholly or in part, what it would take to build it."""
     comparison = comparisons.get(context.db, comparison_id)
-    if not ((source := comparison.source) and comparison.files):
+    if not (comparison.sources and comparison.files):
         return []
+    source, post = comparison.sources
     if outcome == Outcome.NOT_IN_BUILD:
-        used, options = set(), base_for(context, source).options
+        used, options = set(), base_for(with_toolchain(context, source), source).options
     elif outcome in (Outcome.SAME_MACHINE_CODE, Outcome.NOT_EXERCISED, Outcome.MEASURED):
         built = kernels_of(context, comparison)
         used = {path for kernel in built.values() for path in used_files_of(context.artifacts, kernel)}
         options = options_of(context.artifacts, built["post"].config)
     else:
         return []
-    repository = repository_with(context, source.repository, source.pre, source.post)
+    repository = repository_with(context, source.repository, source.commit, post.commit)
     advice = (
-        how_to_build(repository, source.pre, source.post, file, options, is_used=file.path in used)
-        for file in change_between(repository, source.pre, source.post)
+        how_to_build(repository, source.commit, post.commit, file, options, is_used=file.path in used)
+        for file in change_between(repository, source.commit, post.commit)
     )
     return list(filter(None, advice))

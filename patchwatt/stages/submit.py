@@ -16,7 +16,7 @@ from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
-from patchwatt.stages.pairing import Sides, config_from, of_sides, open_repository
+from patchwatt.stages.variants import Choice, Sides, config_from, configs_for, of_sides, open_repository
 from patchwatt.stages.workloads import share_workloads
 from patchwatt.suite.catalog import select
 from patchwatt.suite.declaration import read_workload
@@ -48,9 +48,11 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
     )
 
 
-def require_drivers(settings: Settings) -> None:
+def require_drivers(settings: Settings, *sides: Choice) -> None:
     """Or each kernel would cost reboots, and end as `did not boot`."""
-    if settings.mode == "native" and settings.config == ("small",):
+    if settings.mode == "native" and any(
+        not each.image and configs_for(settings.config, each) == ("small",) for each in sides
+    ):
         raise UsageError('The config "small" has no drivers for a real disk or network. Native mode needs another.')
 
 
@@ -58,7 +60,7 @@ def target_from(
     context: Context, *, branch: str | None = None, prefilter: Prefilter | None = None, may_fetch: bool = True
 ) -> requests.Target:
     settings = context.settings
-    require_drivers(settings)
+    require_drivers(settings, Choice())
     share_workloads(context, plan := plan_from(settings, prefilter or settings.prefilter))
     plan_id, config_id = comparisons.add_plan(context.db, plan), config_from(context)
     origin = open_repository(context) if may_fetch else locate(settings.repository or "")
@@ -69,7 +71,7 @@ def start(
     db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False, is_fix: bool = False
 ) -> str:
     """Store a comparison and queue its first job, unless that was done before. Returns the plan's id."""
-    first = Kind.MEASURE if comparison.repository is None else Kind.SCREEN if plan.is_screened else Kind.BUILD
+    first = Kind.MEASURE if comparison.is_ready else Kind.SCREEN if plan.is_screened else Kind.BUILD
     comparisons.add(db, comparison, rename=rename, is_fix=is_fix)
     plan_id = comparisons.add_plan(db, plan)
     jobs.enqueue(db, first, comparison.id, plan_id)
@@ -78,11 +80,11 @@ def start(
 
 def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, str]:
     """Returns the ids of the comparison and of the plan that it gets."""
-    if plan.pairs and not sides.pre_image:
-        require_drivers(context.settings)
+    if plan.pairs:
+        require_drivers(context.settings, sides.pre, sides.post)
     comparison = of_sides(context, sides)
     share_workloads(context, plan)
-    if plan.pairs and (not comparison.files or comparison.pre_options != comparison.post_options):
+    if plan.pairs and not comparison.differs_only_in_code:
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
     with context.db.transaction():
         plan_id = start(context.db, comparison, plan, rename=bool(sides.name))

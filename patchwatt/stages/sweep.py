@@ -1,8 +1,7 @@
 """A sweep: one kernel, and a comparison for each mitigation, as one request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from patchwatt.database import comparisons, jobs, requests, sweeps
 from patchwatt.database.comparisons import Comparison
@@ -13,45 +12,28 @@ from patchwatt.mitigations.cells import CONTROL, Cell
 from patchwatt.outcomes import REFUSALS
 from patchwatt.plan import Prefilter
 from patchwatt.stages.context import Context
-from patchwatt.stages.pairing import Sides, of_sides, open_repository
 from patchwatt.stages.submit import FAILURES, plan_from, require_drivers, start
+from patchwatt.stages.variants import Choice, Sides, of_sides, open_repository
 from patchwatt.stages.workloads import share_workloads
 from patchwatt.text import storable
 
 CONTROL_NAME = "all off against itself"
 
 
-@dataclass(frozen=True)
-class KernelChoice:
-    """A commit of the repository that the settings name, or a ready image."""
-
-    ref: str | None = None
-    image: Path | None = None
-
-    def __post_init__(self) -> None:
-        if self.ref and self.image:
-            raise UsageError("Name the kernel by a ref or by a ready image, not by both.")
-
-
-def comparisons_of(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> dict[str, Comparison]:
+def comparisons_of(context: Context, kernel: Choice, cells: Sequence[Cell]) -> dict[str, Comparison]:
     """By cell. They are the ones that `compare` makes of the same options."""
-    if kernel.image:
-        sides = Sides(pre_image=kernel.image, post_image=kernel.image)
-    elif kernel.ref:
-        require_drivers(context.settings)
-        commit = open_repository(context).resolve(kernel.ref)
-        sides = Sides(commit, commit)
-    else:
+    if not (kernel.ref or kernel.image):
         raise UsageError("Name the kernel: --ref REF for a commit of --tree, or --image FILE for a ready one.")
+    require_drivers(context.settings, kernel)
+    kernel = replace(kernel, ref=kernel.ref and open_repository(context).resolve(kernel.ref))
     found = {}
     for cell in cells:
-        name = CONTROL_NAME if cell.name == CONTROL else cell.name
-        named = replace(sides, pre_options=cell.pre_options, post_options=cell.post_options, name=name)
-        found[cell.name] = of_sides(context, named)
+        pre, post = replace(kernel, options=cell.pre_options), replace(kernel, options=cell.post_options)
+        found[cell.name] = of_sides(context, Sides(pre, post, name=CONTROL_NAME if cell.name == CONTROL else cell.name))
     return found
 
 
-def submit_sweep(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> int:
+def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int:
     """Queue what is missing, and return the sweep's number. The workers take its jobs only once it is steered so."""
     db, plan = context.db, plan_from(context.settings, Prefilter.NONE)
     groups = {benchmark.name: benchmark.group for benchmark in context.benchmarks(plan.benchmarks)}
@@ -86,10 +68,9 @@ def stored(db: Database, sweep_id: int | None) -> Row:
     return matching[-1]
 
 
-def _title(db: Database, kernel: KernelChoice, control: Comparison) -> str:
+def _title(db: Database, kernel: Choice, control: Comparison) -> str:
     if kernel.image:
         return kernel.image.name
-    assert control.source
-    return (
-        f"{kernel.ref} ({control.source.pre[:12]}, config {comparisons.get_config(db, control.source.config_id).name})"
-    )
+    assert control.sources
+    source = control.sources[0]
+    return f"{kernel.ref} ({source.commit[:12]}, config {comparisons.get_config(db, source.config_id).name})"

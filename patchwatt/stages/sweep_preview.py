@@ -11,7 +11,8 @@ from patchwatt.plan import Prefilter
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import plan_from
-from patchwatt.stages.sweep import KernelChoice, comparisons_of
+from patchwatt.stages.sweep import comparisons_of
+from patchwatt.stages.variants import Choice
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Preview:
     most_seconds: int
 
 
-def preview(context: Context, kernel: KernelChoice, cells: Sequence[Cell]) -> Preview:
+def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
     db, settings = context.db, context.settings
     plan, mode = plan_from(settings, Prefilter.NONE), estimate.likely_mode(context)
     by_cell = comparisons_of(context, kernel, cells) if kernel.ref or kernel.image else {}

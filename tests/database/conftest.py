@@ -3,6 +3,7 @@ import pytest
 from patchwatt.database import kernels
 from patchwatt.database.comparisons import Comparison
 from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Image, Variant
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.stages.submit import start
 
@@ -13,5 +14,6 @@ HASH = "a" * 64
 def job_id(db):
     """The queued measure job of a ready image against itself. Every id of it is HASH."""
     kernels.save(db, Kernel(id=HASH, image=HASH), None)
-    start(db, Comparison(HASH, "control", pre_kernel=HASH, post_kernel=HASH), Plan(("cpu",), Prefilter.NONE, 100, 5))
+    variant = Variant(Image(HASH))
+    start(db, Comparison(HASH, "control", variant, variant), Plan(("cpu",), Prefilter.NONE, 100, 5))
     return db.execute("select id from jobs").fetchone()["id"]

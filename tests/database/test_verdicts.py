@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from patchwatt.analysis.verdicts import verdicts as verdicts_of
-from patchwatt.database import verdicts
+from patchwatt.database import comparisons, verdicts
 from patchwatt.database.connection import insert
+from patchwatt.kernel.variant import Image, Variant
 from patchwatt.stages import analyze
 from patchwatt.stages.verdicts import current_verdicts, refresh, rows_of, stored_samples
 from tests.support.samples import effect
@@ -31,8 +32,9 @@ def context(db, job_id):
 def measure(db, number, samples, post_setting=OLD):
     """Boot option `number` against none, on one kernel. Option 0 is the control."""
     ids = {"comparison_id": f"{number:064}" if number else HASH, "kernel_id": HASH}
-    comparison = {"name": f"option={number}", "files": [], "place": [], "pre_options": "", "post_options": str(number)}
-    insert(db, "comparisons", comparison | {"id": ids["comparison_id"], "pre_kernel": HASH, "post_kernel": HASH})
+    variants = Variant(Image(HASH)), Variant(Image(HASH), str(number))
+    if number:
+        comparisons.add(db, comparisons.Comparison(ids["comparison_id"], f"option={number}", *variants))
     wanted = samples.filter(["benchmark", "side", "seconds", "joules", "block"])
     for run in wanted.eval("block = block + 1").to_dict("records"):
         setting = {"setting_id": post_setting if run["side"] == "post" else OLD}

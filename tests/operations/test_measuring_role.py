@@ -124,8 +124,17 @@ REFUSED = [
         f"insert into jobs (kind, comparison_id, plan_id) select '{kind}', comparison_id, plan_id from hits limit 1"
         for kind in ("build", "measure")
     ),
-    """insert into comparisons (id, name, files, place, pre_options, post_options, pre_kernel, post_kernel)
-       select repeat('f', 64), 'CVE-2030-0001', '{}', '{}', '', '', id, id from kernels limit 1""",
+    *(
+        f"""insert into comparisons (id, name, pre_variant, post_variant, pre_kernel, post_kernel)
+            select repeat('f', 64), '{name}', {pre}, {post}, id, id from kernels limit 1"""
+        for name, pre, post in [
+            ("CVE-2030-0001", "add_variant('', id)", "add_variant('', id)"),
+            ("control on two variants", "add_variant('', id)", "add_variant('pti=on', id)"),
+            ("control on a source", *["(select min(id) from variants where image is null)"] * 2),
+        ]
+    ),
+    "select add_variant('', null, '/elsewhere', commit, config_id) from variants where image is null",
+    *("update variants set options = ''", "delete from variants"),
     *("select from cves", "select from feeds", "select from targets"),
     *("create table mine ()", "create schema mine", "drop table verdicts", "drop view funnel", "create role mine"),
     *("alter table samples disable trigger append_only", "alter table jobs disable row level security"),

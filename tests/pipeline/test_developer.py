@@ -7,7 +7,7 @@ import pytest
 
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
-from patchwatt.stages.pairing import Sides, of_sides
+from patchwatt.stages.variants import Choice, Sides, of_sides
 from tests.support import tiny
 
 
@@ -58,8 +58,9 @@ def test_no_member_of_a_series_is_left_out(cli, linux, tmp_path):
 def test_boot_options_are_compared_on_one_kernel_whatever_is_edited(cli, linux):
     tiny.HOT_FIX.apply(linux.path)
     with open_context(load_settings(repository=str(linux.path))) as context:
-        edited, named = (of_sides(context, Sides(pre, post_options="pti=on")) for pre in (None, "v6.1"))
-    assert edited.pre_commit == edited.post_commit != linux.base == named.pre_commit == named.post_commit
+        edited, named = (of_sides(context, Sides(Choice(pre), Choice(options="pti=on"))) for pre in (None, "v6.1"))
+    assert edited.pre.kernel == edited.post.kernel != named.pre.kernel == named.post.kernel
+    assert named.pre.kernel.commit == linux.base
 
 
 @pytest.mark.machine

@@ -14,7 +14,7 @@ from patchwatt.settings import Settings, load_settings
 from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import open_context
 from patchwatt.stages.disk_budget import keep_to_budget
-from patchwatt.stages.pairing import Sides, of_sides
+from patchwatt.stages.variants import Choice, Sides, of_sides
 from patchwatt.stages.worker import run_job
 from patchwatt.store import open_store
 from patchwatt.store.s3 import S3Store
@@ -142,7 +142,7 @@ def test_a_patch_and_a_commit_of_a_deleted_branch_reach_another_mirror(team, lin
     tiny.HOT_FIX.apply(linux.path)
     (tmp_path / "fix.patch").write_text(linux.git("diff") + "\n")
     with team.on("laptop"), open_context(load_settings()) as context:
-        post = of_sides(context, Sides(pre, patches=(tmp_path / "fix.patch",))).post_commit
+        post = of_sides(context, Sides(Choice(pre), patches=(tmp_path / "fix.patch",))).post.kernel.commit
     linux.git("branch", "-D", "side-1")
     with team.on("builder"), open_context(load_settings()) as context:
         assert b"return -90" in repository_with(context, team.url, post).read(post, "net/core/sock.c")

@@ -39,8 +39,10 @@ def test_the_diff_of_a_repository_whose_address_has_a_password(site, invented, l
     fix = linux.commit(tiny.HOT_FIX)
     Repository.open(load_settings().home, source)
     invented.execute(
-        "update comparisons set (repository, pre_commit, post_commit, files) = (%s, %s, %s, %s) where files <> '{}'",
-        [source, linux.base, fix, [tiny.HOT_FIX.path]],
+        """update comparisons c set files = %s, (pre_variant, post_variant) = (
+               select add_variant('', null, %s, %s, config_id), add_variant('', null, %s, %s, config_id)
+               from variants where id = c.pre_variant) where files <> '{}'""",
+        [[tiny.HOT_FIX.path], source, linux.base, source, fix],
     )
     reply = site.get("/show.json", params={"name": invented.execute("select cve from cve_costs").fetchone()["cve"]})
     assert reply.json()["diff"]["has_text"] and "hunter2" not in reply.text

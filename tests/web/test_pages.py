@@ -138,7 +138,7 @@ def test_outside_text_stays_text(site, invented):
     record = "record || jsonb_build_object('title', %(text)s::text, 'description', %(text)s::text)"
     for change in (
         f"update cves set title = %(text)s, record = {record}",
-        "update comparisons set subject = %(text)s, files = array[%(text)s] where repository is not null",
+        "update comparisons set subject = %(text)s, files = array[%(text)s] where files <> '{}'",
         "update jobs set reason = %(text)s where outcome is not null",
         "update verdicts set note = %(text)s, machine = %(text)s",
         "update machines set paused_reason = %(text)s",

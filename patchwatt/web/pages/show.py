@@ -70,7 +70,8 @@ def log_text(facts: Facts) -> str:
 
 def _diff(context: Context, pair: Facts, benchmarks: list[Facts]) -> Facts:
     """A mirror goes by the repository's whole address, whose credentials the facts leave out."""
-    address = comparisons.get(context.db, pair["id"]).repository
+    sources = comparisons.get(context.db, pair["id"]).sources
+    address = sources and sources[0].repository
     return annotated_diff(context.settings, pair | {"repository": address}, benchmarks)
 
 

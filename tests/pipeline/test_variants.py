@@ -1,4 +1,4 @@
-"""How users name a comparison's sides and the comparison itself, and the command that repeats it."""
+"""How users name the variants of a comparison and the comparison itself, and the command that repeats it."""
 
 import os
 import shlex
@@ -7,13 +7,20 @@ import struct
 import sys
 
 import pytest
+from psycopg.types.json import Jsonb
 
 from patchwatt.bundle import BUNDLE
-from patchwatt.database.connection import connect
+from patchwatt.database import comparisons, kernels
+from patchwatt.database.connection import connect, to_plain
 from patchwatt.database.migrations import migrate
 from patchwatt.errors import UsageError
+from patchwatt.hashing import hash_of, hash_of_file
 from patchwatt.kernel.built import require_kernel
 from patchwatt.kernel.config import load_config, parse_options
+from patchwatt.kernel.variant import Image, Variant
+from patchwatt.settings import load_settings
+from patchwatt.stages.context import open_context
+from patchwatt.stages.variants import Choice, Sides, of_sides
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 
@@ -128,6 +135,119 @@ def test_names_that_a_release_stored_are_repaired(database_url, tmp_path):
             *("CVE-2024-0001", "CVE-2024-0001 (22222222)", "cve_2024_9999 (33333333)"),
             *("CVE-2024-0002", "CVE-2024-0002 (55555555)"),
         ]
+
+
+def test_the_comparisons_that_a_release_stored_become_variants_and_are_found_again(
+    cli, linux, ready, database_url, tmp_path
+):
+    for file in (BUNDLE / "sql").glob("*.sql"):
+        if file.name < "032":
+            shutil.copy(file, tmp_path)
+    base, fix, image, built = linux.base, linux.commit(tiny.HOT_FIX), hash_of_file(ready[2]), "b" * 64
+    config = to_plain(load_config("small"))
+    old, new, config_id = *(linux.git("rev-parse", f"{each}^{{tree}}") for each in (base, fix)), hash_of(config, None)
+    source, odd = (str(linux.path), config_id), 'a="\\ é"'
+    rows = {
+        "fix": (hash_of(old, new, config_id), *source, base, fix, "", "", None),
+        "swept": (hash_of(hash_of(old, old, config_id), "pti=off", odd), *source, base, base, "pti=off", odd, built),
+        "images": (hash_of(image, image), None, None, None, None, "", "", image),
+        "control on lab": ("c" * 64, None, None, None, None, "quiet", "quiet", built),
+    }
+    with connect(database_url) as db:
+        migrate(db, tmp_path)
+        db.execute("insert into configs values (%s, 'small', %s)", [config_id, Jsonb(config)])
+        for kernel in (image, built):
+            db.execute("insert into kernels values (%s, null, '{}', '{}')", [kernel])
+        for name, row in rows.items():
+            db.execute(
+                """insert into comparisons (name, id, repository, config_id, pre_commit, post_commit, pre_options,
+                                            post_options, pre_kernel, post_kernel, files, place)
+                   values (%s, %s, %s, %s, %s, %s, %s, %s, %s, %s, '{}', '{}')""",
+                [name, *row, row[-1]],
+            )
+        db.execute("insert into layouts values (%s, 'align-64', %s, %s)", [rows["fix"][0], built, image])
+        families = db.execute("select * from families order by 1").fetchall()
+
+    asked = {
+        "fix": Sides(Choice(base), Choice(fix)),
+        "swept": Sides(Choice(base, options="pti=off"), Choice(base, options=odd)),
+        "images": Sides(Choice(image=ready[2]), Choice(image=ready[2])),
+    }
+    with open_context(load_settings(repository=str(linux.path))) as context:
+        stored = {name: comparisons.named(context.db, name) for name in rows}
+        for name, sides in asked.items():
+            again = of_sides(context, sides)
+            assert (again.id, again.pre, again.post) == (stored[name].id, stored[name].pre, stored[name].post)
+        assert stored["control on lab"].pre == stored["control on lab"].post == Variant(Image(built), "quiet")
+        assert [each.post_kernel for each in stored.values()] == [None, built, image, built]
+        assert comparisons.layouts(context.db, stored["fix"].id) == {"align-64": (built, image)}
+        assert context.db.execute("select * from families order by 1").fetchall() == families
+
+
+@pytest.mark.machine
+def test_two_configs_are_compared_and_can_be_repeated(cli, linux, tmp_path, elsewhere):
+    common = write(tmp_path / "common.config", "CONFIG_OMFS_FS=y\nCONFIG_SYSVIPC=y\n")
+    first, second = (
+        write(tmp_path / "a", "CONFIG_SYSVIPC=n\nCONFIG_OMFS_FS=n\n"),
+        write(tmp_path / "b", "CONFIG_OMFS_FS=y\n"),
+    )
+    words = ("--tree", linux.path, "--config", common, "--post-config", first, "--post-config", second)
+    found = cli.json("compare", *words, "--benchmark", "cpu")
+    assert (found["outcome"], found["name"]) == ("measured", "common.config..common.config + a + b")
+    with open_context(load_settings()) as context:
+        built = (kernels.get(context.db, found["comparison"][f"{side}_kernel"]) for side in ("pre", "post"))
+        pre, post = (parse_options(context.artifacts.path(each.config).read_text()) for each in built)
+    assert [(each["SYSVIPC"], each["OMFS_FS"]) for each in (pre, post)] == [("y", "y"), ("n", "y")]
+    assert elsewhere(found["repeat"])["comparison"] == found["comparison"]
+
+
+def test_a_config_that_the_tree_does_not_take_is_not_called_free(cli, linux, tmp_path):
+    config = write(tmp_path / "typo.config", "CONFIG_NO_SUCH_OPTION=y\n")
+    found = cli.json("compare", "--tree", linux.path, "--post-config", config, "--fail-above", "2", expect=4)
+    assert (found["outcome"], "NO_SUCH_OPTION" in found["reason"]) == ("does not apply", True)
+
+
+def toolchain(folder, version):
+    """The host's programs, with a gcc that reports this version and puts it into what it compiles."""
+    folder.mkdir()
+    for name in ("ld", "as", "ar", "nm", "objcopy", "objdump", "readelf", "strip"):
+        (folder / name).symlink_to(shutil.which(name))
+    script = (
+        f'#!/bin/sh\n[ "$1" = --version ] && echo "gcc {version}" || exec /usr/bin/gcc "$@" -frandom-seed={version}\n'
+    )
+    write(folder / "gcc", script).chmod(0o755)
+    return folder
+
+
+@pytest.mark.machine
+def test_two_toolchains_are_compared(cli, linux, tmp_path):
+    old, new, twin = (
+        toolchain(tmp_path / name, each) for name, each in [("old", "v11"), ("new", "v14"), ("twin", "v11")]
+    )
+    words = ("compare", "--tree", linux.path, "--benchmark", "cpu", "--pre-toolchain", old, "--post-toolchain")
+    found = cli.json(*words, new)
+    assert (found["outcome"], found["name"]) == ("measured", "old..new")
+    with open_context(load_settings()) as context:
+        for side, version in {"pre": "v11", "post": "v14"}.items():
+            assert found["comparison"][f"{side}_toolchain"].startswith(f"gcc {version},")
+            symbols = kernels.get(context.db, found["comparison"][f"{side}_kernel"]).symbols
+            assert f"-frandom-seed={version}".encode() in context.artifacts.path(symbols).read_bytes()
+    assert f"--pre-toolchain {old}" in found["repeat"] and f"--post-toolchain {new}" in found["repeat"]
+    assert "cannot be told apart" in cli(*words, twin, expect=2).err
+
+
+def test_the_toolchain_of_the_settings_is_repeated(cli, linux, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATCHWATT_TOOLCHAIN", str(toolchain(tmp_path / "own", "v11")))
+    found = cli.json("prefilter", "--tree", linux.path, "--pre", "v6.1", "--post", "v6.1")
+    assert found["repeat"].startswith(f"PATCHWATT_TOOLCHAIN={tmp_path}/own ")
+
+
+@pytest.mark.machine
+def test_a_ready_image_is_compared_with_a_commit(cli, linux, ready):
+    found = cli.json(*ready[:3], "--tree", linux.path, "--post", "v6.1", "--benchmark", "cpu")
+    assert (found["outcome"], found["name"]) == ("measured", f"bzImage..{linux.base[:12]}")
+    assert cli.json(*shlex.split(found["repeat"].partition("patchwatt ")[2]))["comparison"] == found["comparison"]
+    assert "not by both" in cli(*ready, "--pre-config", "paper", expect=2).err
 
 
 @pytest.mark.machine

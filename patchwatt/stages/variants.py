@@ -1,0 +1,223 @@
+"""Makes a comparison out of two variants, as a user or a fix names them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from patchwatt.database import comparisons, given, kernels
+from patchwatt.database.comparisons import Comparison
+from patchwatt.errors import UsageError
+from patchwatt.hashing import hash_of
+from patchwatt.kernel.built import Kernel, require_kernel
+from patchwatt.kernel.change import change_between
+from patchwatt.kernel.config import is_bundled, load_config
+from patchwatt.kernel.patches import apply_patches, commit_work_tree
+from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.series import STANDARD_INPUT, read_series
+from patchwatt.kernel.toolchains import own_toolchain
+from patchwatt.kernel.variant import Image, Source, Variant
+from patchwatt.stages.commits import share_commit
+from patchwatt.stages.context import Context
+from patchwatt.stages.diffs import share_diff
+from patchwatt.text import storable
+
+HEAD = "HEAD"
+LONGEST_NAME = 200
+LONGEST_OPTIONS = 1500
+"""Linux cuts its command line at 2,048 bytes, and some of those are ours."""
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A variant as a user names it. The settings give what it leaves open."""
+
+    ref: str | None = None
+    image: Path | None = None
+    configs: Sequence[str] = ()
+    """They go on top of the settings' config."""
+    toolchain: str | None = None
+    options: str = ""
+
+    def __post_init__(self) -> None:
+        if self.image and (self.ref or self.configs or self.toolchain):
+            raise UsageError("Name a kernel by a ready image or by commit, config and toolchain, not by both.")
+        if len(storable(self.options).encode()) > LONGEST_OPTIONS:
+            raise UsageError(f"A side's boot options may have {LONGEST_OPTIONS:,} bytes. Linux would cut off more.")
+
+
+@dataclass(frozen=True)
+class Sides:
+    """If nothing tells the sides apart, the second is the work tree."""
+
+    pre: Choice = Choice()
+    post: Choice = Choice()
+    patches: tuple[Path, ...] = ()
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name and len(self.name) > LONGEST_NAME:
+            raise UsageError(f"--name has {len(self.name):,} characters, and may have {LONGEST_NAME}.")
+        if self.pre.image or self.post.image:
+            if self.patches or not all(side.image or side.ref for side in (self.pre, self.post)):
+                raise UsageError("Give both --pre-image and --post-image, or a commit for the other side. No --patch.")
+        elif self.post.ref and self.patches:
+            raise UsageError("Give only one of --post REF and --patch FILE.")
+        elif self.post.ref and not self.pre.ref:
+            raise UsageError(f"Name the other side too, such as --pre {self.post.ref}~ for its parent.")
+
+
+def of_variants(context: Context, pre: Variant, post: Variant, name: str, subject: str | None = None) -> Comparison:
+    """Named by its trees, so the same change is one comparison whichever commits or CVEs lead to it."""
+    both = (pre.kernel, post.kernel)
+    contents = [
+        context.repository(each.repository).tree_of(each.commit) if isinstance(each, Source) else each.image
+        for each in both
+    ]
+    key = hash_of(*contents, *dict.fromkeys(each.config_id for each in both if isinstance(each, Source)))
+    key = hash_of(key, pre.options, post.options) if pre.options or post.options else key
+    comparison = Comparison(key, name, pre, post, subject and storable(subject))
+    if not comparison.sources:
+        return comparison
+    before, after = comparison.sources
+    repository = context.repository(before.repository)
+    # Kernels that are built in this order differ little from one to the next.
+    release = [int(number) for number in re.findall(r"\d{1,9}", repository.release_of(before.commit))]
+    return replace(
+        comparison,
+        files=[storable(file.path) for file in change_between(repository, before.commit, after.commit)],
+        place=[*release, repository.commit(before.commit).date],
+    )
+
+
+def of_commits(
+    context: Context, source: str, config_id: str, pre: str, post: str, name: str, subject: str
+) -> Comparison:
+    before, after = (Variant(Source(source, commit, config_id)) for commit in (pre, post))
+    return of_variants(context, before, after, name, subject)
+
+
+def of_sides(context: Context, sides: Sides) -> Comparison:
+    # A bad file is refused before a repository is cloned.
+    configs = [None if side.image else config_from(_as_chosen(context, side)) for side in (sides.pre, sides.post)]
+    first, second, name = _kernels_named(context, sides)
+    pre, post = _variant(context, sides.pre, first, configs[0]), _variant(context, sides.post, second, configs[1])
+    if sides.pre.toolchain != sides.post.toolchain and configs[0] == configs[1]:
+        raise UsageError("Both toolchains report the same versions of gcc and ld, so they cannot be told apart.")
+    subject = None if None in configs else "" if first == second else open_repository(context).subject_of(second)
+    comparison = of_variants(context, pre, post, name, subject)
+    share(context, comparison)
+    if sides.patches:
+        given.remember(context.db, hash_of(first, second), sides.patches)
+    if not comparison.files:
+        name = _what_differs(context, comparison) or name
+    return replace(comparison, name=storable((sides.name or "").strip() or name[:LONGEST_NAME].strip()))
+
+
+def share(context: Context, comparison: Comparison) -> None:
+    """Stores what machines without this mirror need. Call it before the comparison is in the database."""
+    for kernel in (comparison.pre.kernel, comparison.post.kernel):
+        if isinstance(kernel, Source):
+            share_commit(context, context.repository(kernel.repository), kernel.commit)
+    share_diff(context, comparison)
+
+
+def config_from(context: Context) -> str:
+    settings = context.settings
+    toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
+    config_id = comparisons.add_config(context.db, load_config(*settings.config), toolchain)
+    files = [each if is_bundled(each) else Path(each).expanduser() for each in settings.config]
+    given.remember(context.db, config_id, files)
+    if settings.toolchain:
+        given.remember(
+            context.db, hash_of("toolchain", config_id), [f"toolchain={_located(context, settings.toolchain)}"]
+        )
+    return config_id
+
+
+def configs_for(common: Sequence[str], side: Choice) -> tuple[str, ...]:
+    """The default gives way, so that a side's config may be a complete one."""
+    return tuple(side.configs) if side.configs and tuple(common) == ("small",) else (*common, *side.configs)
+
+
+def open_repository(context: Context) -> Repository:
+    if context.settings.repository is None:
+        raise UsageError(f"Name the kernel clone with --tree, or as `repository` in {context.settings.file}.")
+    return context.repository(context.settings.repository)
+
+
+def _as_chosen(context: Context, side: Choice) -> Context:
+    settings = context.settings
+    return context.with_settings(
+        config=configs_for(settings.config, side), toolchain=side.toolchain or settings.toolchain
+    )
+
+
+def _variant(context: Context, side: Choice, kernel: str, config_id: str | None) -> Variant:
+    options = storable(" ".join(side.options.split()))
+    if config_id is None:
+        return Variant(Image(kernel), options)
+    toolchain = side.toolchain and _located(context, side.toolchain)
+    return Variant(Source(open_repository(context).source, kernel, config_id, toolchain), options)
+
+
+def _located(context: Context, toolchain: str) -> str:
+    """So that it means the same in any folder."""
+    is_path = "/" in toolchain and not context.settings.build_container
+    return str(Path(toolchain).expanduser().absolute()) if is_path else toolchain
+
+
+def _what_differs(context: Context, comparison: Comparison) -> str:
+    pre, post = comparison.pre.options, comparison.post.options
+    words = [post or f"without {pre}"] * (pre != post)
+    if sources := comparison.sources:
+        configs = [comparisons.get_config(context.db, each.config_id).name for each in sources]
+        toolchains = [Path(each.toolchain or "default toolchain").name for each in sources]
+        words += [f"{before}..{after}" for before, after in (configs, toolchains) if before != after]
+    return ", ".join(words)
+
+
+def _kernels_named(context: Context, sides: Sides) -> tuple[str, str, str]:
+    """Each side's commit or ready kernel, and a name for the two."""
+    if sides.patches:
+        return _patched(open_repository(context), sides)
+    refs = (sides.pre.ref, sides.post.ref)
+    if not (sides.post.ref or sides.post.image):
+        repository = open_repository(context)
+        built_and_booted = [
+            (each.options.split(), list(each.configs), each.toolchain) for each in (sides.pre, sides.post)
+        ]
+        if built_and_booted[0] != built_and_booted[1]:  # That is the change, so the commit is one.
+            refs = (commit := sides.pre.ref or commit_work_tree(repository), commit)
+        elif (edited := commit_work_tree(repository)) != (head := repository.resolve(HEAD)):
+            return repository.resolve(sides.pre.ref or HEAD), edited, "uncommitted changes"
+        elif repository.resolve(sides.pre.ref or HEAD) == head:
+            raise UsageError(
+                f"{repository.name} has no uncommitted changes. Name the change with --post REF or --patch FILE, "
+                "or give --pre HEAD~ for the last commit."
+            )
+    (pre, before), (post, after) = map(partial(_kernel_named, context), (sides.pre.image, sides.post.image), refs)
+    return pre, post, f"{before} against itself" if pre == post and not sides.pre.image else f"{before}..{after}"
+
+
+def _kernel_named(context: Context, image: Path | None, ref: str | None) -> tuple[str, str]:
+    if not image:
+        return (commit := open_repository(context).resolve(ref or HEAD)), commit[:12]
+    require_kernel(image)
+    digest = context.artifacts.add_file(image)
+    kernels.save(context.db, Kernel(id=digest, image=digest), toolchain=None)
+    given.remember(context.db, digest, [image])
+    return digest, image.name
+
+
+def _patched(repository: Repository, sides: Sides) -> tuple[str, str, str]:
+    series, first = read_series(repository.git, sides.patches), sides.patches[0]
+    base = None if sides.pre.ref else series.base_commit
+    if base and not repository.find_commits([base]):
+        raise UsageError(f"The series is based on {base[:12]}, which {repository.name} lacks. Fetch it, or give --pre.")
+    if base and series.has_prerequisites:
+        raise UsageError(f"The series needs other patches on {base[:12]}. Give --pre, a commit that has them.")
+    pre = repository.resolve(sides.pre.ref or base or HEAD)
+    post = apply_patches(repository, pre, series.patches)
+    return pre, post, repository.subject_of(post) if first == STANDARD_INPUT else first.absolute().name
