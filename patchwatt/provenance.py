@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from statistics import fmean
 from typing import Any
 
+from patchwatt.sides import SIDES
+
 MOST_WARNINGS = 15
 
 
@@ -42,6 +44,8 @@ def provenance(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
             ("Machine", f"{setting['machine']}, {setting['host_cpu']}, Linux {setting['host_kernel']}"),
             ("Untuned", setting["mode"] != "emulated" and ", ".join(setting["untuned"])),
             ("Guest", setting["qemu_version"] and "{mode}, QEMU {qemu_version}, CPU {guest_cpu}".format_map(setting)),
+            ("Guest options", setting["guest_options"]),
+            *((f"{side.capitalize()} mitigations", _modes(setting["mitigations"].get(side))) for side in SIDES),
             ("Why emulated", setting["why_emulated"]),
             ("Energy", setting["energy_missing"] and f"not measured: {setting['energy_missing']}"),
             ("Energy from", setting["energy_source"]),
@@ -58,3 +62,7 @@ def provenance(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
         lines.append(("Disturbed", f"{disturbed} of the runs that count; the table `samples` says how"))
     lines.append(("Repeat with", facts["repeat"]))
     return [(label, str(value)) for label, value in dict.fromkeys(lines) if value]
+
+
+def _modes(active: Mapping[str, str] | None) -> str | None:
+    return None if active is None else ", ".join(f"{name} ({mode})" for name, mode in sorted(active.items())) or "none"

@@ -51,7 +51,8 @@ def settings_of(db: Database, comparison_id: str) -> list[Row]:
                   count(*) - count(left_out) as valid_runs, count(left_out) as invalid_runs,
                   min(left_out) as why_invalid, min(s.benchmark) as benchmark,
                   count(*) filter (where left_out is null and s.disturbances <> '{}') as disturbed_runs,
-                  avg(b.idle_watts) as idle_watts, min(array_to_string(b.caveats, '; ')) as caveats
+                  avg(b.idle_watts) as idle_watts, min(array_to_string(b.caveats, '; ')) as caveats,
+                  jsonb_object_agg(s.side, b.evidence->'active' order by b.booted_at) as mitigations
            from judged_samples s cross join coalesce(s.invalid, s.withdrawn) left_out
            join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
            where s.comparison_id = %s group by t.id order by benchmark, t.label""",

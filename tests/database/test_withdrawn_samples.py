@@ -14,9 +14,11 @@ insert into kernels (id, kernel, artifacts) values (repeat('a', 64), '{}', '{}')
 insert into plans (id, plan) values (repeat('a', 64), '{}');
 create temporary table cases as
 select md5(name) || md5(name) as id, repeat('a', 64) as a, gen_random_uuid() as boot, * from (values
-    ('clean', 'kvm', '{}'::text[], '{}'::text[], '6.2.0', 'nohz_full=1', '{}'::jsonb),
-    ('filtered', 'kvm', '{energy filtering is on}', '{}', '6.2.0', '', '{}'),
-    ('disturbed', 'kvm', '{}', '{swapping}', '6.2.0', '', '{}'),
+    ('clean', 'kvm', '{}'::text[], '{}'::text[], '6.2.0', 'nohz_full=1 noreplace-smp', '{}'::jsonb),
+    ('no locks', 'kvm', '{}', '{}', '6.2.0', '', '{}'),
+    ('unchecked', 'emulated', '{}', '{}', '6.2.0', 'a=1', '{}'),
+    ('filtered', 'kvm', '{energy filtering is on}', '{}', '6.2.0', 'noreplace-smp', '{}'),
+    ('disturbed', 'kvm', '{}', '{swapping}', '6.2.0', 'noreplace-smp', '{}'),
     ('no guest', 'kvm', '{}', '{}', '6.2.0', '', '{"active": {"l1tf": "conditional L1D flushes"}}'),
     ('grub', 'native', '{}', '{}', '6.2.0', 'BOOT_IMAGE=/k patchwatt.boot=1', '{}'),
     ('tickless', 'native', '{}', '{}', '6.2.0', 'BOOT_IMAGE=/k nohz_full=2 patchwatt.boot=1', '{}'),
@@ -25,7 +27,7 @@ select md5(name) || md5(name) as id, repeat('a', 64) as a, gen_random_uuid() as 
     ('new kexec', 'native', '{}', '{}', '6.12.1', 'ro oops=panic nohz_full=2 patchwatt.boot=1', '{}')
 ) given (name, mode, untuned, disturbances, release, command_line, evidence);
 insert into comparisons (id, name, pre_kernel, post_kernel, files, place, pre_options, post_options)
-select id, name, a, a, '{}', '{}', '', '' from cases;
+select id, name, a, a, '{}', '{}', '', case name when 'unchecked' then command_line else '' end from cases;
 insert into settings (id, label, machine, mode, host_kernel, benchmark_version, energy_source, untuned)
 select id, name, 'lab', mode, '6.1', '1', 'RAPL', untuned from cases;
 insert into boots
@@ -39,6 +41,7 @@ select kind, id, a, 'done', outcome, outcome
 from cases, (values ('measure', null), ('analyze', 'measured')) steps (kind, outcome);
 """
 DOUBTS = {"disturbed": "swapping", "no guest": "none was running", "tickless": "nohz_full", "old kexec": "IBRS"}
+DOUBTS |= {"no locks": "lock prefixes"}
 
 
 def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, settings, tmp_path, monkeypatch):
@@ -52,10 +55,10 @@ def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, setti
         migrate(db, tmp_path)
         db.execute(STORED)
         migrate(db)
-        assert pairs("select joules, count(*) from valid_samples group by 1") == {9: 18}
+        assert pairs("select joules, count(*) from valid_samples group by 1") == {9: 22}
         queued = pairs("select name, kind from jobs join cases c on c.id = comparison_id where state = 'queued'")
         shown = {name: samples.settings_of(db, each)[0] for name, each in pairs("select name, id from cases").items()}
-    assert queued == dict.fromkeys(DOUBTS, "measure")
+    assert queued == dict.fromkeys([*DOUBTS, "unchecked"], "measure")
     assert shown["filtered"]["energy_missing"] == "energy filtering was on"
     assert all(reason in shown[name]["why_invalid"] for name, reason in DOUBTS.items())
 
@@ -63,8 +66,12 @@ def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, setti
     cli, file = CommandLine(), tmp_path / "samples.csv"
     cli("export", "--output", file)
     rows = list(csv.DictReader(file.read_text().splitlines()))
-    assert [(float(row["seconds"]), float(row["joules"])) for row in rows] == [(1, 9)] * 18
+    assert [(float(row["seconds"]), float(row["joules"])) for row in rows] == [(1, 9)] * 22
     assert {row["comparison"] for row in rows if row["withdrawn"]} == DOUBTS.keys()
-    sound = {(name, metric) for name in ("clean", "grub", "backport", "new kexec") for metric in ("runtime", "energy")}
+    sound = {
+        (name, metric)
+        for name in ("clean", "unchecked", "grub", "backport", "new kexec")
+        for metric in ("runtime", "energy")
+    }
     for verdicts in (cli.json("analyze"), cli.json("analyze", file)):
         assert {(row["comparison"], row["metric"]) for row in verdicts} == sound | {("filtered", "runtime")}

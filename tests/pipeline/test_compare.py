@@ -37,6 +37,9 @@ def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, 
     assert (first["name"], first["outcome"], first["benchmarks"]) == ("pti=on", "measured", [])
     assert sorted((row["block"], row["side"]) for row in ten) == [(n, s) for n in range(1, 6) for s in ("post", "pre")]
     assert len({row["boot"] for row in ten}) == 10
+    (setting,) = first["settings"]
+    assert (setting["guest_options"], "pti" in setting["mitigations"]["pre"]) == ("noreplace-smp", False)
+    assert "pti (PTI)" in cli("show", "pti=on").out
 
     assert backlog.history(db)["measure"]["seconds"] > 0
     cli(*shlex.split(first["repeat"])[1:])
