@@ -21,16 +21,14 @@ from typing import Any
 
 import psutil
 
-from patchwatt.energy.counter import PACKAGE, Counter, NotMeasured
 from patchwatt.energy.meter import Meter
-from patchwatt.energy.powercap import find_zones
+from patchwatt.energy.rapl import PACKAGE, Counter, NotMeasured, find_zones
 from patchwatt.energy.sampler import Sampler
 from patchwatt.guest.boot import boot
 from patchwatt.guest.contents import compile_agent
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import GuestImage
-from patchwatt.host.local import LocalHost
-from patchwatt.host.programs import compiled
+from patchwatt.host.access import LocalHost, compiled
 from patchwatt.processes import child, find_program, output_of
 from patchwatt.protocol import Stream, ask, await_ready
 from patchwatt.settings import Settings

@@ -67,7 +67,7 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Result:
+class Reply:
     status: int
     """The exit status, or the negated number of the signal that ended the command."""
     output: str
@@ -78,7 +78,7 @@ def await_ready(stream: Stream) -> Ready:
     return Ready(*_expect(stream, "ready", 3))
 
 
-def ask(stream: Stream, request: Request, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Result:
+def ask(stream: Stream, request: Request, on_start: Hook = do_nothing, on_end: Hook = do_nothing) -> Reply:
     """The hooks run at the edges of a window while the agent waits, outside its marks."""
     stream.send(_line(request))
     if request[0] == "run":
@@ -89,7 +89,7 @@ def ask(stream: Stream, request: Request, on_start: Hook = do_nothing, on_end: H
     status, output, report = _expect(stream, "result", 3)
     if not status.removeprefix("-").isdecimal():
         raise ProtocolError(f"expected an exit status from the agent, got {status[:80]!r}")
-    return Result(int(status), output, report)
+    return Reply(int(status), output, report)
 
 
 def script(requests: Iterable[Request]) -> bytes:

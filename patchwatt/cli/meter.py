@@ -26,7 +26,7 @@ def meter(
     from patchwatt.cli.output import print_rows, say, write_json
     from patchwatt.energy.meter import filtering_caveat, open_meter
     from patchwatt.errors import UsageError
-    from patchwatt.host.local import LocalHost
+    from patchwatt.host.access import LocalHost
     from patchwatt.settings import load_settings
 
     settings = load_settings()

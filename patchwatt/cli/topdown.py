@@ -41,7 +41,7 @@ def topdown(
 ) -> None:
     """Show where the CPU's pipeline slots go before and after a change."""
     from patchwatt.counters.events import spelled_for_perf
-    from patchwatt.counters.runs_file import read_runs
+    from patchwatt.counters.stat_file import read_runs
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
     from patchwatt.stages.topdown import of_files, of_stored

@@ -1,11 +1,64 @@
-"""`perf stat` around one window. It starts disabled, and is switched on and off through its control pipes."""
+"""Which events are counted together, so that each has a counter to itself."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
-from patchwatt.counters.events import is_the_kernels, spelled_for_perf
+from patchwatt.counters import events
+from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS, is_the_kernels, spelled_for_perf
 from patchwatt.counters.stat_file import Counts, parse
+from patchwatt.guest.guest import Guest
 from patchwatt.host.access import Host, Process
+from patchwatt.host.cpus import CpuModel, cpu_model_of
+
+# Skylake, its servers, and Kaby, Coffee and Comet Lake, which have the same core.
+_SKYLAKE_MODELS = (0x4E, 0x5E, 0x55, 0x8E, 0x9E, 0xA5, 0xA6)
+# Intel has two offcore registers, and only its first four counters take events of retired loads and stores.
+_MOST_OF_A_KIND = {("llc-",): 2, ("l1-dcache-", "mem_load_retired."): 4}
+# This one needs those four too, but Linux does not know. It hands them out in order, so the event goes first.
+_FIRST_IN_ITS_PASS = "cycle_activity.stalls_mem_any"
+_WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
+_SMT_ACTIVE, _SMT_CONTROL = "/sys/devices/system/cpu/smt/active", "/sys/devices/system/cpu/smt/control"
+
+
+def passes_for(host: Host) -> list[tuple[str, ...]]:
+    """Herzog's pass comes first. Each has cycles and instructions, by which its counts compare with another's."""
+    model, files = cpu_model_of(host), host.read(_WATCHDOG, _SMT_ACTIVE, _SMT_CONTROL)
+    room = _general_counters(model, files.get(_SMT_CONTROL))
+    if not model.is_intel:
+        room -= len(events.IN_EVERY_PASS)  # Intel has fixed counters for these.
+    if files.get(_WATCHDOG, "0") != "0":
+        room -= 1
+    if model.is_one_of(_SKYLAKE_MODELS):
+        of_both_threads = events.SKYLAKE_WITH_SMT if files.get(_SMT_ACTIVE) == "1" else ()
+        wanted = (*events.SKYLAKE, *of_both_threads, *events.GENERIC)
+    else:
+        wanted = (*events.GENERIC, *events.GENERIC_STALLS)
+    return [events.HERZOG, *((*events.IN_EVERY_PASS, *group) for group in _packed(wanted, room))]
+
+
+def _general_counters(model: CpuModel, smt_control: str | None) -> int:
+    if model.is_virtual:
+        return 4
+    # A thread gets its sibling's counters only if the firmware, not Linux, has turned SMT off.
+    if model.is_one_of(_SKYLAKE_MODELS) and smt_control == "notsupported":
+        return 8
+    return 6 if "perfctr_core" in model.flags else 4
+
+
+def _packed(wanted: Sequence[str], room: int) -> list[list[str]]:
+    def fits(group: list[str]) -> bool:
+        limits = _MOST_OF_A_KIND.items()
+        return len(group) <= room and all(sum(each.startswith(kind) for each in group) <= most for kind, most in limits)
+
+    groups: list[list[str]] = []
+    for event in wanted:
+        if group := next((group for group in groups if fits([*group, event])), None):
+            group.append(event)
+        else:
+            groups.append([event])
+    return [sorted(group, key=lambda event: event != _FIRST_IN_ITS_PASS) for group in groups]
+
 
 # Other locales write decimal commas.
 _STAT = ("env", "LC_ALL=C", "perf", "stat", "-x", ";")
@@ -114,3 +167,34 @@ def _cause(complaint: str) -> str:
     if "perf_event_paranoid" in complaint:
         return _NO_RIGHTS
     return f"perf refused: {' '.join(telling[:2])[:200] or 'it ended without a word'}"
+
+
+TRACEFS = "/sys/kernel/tracing"
+_SWITCHES = 'while read -r key count rest; do [ "$key" != ctxt ] || echo "ctxt: $count"; done </proc/stat'
+_TRACEPOINT = "events/raw_syscalls/sys_enter/enable"
+_MOUNT = '[ -e "$1/events" ] || mount -t tracefs none "$1"'
+_BEGIN = f'{_SWITCHES}; {_MOUNT}; cd "$1" && : >trace && echo 1 >tracing_on && echo 1 >{_TRACEPOINT}'
+# The ring buffer keeps count of what it holds and of what it overwrote.
+_END = f'cd "$1" && echo 0 >{_TRACEPOINT} && cat per_cpu/cpu*/stats; {_SWITCHES}'
+
+
+@contextmanager
+def counting_inside(guest: Guest) -> Iterator[Counts]:
+    """Around a whole run, its set-up included. Tracing slows the run, so take neither its time nor its cycles."""
+    result = Counts()
+    before = guest.execute(["sh", "-c", _BEGIN, "sh", TRACEFS], "while it began to count")
+    yield result
+    after = guest.execute(["sh", "-c", _END, "sh", TRACEFS], "while it read its counts")
+    first, last = _numbers("ctxt", before.output), _numbers("ctxt", after.output)
+    if first and last:
+        result.counts[CONTEXT_SWITCHES] = last[0] - first[0]
+    else:
+        result.absent[CONTEXT_SWITCHES] = "the guest cannot read its /proc/stat"
+    if not before.status and (calls := sum(_numbers("entries|overrun|dropped events", after.output))):
+        result.counts[SYSTEM_CALLS] = calls
+    else:
+        result.absent[SYSTEM_CALLS] = "the guest cannot trace system calls: its config needs CONFIG_FTRACE_SYSCALLS=y"
+
+
+def _numbers(keys: str, text: str) -> list[int]:
+    return [int(number) for number in re.findall(rf"^(?:{keys}): (\d+)$", text, re.MULTILINE)]

@@ -1,12 +1,88 @@
-"""The output of `perf stat` as one count for each event."""
+"""One line of `perf stat`, in any of its three forms: for people, separated (-x) and JSON (-j)."""
 
+import json
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean
 
-from patchwatt.counters.stat_lines import Line, read_line
 from patchwatt.errors import UsageError
+from patchwatt.text import decode
+
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_NO_VALUE = r"<not (?:supported|counted)>"
+# A time (-I), a CPU (-A), or a socket, die, core or node with its number of CPUs.
+_PLACE = r"(?:\s*\d+\.\d{{9}}{0})?(?:CPU\d+{0}|[SN]\d+(?:-[DC]\d+)*{0}\d+{0})?"
+_EVENT = r"[A-Za-z][\w.:=-]*(?:/[^/\s]*/\w*)?"
+_NUMBER = r"\d+(?:[.,]\d+)?"
+_GROUPING = "[,.'\u2019 ]"
+# perf writes neither thousands marks nor exponents in the separated form, but a spreadsheet that saved it may have.
+_THOUSANDS = rf"[1-9]\d{{0,2}}(?:{_GROUPING}\d{{3}})+"
+_EXPONENT = r"(?:[eE][-+]?\d{1,2})?"
+_RESAVED = rf"(?:{_THOUSANDS}(?:[.,]\d+)?|{_NUMBER}{_EXPONENT})"
+_SEPARATED = [
+    re.compile(
+        rf"(?P<place>{_PLACE.format(mark)})(?P<value>{_NO_VALUE}|{value}){mark}(?P<unit>[A-Za-z]*){mark}"
+        rf"(?P<event>{_EVENT})(?:(?:{mark}{_NUMBER}%)?{mark}{time}{mark}(?P<percent>{_NUMBER}{_EXPONENT}))?(?:{mark}.*)?"
+    )
+    for mark, value, time in ((r"[;\t|]", _RESAVED, _RESAVED), (",", _NUMBER + _EXPONENT, rf"\d+(?:\.\d+)?{_EXPONENT}"))
+]
+_FOR_PEOPLE = re.compile(
+    rf"(?P<place>{_PLACE.format(' +')}) *(?P<value>{_NO_VALUE}|\d+(?:{_GROUPING}\d+)*) +(?:(?P<unit>msec|ns|Joules) +)?"
+    rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>{_NUMBER})%\))?"
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    place: str
+    """The interval or the CPU that it is about. Empty for the whole run."""
+    event: str
+    value: float | str
+    """Or perf's words for none."""
+    percent_running: float
+
+
+def read_line(text: str) -> Line | None:
+    """None for a line that holds no count."""
+    # Terminals add colours, and editors add other kinds of spaces and digits.
+    text = unicodedata.normalize("NFKC", _COLOUR.sub("", text)).strip()
+    if text.startswith("{"):
+        return _from_json(text)
+    text = re.sub(r" *([,;|\t]) *", r"\1", text.replace('"', ""))
+    for form in (*_SEPARATED, _FOR_PEOPLE):
+        if found := form.fullmatch(text):
+            percent = float((found["percent"] or "100").replace(",", "."))
+            is_whole = form is _FOR_PEOPLE or re.fullmatch(_THOUSANDS, found["value"])
+            has_decimals = not is_whole or found["unit"] in ("msec", "Joules")
+            return Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)
+    return None
+
+
+def _value(text: str, has_decimals: bool) -> float | str:
+    """perf writes numbers in the user's locale, but gives decimals only to counts that have a unit."""
+    if text.startswith("<"):
+        return text.strip("<>")
+    if "e" in text.lower():
+        return f"a spreadsheet has rounded it to {text}"
+    parts = re.split(_GROUPING, text)
+    decimals = parts.pop() if has_decimals and len(parts) > 1 else "0"
+    return float(f"{''.join(parts)}.{decimals}")
+
+
+def _from_json(text: str) -> Line | None:
+    try:
+        row = json.loads(text)
+        value = str(row["counter-value"])
+        place = " ".join(str(row[key]) for key in ("interval", "cpu", "core", "die", "socket", "node") if key in row)
+        if not re.fullmatch(rf"{_NO_VALUE}|{_NUMBER}", value):
+            return None
+        return Line(place, str(row["event"]), _value(value, True), float(row.get("pcnt-running", 100)))
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+
 
 _LONGEST_LINE = 1000
 _ROUNDING_PERCENT = 0.05
@@ -107,3 +183,55 @@ def _of_all_cores(kinds: list[_Count | str]) -> _Count | str:
         return _added([*counted])
     # perf scales each kind's count up as if the program had run on that kind alone.
     return _Count(sum(count.value * count.percent_running for count in counted) / share, share)
+
+
+LARGEST_BYTES = 64 * 2**20
+_LARGEST_COUNT = 1e30
+_NEW_RUN = re.compile(r"^\W*(?:started\s+on|Performance\s+counter\s+stats\s+for)\s.*$", re.MULTILINE | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class RunsFile:
+    path: Path
+    runs: list[dict[str, float]]
+    """A multiplexed event has perf's estimate."""
+    absent: dict[str, str]
+    multiplexed: set[str]
+    user_only: set[str]
+
+    @property
+    def events(self) -> set[str]:
+        return {event for run in self.runs for event in run}
+
+    def lacking(self, events: list[str]) -> str:
+        """Those that no run counted, each with perf's reason if it gave one."""
+        missing = [event for event in events if event not in self.events]
+        return ", ".join(event + (f" ({self.absent[event]})" if event in self.absent else "") for event in missing)
+
+
+def read_runs(path: Path) -> RunsFile:
+    """Runs are told apart by the headings that perf writes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > LARGEST_BYTES or data.startswith(b"PERFILE"):
+        raise UsageError(f"{path} is not the text that `perf stat -o FILE` writes, or is larger than 64 MiB.")
+    text = "\n".join(decode(data, path).splitlines())
+    try:
+        parts = [parse(part) for part in _NEW_RUN.split(text)]
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    found = RunsFile(
+        path,
+        runs=[run for part in parts if (run := part.counts | part.estimates)],
+        absent={event: why for part in parts for event, why in part.absent.items()},
+        multiplexed={event for part in parts for event in part.estimates},
+        user_only={event for part in parts for event in part.user_only},
+    )
+    if not (found.runs or found.absent):
+        raise UsageError(f"{path} has no counts. perf stat writes them to standard error, or with -o FILE to a file.")
+    if huge := [event for run in found.runs for event, count in run.items() if count > _LARGEST_COUNT]:
+        raise UsageError(f"{path}: the count of {huge[0]} is too large to be one.")
+    return found

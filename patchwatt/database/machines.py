@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, Row, insert, to_plain
-from patchwatt.measure.sample import Setting
+from patchwatt.measure.records import Conditions
 from patchwatt.text import storable
 
 _UNREACHABLE = "It does not answer."
 
 
-def report_in(db: Database, setting: Setting, findings: Sequence[object], kernel_id: str, options: str) -> None:
+def report_in(db: Database, setting: Conditions, findings: Sequence[object], kernel_id: str, options: str) -> None:
     """The first variant that a machine boots is that of its controls, for as long as its image is stored."""
     db.execute(
         """insert into machines (name, mode, energy_source, findings, control_kernel, control_options)

@@ -6,14 +6,14 @@ from datetime import datetime
 from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, Row, from_json, insert
-from patchwatt.measure.sample import SKIPPED, BootRecord, Count, Record, Sample, Setting
+from patchwatt.measure.records import SKIPPED, BootRecord, Conditions, Count, Record, Sample
 from patchwatt.sides import Side
 from patchwatt.text import storable
 
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
 
 
-def add_setting(db: Database, setting: Setting, why_emulated: str | None) -> str:
+def add_setting(db: Database, setting: Conditions, why_emulated: str | None) -> str:
     more = {"id": setting.id, "label": setting.label, "why_emulated": why_emulated}
     insert(db, "settings", _row(asdict(setting) | more))
     return setting.id

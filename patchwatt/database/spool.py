@@ -17,7 +17,7 @@ from patchwatt.database import samples
 from patchwatt.database.connection import Database, cause_of
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
-from patchwatt.measure.sample import Record
+from patchwatt.measure.records import Record
 
 log = logging.getLogger(__name__)
 

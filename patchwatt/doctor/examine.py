@@ -1,59 +1,158 @@
-"""All checks of a machine. They change none of its settings."""
+"""One line of the doctor's report."""
 
-from collections.abc import Callable, Mapping
+import time
+from dataclasses import dataclass
+from enum import StrEnum
 
-from patchwatt.doctor import circumstances, instruments, kvm, native, processor
-from patchwatt.doctor.finding import Answer, Finding, Status
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.doctor.tuning import background_units
+from patchwatt.files import nearest_existing
+from patchwatt.host import state
 from patchwatt.host.access import Host
-from patchwatt.machines.claim import lock_of
-from patchwatt.progress import Progress, silent
+from patchwatt.host.cpus import CPUS, choose_cores, cpu_list, parse_cpus, topology_of
+from patchwatt.host.disturbance import ISOLATED, activity_between, read_counters
+from patchwatt.host.state import hottest, package_sensors
 from patchwatt.settings import Settings
 
-Checks = Mapping[str, Callable[[Host, Settings], Answer]]
-
-READINGS: Checks = {
-    "isolation": processor.isolation,
-    "smt": processor.smt,
-    "hybrid cores": processor.hybrid_cores,
-    "governor": processor.governor,
-    "turbo": processor.turbo,
-    "temperature": circumstances.temperature,
-    "battery": circumstances.battery,
-    "swap": circumstances.swap,
-    "timers": circumstances.timers,
-    "disk": circumstances.disk,
-    "nmi watchdog": instruments.nmi_watchdog,
-}
-
-TRIALS: Checks = {
-    "load": circumstances.load,
-    "meter": instruments.meter,
-    "energy filtering": instruments.filtering,
-    "counters": instruments.counters,
-}
+TUNE = "Run `patchwatt doctor --tune` as root."
+SET_UP = "workers/measure/setup"
 
 
-def examine(host: Host, settings: Settings) -> list[Finding]:
-    """What can be read off the machine, in milliseconds."""
-    return _findings(READINGS, host, settings, silent)
+class Status(StrEnum):
+    OK = "ok"
+    ADVICE = "advice"
+    """Results will be noisier than they need be."""
+    PROBLEM = "problem"
+    """Something cannot be measured, or not truly."""
+    UNKNOWN = "unknown"
 
 
-def try_out(host: Host, settings: Settings, progress: Progress = silent) -> list[Finding]:
-    """What has to be tried. It takes seconds and loads the machine, so it waits for a measurement to end."""
-    booting: Checks = {"native mode": native.native_mode} if settings.mode == "native" else {"kvm": kvm.kvm}
-    with lock_of(host, settings, progress):
-        return _findings({**TRIALS, **booting}, host, settings, progress)
+Answer = tuple[Status, str] | tuple[Status, str, str]
+"""Of a check: the status, the detail and any cure."""
 
 
-def _findings(checks: Checks, host: Host, settings: Settings, progress: Progress) -> list[Finding]:
-    findings = []
-    for name, check in checks.items():
-        progress(f"checking {name}")
-        try:
-            findings.append(Finding(name, *check(host, settings)))
-        except UsageError as error:
-            findings.append(Finding(name, Status.PROBLEM, str(error), f"Correct the setting; see {settings.file}."))
-        except InfraError as error:
-            findings.append(Finding(name, Status.UNKNOWN, str(error)))
-    return findings
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    detail: str
+    cure: str | None = None
+
+
+_NO_CONTROL = "this kernel does not control the CPU's clock"
+
+
+def isolation(host: Host, settings: Settings) -> Answer:
+    cores = choose_cores(host, settings)
+    if cores.guest is None:
+        return Status.ADVICE, "too few CPUs to give the guest its own", "Measure on a machine with more cores."
+    core = cores.siblings | {cores.guest}
+    places = f"guest on CPU {cores.guest}"
+    if cores.others:
+        places += f", sampler on {cores.sampler}, the rest on {cpu_list(cores.others)}"
+    options = " ".join(f"{option}={cpu_list(core)}" for option in ("isolcpus", "nohz_full", "rcu_nocbs"))
+    cure = f"Boot with {options}, or run {SET_UP}."
+    if not cores.is_isolated:
+        return Status.ADVICE, f"{places}; other tasks may run on the guest's core", cure
+    if settings.mode != "native" and cores.guest not in parse_cpus(state.text_of(host, f"{CPUS}/nohz_full")):
+        return Status.ADVICE, f"{places}; the guest's core is isolated, but the timer's tick interrupts it", cure
+    return Status.OK, places
+
+
+def smt(host: Host, settings: Settings) -> Answer:
+    cores, topology = choose_cores(host, settings), topology_of(host)
+    if not topology.threads:
+        return Status.UNKNOWN, "/sys does not describe the CPUs"
+    if all(len(core) == 1 for core in topology.threads.values()):
+        return Status.OK, "off"
+    cure = "Isolate all CPUs of the guest's core, or turn SMT off in the firmware."
+    if cores.guest is None:
+        return Status.ADVICE, "on, and other tasks may share the guest's core", cure
+    if open_to_tasks := cores.siblings - topology.isolated:
+        return Status.ADVICE, f"on, and tasks on CPU {cpu_list(open_to_tasks)} share the guest's core", cure
+    return Status.OK, "on, and no task shares the guest's core"
+
+
+def hybrid_cores(host: Host, settings: Settings) -> Answer:
+    small, guest = topology_of(host).efficiency, choose_cores(host, settings).guest
+    if not small:
+        return Status.OK, "all cores are alike"
+    kinds = f"CPUs {cpu_list(small)} are efficiency cores"
+    if guest is None or guest in small:
+        return Status.ADVICE, f"{kinds}, and the guest may run on one", "Set guest_core to a performance core."
+    cure = "Read results as those of a performance core. Top-Down's Skylake events do not apply."
+    return Status.ADVICE, f"{kinds}; the guest is kept off them", cure
+
+
+def governor(host: Host, settings: Settings) -> Answer:
+    names = set(state.governors(host).values())
+    if not names:
+        return Status.UNKNOWN, _NO_CONTROL
+    if names == {state.STEADY_GOVERNOR}:
+        return Status.OK, state.STEADY_GOVERNOR
+    return Status.ADVICE, f"{', '.join(sorted(names))}: the clock follows the load", TUNE
+
+
+def turbo(host: Host, settings: Settings) -> Answer:
+    is_on = state.is_turbo_on(host)
+    if is_on is None:
+        return Status.UNKNOWN, "this kernel has no switch for it", "If the CPU has turbo, turn it off in the firmware."
+    return (Status.ADVICE, "on: the clock follows the temperature", TUNE) if is_on else (Status.OK, "off")
+
+
+LOAD_SECONDS = 0.5
+WARM_CELSIUS = 70
+FREE_GB = 5
+
+
+def temperature(host: Host, settings: Settings) -> Answer:
+    celsius = hottest(host, package_sensors(host))
+    if celsius is None:
+        return Status.UNKNOWN, "no package sensor, so runs get no cool-down", "On bare metal, load coretemp or k10temp."
+    cure = "Let it idle, and check its fan and vents."
+    if any(count not in (None, "0") for count in host.read(f"{CPUS}/cpu*/thermal_throttle/*_throttle_count").values()):
+        return Status.ADVICE, f"{celsius:.0f} °C, and the CPU has throttled since it booted", cure
+    return (Status.ADVICE, f"{celsius:.0f} °C", cure) if celsius >= WARM_CELSIUS else (Status.OK, f"{celsius:.0f} °C")
+
+
+def load(host: Host, settings: Settings) -> Answer:
+    before = read_counters(host, None, ())
+    time.sleep(LOAD_SECONDS)
+    activity = activity_between(before, read_counters(host, None, ()))
+    if not activity.awake:
+        return Status.UNKNOWN, "/proc/stat does not move"
+    cpus = max(sum(activity.busy.values()) - activity.own, 0) / activity.awake
+    detail = f"{cpus:.1f} of {len(activity.busy)} CPUs busy"
+    if cpus > ISOLATED.foreign_cpus:
+        return Status.ADVICE, detail, "Stop what `top` shows. Its energy would count as the guest's."
+    return Status.OK, detail
+
+
+def swap(host: Host, settings: Settings) -> Answer:
+    areas = state.swap_areas(host)
+    return (Status.ADVICE, f"on: {', '.join(areas)}", TUNE) if areas else (Status.OK, "off")
+
+
+def timers(host: Host, settings: Settings) -> Answer:
+    units = background_units(host)
+    if units is None:
+        return Status.UNKNOWN, "systemd does not answer", "Stop cron and other scheduled work yourself."
+    return (Status.ADVICE, f"may start work: {', '.join(units)}", TUNE) if units else (Status.OK, "none")
+
+
+def battery(host: Host, settings: Settings) -> Answer:
+    is_in_use = state.is_on_battery(host)
+    if is_in_use:
+        return Status.ADVICE, "on battery: the firmware may lower the power limits", "Plug it in."
+    return Status.OK, "none" if is_in_use is None else "on mains power"
+
+
+def disk(host: Host, settings: Settings) -> Answer:
+    home = nearest_existing(settings.home)
+    done = host.run(["df", "--block-size=1", "--output=avail", "." if settings.ssh else str(home)])
+    if done.status:
+        return Status.UNKNOWN, done.complaint.strip()
+    free_gb = int(done.output.split()[-1]) / 1e9
+    detail = f"{free_gb:.1f} GB free in {'the home folder there' if settings.ssh else home}"
+    if free_gb < FREE_GB:
+        return Status.ADVICE, detail, f"Free {FREE_GB} GB for kernels and guest images."
+    return Status.OK, detail

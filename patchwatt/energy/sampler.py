@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.energy.counter import PACKAGE, Counter, NotMeasured
+from patchwatt.energy.rapl import PACKAGE, Counter, NotMeasured
 from patchwatt.errors import InfraError
 from patchwatt.host.access import Host, Process
 

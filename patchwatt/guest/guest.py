@@ -10,7 +10,7 @@ from patchwatt.guest import console
 from patchwatt.guest.link import GuestLost, Link
 from patchwatt.mitigations.evidence import Evidence
 from patchwatt.outcomes import Outcome
-from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Result, do_nothing
+from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Reply, do_nothing
 from patchwatt.suite.benchmark import Benchmark, Run
 from patchwatt.suite.steps import take_steps
 
@@ -30,7 +30,7 @@ class Guest:
             protocol.ask(self.link, CLEAR)
         return run
 
-    def execute(self, argv: Sequence[str], when: str) -> Result:
+    def execute(self, argv: Sequence[str], when: str) -> Reply:
         """With no window. `when` completes "The kernel panicked ..."."""
         with failing_as(Outcome.CRASHED, when, self.link):
             result = protocol.ask(self.link, ("do", *argv))

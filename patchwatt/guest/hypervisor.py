@@ -14,8 +14,7 @@ from patchwatt.guest.image import GuestImage
 from patchwatt.guest.qemu import Hypervisor
 from patchwatt.guest.wires import HERE, Launcher
 from patchwatt.hashing import hash_of
-from patchwatt.host.access import Host
-from patchwatt.host.local import LocalHost
+from patchwatt.host.access import Host, LocalHost
 from patchwatt.locks import file_lock
 from patchwatt.mitigations.evidence import Evidence
 from patchwatt.processes import find_program

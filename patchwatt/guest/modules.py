@@ -12,7 +12,7 @@ from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage, keep_in_use, locked
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
-from patchwatt.protocol import Result
+from patchwatt.protocol import Reply
 
 Loaded = dict[str, dict[str, int]]
 """For each loaded module, the addresses of its code sections. A kernel without CONFIG_KALLSYMS tells none."""
@@ -53,7 +53,7 @@ def loaded_modules(guest: Guest) -> Loaded:
     return modules_listed(guest.execute(LIST_MODULES, "while listing its modules"))
 
 
-def modules_listed(result: Result) -> Loaded:
+def modules_listed(result: Reply) -> Loaded:
     """From the result of `LIST_MODULES`."""
     if result.status or not f"\n{result.report}".endswith("\n\n"):
         raise InfraError(f"The guest could not list its modules: {result.output.strip() or 'the list is too long'}")

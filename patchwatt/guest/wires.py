@@ -9,8 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal, Protocol
 
 from patchwatt.guest import clock
-from patchwatt.host.access import Host
-from patchwatt.host.local import LocalHost
+from patchwatt.host.access import Host, LocalHost
 from patchwatt.processes import GRACE_SECONDS, child
 
 Wire = Literal["agent", "console", "complaints"]

@@ -1,12 +1,132 @@
-"""Whether something disturbed a run: throttling, swapping, steal time, suspend or foreign load."""
+"""What a machine did between two moments, from the kernel's counters."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from patchwatt.host.access import Host
-from patchwatt.host.activity import TICK, Activity, activity_between, read_counters, with_foreign_time
-from patchwatt.host.cores import Cores
+from patchwatt.host.cpus import CPUS, Cores
+
+TICK = 0.01
+"""Seconds. /proc counts in these on x86, whatever the kernel's own rate."""
+
+Counters = Mapping[str, str | None]
+
+_KERNEL_THREAD = 0x00200000
+_SUSPENDS = "/sys/power/suspend_stats/success"
+
+
+@dataclass(frozen=True)
+class Activity:
+    """Times are in seconds."""
+
+    seconds: float
+    busy: Mapping[int, float] = field(default_factory=dict)
+    """By CPU, without interrupts: those that a guest causes are in no process's time."""
+    stolen: Mapping[int, float] = field(default_factory=dict)
+    own: float = 0
+    """The CPU time of the named processes and of the reader."""
+    foreign: float | None = None
+    """Where all processes were read: the CPU time of those that are neither ours nor the kernel's."""
+    foreign_on: Mapping[int, float] = field(default_factory=dict)
+    """Of that, what living processes used, by the CPU that they last ran on."""
+    awake: float | None = None
+    suspends: int = 0
+    swapped_pages: int = 0
+    throttlings: int = 0
+    throttled: float = 0
+    """Kernels before 5.5 do not tell, and none does until the throttling is over."""
+
+
+def read_counters(host: Host, cpu: int | None, pids: Collection[str]) -> Counters:
+    """In one request, since it may go over SSH. Throttling is that of `cpu` and its package, or else of all."""
+    throttle = f"{CPUS}/cpu{'[0-9]*' if cpu is None else cpu}/thermal_throttle/*_throttle_"
+    processes = [f"/proc/{pid}/stat" for pid in ("self", *pids)]
+    others = ("/proc/vmstat", _SUSPENDS, f"{throttle}count", f"{throttle}total_time_ms")
+    return host.read("/proc/uptime", "/proc/stat", *processes, *others)
+
+
+def activity_between(before: Counters, after: Counters) -> Activity:
+    def rises(ending: str) -> list[int]:
+        pairs = [(before.get(path), text) for path, text in after.items() if path.endswith(ending)]
+        return [int(new) - int(old) for old, new in pairs if old and new]
+
+    first, own_first = _cpu_ticks(before), _processes(before)
+    spent = {
+        cpu: [(new - old) * TICK for old, new in zip(first[cpu], ticks, strict=True)]
+        for cpu, ticks in _cpu_ticks(after).items()
+        if cpu in first
+    }
+    return Activity(
+        seconds=_uptime(after) - _uptime(before),
+        busy={cpu: sum(times[:3]) for cpu, times in spent.items()},
+        stolen={cpu: times[7] for cpu, times in spent.items()},
+        own=sum(each.ticks - own_first.get(pid, each).ticks for pid, each in _processes(after).items()) * TICK,
+        awake=max(map(sum, spent.values()), default=0) or None,
+        suspends=sum(rises(_SUSPENDS)),
+        swapped_pages=_swapped(after) - _swapped(before),
+        throttlings=max(rises("_throttle_count"), default=0),
+        throttled=max(rises("_throttle_total_time_ms"), default=0) / 1000,
+    )
+
+
+def with_foreign_time(activity: Activity, before: Counters, after: Counters, ours: int) -> Activity:
+    """For a benchmark that runs on the machine itself, under the process `ours`.
+
+    Kernel threads do the deferred work of the kernel under test, so they are not foreign.
+    """
+    old, new = _foreign_processes(before, ours), _foreign_processes(after, ours)
+    on_cpu: dict[int, float] = defaultdict(float)
+    for pid, each in new.items():
+        on_cpu[each.cpu] += (each.ticks - (old[pid].ticks if pid in old else 0)) * TICK
+    # The time of a process that ends passes to its parent.
+    first, last = (sum(each.ticks + each.childrens_ticks for each in found.values()) for found in (old, new))
+    return replace(activity, foreign=max((last - first) * TICK, sum(on_cpu.values())), foreign_on=on_cpu)
+
+
+@dataclass(frozen=True)
+class _Process:
+    parent: int
+    is_the_kernels: bool
+    ticks: int
+    childrens_ticks: int
+    cpu: int
+
+
+def _processes(counters: Counters) -> dict[int, _Process]:
+    found = {}
+    for path, text in counters.items():
+        if text and path.endswith("/stat") and path != "/proc/stat":
+            # A process's name, in brackets, may hold anything. The fields after it are numbered as in proc(5).
+            stat = {place: int(word) for place, word in enumerate(text.rpartition(")")[2].split()[1:], 4)}
+            found[int(text.split()[0])] = _Process(
+                stat[4], bool(stat[9] & _KERNEL_THREAD), stat[14] + stat[15], stat[16] + stat[17], stat[39]
+            )
+    return found
+
+
+def _foreign_processes(counters: Counters, ours: int) -> dict[int, _Process]:
+    processes, family = _processes(counters), {ours}
+    while children := {pid for pid, each in processes.items() if each.parent in family} - family:
+        family |= children
+    return {pid: each for pid, each in processes.items() if pid not in family and not each.is_the_kernels}
+
+
+def _uptime(counters: Counters) -> float:
+    """It runs on while the machine sleeps, and the CPUs' times do not."""
+    return float((counters.get("/proc/uptime") or "0").split()[0])
+
+
+def _cpu_ticks(counters: Counters) -> dict[int, list[int]]:
+    """User, nice, system, idle, iowait, irq, softirq, steal. A guest's time is part of the first two."""
+    rows = [line.split() for line in (counters.get("/proc/stat") or "").splitlines() if line.startswith("cpu")]
+    return {int(row[0][3:]): [int(ticks) for ticks in row[1:9]] for row in rows if row[0] != "cpu"}
+
+
+def _swapped(counters: Counters) -> int:
+    lines = (counters.get("/proc/vmstat") or "").splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith(("pswpin ", "pswpout ")))
 
 
 @dataclass(frozen=True)

@@ -8,18 +8,12 @@ from patchwatt.errors import InfraError, PatchwattError
 from patchwatt.host.access import Host
 from patchwatt.host.ssh import Running, SshHost
 from patchwatt.locks import LOCK_FILE, TURNSTILE_FILE, machine_lock
-from patchwatt.machines.command_line import nonce_in
+from patchwatt.machines.installer import nonce_in, reboot_limit
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 
-REBOOT_SECONDS = 600
-"""For a shutdown, the firmware and a boot, unless `boot_timeout` is set."""
 _RETRY_SECONDS = 2
 _USUAL_LOCK_FOLDER = 'if [ -n "$(find /run/lock/ -maxdepth 0 -perm -002)" ]; then echo /run/lock; else echo /tmp; fi'
-
-
-def reboot_limit(settings: Settings) -> float:
-    return settings.boot_timeout if "boot_timeout" in settings.model_fields_set else REBOOT_SECONDS
 
 
 def lock_of(host: Host, settings: Settings, progress: Progress) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""The steps of `workers/measure/native.sh`, which prepare a machine for one boot and clean up after it."""
+"""The command line with which a machine boots a variant: its own, ours and the variant's options."""
 
 import re
 import struct
@@ -7,18 +7,76 @@ from pathlib import Path
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError, KernelError, UsageError
+from patchwatt.guest.boot import joined_options
 from patchwatt.guest.image import GuestImage
-from patchwatt.host.programs import compiled
+from patchwatt.host.access import compiled
 from patchwatt.host.ssh import SshHost
-from patchwatt.machines.claim import reboot_limit
-from patchwatt.machines.command_line import EARLY_FOLDER, CommandLine
-from patchwatt.machines.variant import Variant
+from patchwatt.machines.machine import Bootable
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
+
+EARLY_FOLDER = "/lib/patchwatt-native"
+"""As in `workers/measure/native.sh`."""
+
+_NONCE = "patchwatt.boot="
+_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
+_REBOOT_ON_FAILURE = ("oops=panic", "panic=10", "rd.shell=0", "rd.emergency=reboot")  # The last two are for dracut.
+# These keep ticks off a host's isolated cores. In the kernel under test they would tax each system call with context
+# tracking, and move RCU's deferred work to other CPUs, out of the figure.
+_TICKLESS = re.compile(r"nohz[-_]full=|rcu[-_]nocb")
+_THE_LOADERS = ("BOOT_IMAGE=", "initrd=", "init=")
+
+
+@dataclass(frozen=True)
+class CommandLine:
+    text: str
+    real_init: str
+    """Ours starts the deadman, and then this."""
+
+    @classmethod
+    def of(cls, own: str, options: str, nonce: str) -> "CommandLine":
+        if options.count('"') % 2:
+            raise UsageError(f"The kernel options {options!r} open a quote and do not close it.")
+        (own_words, own_rest), (words, rest) = _halves(own), _halves(options)
+        own_words = [re.sub(r"^(isolcpus=(?:[a-z_]+,)*?)nohz,", r"\1", word) for word in own_words]
+        own_words = [word for word in own_words if not _TICKLESS.match(word)]
+        every = [*own_words, *_REBOOT_ON_FAILURE, *words]  # The last of a name counts.
+        inits = [word.replace('"', "").removeprefix("init=") for word in every if word.startswith("init=")]
+        kept = [word for word in every if not word.startswith(_THE_LOADERS)]
+        for_init = ["--", *own_rest, *rest] if own_rest or rest else []
+        text = joined_options([*kept, f"init={EARLY_FOLDER}/init", _NONCE + nonce, *for_init], "")
+        return cls(text, inits[-1] if inits else "/sbin/init")
+
+    @property
+    def for_grub(self) -> str:
+        """GRUB puts the kernel's quotes back around a word with a space."""
+        return " ".join("'" + word.replace("'", r"'\''") + "'" for word in _unquoted(self.text))
+
+    def missing_from(self, running: str) -> list[str]:
+        found = _unquoted(running.replace("\\", ""))  # GRUB adds backslashes.
+        return [word for word in _unquoted(self.text.replace("\\", "")) if word not in found]
+
+
+def nonce_in(command_line: str) -> str | None:
+    return next((word.removeprefix(_NONCE) for word in command_line.split() if word.startswith(_NONCE)), None)
+
+
+def _halves(line: str) -> tuple[list[str], list[str]]:
+    """The kernel's words, and those after `--`, which are init's."""
+    words = _WORD.findall(line)
+    cut = words.index("--") if "--" in words else len(words)
+    return words[:cut], words[cut + 1 :]
+
+
+def _unquoted(line: str) -> list[str]:
+    return [word.replace('"', "") for word in _WORD.findall(line)]
+
 
 HOLD_FILE = f"{EARLY_FOLDER}/hold"
 """While it is locked, the deadman leaves the variant running."""
 
+REBOOT_SECONDS = 600
+"""For a shutdown, the firmware and a boot, unless `boot_timeout` is set."""
 _SCRIPT = BUNDLE / "workers/measure/native.sh"
 _STEP_SECONDS = 1800
 _REFUSED = 2
@@ -38,7 +96,7 @@ class Installer:
             error = UsageError if done.status == _REFUSED else InfraError
             raise error(f"Native mode cannot go on with {self.host.name}: {done.complaint.strip()[-2000:]}")
 
-    def arm(self, variant: Variant, image: GuestImage, line: CommandLine, nonce: str) -> None:
+    def arm(self, variant: Bootable, image: GuestImage, line: CommandLine, nonce: str) -> None:
         put = self.host.put
         release, kernel = release_of(variant.image), put(variant.image)
         patience = round(reboot_limit(self.settings) / 2)  # The other half is for the way back.
@@ -55,6 +113,10 @@ class Installer:
         """The variant's kernel log, if it lived until the deadman or somebody else shut it down."""
         done = self.host.run(["cat", f"{EARLY_FOLDER}/note"])
         return None if done.status else re.sub(r"(?m)^<\d+>", "", done.output)
+
+
+def reboot_limit(settings: Settings) -> float:
+    return settings.boot_timeout if "boot_timeout" in settings.model_fields_set else REBOOT_SECONDS
 
 
 def release_of(kernel: Path) -> str:

@@ -1,13 +1,33 @@
-"""What the runner sees of a machine, whichever way it is attached."""
+"""A kernel with its boot options."""
 
-from contextlib import AbstractContextManager
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Protocol
 
+from patchwatt.errors import InfraError
+from patchwatt.guest.boot import KEEP_LOCKS, boot
 from patchwatt.guest.guest import Guest
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.qemu import Hypervisor
 from patchwatt.guest.wires import Edges
 from patchwatt.host.access import Host
-from patchwatt.machines.variant import Variant
+from patchwatt.host.cpus import Cores
+from patchwatt.settings import Settings
+
+
+@dataclass(frozen=True)
+class Bootable:
+    kernel_id: str
+    image: Path
+    options: str
+    root: GuestImage
+    """The guest's disk, with this kernel's modules."""
+    modules: Path | None = None
+    """The tar of those modules, for a machine that boots the kernel itself."""
+
 
 Mode = Literal["native", "kvm", "emulated"]
 
@@ -45,4 +65,40 @@ class Machine(Protocol):
     @property
     def guest_options(self) -> str | None: ...
 
-    def boot(self, variant: Variant) -> AbstractContextManager[Boot]: ...
+    def boot(self, variant: Bootable) -> AbstractContextManager[Boot]: ...
+
+
+_VCPU_THREAD = re.compile(r"/task/(\d+)/comm:(?:CPU 0|ALL CPUs)/")
+
+
+class VirtualMachine:
+    def __init__(self, settings: Settings, host: Host, hypervisor: Hypervisor, cores: Cores) -> None:
+        self._settings, self._host, self._hypervisor, self._cores = settings, host, hypervisor, cores
+        self.mode: Mode = hypervisor.mode
+        self.why_emulated = hypervisor.why_emulated
+        self.qemu_version = hypervisor.version
+        self.guest_cpu = hypervisor.cpu
+        self.guest_memory_mb = settings.guest_memory_mb
+        self.guest_options = " ".join([KEEP_LOCKS, *hypervisor.words_to_match_host()])
+
+    @contextmanager
+    def boot(self, variant: Bootable) -> Iterator[Boot]:
+        with boot(self._settings, self._hypervisor, variant.root, variant.image, variant.options) as guest:
+            if self._cores.guest is not None:
+                self._pin(guest.link.pid)
+            yield Boot(guest, self._host, guest.link.pid)
+
+    def _pin(self, pid: int) -> None:
+        """Threads that QEMU starts later come from its main thread, and stay with the others."""
+        names = self._host.run(["sh", "-c", f"grep -H . /proc/{pid}/task/*/comm"]).output
+        vcpu = _VCPU_THREAD.search(names)
+        if vcpu is None:
+            raise InfraError(f"Cannot pin the guest: QEMU (process {pid}) has no thread named after its CPU.")
+        if others := ",".join(map(str, sorted(self._cores.others))):
+            self._taskset("-apc", others, str(pid))
+        self._taskset("-pc", str(self._cores.guest), vcpu[1])
+
+    def _taskset(self, flags: str, cpus: str, task: str) -> None:
+        done = self._host.run(["taskset", flags, cpus, task])
+        if done.status:
+            raise InfraError(f"Cannot pin QEMU to CPU {cpus} of {self._host.name}: {done.complaint.strip()}")

@@ -1,30 +1,79 @@
-"""A machine that boots each variant itself, once, and then returns to its own kernel."""
+"""Native mode reboots a machine, so the settings have to name it twice."""
 
 import re
 import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Self
 
 from patchwatt import protocol
-from patchwatt.errors import InfraError, KernelError, PatchwattError
+from patchwatt.energy.rapl import NotMeasured, device_of, read_registers
+from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
 from patchwatt.guest import clock, console
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Link
-from patchwatt.host.cores import Cores
-from patchwatt.host.cpu_model import cpu_model_of
+from patchwatt.host.access import Host
+from patchwatt.host.cpus import Cores, cpu_model_of
 from patchwatt.host.ssh import Running, SshHost
-from patchwatt.machines import kexec
-from patchwatt.machines.claim import await_boot, claimed, locked, machine_locked, reboot_limit
-from patchwatt.machines.command_line import CommandLine, nonce_in
-from patchwatt.machines.installer import HOLD_FILE, Installer, release_of
-from patchwatt.machines.machine import Boot, Mode
+from patchwatt.host.ssh_connection import Address
+from patchwatt.machines.claim import await_boot, claimed, locked, machine_locked
+from patchwatt.machines.installer import HOLD_FILE, CommandLine, Installer, nonce_in, reboot_limit, release_of
+from patchwatt.machines.machine import Boot, Bootable, Mode
 from patchwatt.machines.relay import RelayLauncher
-from patchwatt.machines.variant import Variant
 from patchwatt.outcomes import Outcome
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def require_consent(settings: Settings) -> None:
+    if not settings.ssh:
+        raise UsageError('The mode "native" reboots the measuring machine, which must be another one. Set ssh.')
+    host = Address.parse(settings.ssh).host
+    if (settings.allow_reboot or "").lower() not in (host, f"[{host}]", settings.ssh.lower()):
+        raise UsageError(f'The mode "native" reboots {host} many times. To agree, set allow_reboot = "{host}".')
+
+
+def require_rebootable(host: SshHost) -> None:
+    if host.running.boot_id == BOOT_ID.read_text().strip():
+        raise UsageError(f"{host.address} is this machine or a container on it, and native mode would reboot it.")
+    if not host.is_root:
+        raise UsageError(f"Native mode needs root on {host.name}. Put root@ in the setting ssh.")
+
+
+FLAGS = frozenset({"ibrs", "stibp", "ssbd"})
+"""A CPU with one of these has the register."""
+
+_SPEC_CTRL = 0x48
+# Each control's bit, and how the vulnerability files show that the kernel has set it.
+_CONTROLS = {
+    "IBRS": (0, r"(?<!PBRSB-e)IBRS(?!_FW)"),
+    "STIBP": (1, r"STIBP(?!: (conditional|disabled))"),
+    "SSBD": (2, r"(?m)Store Bypass disabled$"),
+    "RRSBA_DIS_S": (6, r"(?i)retpoline"),
+    "BHI_DIS_S": (10, r"BHI_DIS_S"),
+}
+_USE_GRUB = 'Set native_boot to "grub", which starts each kernel on a CPU that the firmware has reset'
+
+
+def refuse_inherited_controls(host: Host, home: Path, cpu: int) -> None:
+    """Call it while the kernel that kexec started is idle."""
+    host.run(["modprobe", "msr"])
+    try:
+        (value,) = read_registers(host, home, device_of(host, cpu), _SPEC_CTRL)
+    except NotMeasured:
+        value = None
+    if value is None:
+        raise UsageError(f"kexec may have left IBRS on, and this kernel lacks CONFIG_X86_MSR to tell. {_USE_GRUB}.")
+    reported = "\n".join(filter(None, host.read("/sys/devices/system/cpu/vulnerabilities/*").values()))
+    if left_on := [
+        name for name, (bit, shown) in _CONTROLS.items() if value >> bit & 1 and not re.search(shown, reported)
+    ]:
+        raise UsageError(f"kexec left {' and '.join(left_on)} on, which this kernel did not ask for. {_USE_GRUB}.")
+
 
 _CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
 _DRIVERS = "It needs that machine's disk and network drivers; docs/remote.md says how to make such a config."
@@ -49,7 +98,7 @@ class NativeMachine:
             self._installer.do("check", self._settings.native_boot)
             self._own_clock = self._host.run(["cat", _CLOCK_SOURCE]).output.strip()
             # By its own kernel's flags: a variant from before Spectre shows none, and inherits all the more.
-            self._may_inherit = self._settings.native_boot == "kexec" and kexec.FLAGS & cpu_model_of(self._host).flags
+            self._may_inherit = self._settings.native_boot == "kexec" and FLAGS & cpu_model_of(self._host).flags
             on_failure.pop_all()
         return self
 
@@ -59,7 +108,7 @@ class NativeMachine:
                 self._installer.do("clean")
 
     @contextmanager
-    def boot(self, variant: Variant) -> Iterator[Boot]:
+    def boot(self, variant: Bootable) -> Iterator[Boot]:
         if not self._is_at_rest:
             self._claim()
         host, own, nonce = self._host, self._host.running, secrets.token_hex(8)
@@ -76,7 +125,7 @@ class NativeMachine:
             self._confirm(variant, line)
             self._installer.do("settle")
             if self._may_inherit:
-                kexec.refuse_inherited_controls(host, self._settings.home, self._cores.guest or 0)
+                refuse_inherited_controls(host, self._settings.home, self._cores.guest or 0)
             with self._guest(variant) as guest:
                 yield Boot(guest, host, None)
         except (PatchwattError, GeneratorExit) as error:
@@ -107,7 +156,7 @@ class NativeMachine:
         reason = f"The kernel {what}, and {host.name} came back on its own kernel. {_DRIVERS}"
         raise KernelError(Outcome.DID_NOT_BOOT, console.explain(reason, log) if log else reason, log)
 
-    def _confirm(self, variant: Variant, line: CommandLine) -> None:
+    def _confirm(self, variant: Bootable, line: CommandLine) -> None:
         name, running, release = self._host.name, self._host.running, release_of(variant.image)
         if running.release != release:
             raise InfraError(f"{name} booted {running.release} instead of {release}.")
@@ -115,7 +164,7 @@ class NativeMachine:
             raise InfraError(f"{name} booted without these options: {' '.join(missing)}")
 
     @contextmanager
-    def _guest(self, variant: Variant) -> Iterator[Guest]:
+    def _guest(self, variant: Bootable) -> Iterator[Guest]:
         command = self._installer.command("enter", "" if self._cores.guest is None else str(self._cores.guest))
         with RelayLauncher(self._host, self._settings.home, self._cores.others).launch(lambda _: command) as wires:
             link = _Chroot(wires)

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from patchwatt.errors import InfraError
 from patchwatt.guest.wires import CommandFor, Edges, Wire, Wires
-from patchwatt.host.access import Host, Process
-from patchwatt.host.programs import compiled
-from patchwatt.host.topology import cpu_list
+from patchwatt.host.access import Host, Process, compiled
+from patchwatt.host.cpus import cpu_list
 
 _AGENT_DESCRIPTOR = 3
 _HEADER = struct.Struct("<IIQQ")

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from patchwatt.errors import InfraError
-from patchwatt.host.cores import choose_cores
-from patchwatt.host.local import LocalHost
+from patchwatt.host.access import LocalHost
+from patchwatt.host.cpus import choose_cores
 from patchwatt.processes import child
 from patchwatt.settings import Settings
 from patchwatt.stack import addresses, airflow_database, api, logins, membership

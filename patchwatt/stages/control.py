@@ -9,8 +9,7 @@ from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.variant import Image, Variant
 from patchwatt.kinds import Kind
-from patchwatt.measure.drift import drift_of
-from patchwatt.measure.policy import policy_for
+from patchwatt.measure.policy import drift_of, policy_for
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context

@@ -17,7 +17,7 @@ from patchwatt.database import (
 from patchwatt.database.connection import Row
 from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
-from patchwatt.measure.sample import SKIPPED
+from patchwatt.measure.records import SKIPPED
 from patchwatt.stack import control
 from patchwatt.stages import estimate
 from patchwatt.stages.context import Context

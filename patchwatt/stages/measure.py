@@ -4,8 +4,8 @@ from patchwatt.database import comparisons, jobs
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.recipe import LAYOUTS
 from patchwatt.kinds import Kind
-from patchwatt.measure.sample import DISTURBED
-from patchwatt.measure.tally import Tally
+from patchwatt.measure.pairs import RunsTaken
+from patchwatt.measure.records import DISTURBED
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.measuring import back_to_a_builder, measuring
@@ -16,22 +16,22 @@ def run(context: Context, job: jobs.Job) -> Result:
     if sent_back := back_to_a_builder(context, job):
         return sent_back
     with measuring(context, job) as session:
-        tally = session.measure(session.benchmarks)
-        if not any(tally.has_a_pair(benchmark.name) for benchmark in session.benchmarks):
-            return _failure(tally)
-        significant = session.significant(tally)
+        runs = session.measure(session.benchmarks)
+        if not any(runs.has_a_pair(benchmark.name) for benchmark in session.benchmarks):
+            return _failure(runs)
+        significant = session.significant(runs)
         try:
-            note = session.count_events(tally, significant)
+            note = session.count_events(runs, significant)
         except KernelError as finding:
             note = f"Counters were not taken. {finding.reason}"
-    comparison, layouts = session.comparison, list(LAYOUTS)[: session.rig.policy.layouts]
+    comparison, layouts = session.comparison, list(LAYOUTS)[: session.testbed.policy.layouts]
     if significant and layouts and comparison.sources and not comparison.has_one_kernel:
         return Result(Kind.RELAYOUT, note, lambda: comparisons.want_layouts(context.db, comparison.id, layouts))
     return Result(Kind.ANALYZE, note)
 
 
-def _failure(tally: Tally) -> Result:
-    problems = "\n".join(f"{name}: {why}" for name, why in tally.problems.items())
-    if any(why.startswith(DISTURBED) for why in tally.problems.values()):
+def _failure(runs: RunsTaken) -> Result:
+    problems = "\n".join(f"{name}: {why}" for name, why in runs.problems.items())
+    if any(why.startswith(DISTURBED) for why in runs.problems.values()):
         raise InfraError(f"The machine was too disturbed to measure. See `patchwatt doctor`.\n{problems}")
     return Result(Outcome.BENCHMARKS_FAILED, problems)

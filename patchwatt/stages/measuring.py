@@ -7,29 +7,25 @@ from functools import partial
 
 from patchwatt.analysis.stopping import Rule
 from patchwatt.counters.events import HERZOG
-from patchwatt.counters.passes import passes_for
-from patchwatt.counters.perf import why_unavailable
+from patchwatt.counters.perf import passes_for, why_unavailable
 from patchwatt.database import comparisons, rebuilds, results, samples, sweeps
 from patchwatt.database.comparisons import Comparison
 from patchwatt.database.jobs import Job
 from patchwatt.database.spool import Spool
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
-from patchwatt.machines.variant import Variant
-from patchwatt.measure.counter_runs import count_pairs
+from patchwatt.machines.machine import Bootable
+from patchwatt.measure.pairs import RunsTaken, count_pairs, measure_pairs
 from patchwatt.measure.policy import rule_for
-from patchwatt.measure.rig import Rig
-from patchwatt.measure.runner import measure_pairs
-from patchwatt.measure.tally import Tally
+from patchwatt.measure.testbed import Testbed
 from patchwatt.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.plan import Prefilter
 from patchwatt.sides import Side
-from patchwatt.stages.calibrate import calibrated
 from patchwatt.stages.context import Context
 from patchwatt.stages.guests import image_for
 from patchwatt.stages.kernels import bootable_kernels
 from patchwatt.stages.result import Result
-from patchwatt.stages.rigging import open_rig, variants_of
+from patchwatt.stages.testbed import calibrated, open_testbed, variants_of
 from patchwatt.stages.workloads import with_workloads
 from patchwatt.suite.benchmark import Benchmark
 
@@ -42,36 +38,36 @@ class Session:
     context: Context
     job: Job
     comparison: Comparison
-    rig: Rig
+    testbed: Testbed
     rule: Rule
     spool: Spool
-    variants: Mapping[str | None, Mapping[Side, Variant]]
+    variants: Mapping[str | None, Mapping[Side, Bootable]]
     """By layout."""
     benchmarks: Sequence[Benchmark]
 
-    def measure(self, benchmarks: Sequence[Benchmark], layout: str | None = None) -> Tally:
+    def measure(self, benchmarks: Sequence[Benchmark], layout: str | None = None) -> RunsTaken:
         setting_ids = self._setting_ids(benchmarks, layout)
         taken = samples.taken(self.context.db, self.comparison.id, setting_ids, since=self.job.queued_at)
-        tally, seed = Tally(self.rule, self.rig.policy.repeats, taken), self.comparison.id + (layout or "")
-        measure_pairs(self.rig, self.variants[layout], benchmarks, layout, seed, tally, self.context.progress)
+        runs, seed = RunsTaken(self.rule, self.testbed.policy.repeats, taken), self.comparison.id + (layout or "")
+        measure_pairs(self.testbed, self.variants[layout], benchmarks, layout, seed, runs, self.context.progress)
         self.spool.deliver()
-        return tally
+        return runs
 
-    def significant(self, tally: Tally) -> list[Benchmark]:
-        return [each for each in self.benchmarks if tally.decision(each.name).significant]
+    def significant(self, runs: RunsTaken) -> list[Benchmark]:
+        return [each for each in self.benchmarks if runs.decision(each.name).significant]
 
-    def count_events(self, tally: Tally, significant: Sequence[Benchmark]) -> str | None:
+    def count_events(self, runs: RunsTaken, significant: Sequence[Benchmark]) -> str | None:
         """Returns why it could not."""
-        measured = [each for each in self.benchmarks if tally.has_a_pair(each.name)]
+        measured = [each for each in self.benchmarks if runs.has_a_pair(each.name)]
         wanted = {"always": measured, "significant": significant, "never": []}[self.context.settings.counters]
         for_model = measured if self.context.settings.counters == "significant" and self._feeds_a_model() else []
-        is_emulated = self.rig.machine.mode == "emulated"
+        is_emulated = self.testbed.machine.mode == "emulated"
         if not (wanted or for_model) or (is_emulated and self.context.settings.counters != "always"):
             return None
-        if why := "they would count the emulator" if is_emulated else why_unavailable(self.rig.host):
+        if why := "they would count the emulator" if is_emulated else why_unavailable(self.testbed.host):
             return f"Counters were not taken: {why}."
         pairs = self.rule.cap if self.rule.fixed and self.context.settings.counters == "always" else COUNTER_PAIRS
-        self._count(wanted, passes_for(self.rig.host), pairs)
+        self._count(wanted, passes_for(self.testbed.host), pairs)
         self._count(for_model, [HERZOG], MODEL_PAIRS)
         return None
 
@@ -81,13 +77,13 @@ class Session:
 
     def _count(self, benchmarks: Sequence[Benchmark], passes: Sequence[tuple[str, ...]], pairs: int) -> None:
         taken = samples.counted(self.context.db, self.comparison.id, self._setting_ids(benchmarks, None))
-        count_pairs(self.rig, self.variants[None], benchmarks, passes, pairs, taken, self.context.progress)
+        count_pairs(self.testbed, self.variants[None], benchmarks, passes, pairs, taken, self.context.progress)
         self.spool.deliver()
 
     def _setting_ids(self, benchmarks: Sequence[Benchmark], layout: str | None) -> list[str]:
-        rig = self.rig
-        settings = (rig.setting_of(each, layout) for each in benchmarks)
-        return [samples.add_setting(self.context.db, setting, rig.machine.why_emulated) for setting in settings]
+        testbed = self.testbed
+        settings = (testbed.conditions_of(each, layout) for each in benchmarks)
+        return [samples.add_setting(self.context.db, setting, testbed.machine.why_emulated) for setting in settings]
 
 
 def back_to_a_builder(context: Context, job: Job) -> Result | None:
@@ -119,11 +115,11 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     with ExitStack() as held:
         variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}
         pre, keep = variants[None]["pre"], partial(spool.keep, comparison.id)
-        rig = held.enter_context(open_rig(context, comparison, plan, image, pre, keep))
-        benchmarks = calibrated(context, rig, pre, benchmarks)
-        sweeps.note_settings(db, job, [rig.setting_of(each).id for each in benchmarks])
-        rule = rule_for(plan, rig.policy, settings.margin_pct)
-        yield Session(context, job, comparison, rig, rule, spool, variants, benchmarks)
+        testbed = held.enter_context(open_testbed(context, comparison, plan, image, pre, keep))
+        benchmarks = calibrated(context, testbed, pre, benchmarks)
+        sweeps.note_settings(db, job, [testbed.conditions_of(each).id for each in benchmarks])
+        rule = rule_for(plan, testbed.policy, settings.margin_pct)
+        yield Session(context, job, comparison, testbed, rule, spool, variants, benchmarks)
 
 
 def _layouts(context: Context, job: Job) -> tuple[str | None, ...]:

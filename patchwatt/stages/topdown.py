@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from patchwatt.counters.runs_file import RunsFile
+from patchwatt.counters.stat_file import RunsFile
 from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.sides import Side

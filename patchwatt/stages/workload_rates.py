@@ -6,17 +6,16 @@ from typing import NamedTuple
 
 from patchwatt.counters.events import HERZOG
 from patchwatt.counters.perf import why_unavailable
-from patchwatt.counters.runs_file import read_runs
+from patchwatt.counters.stat_file import read_runs
 from patchwatt.database import comparisons
 from patchwatt.errors import UsageError
 from patchwatt.guest.image import guest_image
 from patchwatt.locks import machine_lock
-from patchwatt.measure.counter_runs import counts_of_a_run
-from patchwatt.measure.rig import Rig
-from patchwatt.stages.calibrate import calibrated
+from patchwatt.measure.pairs import counts_of_a_run
+from patchwatt.measure.testbed import Testbed
 from patchwatt.stages.context import Context
 from patchwatt.stages.predict import Training
-from patchwatt.stages.rigging import open_rig, variants_of
+from patchwatt.stages.testbed import calibrated, open_testbed, variants_of
 from patchwatt.study.prediction import rates_of
 from patchwatt.suite.benchmark import Benchmark
 
@@ -49,25 +48,27 @@ def from_a_run(context: Context, workload: Benchmark, training: Training) -> Cou
         variants = variants_of(context, comparison, None, image, held)
         if not settings.ssh:
             held.enter_context(machine_lock(settings.lock_dir, alone=True, progress=context.progress))
-        rig = held.enter_context(open_rig(context, comparison, plan, image, variants["pre"], lambda *records: None))
-        _refuse_unless_like_the_sweep(rig, training)
-        (workload,) = calibrated(context, rig, variants["pre"], [workload])
+        testbed = held.enter_context(
+            open_testbed(context, comparison, plan, image, variants["pre"], lambda *records: None)
+        )
+        _refuse_unless_like_the_sweep(testbed, training)
+        (workload,) = calibrated(context, testbed, variants["pre"], [workload])
         context.progress(f"counting the events of {workload.name}")
-        with rig.booted("post", variants["post"]) as bench:
-            bench.warm_up(workload)
-            counts = {each.event: each for each in counts_of_a_run(rig, bench, workload, 1, 1, HERZOG)}
+        with testbed.booted("post", variants["post"]) as booted:
+            booted.warm_up(workload)
+            counts = {each.event: each for each in counts_of_a_run(testbed, booted, workload, 1, 1, HERZOG)}
     for event in training.events:
         if counts[event].value is None or not counts["cycles"].value:
             raise UsageError(f"{workload.name} gave no count of {event}: {counts[event].absent or 'it is 0'}")
     return Counted(rates_of([{event: each.value for event, each in counts.items() if each.value is not None}]), [])
 
 
-def _refuse_unless_like_the_sweep(rig: Rig, training: Training) -> None:
-    place = training.result["places"][0]
-    if (rig.setting.machine, rig.setting.mode) != (place["machine"], place["mode"]):
+def _refuse_unless_like_the_sweep(testbed: Testbed, training: Training) -> None:
+    place, here = training.result["places"][0], testbed.conditions
+    if (here.machine, here.mode) != (place["machine"], place["mode"]):
         raise UsageError(
-            f"The sweep ran {place['label']}, and this would run {rig.setting.mode} on {rig.setting.machine}. "
+            f"The sweep ran {place['label']}, and this would run {here.mode} on {here.machine}. "
             "Count the workload there, or bring a perf stat file."
         )
-    if why := why_unavailable(rig.host):
+    if why := why_unavailable(testbed.host):
         raise UsageError(f"The workload cannot be counted: {why}.")

@@ -9,7 +9,7 @@ from typing import Self
 
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of, hash_of_file
-from patchwatt.protocol import Result
+from patchwatt.protocol import Reply
 from patchwatt.suite import stress_ng
 
 Argv = tuple[str, ...]
@@ -97,7 +97,7 @@ class Benchmark:
             return stress_ng.command(self.stressor, work, self.options)
         return ["sh", "-c", _REPEAT, str(work), *self.argv] if self.repeat else filled(self.argv, work)
 
-    def verify(self, result: Result, work: int, checked: Result | None = None) -> Run:
+    def verify(self, result: Reply, work: int, checked: Reply | None = None) -> Run:
         """`checked` is what the `check` command gave."""
         if self.stressor:
             done = stress_ng.work_done(self.stressor, result.report)
@@ -124,11 +124,11 @@ def filled(argv: Argv, work: int) -> list[str]:
     return [argument.replace(WORK, str(work)) for argument in argv]
 
 
-def failure(step: str, result: Result) -> str:
+def failure(step: str, result: Reply) -> str:
     how = f"was killed by signal {-result.status}" if result.status < 0 else f"exited with status {result.status}"
     return f"{step} {how}{last_words(result)}"
 
 
-def last_words(result: Result) -> str:
+def last_words(result: Reply) -> str:
     words = " ".join(result.output.split())[-_QUOTED_CHARACTERS:]
     return f": {words}" if words else ""

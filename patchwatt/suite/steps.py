@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from patchwatt import protocol
-from patchwatt.protocol import Hook, Request, Result, Stream, do_nothing
+from patchwatt.protocol import Hook, Reply, Request, Stream, do_nothing
 from patchwatt.suite import stress_ng
 from patchwatt.suite.benchmark import Benchmark, Run, failure, filled, last_words
 from patchwatt.suite.features import lacking
@@ -53,7 +53,7 @@ def take_steps(
     has_window: bool = True,
 ) -> Run:
     """Up to the first that fails. The caller clears up."""
-    results: dict[str, Result] = {}
+    results: dict[str, Reply] = {}
     for step in list(steps_of(benchmark, work, has_window=has_window)):
         results[step.name] = result = protocol.ask(stream, step.request, on_start, on_end)
         if result.status:
@@ -63,7 +63,7 @@ def take_steps(
     return benchmark.verify(results[_COMMAND], work, results.get(_CHECK))
 
 
-def _not_started(step: Step, result: Result) -> Run:
+def _not_started(step: Step, result: Reply) -> Run:
     verb = step.request[0]
     if verb == "need":
         return Run(None, None, lacking(result.output))

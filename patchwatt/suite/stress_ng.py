@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import yaml
 
-from patchwatt.protocol import REPORT_FILE, Result
+from patchwatt.protocol import REPORT_FILE, Reply
 
 PROGRAM = PACKAGE = "stress-ng"
 MAX_WORK = 100_000_000
@@ -49,7 +49,7 @@ def work_done(stressor: str, report: str) -> int | None:
         return None
 
 
-def problem(result: Result, done: int | None, asked: int) -> str | None:
+def problem(result: Reply, done: int | None, asked: int) -> str | None:
     if result.status < 0:
         what = f"was killed by signal {-result.status}"
     elif result.status:

@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from patchwatt.counters import events
-from patchwatt.counters.passes import passes_for
-from patchwatt.host.local import LocalHost
+from patchwatt.counters.perf import passes_for
+from patchwatt.host.access import LocalHost
 from tests.support.powercap import cpuinfo, write_files
 
 TOP_DOWN_LEVEL_1 = {

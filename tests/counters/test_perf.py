@@ -7,7 +7,7 @@ import pytest
 
 from patchwatt.counters import events
 from patchwatt.counters.perf import counting, why_unavailable
-from patchwatt.host.local import LocalHost
+from patchwatt.host.access import LocalHost
 from tests.support.perf import fault_pages, require_perf
 
 HOST = LocalHost()

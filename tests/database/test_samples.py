@@ -5,14 +5,14 @@ import psycopg
 import pytest
 
 from patchwatt.database import samples
-from patchwatt.measure.sample import Sample, Setting
+from patchwatt.measure.records import Conditions, Sample
 
 HASH = "a" * 64
 
 
 @pytest.fixture
 def sample(db, job_id):
-    setting_id = samples.add_setting(db, Setting(machine="m", mode="emulated", host_kernel="6.1"), None)
+    setting_id = samples.add_setting(db, Conditions(machine="m", mode="emulated", host_kernel="6.1"), None)
     place = {"setting_id": setting_id, "benchmark": "cpu", "side": "pre", "kernel_id": HASH, "block": 1}
     return Sample(**place, boot=uuid4(), seconds=1.5, joules=None, energy_missing="no RAPL", work=160, invalid=None)
 

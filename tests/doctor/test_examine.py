@@ -5,11 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from patchwatt.doctor import circumstances, instruments, kvm
-from patchwatt.doctor.examine import examine
-from patchwatt.doctor.finding import Status
+from patchwatt.doctor import examine as circumstances
+from patchwatt.doctor import trials
+from patchwatt.doctor.examine import Status
+from patchwatt.doctor.trials import examine
 from patchwatt.energy.meter import Reading
-from patchwatt.host.topology import CPUS
+from patchwatt.host.cpus import CPUS
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine
 from tests.support.powercap import SimulatedPowercap
 from tests.support.ssh import loopback_sshd
@@ -64,17 +65,17 @@ def test_load(share, status, tmp_path, settings, monkeypatch):
 )
 def test_kvm_is_fine_only_if_a_guest_runs(make, under_kvm, status, detail, tmp_path, settings, monkeypatch):
     host = make(tmp_path)
-    monkeypatch.setattr(kvm, "PROBE_MARGIN_SECONDS", 0.05 if "finish" in detail else 60)
+    monkeypatch.setattr(trials, "PROBE_MARGIN_SECONDS", 0.05 if "finish" in detail else 60)
     if under_kvm:
         host.install(settings.qemu, f'if [ "$2" = kvm ]; then {under_kvm}; fi')
-    answer = kvm.kvm(host, settings.model_copy(update={"mode": "auto"}))
+    answer = trials.kvm(host, settings.model_copy(update={"mode": "auto"}))
     assert answer[0] is status
     assert detail in answer[1]
 
 
 def test_sgx_means_filtering(tmp_path, settings):
     host = tuned_i7(tmp_path).set({"/proc/cpuinfo": "vendor_id\t: GenuineIntel\nflags\t: fpu sgx"})
-    status, _, cure = instruments.filtering(host, settings)
+    status, _, cure = trials.filtering(host, settings)
     assert (status, "SGX" in cure) == (Status.PROBLEM, True)
 
 
@@ -88,7 +89,7 @@ def test_sgx_means_filtering(tmp_path, settings):
     ],
 )
 def test_power_must_rise_under_load(load, status, detail):
-    answer = instruments.judge_self_test(Reading(1, 4, "RAPL", None), load)
+    answer = trials.judge_self_test(Reading(1, 4, "RAPL", None), load)
     assert answer[0] is status
     assert detail in answer[1]
 
@@ -104,9 +105,9 @@ def test_the_self_test_reads_the_meter_around_a_load(tmp_path, settings, monkeyp
         return run(self, command, timeout)
 
     monkeypatch.setattr(type(host), "run", run_and_draw)
-    monkeypatch.setattr(instruments, "time", SimpleNamespace(sleep=lambda seconds: tree.use(0.001)))
-    monkeypatch.setattr(instruments, "SELF_TEST_SECONDS", 0.05)
-    assert instruments.meter(host, settings)[0] is Status.OK
+    monkeypatch.setattr(trials, "time", SimpleNamespace(sleep=lambda seconds: tree.use(0.001)))
+    monkeypatch.setattr(trials, "SELF_TEST_SECONDS", 0.05)
+    assert trials.meter(host, settings)[0] is Status.OK
 
 
 @pytest.fixture(params=["here", "over ssh"])

@@ -8,9 +8,8 @@ import subprocess
 import pytest
 
 from patchwatt.bundle import BUNDLE
-from patchwatt.energy.msr import is_filtering
-from patchwatt.host.cores import choose_cores
-from patchwatt.host.topology import CPUS
+from patchwatt.energy.rapl import is_filtering
+from patchwatt.host.cpus import CPUS, choose_cores
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine
 from tests.support.powercap import register_file
 

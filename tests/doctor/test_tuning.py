@@ -1,12 +1,12 @@
 import pytest
 
-from patchwatt.doctor import switches
+from patchwatt.doctor import tuning
 from patchwatt.doctor.tuning import Change, Tuning, record_file, tune, undo
 from patchwatt.errors import UsageError
 from patchwatt.host import state
-from patchwatt.host.facts import facts_of
-from patchwatt.host.local import LocalHost
-from patchwatt.host.topology import CPUS
+from patchwatt.host.access import LocalHost
+from patchwatt.host.cpus import CPUS
+from patchwatt.host.state import facts_of
 from tests.support.hosts import BOOT_ID, amd_server, laptop, tuned_i7
 
 GOVERNOR = f"{CPUS}/cpufreq/policy3/scaling_governor"
@@ -14,7 +14,7 @@ GOVERNOR = f"{CPUS}/cpufreq/policy3/scaling_governor"
 
 def everything(host):
     files = host.read(*state.TURBO_OFF, state.NMI_WATCHDOG)
-    return files, state.governors(host), state.swap_areas(host), switches.background_units(host)
+    return files, state.governors(host), state.swap_areas(host), tuning.background_units(host)
 
 
 @pytest.mark.parametrize("make", [laptop, amd_server])
@@ -80,8 +80,8 @@ def test_swap_that_does_not_fit_into_memory_stays_on(tmp_path):
 
 
 def test_with_another_sysfs_only_that_tree_is_tuned(tmp_path):
-    assert {switch.kind for switch in switches.untuned_switches(LocalHost(laptop(tmp_path).sysfs))} == {"file"}
-    assert switches.untuned_switches(LocalHost(tmp_path / "alone/sys")) == []
+    assert {switch.kind for switch in tuning.untuned_switches(LocalHost(laptop(tmp_path).sysfs))} == {"file"}
+    assert tuning.untuned_switches(LocalHost(tmp_path / "alone/sys")) == []
 
 
 def test_a_damaged_record_stops_tuning(tmp_path):

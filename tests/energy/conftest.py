@@ -4,8 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from patchwatt.energy.meter import open_meter
-from patchwatt.host.local import LocalHost
-from patchwatt.host.programs import compiled
+from patchwatt.host.access import LocalHost, compiled
 
 
 @pytest.fixture(scope="session")

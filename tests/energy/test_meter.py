@@ -170,7 +170,7 @@ def test_runs_without_dram_are_averaged_and_exported(cli, ready, tmp_path, monke
 
     trust_the_meter(monkeypatch)
     monkeypatch.setattr(Meter, "stop", stop_after_using)
-    monkeypatch.setattr("patchwatt.measure.rig._idle_watts", lambda _: None)
+    monkeypatch.setattr("patchwatt.measure.testbed._idle_watts", lambda _: None)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tree.sysfs))
     verdicts = cli.json(*ready, "--benchmark", "cpu", "--runs", "6")["verdicts"]
     assert [(row["n_pre"], row["overhead_pct"]) for row in verdicts if row["metric"] == "energy"] == [(6, 0)]

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from patchwatt.energy.msr import find_registers, is_filtering, share_filtering_registers
-from patchwatt.host.local import LocalHost
+from patchwatt.energy.rapl import find_registers, is_filtering, share_filtering_registers
+from patchwatt.host.access import LocalHost
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap, cpuinfo, register_file, write_files
 
 PACKAGE, CORE, DRAM = 0x611, 0x639, 0x619

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from patchwatt.energy.counter import NotMeasured
-from patchwatt.energy.powercap import find_zones
-from patchwatt.host.local import LocalHost
+from patchwatt.energy.rapl import NotMeasured, find_zones
+from patchwatt.host.access import LocalHost
 from tests.support.powercap import SimulatedPowercap
 
 NOBODY = 65534

@@ -10,11 +10,10 @@ import psutil
 import pytest
 
 from patchwatt.bundle import BUNDLE
-from patchwatt.energy.counter import PACKAGE, Counter
-from patchwatt.energy.powercap import find_zones
+from patchwatt.energy.rapl import PACKAGE, Counter, find_zones
 from patchwatt.energy.sampler import Sampler
 from patchwatt.errors import InfraError
-from patchwatt.host.local import LocalHost
+from patchwatt.host.access import LocalHost
 from tests.support.powercap import SimulatedPowercap
 
 LOOPBACK_BYTES = Path("/sys/class/net/lo/statistics/tx_bytes")

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from patchwatt.energy import wall
+from patchwatt.energy import meter as wall
 from tests.support.pipeline import CommandLine
 from tests.support.powercap import SimulatedPowercap, cpuinfo, write_files
 

@@ -1,4 +1,4 @@
-from patchwatt.host.cooling import Cooling, hottest, package_sensors
+from patchwatt.host.state import Cooling, hottest, package_sensors
 from tests.support.hosts import amd_server, tuned_i7, virtual_machine
 
 

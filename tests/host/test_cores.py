@@ -3,10 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from patchwatt.errors import UsageError
-from patchwatt.host.cores import Cores, allot, choose_cores
-from patchwatt.host.facts import facts_of
-from patchwatt.host.local import LocalHost
-from patchwatt.host.topology import CPUS, Topology, cpu_list, parse_cpus, topology_of
+from patchwatt.host.access import LocalHost
+from patchwatt.host.cpus import CPUS, Cores, Topology, allot, choose_cores, cpu_list, parse_cpus, topology_of
+from patchwatt.host.state import facts_of
 from tests.support.hosts import amd_server, laptop, machine, tuned_i7, virtual_machine
 
 

@@ -1,10 +1,9 @@
 import pytest
 
-from patchwatt.host.cores import choose_cores
+from patchwatt.host.access import LocalHost
+from patchwatt.host.cpus import CPUS, choose_cores
 from patchwatt.host.disturbance import watch
-from patchwatt.host.local import LocalHost
-from patchwatt.host.topology import CPUS
-from patchwatt.machines.open import open_host
+from patchwatt.measure.testbed import open_host
 from tests.support.hosts import laptop, tuned_i7, virtual_machine
 from tests.support.ssh import loopback_sshd
 

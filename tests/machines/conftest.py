@@ -3,9 +3,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from patchwatt.guest.image import guest_image
-from patchwatt.host.cores import Cores
-from patchwatt.machines.open import open_host, open_machine
-from patchwatt.machines.variant import Variant
+from patchwatt.host.cpus import Cores
+from patchwatt.machines.machine import Bootable
+from patchwatt.measure.testbed import open_host, open_machine
 from patchwatt.progress import silent
 from patchwatt.settings import Settings
 from tests.support import tiny
@@ -49,7 +49,7 @@ def either(request, settings):
 
 @pytest.fixture(scope="session")
 def stand_in(tmp_path_factory):
-    return Variant("tiny", tiny.kernel_with(tmp_path_factory.mktemp("tiny")), "", guest_image(Settings()))
+    return Bootable("tiny", tiny.kernel_with(tmp_path_factory.mktemp("tiny")), "", guest_image(Settings()))
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.machines.command_line import CommandLine, nonce_in
-from patchwatt.machines.consent import require_consent
+from patchwatt.machines.installer import CommandLine, nonce_in
+from patchwatt.machines.native import require_consent
 
 REBOOTS = "oops=panic panic=10 rd.shell=0 rd.emergency=reboot"
 OURS = "init=/lib/patchwatt-native/init patchwatt.boot=f00"

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.doctor.native import native_mode
+from patchwatt.doctor.trials import native_mode
 from patchwatt.errors import InfraError, KernelError, UsageError
 from patchwatt.guest.image import Images
-from patchwatt.host.cores import Cores
+from patchwatt.host.cpus import Cores
 from patchwatt.host.ssh import SshHost
-from patchwatt.machines import consent, installer
-from patchwatt.machines.variant import Variant
+from patchwatt.machines import installer, native
+from patchwatt.machines.machine import Bootable
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
 from patchwatt.suite.catalog import needs_of, select
@@ -52,7 +52,7 @@ def lab(settings, computer):
 
 @pytest.fixture(scope="module")
 def own_kernel(computer, image):
-    return Variant("own", computer.kernel, "", image)
+    return Bootable("own", computer.kernel, "", image)
 
 
 def test_kexec_boots_a_variant_once_and_measures_apart_from_the_machine(lab, attach, own_kernel):
@@ -111,7 +111,7 @@ def test_a_guest_runs_in_the_computers_own_qemu(lab, attach, stand_in, own_kerne
 @pytest.mark.slow
 def test_grub_boots_another_kernel_with_modules_and_an_initramfs(lab, computer, attach, own_kernel, tmp_path, request):
     release, image, modules = computers.older_kernel(lab, tmp_path, computer.release)
-    variant = Variant("older", image, 'note="it\'s $two; words"', own_kernel.root, modules)
+    variant = Bootable("older", image, 'note="it\'s $two; words"', own_kernel.root, modules)
     shell(lab, "touch /boot/initrd.img-$(uname -r)")
     request.addfinalizer(lambda: shell(lab, "rm /boot/initrd.img-*"))
     with attach(lab, variant, native_boot="grub") as machine, machine.boot(variant) as boot:
@@ -182,8 +182,8 @@ def test_what_native_mode_refuses_reboots_nothing(lab, computer, attach, own_ker
             machine.boot(replace(own_kernel, modules=stand_in.image)).__enter__()
         with pytest.raises(KernelError, match="no bzImage"):
             machine.boot(replace(own_kernel, image=stand_in.image)).__enter__()
-    monkeypatch.setattr(consent, "BOOT_ID", tmp_path / "boot_id")
-    consent.BOOT_ID.write_text(boot_id)
+    monkeypatch.setattr(native, "BOOT_ID", tmp_path / "boot_id")
+    native.BOOT_ID.write_text(boot_id)
     with pytest.raises(UsageError, match="is this machine"), attach(lab, own_kernel):
         pass
     assert shell(lab, "cat /proc/sys/kernel/random/boot_id") == boot_id

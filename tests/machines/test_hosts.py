@@ -10,10 +10,9 @@ import psutil
 import pytest
 
 from patchwatt.errors import InfraError
-from patchwatt.host import ssh_files
-from patchwatt.host.access import Done
-from patchwatt.host.programs import compiled
-from patchwatt.machines.open import open_host
+from patchwatt.host import ssh
+from patchwatt.host.access import Done, compiled
+from patchwatt.measure.testbed import open_host
 from tests.support.ssh import eventually
 
 pytestmark = pytest.mark.machine
@@ -67,7 +66,7 @@ def test_a_process_talks_and_ends_with_the_block_as_do_its_children(either):
 
 
 def test_a_file_is_copied_once_without_its_zeros_and_old_ones_go(remote, sshd, tmp_path, monkeypatch):
-    monkeypatch.setattr(ssh_files, "FILES_KEPT", 3)
+    monkeypatch.setattr(ssh, "FILES_KEPT", 3)
     file = tmp_path / "disk"
     file.write_bytes(b"head" + bytes(4 << 20) + b"middle" + bytes(1 << 20))
     with open_host(remote) as host:

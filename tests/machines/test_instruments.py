@@ -8,14 +8,13 @@ from dataclasses import replace
 import pytest
 
 from patchwatt.counters.perf import counting
-from patchwatt.energy import wall
+from patchwatt.energy import meter as wall
 from patchwatt.energy.meter import open_meter
-from patchwatt.energy.powercap import find_zones
+from patchwatt.energy.rapl import find_zones
 from patchwatt.energy.sampler import Sampler
-from patchwatt.host.local import LocalHost
-from patchwatt.host.programs import compiled
-from patchwatt.machines.open import open_host
+from patchwatt.host.access import LocalHost, compiled
 from patchwatt.machines.relay import RelayLauncher
+from patchwatt.measure.testbed import open_host
 from patchwatt.suite.catalog import select
 from tests.support.perf import fault_pages, require_perf
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap

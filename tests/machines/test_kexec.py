@@ -1,7 +1,7 @@
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.machines.kexec import refuse_inherited_controls
+from patchwatt.machines.native import refuse_inherited_controls
 from tests.support.hosts import tuned_i7
 from tests.support.powercap import register_file
 

@@ -4,8 +4,7 @@ import subprocess
 import pytest
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.host.known_hosts import known_keys
-from patchwatt.host.ssh_login import Address, log_in
+from patchwatt.host.ssh_connection import Address, known_keys, log_in
 from tests.support.ssh import make_key
 
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from patchwatt.host.topology import CPUS
+from patchwatt.host.cpus import CPUS
 from patchwatt.locks import LOCK_FILE, TURNSTILE_FILE, machine_lock
 from patchwatt.processes import child
 from tests.support.hosts import laptop

@@ -14,7 +14,7 @@ import pytest
 
 from patchwatt.errors import InfraError, KernelError, UsageError
 from patchwatt.guest.clock import host_tsc_khz
-from patchwatt.host.cores import Cores
+from patchwatt.host.cpus import Cores
 from patchwatt.locks import machine_lock
 from patchwatt.outcomes import Outcome
 from patchwatt.processes import child
@@ -27,8 +27,8 @@ pytestmark = pytest.mark.machine
 PANIC = "Kernel panic - not syncing: VFS: Unable to mount root fs"
 WORKER = """
 import pickle, sys, time
-from patchwatt.host.cores import Cores
-from patchwatt.machines.open import open_host, open_machine
+from patchwatt.host.cpus import Cores
+from patchwatt.measure.testbed import open_host, open_machine
 settings, variant = pickle.load(sys.stdin.buffer)
 with open_host(settings) as host, open_machine(settings, host, variant.root, variant, Cores(), print) as machine:
     with machine.boot(variant) as boot:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patchwatt.measure.calibration import work_for
+from patchwatt.measure.policy import work_for
 
 
 @given(st.floats(1e-7, 0.1), st.floats(0, 0.5), st.integers(1, 1000))

@@ -1,4 +1,4 @@
-from patchwatt.measure.drift import drift_of
+from patchwatt.measure.policy import drift_of
 
 
 def control(level, spread=0.005):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from patchwatt.measure.order import sides_in_order
+from patchwatt.measure.pairs import sides_in_order
 
 
 @given(st.text(), st.integers(1, 60))

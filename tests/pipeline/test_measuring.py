@@ -15,8 +15,8 @@ from patchwatt.database import machines
 from patchwatt.errors import KernelError
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import guest_image
-from patchwatt.host.cores import Cores
-from patchwatt.measure.rig import Bench
+from patchwatt.host.cpus import Cores
+from patchwatt.measure.testbed import MeteredBoot
 from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
 from patchwatt.protocol import do_nothing
@@ -39,14 +39,14 @@ def column(db, query):
 
 def simulate_time(monkeypatch, seconds_per_unit):
     """A run takes what the function says of its boot and benchmark, give or take 0.1 %."""
-    metered, runs = Bench.metered, count()
+    metered, runs = MeteredBoot.metered, count()
 
-    def timed(bench, benchmark, work):
-        real = metered(bench, benchmark, work)
-        seconds = work * seconds_per_unit(bench.record, benchmark) * (1 + 0.001 * (next(runs) % 3 - 1))
+    def timed(booted, benchmark, work):
+        real = metered(booted, benchmark, work)
+        seconds = work * seconds_per_unit(booted.record, benchmark) * (1 + 0.001 * (next(runs) % 3 - 1))
         return replace(real, reading=replace(real.reading, seconds=seconds))
 
-    monkeypatch.setattr(Bench, "metered", timed)
+    monkeypatch.setattr(MeteredBoot, "metered", timed)
 
 
 def during_runs(monkeypatch, act):
@@ -67,7 +67,7 @@ def during_runs(monkeypatch, act):
 def test_a_planted_energy_difference_comes_out_of_the_pipeline(cli, db, ready, tmp_path, monkeypatch):
     powercap = SimulatedPowercap(tmp_path / "sys", range_uj=700_000)
     powercap.charge_runs(monkeypatch, lambda guest: 1.05e-3 if "hungry" in guest.ready.command_line else 1e-3)
-    monkeypatch.setattr("patchwatt.measure.rig.IDLE_SECONDS", 0.01)
+    monkeypatch.setattr("patchwatt.measure.testbed.IDLE_SECONDS", 0.01)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
     monkeypatch.setenv("PATCHWATT_POWER_TRACE", "true")
     (energy,) = (row for row in cli.json(*ready, *CPU, *HUNGRY)["verdicts"] if row["metric"] == "energy")
@@ -94,7 +94,7 @@ def test_joules_that_may_be_wrong_reach_no_verdict(cli, ready, tmp_path, monkeyp
     powercap = SimulatedPowercap(tmp_path / "sys")
     during_runs(monkeypatch, lambda _: powercap.use(1))
     write_files(tmp_path, {"proc/cpuinfo": cpu, "dev/null": ""})
-    monkeypatch.setattr("patchwatt.doctor.instruments.SELF_TEST_SECONDS", 0.01)
+    monkeypatch.setattr("patchwatt.doctor.trials.SELF_TEST_SECONDS", 0.01)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
     found = cli.json(*ready, *CPU)
     assert [row["metric"] for row in found["verdicts"]] == ["runtime"]
@@ -141,7 +141,7 @@ def test_a_disturbed_run_is_kept_marked_and_repeated_and_never_counts(cli, db, r
     during_runs(monkeypatch, lambda number: number in (1, 4, 5) and write_files(tmp_path, {counter: number}))
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("PATCHWATT_REPEATS", "1")
-    monkeypatch.setattr("patchwatt.stages.rigging.choose_cores", lambda *_: Cores())
+    monkeypatch.setattr("patchwatt.stages.testbed.choose_cores", lambda *_: Cores())
     (verdict,) = cli.json(*ready, *CPU)["verdicts"]
     hot = "disturbed: throttling: the CPU was too hot"
     assert column(db, "select invalid from samples order by taken_at")[:6] == [hot, None, None, hot, hot, None]
@@ -260,7 +260,7 @@ def test_a_machine_that_is_down_uses_up_no_tries(cli, db, ready, monkeypatch):
     cli(*ready, *CPU)
     with socket.socket() as not_listening:
         not_listening.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("PATCHWATT_SSH", f"bench@127.0.0.1:{not_listening.getsockname()[1]}")
+        monkeypatch.setenv("PATCHWATT_SSH", f"booted@127.0.0.1:{not_listening.getsockname()[1]}")
         db.execute("update machines set name = %s", [load_settings().machine_name])
         assert "Cannot reach" in cli(*ready, *CPU, expect=3).err
     assert column(db, "select attempts from jobs where state = 'queued'") == [0]
@@ -275,7 +275,7 @@ def test_a_job_that_was_too_disturbed_measures_anew_on_its_next_try(cli, db, rea
     during_runs(monkeypatch, lambda number: number <= 6 and write_files(tmp_path, {counter: number}))
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("PATCHWATT_REPEATS", "0")
-    monkeypatch.setattr("patchwatt.stages.rigging.choose_cores", lambda *_: Cores(is_isolated=True))
+    monkeypatch.setattr("patchwatt.stages.testbed.choose_cores", lambda *_: Cores(is_isolated=True))
     assert cli.json(*ready, *CPU)["verdicts"][0]["n_pairs"] == 5
     assert column(db, "select attempts from jobs where kind = 'measure'") == [2]
 

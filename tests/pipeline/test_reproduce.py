@@ -6,7 +6,7 @@ import re
 import pytest
 
 from patchwatt.guest.guest import Guest
-from patchwatt.measure.rig import Bench
+from patchwatt.measure.testbed import MeteredBoot
 from patchwatt.mitigations.cells import cells_for
 from patchwatt.profiles import load_profile
 from patchwatt.settings import load_settings
@@ -80,12 +80,12 @@ def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linu
     words = study("paper", "CVE-2016-5696", benchmarks="sock,our-loopback")
     monkeypatch.setattr("patchwatt.stages.reproduce.cells_for", lambda *_: cells_for([], ["pti=on", "mds=full"]))
     simulate_time(monkeypatch, lambda boot, _: 1.1e-3 if boot.side == "post" else 1e-3)
-    metered = Bench.metered
+    metered = MeteredBoot.metered
 
-    def overshooting(bench, benchmark, work):
-        return metered(bench, benchmark, work * (2 if bench.record.side == "post" else 1))
+    def overshooting(booted, benchmark, work):
+        return metered(booted, benchmark, work * (2 if booted.record.side == "post" else 1))
 
-    monkeypatch.setattr(Bench, "metered", overshooting)
+    monkeypatch.setattr(MeteredBoot, "metered", overshooting)
     assert "no branch, tag or commit 'v6.2'" in cli(*words, expect=2).err
     assert db.execute("select from requests").rowcount == 0
 

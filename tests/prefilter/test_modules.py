@@ -26,7 +26,7 @@ from patchwatt.prefilter.hits import count_hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.modules import modules_of
 from patchwatt.processes import output_of
-from patchwatt.protocol import Result
+from patchwatt.protocol import Reply
 
 SOURCE = """\
 extern int cpu_data[8];
@@ -178,7 +178,7 @@ def test_the_guest_gets_thousands_of_modules_on_a_disk_that_is_made_once(bench, 
 
 def test_the_guests_list_of_modules_is_read_only_if_whole():
     def read(report):
-        return loaded_modules(SimpleNamespace(execute=lambda *_: Result(0, "", report)))
+        return loaded_modules(SimpleNamespace(execute=lambda *_: Reply(0, "", report)))
 
     report = "sctp\nsctp .text 0xffffffffc0012000\nhidden\nhidden .text 0x0000000000000000\n\n"
     assert read(report) == {"sctp": {".text": LOADED_AT}, "hidden": {}}

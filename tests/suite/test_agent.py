@@ -11,7 +11,7 @@ from elftools.elf.elffile import ELFFile
 
 from patchwatt.errors import UsageError
 from patchwatt.processes import child
-from patchwatt.protocol import CLEAR, END_MARK, REPORT_FILE, START_MARK, Result, ask
+from patchwatt.protocol import CLEAR, END_MARK, REPORT_FILE, START_MARK, Reply, ask
 from patchwatt.suite.features import FEATURES
 
 # It leaves its session, and has a child of its own.
@@ -34,10 +34,10 @@ def test_arguments_arrive_as_they_are(agent):
 
 
 def test_status_output_and_report_come_back_apart(agent):
-    assert shell(agent, f"cat; echo out; echo err >&2; echo 50% > {REPORT_FILE}; exit 3") == Result(
+    assert shell(agent, f"cat; echo out; echo err >&2; echo 50% > {REPORT_FILE}; exit 3") == Reply(
         3, "out\nerr\n", "50%\n"
     )
-    assert shell(agent, "kill -9 $$") == Result(-9, "", "")
+    assert shell(agent, "kill -9 $$") == Reply(-9, "", "")
     assert agent.execute(["no-such-program"], "").status == 127
 
 
@@ -92,7 +92,7 @@ def test_on_a_shared_machine_it_drops_only_its_own_files_from_the_cache(agent, t
 def test_it_knows_every_feature(agent):
     assert all(ask(agent.link, ["need", feature]).output in ("", feature) for feature in FEATURES)
     assert ask(agent.link, ["need", "futex", "unix", "users", "/proc/self"]).status == 0
-    assert ask(agent.link, ["need", "unix", "/proc/no such", "/sys/nor this"]) == Result(1, "/proc/no such", "")
+    assert ask(agent.link, ["need", "unix", "/proc/no such", "/sys/nor this"]) == Reply(1, "/proc/no such", "")
 
 
 @pytest.mark.parametrize("argv", [[], ["echo", "a\0b"], ["echo", "x" * 70000]], ids=["empty", "nul", "long"])

@@ -6,7 +6,7 @@ import pytest
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import UsageError
-from patchwatt.protocol import Result
+from patchwatt.protocol import Reply
 from patchwatt.suite.benchmark import Run
 from patchwatt.suite.catalog import guest_needs, select
 from patchwatt.suite.declaration import read_workload
@@ -139,10 +139,10 @@ def test_the_other_profiles_report_their_work(tmp_path, monkeypatch):
         (tmp_path / installed).touch()
     apache, pmbench, loopback = map(read_workload, profiles)
     served = "  412345 requests in 1.50m, 1.20GB read\n"
-    assert apache.verify(Result(0, f"{served}Requests/sec: 4581.61\n", ""), 1) == Run(412345, None)
-    assert apache.verify(Result(0, f"{served}  Non-2xx or 3xx responses: 412345\n", ""), 1).problem
+    assert apache.verify(Reply(0, f"{served}Requests/sec: 4581.61\n", ""), 1) == Run(412345, None)
+    assert apache.verify(Reply(0, f"{served}  Non-2xx or 3xx responses: 412345\n", ""), 1).problem
     paged = "[1] Benchmark done - took 60.001 sec for 7340000 page access\n"
-    assert pmbench.verify(Result(0, paged, ""), 1) == Run(7340000, None)
+    assert pmbench.verify(Reply(0, paged, ""), 1) == Run(7340000, None)
     assert (apache.fixed_time, pmbench.fixed_time, loopback.repeat) == (True, True, True)
 
 

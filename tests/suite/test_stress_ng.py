@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.protocol import Result
+from patchwatt.protocol import Reply
 from patchwatt.suite.benchmark import Run
 from patchwatt.suite.catalog import load_benchmarks, select
 
@@ -33,11 +33,11 @@ def report_of(count):
     ids=["exact", "over", "odd release", "short", "zero", "garbled", "other stressor", "empty", "failed", "killed"],
 )
 def test_work_is_verified(status, report, expected):
-    assert FORK.verify(Result(status, "", report), 50000) == expected
+    assert FORK.verify(Reply(status, "", report), 50000) == expected
 
 
 def test_a_skipped_stressor_is_invalid_and_says_why():
-    result = Result(0, (RECORDED / "dccp.output").read_text(), (RECORDED / "dccp.yaml").read_text())
+    result = Reply(0, (RECORDED / "dccp.output").read_text(), (RECORDED / "dccp.yaml").read_text())
     run = select(["dccp"])[0].verify(result, 5)
     assert run.work is None
     assert "DCCP protocol not supported" in run.problem

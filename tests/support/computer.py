@@ -18,8 +18,7 @@ from patchwatt.errors import InfraError
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.contents import BASE_PACKAGES, files_for
 from patchwatt.guest.image import locked
-from patchwatt.host.ssh import SshHost
-from patchwatt.host.ssh_files import name_of
+from patchwatt.host.ssh import SshHost, name_of
 from patchwatt.processes import child, output_of
 from patchwatt.suite.catalog import needs_of
 from tests.support.ssh import Server, eventually

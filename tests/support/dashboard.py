@@ -38,7 +38,7 @@ def run_campaign(cli, linux, tmp_path, monkeypatch):
 
     rapl = SimulatedPowercap(tmp_path / "sys")
     rapl.charge_runs(monkeypatch, lambda guest: 1.05e-3 if "hungry" in guest.ready.release else 1e-3)
-    monkeypatch.setattr("patchwatt.measure.rig.IDLE_SECONDS", 0.01)
+    monkeypatch.setattr("patchwatt.measure.testbed.IDLE_SECONDS", 0.01)
     for key, value in {"sysfs": rapl.sysfs, "power_trace": "true", "benchmarks": "sock,cpu"}.items():
         monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
     cli("ingest", feed.path, untitled)

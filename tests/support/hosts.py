@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from patchwatt.host.access import Done
-from patchwatt.host.local import LocalHost
-from patchwatt.host.topology import CPUS, cpu_list
+from patchwatt.host.access import Done, LocalHost
+from patchwatt.host.cpus import CPUS, cpu_list
 
 SWAPS_HEADING = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"

@@ -9,7 +9,7 @@ import pytest
 
 from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS
 from patchwatt.guest.guest import Guest
-from patchwatt.protocol import Result
+from patchwatt.protocol import Reply
 
 # A shell cannot trap a signal that it inherits as ignored, as SIGINT is in a background job.
 _STAND_IN = """#!/usr/bin/env -S --default-signal=INT sh
@@ -54,9 +54,9 @@ def simulate_counters(folder, monkeypatch, counts_per_work):
 
     def answering(guest, argv, when):
         if when == "while it began to count":
-            return Result(0, "ctxt: 0", "")
+            return Reply(0, "ctxt: 0", "")
         if when == "while it read its counts":
-            return Result(0, f"entries: {counts.get(SYSTEM_CALLS, 0)}\nctxt: {counts.get(CONTEXT_SWITCHES, 0)}", "")
+            return Reply(0, f"entries: {counts.get(SYSTEM_CALLS, 0)}\nctxt: {counts.get(CONTEXT_SWITCHES, 0)}", "")
         return execute(guest, argv, when)
 
     monkeypatch.setattr(Guest, "run", counted)

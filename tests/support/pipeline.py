@@ -91,7 +91,7 @@ def kvm(cli, tmp_path, monkeypatch):
     qemu.chmod(0o755)
     (tmp_path / "proc").mkdir()
     monkeypatch.setattr("patchwatt.guest.hypervisor.KVM_DEVICE", qemu)
-    monkeypatch.setattr("patchwatt.measure.rig.IDLE_SECONDS", 0.01)
+    monkeypatch.setattr("patchwatt.measure.testbed.IDLE_SECONDS", 0.01)
     chosen = {"qemu": qemu, "mode": "kvm", "sysfs": tmp_path / "sys", "max_pairs": 5, "run_seconds": 0.01}
     for key, value in (chosen | {"counters": "never", "control_hours": 0}).items():
         monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))

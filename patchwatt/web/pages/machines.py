@@ -5,8 +5,8 @@ from statistics import median
 
 from patchwatt.database import closeups
 from patchwatt.database.connection import Database, Row
-from patchwatt.doctor.finding import Status
-from patchwatt.measure.drift import REFERENCE_CONTROLS
+from patchwatt.doctor.examine import Status
+from patchwatt.measure.policy import REFERENCE_CONTROLS
 from patchwatt.stages.context import Context
 from patchwatt.web.pages import Facts, Query
 from patchwatt.web.pages.work_left import work_left

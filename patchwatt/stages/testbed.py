@@ -1,37 +1,37 @@
 """From the settings to a machine with its instruments, and from a comparison to what it boots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from patchwatt.database import kernels, machines
 from patchwatt.database.comparisons import Comparison
-from patchwatt.doctor.examine import examine
-from patchwatt.doctor.instruments import why_energy_is_distrusted
+from patchwatt.doctor.trials import examine, why_energy_is_distrusted
 from patchwatt.energy.meter import open_meter
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.modules import image_with_modules
-from patchwatt.host.cooling import Cooling
-from patchwatt.host.cores import choose_cores
-from patchwatt.host.facts import facts_of
-from patchwatt.machines.open import open_host, open_machine
-from patchwatt.machines.variant import Variant
-from patchwatt.measure.policy import policy_for
-from patchwatt.measure.rig import Keep, Rig
-from patchwatt.measure.sample import Setting
+from patchwatt.hashing import hash_of
+from patchwatt.host.cpus import choose_cores
+from patchwatt.host.state import Cooling, facts_of
+from patchwatt.machines.machine import Bootable
+from patchwatt.measure.policy import policy_for, work_for
+from patchwatt.measure.records import Conditions
+from patchwatt.measure.testbed import Keep, MeteredBoot, Testbed, open_host, open_machine
 from patchwatt.plan import Plan
 from patchwatt.sides import Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import bootable_kernels, kernels_of
 from patchwatt.stages.proof import Prover
+from patchwatt.suite.benchmark import Benchmark
 
 
 def variants_of(
     context: Context, comparison: Comparison, layout: str | None, image: GuestImage, held: ExitStack
-) -> dict[Side, Variant]:
+) -> dict[Side, Bootable]:
     artifacts = context.artifacts
     built = bootable_kernels(context, comparison, layout) or kernels_of(context, comparison, layout)
     return {
-        side: Variant(
+        side: Bootable(
             kernel.id,
             artifacts.path(kernel.image),
             comparison.options(side),
@@ -43,9 +43,9 @@ def variants_of(
 
 
 @contextmanager
-def open_rig(
-    context: Context, comparison: Comparison, plan: Plan, image: GuestImage, pre: Variant, keep: Keep
-) -> Iterator[Rig]:
+def open_testbed(
+    context: Context, comparison: Comparison, plan: Plan, image: GuestImage, pre: Bootable, keep: Keep
+) -> Iterator[Testbed]:
     settings = context.settings.model_copy(update={"guest_cpu": plan.guest_cpu or context.settings.guest_cpu})
     with open_host(settings) as host, ExitStack() as held:
         cores = choose_cores(host, settings)
@@ -54,7 +54,7 @@ def open_rig(
         facts, findings = facts_of(host, cores), examine(host, settings)
         distrust = why_energy_is_distrusted(host, settings)
         with open_meter(settings, host, cores.sampler, distrust=distrust) as meter:
-            setting = Setting(
+            conditions = Conditions(
                 machine=settings.machine_name,
                 mode=machine.mode,
                 host_kernel=facts.kernel,
@@ -70,17 +70,49 @@ def open_rig(
                 native_boot=settings.native_boot if machine.mode == "native" else None,
                 toolchain=kernels.toolchain_of(context.db, pre.kernel_id),
             )
-        yield Rig(
+        yield Testbed(
             settings=settings,
             host=host,
             machine=machine,
             cores=cores,
             cooling=None if machine.mode == "emulated" else Cooling(host),
             policy=policy_for(settings, machine.mode),
-            setting=setting,
+            conditions=conditions,
             tools=image.tools,
             prove=Prover(comparison),
             energy_distrust=distrust,
             keep=keep,
         )
-    machines.report_in(context.db, setting, findings, pre.kernel_id, pre.options)
+    machines.report_in(context.db, conditions, findings, pre.kernel_id, pre.options)
+
+
+def calibrated(
+    context: Context, testbed: Testbed, variant: Bootable, benchmarks: Sequence[Benchmark]
+) -> list[Benchmark]:
+    """One that fails here keeps its declared work, and shows why when it is measured."""
+    if (target := testbed.policy.run_seconds) is None:
+        return list(benchmarks)
+    conditions = testbed.conditions
+    place = (
+        conditions.machine,
+        conditions.mode,
+        conditions.host_cpu,
+        conditions.guest_cpu,
+        conditions.guest_image,
+        target,
+    )
+    keys = {each.name: hash_of(place, each.version) for each in benchmarks}
+    work = {name: machines.calibrated_work(context.db, key) for name, key in keys.items()}
+    if missing := [each for each in benchmarks if not (work[each.name] or each.fixed_time)]:
+        with testbed.booted("pre", variant) as booted:
+            for done, each in enumerate(missing):
+                context.progress("calibrating the work", done, len(missing))
+                if found := work_for(target, each.work, each.max_work, partial(_seconds_of, booted, each)):
+                    machines.add_calibration(context.db, keys[each.name], conditions.machine, each.name, target, found)
+                    work[each.name] = found
+    return [each.with_work(work[each.name] or each.work) for each in benchmarks]
+
+
+def _seconds_of(booted: MeteredBoot, benchmark: Benchmark, work: int) -> float | None:
+    metered = booted.metered(benchmark, work)
+    return metered.reading.seconds if metered.reading and not metered.run.problem else None

@@ -20,7 +20,7 @@ def _now() -> datetime:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setting:
+class Conditions:
     """Everything but the variant that a result depends on. Samples of different settings are never pooled."""
 
     machine: str

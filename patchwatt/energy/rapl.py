@@ -1,13 +1,80 @@
-"""RAPL straight from the model-specific registers, for a kernel whose powercap driver does not know the CPU."""
+"""An energy counter, in the terms that the sampler needs."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.energy.counter import PACKAGE, Counter, NotMeasured
-from patchwatt.host.access import Host
-from patchwatt.host.cpu_model import CpuModel, cpu_model_of
-from patchwatt.host.programs import compiled
+from patchwatt.errors import InfraError
+from patchwatt.host.access import Host, compiled
+from patchwatt.host.cpus import CpuModel, cpu_model_of
+
+PACKAGE = "package"
+WALL = "wall"
+
+
+class NotMeasured(InfraError):
+    """Why there are no joules, and the cure. Unlike a lost connection, it stops no run."""
+
+
+@dataclass(frozen=True)
+class Counter:
+    domain: str
+    """`package`, or the kernel's name for another domain: `core`, `uncore`, `dram`, `psys`."""
+    path: str
+    wraps_at: int | None
+    counts_per_joule: float = 1e6
+    msr: int | None = None
+    """None for a file of text."""
+
+    def __str__(self) -> str:
+        return self.path if self.msr is None else f"MSR {self.msr:#x} of {self.path}"
+
+
+_ROOT = "/sys/class/powercap"
+_PACKAGE_NAME = re.compile(r"package-\d+(-die-\d+)?")
+# The second is another view of the same packages, so it only supplies names that the first lacks.
+_CONTROL_TYPES = ("intel-rapl", "intel-rapl-mmio")
+_FILES = ("name", "energy_uj", "max_energy_range_uj")
+
+
+def find_zones(host: Host) -> list[Counter]:
+    """Each domain of each package once. Raises NotMeasured unless every package is known and can be read."""
+    places = (f"{_ROOT}/intel-rapl*:*", f"{_ROOT}/intel-rapl*:*/intel-rapl*:*:*")
+    files = host.read(*(f"{place}/{file}" for place in places for file in _FILES))
+    folders = {folder.rpartition("/")[2]: folder for folder in (path.rpartition("/")[0] for path in files)}
+    names = {zone: files.get(f"{folder}/name") for zone, folder in folders.items()}
+    chosen: dict[tuple[str | None, str], Counter] = {}
+    for control_type in _CONTROL_TYPES:
+        for zone in sorted(zone for zone in folders if zone.startswith(f"{control_type}:")):
+            outer = zone.rpartition(":")[0]
+            if name := names[zone]:
+                if (key := (names.get(outer), name)) not in chosen and (outer == control_type or names.get(outer)):
+                    chosen[key] = _counter(host, files, folders[zone], name)
+            elif outer == _CONTROL_TYPES[0]:
+                raise NotMeasured(
+                    f"{host.locate(folders[zone])}/name cannot be read, and the zone may be a package: "
+                    "a container must also see /sys/devices/virtual/powercap"
+                )
+    if not any(counter.domain == PACKAGE for counter in chosen.values()):
+        raise NotMeasured(
+            f"there is no RAPL package counter under {host.locate(_ROOT)}: use an Intel or AMD machine and run "
+            "`sudo modprobe intel_rapl_msr` (virtual machines and most containers have none)"
+        )
+    return list(chosen.values())
+
+
+def _counter(host: Host, files: dict[str, str | None], folder: str, name: str) -> Counter:
+    domain = PACKAGE if _PACKAGE_NAME.fullmatch(name) else name
+    path = host.locate(f"{folder}/energy_uj")
+    if domain == PACKAGE and files.get(f"{folder}/energy_uj", "") is None:
+        raise NotMeasured(
+            f"no permission to read {path}: root is needed since Linux 5.10, so run as root or `sudo chmod a+r {path}`"
+        )
+    limit = files.get(f"{folder}/max_energy_range_uj") or ""
+    return Counter(domain, path, int(limit) if re.fullmatch(r"[0-9]{1,19}", limit) else None)
+
 
 _INTEL_UNIT = 0x606
 _INTEL_DOMAINS = {PACKAGE: 0x611, "core": 0x639, "uncore": 0x641, "dram": 0x619}

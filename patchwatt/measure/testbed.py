@@ -1,23 +1,29 @@
 """A machine with its instruments. Every run is taken here, so all are taken the same way."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 from patchwatt.energy.meter import Meter, Reading, open_meter
 from patchwatt.guest.guest import Guest
-from patchwatt.host.access import Host
-from patchwatt.host.cooling import Cooling
-from patchwatt.host.cores import Cores
+from patchwatt.guest.hypervisor import best_hypervisor
+from patchwatt.guest.image import GuestImage
+from patchwatt.host.access import Host, LocalHost
+from patchwatt.host.cpus import Cores
 from patchwatt.host.disturbance import watch
-from patchwatt.host.facts import facts_of
-from patchwatt.machines.machine import Boot, Machine
-from patchwatt.machines.variant import Variant
+from patchwatt.host.ssh import SshHost
+from patchwatt.host.state import Cooling, facts_of
+from patchwatt.machines.claim import claimed
+from patchwatt.machines.machine import Boot, Bootable, Machine, VirtualMachine
+from patchwatt.machines.native import NativeMachine, require_consent, require_rebootable
+from patchwatt.machines.relay import RelayLauncher
 from patchwatt.measure.policy import Policy
-from patchwatt.measure.sample import BootRecord, Record, Setting
+from patchwatt.measure.records import BootRecord, Conditions, Record
+from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.sides import Side, blaming
 from patchwatt.suite.benchmark import Benchmark, Run
@@ -42,7 +48,7 @@ class Metered:
 
 
 @dataclass(frozen=True)
-class Bench:
+class MeteredBoot:
     """One boot, ready to be measured."""
 
     boot: Boot
@@ -74,14 +80,14 @@ class Bench:
 
 
 @dataclass(frozen=True)
-class Rig:
+class Testbed:
     settings: Settings
     host: Host
     machine: Machine
     cores: Cores
     cooling: Cooling | None
     policy: Policy
-    setting: Setting
+    conditions: Conditions
     """What all benchmarks and layouts have in common."""
     tools: Mapping[str, str]
     energy_distrust: str | None
@@ -89,12 +95,12 @@ class Rig:
     prove: Callable[[Side, Guest, Path], dict[str, Any]]
     keep: Keep
 
-    def setting_of(self, benchmark: Benchmark, layout: str | None = None) -> Setting:
+    def conditions_of(self, benchmark: Benchmark, layout: str | None = None) -> Conditions:
         tools = ", ".join(f"{name} {self.tools[name]}" for name in benchmark.packages if name in self.tools)
-        return replace(self.setting, benchmark_version=benchmark.version, tools=tools or None, layout=layout)
+        return replace(self.conditions, benchmark_version=benchmark.version, tools=tools or None, layout=layout)
 
     @contextmanager
-    def booted(self, side: Side, variant: Variant) -> Iterator[Bench]:
+    def booted(self, side: Side, variant: Bootable) -> Iterator[MeteredBoot]:
         with ExitStack() as held:
             with blaming(side):
                 boot = held.enter_context(self.machine.boot(variant))
@@ -110,13 +116,13 @@ class Rig:
                 )
             )
             # A reboot undoes the tuning that was applied at run time.
-            lost = set(facts_of(boot.host).untuned) - set(self.setting.untuned) if not boot.qemu_pid else ()
+            lost = set(facts_of(boot.host).untuned) - set(self.conditions.untuned) if not boot.qemu_pid else ()
             if self.cooling:  # or idle power would include the tail of the boot
                 self.cooling.wait(COOL_DOWN_LIMIT_SECONDS)
             record = BootRecord(
                 side=side,
                 kernel_id=variant.kernel_id,
-                machine=self.setting.machine,
+                machine=self.conditions.machine,
                 **vars(boot.guest.ready),
                 guest_core=self.cores.guest,
                 sampler_core=self.cores.sampler,
@@ -126,7 +132,7 @@ class Rig:
             )
             self.keep(record)
             with blaming(side):
-                yield Bench(boot, meter, self.cores, self.cooling, record, self.policy.run_seconds)
+                yield MeteredBoot(boot, meter, self.cores, self.cooling, record, self.policy.run_seconds)
 
 
 def _idle_watts(meter: Meter) -> float | None:
@@ -136,3 +142,43 @@ def _idle_watts(meter: Meter) -> float | None:
     time.sleep(IDLE_SECONDS)
     idle = meter.stop()
     return idle.joules / idle.seconds if idle.joules else None
+
+
+@contextmanager
+def open_host(settings: Settings) -> Iterator[Host]:
+    if not settings.ssh:
+        yield LocalHost(settings.sysfs)
+        return
+    with closing(SshHost(settings)) as host:
+        yield host
+
+
+@contextmanager
+def open_machine(
+    settings: Settings, host: Host, image: GuestImage, probe: Bootable, cores: Cores, progress: Progress
+) -> Iterator[Machine]:
+    """The kernel of `probe` tries KVM. Another machine is locked for the block; this one's lock is the caller's."""
+    if settings.mode == "native":
+        require_consent(settings)
+    if not isinstance(host, SshHost):
+        with _kept_to(cores.others):
+            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
+    elif settings.mode == "native":
+        require_rebootable(host)
+        with NativeMachine(settings, host, image, cores, progress) as machine:
+            yield machine
+    else:
+        with claimed(host, settings, progress):
+            launcher = RelayLauncher(host, settings.home, cores.others)
+            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image, launcher), cores)
+
+
+@contextmanager
+def _kept_to(cpus: frozenset[int]) -> Iterator[None]:
+    """This thread and what it starts. Without isolation, nothing else keeps them off the guest's core."""
+    usual = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, usual & cpus or usual)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, usual)

@@ -1,0 +1,204 @@
+"""The order of boots: seeded, random and balanced, so that drift is charged to neither side."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
+
+from patchwatt.analysis.stopping import Decision, Rule, decide
+from patchwatt.counters.events import is_the_kernels
+from patchwatt.counters.perf import counting, counting_inside
+from patchwatt.machines.machine import Bootable
+from patchwatt.measure.records import DISTURBED, SKIPPED, Count, Sample
+from patchwatt.measure.testbed import MeteredBoot, Testbed
+from patchwatt.progress import Progress
+from patchwatt.sides import SIDES, Side
+from patchwatt.suite.benchmark import Benchmark
+
+
+def sides_in_order(seed: str, block: int) -> tuple[Side, Side]:
+    """Of blocks 1 and 2, 3 and 4 and so on, a random one starts with `pre`. More blocks never reorder earlier ones."""
+    couple, place = divmod(block - 1, 2)
+    pre_first = random.Random(f"{seed}/{couple}").getrandbits(1) == place
+    return ("pre", "post") if pre_first else ("post", "pre")
+
+
+TRIES_PER_RUN = 2
+HOPELESS_AFTER_BLOCKS = 3
+"""A benchmark that completes none of so many pairs in a row is given up."""
+
+_Place = tuple[str, Side, int]
+
+
+class RunsTaken:
+    def __init__(self, rule: Rule, repeats: int | None, samples: Iterable[Sample]) -> None:
+        self.rule, self._repeats = rule, repeats or 0
+        self._valid: dict[_Place, Sample] = {}
+        self._failed: Counter[_Place] = Counter()
+        self._disturbed: Counter[_Place] = Counter()
+        self._skipped: set[tuple[str, Side]] = set()
+        self.problems: dict[str, str] = {}
+        for sample in samples:
+            self.add(sample)
+
+    def add(self, sample: Sample) -> None:
+        place = (sample.benchmark, sample.side, sample.block)
+        if sample.invalid:
+            (self._disturbed if sample.invalid.startswith(DISTURBED) else self._failed)[place] += 1
+            self.problems[sample.benchmark] = sample.invalid
+            if sample.invalid.startswith(SKIPPED):
+                self._skipped.add((sample.benchmark, sample.side))
+        else:
+            self._valid[place] = sample
+
+    def is_missing(self, benchmark: str, side: Side, block: int) -> bool:
+        place = (benchmark, side, block)
+        has_tries = self._failed[place] < TRIES_PER_RUN and self._disturbed[place] <= self._repeats
+        # The other side still gets its run, which shows whether the change took the feature away.
+        return place not in self._valid and has_tries and (benchmark, side) not in self._skipped
+
+    def needs(self, benchmark: str, block: int) -> bool:
+        """Judged by the earlier blocks alone, so that a pair is never left half done."""
+        paired = self._paired_blocks(benchmark, block)
+        is_hopeless = block - max(paired, default=0) > HOPELESS_AFTER_BLOCKS
+        return not (is_hopeless or self._is_skipped(benchmark) or self.decision(benchmark, block).stop)
+
+    def decision(self, benchmark: str, before_block: int | None = None) -> Decision:
+        blocks = self._paired_blocks(benchmark, before_block or self.rule.cap + 1)
+        pairs = [(self._valid[benchmark, "pre", block], self._valid[benchmark, "post", block]) for block in blocks]
+        return decide(self.rule, {"runtime": _per_unit(pairs, "seconds"), "energy": _per_unit(pairs, "joules")})
+
+    def has_a_pair(self, benchmark: str) -> bool:
+        return bool(self._paired_blocks(benchmark, self.rule.cap + 1))
+
+    def _is_skipped(self, benchmark: str) -> bool:
+        return any((benchmark, side) in self._skipped for side in SIDES)
+
+    def _paired_blocks(self, benchmark: str, before: int) -> list[int]:
+        return [block for block in range(1, before) if all((benchmark, side, block) in self._valid for side in SIDES)]
+
+
+def _per_unit(pairs: list[tuple[Sample, Sample]], column: str) -> list[tuple[float, float]]:
+    return [
+        (getattr(pre, column) / pre.work, getattr(post, column) / post.work)
+        for pre, post in pairs
+        if getattr(pre, column) and getattr(post, column)
+    ]
+
+
+def measure_pairs(
+    testbed: Testbed,
+    variants: Mapping[Side, Bootable],
+    benchmarks: Sequence[Benchmark],
+    layout: str | None,
+    seed: str,
+    runs: RunsTaken,
+    progress: Progress,
+) -> None:
+    """Fills in the runs that are missing. Each sample is kept at once."""
+    rule = runs.rule
+    for block in range(1, rule.cap + 1):
+        benchmarks = [each for each in benchmarks if runs.needs(each.name, block)]
+        next_look = min(look for look in rule.design.looks if look >= block)
+        for done, side in enumerate(sides_in_order(seed, block), 2 * (block - 1)):
+            while missing := [each for each in benchmarks if runs.is_missing(each.name, side, block)]:
+                progress(f"measuring boots{f' with layout {layout}' if layout else ''}", done, 2 * next_look)
+                with testbed.booted(side, variants[side]) as booted:
+                    for benchmark in missing:
+                        sample = _sample(testbed, booted, benchmark, layout, block, runs)
+                        testbed.keep(sample)
+                        runs.add(sample)
+
+
+def _sample(
+    testbed: Testbed, booted: MeteredBoot, benchmark: Benchmark, layout: str | None, block: int, runs: RunsTaken
+) -> Sample:
+    booted.warm_up(benchmark)
+    metered = booted.metered(benchmark, benchmark.work)
+    reading, run = metered.reading, metered.run
+    invalid = SKIPPED + run.skipped if run.skipped else run.problem
+    if not invalid and metered.disturbances and testbed.policy.repeats is not None:
+        invalid = DISTURBED + "; ".join(metered.disturbances)
+    domains = reading.domains if reading else {}
+    return Sample(
+        setting_id=testbed.conditions_of(benchmark, layout).id,
+        benchmark=benchmark.name,
+        side=booted.record.side,
+        kernel_id=booted.record.kernel_id,
+        block=block,
+        boot=booted.record.id,
+        design=runs.rule.design.name,
+        seconds=reading.seconds if reading else None,
+        joules=reading.joules if reading else None,
+        energy_missing=reading.missing if reading else "the benchmark did not start",
+        core_joules=domains.get("core"),
+        dram_joules=domains.get("dram"),
+        wall_joules=domains.get("wall"),
+        power_trace=list(reading.trace) if reading and reading.trace else None,
+        work=run.work,
+        invalid=invalid,
+        disturbances=metered.disturbances,
+    )
+
+
+Place = tuple[str, Side, int, int]
+"""Benchmark, side, block and pass."""
+
+
+def count_pairs(
+    testbed: Testbed,
+    variants: Mapping[Side, Bootable],
+    benchmarks: Sequence[Benchmark],
+    passes: Sequence[tuple[str, ...]],
+    pairs: int,
+    taken: Collection[Place],
+    progress: Progress,
+) -> None:
+    boots = [(block, side) for block in range(1, pairs + 1) for side in sides_in_order("counters", block)]
+    for done, (block, side) in enumerate(boots):
+        wanted = product(benchmarks, enumerate(passes, 1))
+        if missing := [(each, one) for each, one in wanted if (each.name, side, block, one[0]) not in taken]:
+            progress("counting events", done, len(boots))
+            with testbed.booted(side, variants[side]) as booted:
+                for benchmark, (number, events) in missing:
+                    booted.warm_up(benchmark)
+                    testbed.keep(*counts_of_a_run(testbed, booted, benchmark, block, number, events))
+
+
+def counts_of_a_run(
+    testbed: Testbed, booted: MeteredBoot, benchmark: Benchmark, block: int, number: int, events: tuple[str, ...]
+) -> Iterator[Count]:
+    boot, is_guest, edges = booted.boot, testbed.machine.mode == "kvm", []
+    cpu = None if boot.qemu_pid else testbed.cores.guest
+    with counting(boot.host, events, pid=boot.qemu_pid, cpu=cpu, guest_only=is_guest) as counters:
+
+        def start() -> None:
+            counters.start()
+            edges.append(time.perf_counter())
+
+        def stop() -> None:
+            edges.append(time.perf_counter())
+            counters.stop()
+
+        run = boot.guest.run(benchmark, benchmark.work, start, stop)
+    counts, absent, problem = counters.counts, counters.absent, run.skipped or run.problem
+    if is_guest and any(map(is_the_kernels, events)):
+        with counting_inside(boot.guest) as inside:
+            again = boot.guest.run(benchmark, benchmark.work)
+        counts, absent, problem = counts | inside.counts, absent | inside.absent, problem or again.problem
+    for event in events:
+        value = None if problem else counts.get(event)
+        yield Count(
+            setting_id=testbed.conditions_of(benchmark).id,
+            benchmark=benchmark.name,
+            side=booted.record.side,
+            block=block,
+            boot=booted.record.id,
+            pass_number=number,
+            event=event,
+            value=value,
+            absent=problem or absent[event] if value is None else None,
+            work=run.work,
+            seconds=edges[1] - edges[0] if edges else None,
+        )
