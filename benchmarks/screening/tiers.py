@@ -35,9 +35,8 @@ class Tiers:
             self.repository = context.repository(str(changes.repository))
 
     def comparison_of(self, change: Change) -> Comparison:
-        return variants.of_commits(
-            self.context, self.repository.source, self._config_id, change.pre, change.post, change.name, change.name
-        )
+        pre, post = (Source(self.repository.source, commit, self._config_id) for commit in (change.pre, change.post))
+        return variants.of_kernels(self.context, pre, post, change.name, change.name)
 
     def base(self) -> ParentBuild:
         return bases.base_for(self.context, self._first_source())

@@ -7,7 +7,7 @@ from patchwatt.artifacts import digest_in, name_of
 from patchwatt.backup import airflow, contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Reader
 from patchwatt.backup.take import MARKS, Warn
-from patchwatt.database import control_plane, jobs, references, roles
+from patchwatt.database import control_plane, jobs, kernels, roles
 from patchwatt.database.connection import Database, advisory_lock, connect
 from patchwatt.database.migrations import files_in, migrate
 from patchwatt.errors import InfraError, UsageError
@@ -68,7 +68,7 @@ def restore(settings: Settings, archive: Reader, *, with_airflow: bool, progress
         migrate(db)
         _take_over(settings, db)
         owners = Owners(store, control_plane.installation_of(db))
-        for name in filter(store.exists, map(name_of, references.artifacts(db))):
+        for name in filter(store.exists, map(name_of, kernels.all_artifacts(db))):
             owners.claim(name)
 
 

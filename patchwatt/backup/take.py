@@ -9,7 +9,7 @@ from patchwatt import __version__
 from patchwatt.artifacts import digest_in, name_of
 from patchwatt.backup import contents, dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Writer
-from patchwatt.database import references, roles
+from patchwatt.database import kernels, roles
 from patchwatt.database.connection import Database, connect, one
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of_file
@@ -40,7 +40,7 @@ def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Prog
             db.execute("set transaction isolation level repeatable read, read only")
             snapshot = one(db, "select pg_export_snapshot() as id, now()")
             migrations = [row["number"] for row in db.execute("select number from migrations order by 1")]
-            rows, needed = contents.row_counts(db), references.irreplaceable(db)
+            rows, needed = contents.row_counts(db), kernels.irreplaceable_artifacts(db)
             progress("dumping the database")
             majors = {DUMP: _dump(db, url, scratch, warn, f"--snapshot={snapshot['id']}")}
         archive.add(DUMP, scratch)

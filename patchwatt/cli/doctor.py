@@ -72,7 +72,7 @@ def _tune(settings: Settings, form: Format, *, undo: bool) -> None:
 
 def _control(settings: Settings, form: Format) -> None:
     from patchwatt.cli.waiting import fail_if_infrastructure_did
-    from patchwatt.stages.control import refuse_if_paused
+    from patchwatt.stages.drift import refuse_if_paused
     from patchwatt.stages.evidence import about_comparison
     from patchwatt.stages.worker import run_control
 
@@ -85,7 +85,7 @@ def _control(settings: Settings, form: Format) -> None:
 
 
 def _resume(settings: Settings) -> None:
-    from patchwatt.stages.control import resume
+    from patchwatt.stages.drift import resume
 
     with session(settings) as (context, _):
         was_paused = resume(context)

@@ -25,7 +25,7 @@ from patchwatt.cli.session import session
 from patchwatt.errors import UsageError
 
 if TYPE_CHECKING:
-    from patchwatt.stages.reproduce_preview import Part
+    from patchwatt.stages.reproduce import Part
 
 CSV_COLUMNS = (
     *("subject", "kernel", "benchmark", "paper_benchmark", "metric", "machine", "overhead_pct", "sem_pct", "n"),
@@ -46,9 +46,8 @@ def reproduce(
     from patchwatt.profiles import load_profile
     from patchwatt.settings import load_settings
     from patchwatt.stages.beside_paper import beside_paper
-    from patchwatt.stages.estimate import likely_mode
-    from patchwatt.stages.reproduce import departures, require_workers_with, submit_study
-    from patchwatt.stages.reproduce_preview import parts_of
+    from patchwatt.stages.durations import likely_mode
+    from patchwatt.stages.reproduce import departures, parts_of, require_workers_with, submit_study
 
     if dry_run + show + no_wait > 1:
         raise UsageError("Give only one of --dry-run, --show and --no-wait.")

@@ -20,7 +20,7 @@ from patchwatt.mitigations.table import table
 from patchwatt.outcomes import Outcome
 
 if TYPE_CHECKING:
-    from patchwatt.stages.sweep_preview import Preview
+    from patchwatt.stages.sweep import Preview
 
 _DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
 _OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
@@ -80,8 +80,7 @@ def sweep(
     from patchwatt.cli.waiting import fail_if_infrastructure_did, see_through, work_here
     from patchwatt.database.backlog import Scope
     from patchwatt.settings import load_settings
-    from patchwatt.stages.sweep import steer, submit_sweep
-    from patchwatt.stages.sweep_preview import preview
+    from patchwatt.stages.sweep import preview, steer, submit_sweep
     from patchwatt.stages.sweep_results import listing, result_of
     from patchwatt.stages.variants import Choice
 

@@ -14,7 +14,7 @@ from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.stack import control
-from patchwatt.stages import estimate, worker
+from patchwatt.stages import durations, worker
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import outcomes_of
 
@@ -66,7 +66,7 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
 
 def _time_left(context: Context, scope: Scope) -> str:
     unfinished = backlog.unfinished(context.db, scope)
-    return f"[{sum(unfinished.values())} open, about {duration(estimate.time_left(context.db, unfinished))} left]"
+    return f"[{sum(unfinished.values())} open, about {duration(durations.time_left(context.db, unfinished))} left]"
 
 
 def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> Rows:

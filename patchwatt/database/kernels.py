@@ -121,3 +121,20 @@ def give_up(db: Database, kernel_id: str) -> list[str]:
             [[*kernel["artifacts"], *(row["artifact"] for row in dropped)]],
         )
         return [row["artifact"] for row in rows]
+
+
+def all_artifacts(db: Database) -> set[str]:
+    """A backup asks this and the next of databases that have not been migrated yet, too."""
+    return _digests(db, "select unnest(artifacts) from kernels union select artifact from derived")
+
+
+def irreplaceable_artifacts(db: Database) -> set[str]:
+    """Ready images and logs. Also each machine's control kernel, without which its drift is judged afresh."""
+    has_machines = db.execute("select where to_regclass('machines') is not null").rowcount
+    of_controls = " or id in (select control_kernel from machines)" * has_machines
+    return _digests(db, f"select unnest(artifacts) from kernels where toolchain is null{of_controls}")
+
+
+def _digests(db: Database, query: str) -> set[str]:
+    """With the logs."""
+    return {digest for row in db.execute(f"{query} union select log from jobs") for digest in row.values() if digest}

@@ -37,11 +37,15 @@ class KernelConfig:
 def load_config(first: str | Path, *others: str | Path) -> KernelConfig:
     """The first decides the base. The others go on top of it, in order."""
     config = _bundled(str(first).lower()) if is_bundled(first) else _from_file(Path(first).expanduser(), "small")
+    return on_top_of(config, *others)
+
+
+def on_top_of(config: KernelConfig, *others: str | Path) -> KernelConfig:
     for other in others:
         base = _base_name(config)
         added = None if is_bundled(other) else _from_file(Path(other).expanduser(), base)
         if added is None or added.targets != config.targets:
-            raise UsageError(f"The config {other} has a starting point of its own, so give it before {first}.")
+            raise UsageError(f"The config {other} has a starting point of its own, so give it before {config.name}.")
         earlier, later = parse_options(config.own_text), parse_options(added.own_text)
         # Of the members of a choice, the last one wins.
         merged = {name: value for name, value in earlier.items() if name not in later} | later

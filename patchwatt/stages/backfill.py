@@ -9,7 +9,7 @@ from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import UsageError
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.kinds import Kind
-from patchwatt.stages import estimate
+from patchwatt.stages import durations
 from patchwatt.stages.context import Context
 from patchwatt.stages.request_rules import take_up
 from patchwatt.stages.submit import retry_request, target_from
@@ -81,7 +81,7 @@ def preview(context: Context, versions: str) -> Preview:
         without_fix=sum(not fix.commits for fix in fixes.values()),
         already_ended=len(ended & fixes.keys()),
         fixes_to_compare=len(to_do),
-        estimated_seconds=round(estimate.seconds_for(context.db, {Kind.INGEST: len(to_do)}, cold_builds=len(bases))),
+        estimated_seconds=round(durations.seconds_for(context.db, {Kind.INGEST: len(to_do)}, cold_builds=len(bases))),
         warnings=_gaps(span, fixed_in),
     )
 

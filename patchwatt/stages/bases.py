@@ -15,10 +15,9 @@ from patchwatt.kernel.recipe import Recipe, recipe_for
 from patchwatt.kernel.variant import Source
 from patchwatt.prefilter.heat_map import HeatMap, load_map, store_map
 from patchwatt.prefilter.in_build import ParentBuild
-from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of, derived
-from patchwatt.stages.kernels import kernel_for
+from patchwatt.stages.kernels import kernel_for, repository_with
 
 
 def base_for(context: Context, source: Source) -> ParentBuild:

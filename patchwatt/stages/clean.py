@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from patchwatt.artifacts import Artifacts, name_of
-from patchwatt.database import references, roles
+from patchwatt.database import kernels, roles
 from patchwatt.database.connection import one
 from patchwatt.files import free_mb
 from patchwatt.locks import machine_lock
@@ -119,7 +119,7 @@ def _stored_logs(context: Context, before: datetime) -> Iterator[_Item]:
 def _unused(context: Context, before: datetime) -> Iterator[_Item]:
     artifacts = context.artifacts
     listed = [each for each in artifacts.list() if each.time < before]
-    named = set(map(name_of, references.artifacts(context.db)))
+    named = set(map(name_of, kernels.all_artifacts(context.db)))
     for each in listed:
         if each.name not in named and artifacts.owners.is_only_ours(each.name) and _is_untouched(artifacts, each):
             yield _Item(each.size, partial(artifacts.give_up, each.name.rpartition("/")[2]))

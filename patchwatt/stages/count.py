@@ -18,13 +18,12 @@ from patchwatt.prefilter.gdb_method import check_that_both_boot, count_with_gdb
 from patchwatt.prefilter.hits import Hits, count_hits
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.sides import SIDES, Side, blaming
-from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.coverage import coverage_of
 from patchwatt.stages.diffs import MOST_FILES, share_diff
 from patchwatt.stages.guests import image_for, share_images
 from patchwatt.stages.instructions import costs_of
-from patchwatt.stages.kernels import kernels_of
+from patchwatt.stages.kernels import kernels_of, repository_with
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 

@@ -19,7 +19,7 @@ from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
 from patchwatt.measure.records import SKIPPED
 from patchwatt.stack import control
-from patchwatt.stages import estimate
+from patchwatt.stages import durations
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import counter_tables
 from patchwatt.stages.repeat import compare_command, run_command
@@ -137,7 +137,7 @@ def overview(context: Context) -> Facts:
         "machines": machines.listed(db),
         "queue": queue,
         "running": backlog.running(db),
-        "estimated_seconds_left": round(estimate.time_left(db, queue)),
+        "estimated_seconds_left": round(durations.time_left(db, queue)),
     }
 
 

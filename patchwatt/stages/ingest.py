@@ -4,11 +4,12 @@ from patchwatt.database import comparisons, cves, requests, verdicts
 from patchwatt.database.jobs import Job
 from patchwatt.feeds.fix import fix_on, without_candidates
 from patchwatt.kernel.fixes import commits_on, isolate_fix, why_sweep
+from patchwatt.kernel.variant import Source
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
 from patchwatt.stages.submit import start
-from patchwatt.stages.variants import of_commits, share
+from patchwatt.stages.variants import of_kernels, share
 
 
 def run(context: Context, job: Job) -> Result:
@@ -23,7 +24,8 @@ def run(context: Context, job: Job) -> Result:
             fix = without_candidates(record, target.branch)
             return Result(fix.outcome, fix.reason)
     pair = isolate_fix(repository, commits)
-    comparison = of_commits(context, repository.source, target.config_id, pair.pre, pair.post, cve, pair.subject)
+    pre, post = (Source(repository.source, commit, target.config_id) for commit in (pair.pre, pair.post))
+    comparison = of_kernels(context, pre, post, cve, pair.subject)
     plan = comparisons.get_plan(context.db, target.plan_id)
     if plan.is_screened and (reason := why_sweep(cve, comparison.files)):
         return Result(Outcome.NEEDS_SWEEP, reason)

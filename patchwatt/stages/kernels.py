@@ -1,18 +1,18 @@
-"""Gives a stage the kernels that it needs, building each only once."""
+"""Gives a job the kernels that it needs, building each only once, and gets their commits into its worker's mirror."""
 
 from collections.abc import Callable
 
 from patchwatt.database import comparisons, kernels
 from patchwatt.database.comparisons import Comparison
 from patchwatt.database.connection import advisory_lock
-from patchwatt.errors import UsageError
+from patchwatt.errors import InfraError, UsageError
 from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.fixes import isolate_fix
 from patchwatt.kernel.recipe import Recipe, recipes_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.variant import Image, Source
 from patchwatt.sides import SIDES, Side, blaming
-from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
 from patchwatt.stages.disk_budget import keep_cache_to_budget, keep_to_budget
 
@@ -33,7 +33,7 @@ def kernels_of(context: Context, comparison: Comparison, layout: str | None = No
     """Also builds again what was cleaned up or damaged since the build job."""
     if stored := _both_stored(context, comparison, layout, kernels.artifacts_of):
         return stored
-    built = {side: _obtain(context, comparison, side, layout) for side in SIDES}
+    built = {side: _kernel_of(context, comparison, side, layout) for side in SIDES}
     comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id, layout)
     return built
 
@@ -52,7 +52,26 @@ def with_toolchain(context: Context, source: Source) -> Context:
     return context.with_settings(toolchain=source.toolchain or context.settings.toolchain)
 
 
-def _obtain(context: Context, comparison: Comparison, side: Side, layout: str | None) -> Kernel:
+def bootable_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:
+    """Builds nothing, and fetches no symbols, which are most of a kernel's bytes."""
+    return _both_stored(context, comparison, layout, kernels.boot_files_of)
+
+
+def share_commit(context: Context, repository: Repository, commit: str) -> None:
+    """One that was made here, from a patch or a fix of several commits, and that no fetch would bring."""
+    if repository.has_made(commit):
+        context.artifacts.store.put_bytes(f"commits/{commit}", repository.export_commit(commit))
+
+
+def repository_with(context: Context, source: str, *commits: str) -> Repository:
+    """Give a parent before its child."""
+    repository = context.repository(source)
+    for commit in commits:
+        _get_commit(context, repository, commit)
+    return repository
+
+
+def _kernel_of(context: Context, comparison: Comparison, side: Side, layout: str | None) -> Kernel:
     wanted = comparison.variant(side).kernel
     if isinstance(wanted, Image):
         if kernel := _stored(context, wanted.image):
@@ -64,11 +83,6 @@ def _obtain(context: Context, comparison: Comparison, side: Side, layout: str | 
     recipe = recipes_for(context.settings, repository, pre.commit, post.commit, config, layout)[SIDES.index(side)]
     with blaming(side):
         return kernel_for(context, repository, wanted.commit, recipe)
-
-
-def bootable_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:
-    """Builds nothing, and fetches no symbols, which are most of a kernel's bytes."""
-    return _both_stored(context, comparison, layout, kernels.boot_files_of)
 
 
 def _both_stored(
@@ -87,3 +101,25 @@ def _stored(context: Context, kernel_id: str | None, files: Files = kernels.arti
         return None
     keep_cache_to_budget(context)
     return kernel
+
+
+def _get_commit(context: Context, repository: Repository, commit: str) -> None:
+    def is_here() -> bool:
+        return bool(repository.find_commits([commit]))
+
+    if is_here():
+        return
+    exported = context.artifacts.store.get_bytes(f"commits/{commit}")
+    if exported and repository.import_commit(commit, exported, lambda parent: _get_commit(context, repository, parent)):
+        return
+    repository.fetch(context.progress)
+    # The same fix gives the same commit on every machine.
+    if not is_here() and (fix := comparisons.fix_leading_to(context.db, repository.source, commit)):
+        share_commit(context, repository, isolate_fix(repository, fix).post)
+    if not is_here():
+        try:
+            repository.fetch_commits([commit], context.progress)  # Its branch may have been rewritten since.
+        except InfraError as error:
+            raise InfraError(
+                f"No branch of {repository.name} has the commit {commit}, nor has the store. {error}"
+            ) from None

@@ -11,9 +11,8 @@ from patchwatt.plan import Prefilter
 from patchwatt.prefilter.hot_functions import DoubtError, screen
 from patchwatt.prefilter.in_build import how_to_build
 from patchwatt.stages.bases import base_for, build_parent, map_of
-from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import Context
-from patchwatt.stages.kernels import kernels_of, with_toolchain
+from patchwatt.stages.kernels import kernels_of, repository_with, with_toolchain
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 

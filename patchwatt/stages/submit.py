@@ -1,4 +1,4 @@
-"""Puts work into the ledger, and back into it."""
+"""Puts work into the queue, and back into it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,50 +1,53 @@
 """A sweep: one kernel, and a comparison for each mitigation, as one request."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from patchwatt.database import comparisons, jobs, requests, sweeps
+from patchwatt.database import comparisons, jobs, kernels, outcomes, requests, sweeps
 from patchwatt.database.comparisons import Comparison
 from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
+from patchwatt.kernel.variant import Image, Source
+from patchwatt.measure.policy import policy_for, rule_for
 from patchwatt.mitigations.cells import CONTROL, Cell
-from patchwatt.outcomes import REFUSALS
-from patchwatt.plan import Prefilter
+from patchwatt.outcomes import REFUSALS, Outcome
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.stages import durations
 from patchwatt.stages.context import Context
 from patchwatt.stages.submit import FAILURES, plan_from, require_drivers, start
-from patchwatt.stages.variants import Choice, Sides, of_sides, open_repository
+from patchwatt.stages.variants import Choice, Sides, of_sides, with_options
 from patchwatt.stages.workloads import share_workloads
 from patchwatt.text import storable
 
 CONTROL_NAME = "all off against itself"
 
 
-def comparisons_of(context: Context, kernel: Choice, cells: Sequence[Cell]) -> dict[str, Comparison]:
-    """By cell. They are the ones that `compare` makes of the same options."""
-    if not (kernel.ref or kernel.image):
-        raise UsageError("Name the kernel: --ref REF for a commit of --tree, or --image FILE for a ready one.")
-    require_drivers(context.settings, kernel)
-    kernel = replace(kernel, ref=kernel.ref and open_repository(context).resolve(kernel.ref))
-    found = {}
-    for cell in cells:
-        pre, post = replace(kernel, options=cell.pre_options), replace(kernel, options=cell.post_options)
-        found[cell.name] = of_sides(context, Sides(pre, post, name=CONTROL_NAME if cell.name == CONTROL else cell.name))
-    return found
+@dataclass(frozen=True)
+class Preview:
+    options: list[str]
+    already_ended: list[str]
+    benchmarks: int
+    mode: str
+    boots: int
+    """If every option takes effect, and is settled by the fewest pairs. One that does not needs two boots at most."""
+    most_boots: int
+    estimated_seconds: int
+    most_seconds: int
 
 
 def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int:
     """Queue what is missing, and return the sweep's number. The workers take its jobs only once it is steered so."""
-    db, plan = context.db, plan_from(context.settings, Prefilter.NONE)
+    db, plan = context.db, _plan(context)
     groups = {benchmark.name: benchmark.group for benchmark in context.benchmarks(plan.benchmarks)}
-    by_cell = comparisons_of(context, kernel, cells)
+    by_cell = _comparisons_of(context, kernel, cells)
     share_workloads(context, plan)
     labels = {comparison.id: name for name, comparison in by_cell.items()}
     with db.transaction():
         for comparison in by_cell.values():
             start(db, comparison, plan, rename=True)
         sweep_id = requests.for_comparisons(db, "sweep", hash_of(plan.id, list(labels)), plan.id, labels)
-        sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL])), groups)
+        sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL].pre.kernel)), groups)
         standing = sweeps.cells(db, sweep_id)
         # A refusal stands until the control finds that the setting has changed.
         jobs.requeue(db, [row["job_id"] for row in standing if row["outcome"] in set(FAILURES) - set(REFUSALS)])
@@ -68,9 +71,50 @@ def stored(db: Database, sweep_id: int | None) -> Row:
     return matching[-1]
 
 
-def _title(db: Database, kernel: Choice, control: Comparison) -> str:
-    if kernel.image:
-        return kernel.image.name
-    assert control.sources
-    source = control.sources[0]
-    return f"{kernel.ref} ({source.commit[:12]}, config {comparisons.get_config(db, source.config_id).name})"
+def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
+    """How many boots it needs, and how long they will take. Boots nothing."""
+    db, settings = context.db, context.settings
+    plan, mode = _plan(context), durations.likely_mode(context)
+    by_cell = _comparisons_of(context, kernel, cells) if kernel.ref or kernel.image else {}
+    standing = {name: outcomes.of_comparison(db, each.id, plan.id) for name, each in by_cell.items()}
+    ended = [name for name, row in standing.items() if row and row["outcome"] in (Outcome.MEASURED, *REFUSALS)]
+
+    per_boot = durations.seconds_of_a_boot(context, plan.benchmarks)
+    building = 0 if kernel.image or kernels.any_built(db) else durations.COLD_BUILD_SECONDS
+    rule = rule_for(plan, policy_for(settings, mode), settings.margin_pct)
+    fewest, most = (2 * pairs * (len(cells) - len(ended)) for pairs in (rule.floor, rule.cap))
+    return Preview(
+        options=[cell.name for cell in cells],
+        already_ended=ended,
+        benchmarks=len(plan.benchmarks),
+        mode=mode,
+        boots=fewest,
+        most_boots=most,
+        estimated_seconds=round(building + fewest * per_boot),
+        most_seconds=round(building + most * per_boot),
+    )
+
+
+def _plan(context: Context) -> Plan:
+    return replace(plan_from(context.settings, Prefilter.NONE), count_instructions=False)
+
+
+def _comparisons_of(context: Context, kernel: Choice, cells: Sequence[Cell]) -> dict[str, Comparison]:
+    """By cell. They are the ones that `compare` makes of the same options."""
+    if not (kernel.ref or kernel.image):
+        raise UsageError("Name the kernel: --ref REF for a commit of --tree, or --image FILE for a ready one.")
+    require_drivers(context.settings, kernel)
+    plain = of_sides(context, Sides(kernel, kernel))
+    return {
+        cell.name: replace(
+            with_options(plain, cell.pre_options, cell.post_options),
+            name=CONTROL_NAME if cell.name == CONTROL else cell.name,
+        )
+        for cell in cells
+    }
+
+
+def _title(db: Database, kernel: Choice, found: Source | Image) -> str:
+    if isinstance(found, Source):
+        return f"{kernel.ref} ({found.commit[:12]}, config {comparisons.get_config(db, found.config_id).name})"
+    return str(kernel.image and kernel.image.name)

@@ -14,7 +14,7 @@ from patchwatt.database.backlog import EVERYTHING
 from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.kinds import Kind
-from patchwatt.stages import control
+from patchwatt.stages import drift
 from patchwatt.stages.context import Context
 from patchwatt.stages.worker import LOOK_AHEAD, BoundElsewhere, Unfit, run_job, why_unfit
 
@@ -78,10 +78,10 @@ def run_each(context: Context, job_ids: Iterable[int]) -> None:
         try:
             run_job(context, job_id)
             in_a_row = 0
-        except (BoundElsewhere, control.MachinePaused) as reason:
+        except (BoundElsewhere, drift.MachinePaused) as reason:
             log.warning("Job %d stays queued. %s", job_id, reason)
             jobs.put_off(context.db, job_id)
-            if isinstance(reason, control.MachinePaused):
+            if isinstance(reason, drift.MachinePaused):
                 break
         except Unfit:
             _sit_out(context)

@@ -12,15 +12,15 @@ from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel, require_kernel
 from patchwatt.kernel.change import change_between
-from patchwatt.kernel.config import is_bundled, load_config
+from patchwatt.kernel.config import KernelConfig, is_bundled, load_config, on_top_of
 from patchwatt.kernel.patches import apply_patches, commit_work_tree
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.series import STANDARD_INPUT, read_series
 from patchwatt.kernel.toolchains import own_toolchain
 from patchwatt.kernel.variant import Image, Source, Variant
-from patchwatt.stages.commits import share_commit
 from patchwatt.stages.context import Context
 from patchwatt.stages.diffs import share_diff
+from patchwatt.stages.kernels import share_commit
 from patchwatt.text import storable
 
 HEAD = "HEAD"
@@ -68,45 +68,54 @@ class Sides:
             raise UsageError(f"Name the other side too, such as --pre {self.post.ref}~ for its parent.")
 
 
-def of_variants(context: Context, pre: Variant, post: Variant, name: str, subject: str | None = None) -> Comparison:
+def of_kernels(context: Context, pre: Source | Image, post: Source | Image, name: str, subject: str = "") -> Comparison:
     """Named by its trees, so the same change is one comparison whichever commits or CVEs lead to it."""
-    both = (pre.kernel, post.kernel)
     contents = [
         context.repository(each.repository).tree_of(each.commit) if isinstance(each, Source) else each.image
-        for each in both
+        for each in (pre, post)
     ]
-    key = hash_of(*contents, *dict.fromkeys(each.config_id for each in both if isinstance(each, Source)))
-    key = hash_of(key, pre.options, post.options) if pre.options or post.options else key
-    comparison = Comparison(key, name, pre, post, subject and storable(subject))
-    if not comparison.sources:
+    configs = dict.fromkeys(each.config_id for each in (pre, post) if isinstance(each, Source))
+    comparison = Comparison(hash_of(*contents, *configs), name, Variant(pre), Variant(post))
+    if isinstance(pre, Image) or isinstance(post, Image):
         return comparison
-    before, after = comparison.sources
-    repository = context.repository(before.repository)
+    repository = context.repository(pre.repository)
     # Kernels that are built in this order differ little from one to the next.
-    release = [int(number) for number in re.findall(r"\d{1,9}", repository.release_of(before.commit))]
+    release = [int(number) for number in re.findall(r"\d{1,9}", repository.release_of(pre.commit))]
     return replace(
         comparison,
-        files=[storable(file.path) for file in change_between(repository, before.commit, after.commit)],
-        place=[*release, repository.commit(before.commit).date],
+        subject=storable(subject),
+        files=[storable(file.path) for file in change_between(repository, pre.commit, post.commit)],
+        place=[*release, repository.commit(pre.commit).date],
     )
 
 
-def of_commits(
-    context: Context, source: str, config_id: str, pre: str, post: str, name: str, subject: str
-) -> Comparison:
-    before, after = (Variant(Source(source, commit, config_id)) for commit in (pre, post))
-    return of_variants(context, before, after, name, subject)
+def with_options(comparison: Comparison, *options: str) -> Comparison:
+    """Takes those of `pre` and `post`, for a comparison that has none."""
+    pre, post = (storable(" ".join(each.split())) for each in options)
+    return replace(
+        comparison,
+        id=hash_of(comparison.id, pre, post) if pre or post else comparison.id,
+        pre=Variant(comparison.pre.kernel, pre),
+        post=Variant(comparison.post.kernel, post),
+    )
 
 
 def of_sides(context: Context, sides: Sides) -> Comparison:
-    # A bad file is refused before a repository is cloned.
-    configs = [None if side.image else config_from(_as_chosen(context, side)) for side in (sides.pre, sides.post)]
-    first, second, name = _kernels_named(context, sides)
-    pre, post = _variant(context, sides.pre, first, configs[0]), _variant(context, sides.post, second, configs[1])
+    both = (sides.pre, sides.post)
+    # Before any clone, and only once: a config may come from a pipe.
+    common = None if sides.pre.image and sides.post.image else load_config(*context.settings.config)
+    configs = [_add_config(context, common, side) if common and not side.image else None for side in both]
     if sides.pre.toolchain != sides.post.toolchain and configs[0] == configs[1]:
         raise UsageError("Both toolchains report the same versions of gcc and ld, so they cannot be told apart.")
-    subject = None if None in configs else "" if first == second else open_repository(context).subject_of(second)
-    comparison = of_variants(context, pre, post, name, subject)
+    first, second, name = _kernels_named(context, sides)
+    pre, post = (
+        Source(open_repository(context).source, kernel, config, _located(context, side.toolchain))
+        if config
+        else Image(kernel)
+        for side, kernel, config in zip(both, (first, second), configs, strict=True)
+    )
+    subject = open_repository(context).subject_of(second) if all(configs) and first != second else ""
+    comparison = with_options(of_kernels(context, pre, post, name, subject), sides.pre.options, sides.post.options)
     share(context, comparison)
     if sides.patches:
         given.remember(context.db, hash_of(first, second), sides.patches)
@@ -124,16 +133,7 @@ def share(context: Context, comparison: Comparison) -> None:
 
 
 def config_from(context: Context) -> str:
-    settings = context.settings
-    toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
-    config_id = comparisons.add_config(context.db, load_config(*settings.config), toolchain)
-    files = [each if is_bundled(each) else Path(each).expanduser() for each in settings.config]
-    given.remember(context.db, config_id, files)
-    if settings.toolchain:
-        given.remember(
-            context.db, hash_of("toolchain", config_id), [f"toolchain={_located(context, settings.toolchain)}"]
-        )
-    return config_id
+    return _add_config(context, load_config(*context.settings.config), Choice())
 
 
 def configs_for(common: Sequence[str], side: Choice) -> tuple[str, ...]:
@@ -147,25 +147,23 @@ def open_repository(context: Context) -> Repository:
     return context.repository(context.settings.repository)
 
 
-def _as_chosen(context: Context, side: Choice) -> Context:
-    settings = context.settings
-    return context.with_settings(
-        config=configs_for(settings.config, side), toolchain=side.toolchain or settings.toolchain
-    )
+def _add_config(context: Context, common: KernelConfig, side: Choice) -> str:
+    settings = context.with_settings(toolchain=side.toolchain or context.settings.toolchain).settings
+    names = configs_for(settings.config, side)
+    config = load_config(*names) if names == tuple(side.configs) else on_top_of(common, *side.configs)
+    toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
+    config_id = comparisons.add_config(context.db, config, toolchain)
+    given.remember(context.db, config_id, [each if is_bundled(each) else Path(each).expanduser() for each in names])
+    if place := _located(context, settings.toolchain):
+        given.remember(context.db, hash_of("toolchain", config_id), [f"toolchain={place}"])
+    return config_id
 
 
-def _variant(context: Context, side: Choice, kernel: str, config_id: str | None) -> Variant:
-    options = storable(" ".join(side.options.split()))
-    if config_id is None:
-        return Variant(Image(kernel), options)
-    toolchain = side.toolchain and _located(context, side.toolchain)
-    return Variant(Source(open_repository(context).source, kernel, config_id, toolchain), options)
-
-
-def _located(context: Context, toolchain: str) -> str:
+def _located(context: Context, toolchain: str | None) -> str | None:
     """So that it means the same in any folder."""
-    is_path = "/" in toolchain and not context.settings.build_container
-    return str(Path(toolchain).expanduser().absolute()) if is_path else toolchain
+    if toolchain and "/" in toolchain and not context.settings.build_container:
+        return str(Path(toolchain).expanduser().absolute())
+    return toolchain
 
 
 def _what_differs(context: Context, comparison: Comparison) -> str:
@@ -185,10 +183,8 @@ def _kernels_named(context: Context, sides: Sides) -> tuple[str, str, str]:
     refs = (sides.pre.ref, sides.post.ref)
     if not (sides.post.ref or sides.post.image):
         repository = open_repository(context)
-        built_and_booted = [
-            (each.options.split(), list(each.configs), each.toolchain) for each in (sides.pre, sides.post)
-        ]
-        if built_and_booted[0] != built_and_booted[1]:  # That is the change, so the commit is one.
+        before, after = ((each.options.split(), [*each.configs], each.toolchain) for each in (sides.pre, sides.post))
+        if before != after:  # That is the change, so the commit is one.
             refs = (commit := sides.pre.ref or commit_work_tree(repository), commit)
         elif (edited := commit_work_tree(repository)) != (head := repository.resolve(HEAD)):
             return repository.resolve(sides.pre.ref or HEAD), edited, "uncommitted changes"
@@ -197,8 +193,8 @@ def _kernels_named(context: Context, sides: Sides) -> tuple[str, str, str]:
                 f"{repository.name} has no uncommitted changes. Name the change with --post REF or --patch FILE, "
                 "or give --pre HEAD~ for the last commit."
             )
-    (pre, before), (post, after) = map(partial(_kernel_named, context), (sides.pre.image, sides.post.image), refs)
-    return pre, post, f"{before} against itself" if pre == post and not sides.pre.image else f"{before}..{after}"
+    (pre, old), (post, new) = map(partial(_kernel_named, context), (sides.pre.image, sides.post.image), refs)
+    return pre, post, f"{old} against itself" if pre == post and not sides.pre.image else f"{old}..{new}"
 
 
 def _kernel_named(context: Context, image: Path | None, ref: str | None) -> tuple[str, str]:

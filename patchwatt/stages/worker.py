@@ -21,7 +21,7 @@ from patchwatt.kinds import Kind
 from patchwatt.locks import LOCK_FILE, machine_lock, open_for_locking
 from patchwatt.outcomes import Outcome
 from patchwatt.progress import Progress
-from patchwatt.stages import control
+from patchwatt.stages import drift
 from patchwatt.stages.context import Context
 from patchwatt.stages.result import Result
 from patchwatt.store.interface import INSTALLATIONS
@@ -52,10 +52,10 @@ def run_job(context: Context, job_id: int) -> None:
 
 def run_control(context: Context) -> str:
     """Returns the id of its comparison."""
-    scope = control.submit_control(context)
+    scope = drift.submit_control(context)
     assert scope.comparison_id
     drain(context, scope)
-    control.pause_if_drifted(context, scope.comparison_id)
+    drift.pause_if_drifted(context, scope.comparison_id)
     return scope.comparison_id
 
 
@@ -117,10 +117,10 @@ def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
 
 
 def _make_ready_to_measure(context: Context, job_id: int) -> None:
-    control.refuse_if_paused(context)
-    if control.is_due(context):
+    drift.refuse_if_paused(context)
+    if drift.is_due(context):
         run_control(context)
-        control.refuse_if_paused(context)
+        drift.refuse_if_paused(context)
     if (machine := jobs.bind(context.db, job_id, context.settings.machine_name)) != context.settings.machine_name:
         raise BoundElsewhere(f"waiting for {machine}, which began to measure it")
 

@@ -1,13 +1,13 @@
 import pytest
 
 from patchwatt.database import machines
-from patchwatt.stages import control
+from patchwatt.stages import drift
 
 
 @pytest.mark.machine
 def test_a_control_on_request_and_resuming(cli, db, ready, settings, monkeypatch):
-    monkeypatch.setattr(control, "BENCHMARKS", ("cpu",))
-    monkeypatch.setattr(control, "PAIRS", 2)
+    monkeypatch.setattr(drift, "BENCHMARKS", ("cpu",))
+    monkeypatch.setattr(drift, "PAIRS", 2)
     assert "no kernel for a control" in cli("doctor", "--control", expect=2).err
     assert "Give one of" in cli("doctor", "--control", "--resume", expect=2).err
     assert "was not paused" in cli("doctor", "--resume").err

@@ -91,7 +91,7 @@ def test_what_a_long_job_has_written_stays(cli, db, add):
 
 def test_an_artifact_that_is_stored_again_meanwhile_stays(cli, add, monkeypatch):
     add(b"again", 9)
-    monkeypatch.setattr("patchwatt.database.references.artifacts", lambda _: add(b"again", 0) and set())
+    monkeypatch.setattr("patchwatt.database.kernels.all_artifacts", lambda _: add(b"again", 0) and set())
     assert counts(cli) == {}
 
 

@@ -11,7 +11,7 @@ from patchwatt.database.roles import MEASURING, grant_measuring
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.kinds import Kind
 from patchwatt.settings import load_settings
-from patchwatt.stages import control, tasks
+from patchwatt.stages import drift, tasks
 from patchwatt.stages.context import open_context
 from patchwatt.stages.tasks import Batch
 from tests.pipeline.test_measuring import column, simulate_time
@@ -66,8 +66,8 @@ def test_it_does_all_of_a_measuring_workers_jobs_and_builds_nothing(
 ):
     simulate_counters(tmp_path / "bin", monkeypatch, lambda *_: {"cycles": 1000, "instructions": 1500})
     monkeypatch.setattr("patchwatt.stages.measuring.COUNTER_PAIRS", 1)
-    monkeypatch.setattr(control, "BENCHMARKS", ("cpu",))
-    monkeypatch.setattr(control, "PAIRS", 2)
+    monkeypatch.setattr(drift, "BENCHMARKS", ("cpu",))
+    monkeypatch.setattr(drift, "PAIRS", 2)
     for key, value in {"COUNTERS": "significant", "LAYOUTS": "1", "CONTROL_HOURS": "24"}.items():
         monkeypatch.setenv(f"PATCHWATT_{key}", value)
 
@@ -88,7 +88,7 @@ def test_it_does_all_of_a_measuring_workers_jobs_and_builds_nothing(
     lose(db, settings, "select control_kernel from machines")
     db.execute("update machines set resumed_at = now()")
     with open_context(load_settings()) as context:
-        assert not control.is_due(context)
+        assert not drift.is_due(context)
     assert column(db, "select name from machines") == []
 
 

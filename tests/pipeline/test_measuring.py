@@ -21,7 +21,7 @@ from patchwatt.outcomes import Outcome
 from patchwatt.plan import Prefilter
 from patchwatt.protocol import do_nothing
 from patchwatt.settings import load_settings
-from patchwatt.stages import control, worker
+from patchwatt.stages import drift, worker
 from patchwatt.stages.context import open_context
 from patchwatt.stages.submit import plan_from
 from tests.support import tiny
@@ -212,8 +212,8 @@ def test_a_comparison_stays_on_the_machine_that_began_it(cli, db, ready, monkeyp
 def test_drift_pauses_the_machine_until_it_is_resumed(cli, db, ready, monkeypatch):
     speed = [1e-3]
     simulate_time(monkeypatch, lambda *_: speed[0])
-    monkeypatch.setattr(control, "BENCHMARKS", ("cpu",))
-    monkeypatch.setattr(control, "PAIRS", 2)
+    monkeypatch.setattr(drift, "BENCHMARKS", ("cpu",))
+    monkeypatch.setattr(drift, "PAIRS", 2)
     monkeypatch.setenv("PATCHWATT_CONTROL_HOURS", "24")
     for _ in range(3):
         cli(*ready, *CPU, *HUNGRY)
@@ -227,7 +227,7 @@ def test_drift_pauses_the_machine_until_it_is_resumed(cli, db, ready, monkeypatc
     assert column(db, "select attempts from jobs where state = 'queued'") == [0]
 
     with open_context(load_settings()) as context:
-        assert control.resume(context)
+        assert drift.resume(context)
     assert cli.json(*ready, *CPU, *HUNGRY)["outcome"] == "measured"
     assert column(db, "select count(*) from controls") == [3]
 

@@ -207,6 +207,19 @@ def test_a_config_that_the_tree_does_not_take_is_not_called_free(cli, linux, tmp
     assert (found["outcome"], "NO_SUCH_OPTION" in found["reason"]) == ("does not apply", True)
 
 
+def test_a_config_from_a_pipe_serves_both_sides(cli, linux, tmp_path):
+    reading, writing = os.pipe()
+    os.write(writing, b"CONFIG_OMFS_FS=y\n")
+    os.close(writing)
+    with open_context(load_settings(repository=str(linux.path), config=[f"/dev/fd/{reading}"])) as context:
+        found = of_sides(context, Sides(post=Choice(configs=[str(write(tmp_path / "b", "CONFIG_INET=n\n"))])))
+        pre, post = (
+            parse_options(comparisons.get_config(context.db, each.config_id).own_text) for each in found.sources
+        )
+    os.close(reading)
+    assert (pre, post) == ({"OMFS_FS": "y"}, {"OMFS_FS": "y", "INET": "n"})
+
+
 def toolchain(folder, version):
     """The host's programs, with a gcc that reports this version and puts it into what it compiles."""
     folder.mkdir()

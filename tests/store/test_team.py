@@ -11,9 +11,9 @@ from patchwatt.database import backlog, jobs, kernels
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import Settings, load_settings
-from patchwatt.stages.commits import repository_with
 from patchwatt.stages.context import open_context
 from patchwatt.stages.disk_budget import keep_to_budget
+from patchwatt.stages.kernels import repository_with
 from patchwatt.stages.variants import Choice, Sides, of_sides
 from patchwatt.stages.worker import run_job
 from patchwatt.store import open_store

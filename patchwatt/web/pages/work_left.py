@@ -2,7 +2,7 @@
 
 from patchwatt.database import backlog, progress
 from patchwatt.database.connection import Database
-from patchwatt.stages import estimate
+from patchwatt.stages import durations
 from patchwatt.web.pages import Facts
 
 
@@ -12,5 +12,5 @@ def work_left(db: Database) -> Facts:
         "queue": queue,
         "backfills": backfills,
         "running": backlog.running(db),
-        "estimated_seconds_left": round(estimate.time_left(db, queue)) if queue else None,
+        "estimated_seconds_left": round(durations.time_left(db, queue)) if queue else None,
     }

@@ -1,4 +1,4 @@
-"""A machine's controls: one kernel against itself, from time to time. Drift pauses the machine."""
+"""Watches a measuring machine for drift, by a control from time to time, and pauses it."""
 
 from datetime import timedelta
 
