@@ -8,7 +8,7 @@ from patchwatt import protocol
 from patchwatt.errors import KernelError
 from patchwatt.guest import console
 from patchwatt.guest.link import GuestLost, Link
-from patchwatt.mitigations.evidence import Evidence
+from patchwatt.mitigations.judgement import Evidence
 from patchwatt.outcomes import Outcome
 from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Reply, do_nothing
 from patchwatt.suite.benchmark import Benchmark, Run

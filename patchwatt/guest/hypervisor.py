@@ -16,7 +16,7 @@ from patchwatt.guest.wires import HERE, Launcher
 from patchwatt.hashing import hash_of
 from patchwatt.host.access import Host, LocalHost
 from patchwatt.locks import file_lock
-from patchwatt.mitigations.evidence import Evidence
+from patchwatt.mitigations.judgement import Evidence
 from patchwatt.processes import find_program
 from patchwatt.settings import Settings
 

@@ -12,7 +12,7 @@ from typing import Literal
 from patchwatt.errors import InfraError
 from patchwatt.guest.link import GuestLost, Link
 from patchwatt.guest.wires import HERE, Launcher
-from patchwatt.mitigations.evidence import Evidence
+from patchwatt.mitigations.judgement import Evidence
 
 _BAD_IMAGE = ("invalid kernel header", "without PVH ELF Note", "Cannot load x86-64 image", "Error while loading elf")
 _KVM_FAILURES = ("KVM internal error", "KVM: entry failed", "kvm run failed")

@@ -1,28 +1,130 @@
-"""Whether a boot had the mitigations that its options ask for. Pure: it reads the evidence and nothing else."""
+"""What a booted kernel says about its mitigations, and whether it had those that its options ask for."""
 
-from dataclasses import asdict
-from typing import Any, NoReturn
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import NoReturn
 
 from patchwatt.errors import KernelError
+from patchwatt.host.access import Host
 from patchwatt.mitigations.cells import every_cell
-from patchwatt.mitigations.evidence import Evidence
-from patchwatt.mitigations.table import Mitigation, Option, table
-from patchwatt.mitigations.wishes import ALL_OFF, wish_for
+from patchwatt.mitigations.table import ALL_OFF, Mitigation, Option, table, wish_for
 from patchwatt.outcomes import Outcome
 
+_FILES = "/sys/devices/system/cpu/vulnerabilities"
+_FACTS = {
+    "flags": r"/proc/cpuinfo:flags\s*:(.*)",
+    "smt": r"/sys/devices/system/cpu/smt/control:(.*)",
+    "task": r"/proc/self/status:Speculation_Store_Bypass:(.*)",
+}
+_NOT_AFFECTED = "Not affected"
+_LOG_STAMP = re.compile(r"(\[[^\]]*\]\s*)*")
 
-def judge(options: str, other_options: str, output: str, host: Evidence | None = None) -> dict[str, Any]:
-    """The proof of one side's boot, from the output of `evidence.command()`. Raises KernelError if there is none.
 
-    Beside the evidence it holds `active`, the mode of each mitigation that is on, and `beyond_reach`, the files
-    that report a mitigation which no option of the table switches.
-    """
+def evidence_command() -> list[str]:
+    topics = "|".join(each.log for each in table().mitigations.values() if each.log)
+    return [
+        *("sh", "-c"),
+        f"grep -sH . {_FILES}/* /sys/devices/system/cpu/smt/control; "
+        "grep -sHm1 -e ^flags -e ^Speculation_Store /proc/cpuinfo /proc/self/status; "
+        f"dmesg | grep -E {shlex.quote(f'(^|] )({topics}) ?:')}",
+    ]
+
+
+@dataclass(frozen=True)
+class State:
+    text: str | None
+    """What its file says. None if this kernel has no such file."""
+    mode: str | None
+    obstacle: str | None
+    complaint: str | None
+    """The log line in which the kernel turned an option down."""
+    is_running: bool
+    is_clear: bool
+    """Whether the table knows the text."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    files: dict[str, str]
+    flags: str
+    smt: str
+    task: str
+    log: list[str]
+
+    @classmethod
+    def parse(cls, output: str) -> "Evidence":
+        lines = [line.strip() for line in output.splitlines()]
+        files = dict(line.partition(":")[::2] for line in lines if line.startswith(f"{_FILES}/"))
+        facts = {
+            name: next((found[1].strip() for line in lines if (found := re.match(pattern, line))), "")
+            for name, pattern in _FACTS.items()
+        }
+        log = [_LOG_STAMP.sub("", line, count=1) for line in lines if line and not line.startswith("/")]
+        return cls({PurePath(path).name: text for path, text in files.items()}, **facts, log=log)
+
+    @classmethod
+    def of_host(cls, host: Host) -> "Evidence":
+        files = host.read(f"{_FILES}/*", "/proc/cpuinfo").items()
+        return cls.parse("\n".join(f"{path}:{line}" for path, text in files for line in (text or "").splitlines()))
+
+    def words_to_match(self, options: str) -> list[str]:
+        """For a guest of this host, which cannot see all that the CPU is immune to. They go after `options`."""
+        return [
+            each.off
+            for each in table().mitigations.values()
+            if each.off and self._verdict_on(each) == _NOT_AFFECTED
+            if not ((wish := wish_for(each, options)) and (each.forcible or wish == each.off or "=force" in wish))
+        ]
+
+    def state_of(self, mitigation: Mitigation, host: "Evidence | None" = None) -> State:
+        common, text = table(), self._text_of(mitigation)
+        log = [line for line in self.log if mitigation.log and line.startswith(mitigation.log)]
+        facts = [f"{name}: {getattr(self, name)}" for name in _FACTS]
+        facts += [f"host: {host._verdict_on(mitigation)}", f"host flags: {host.flags}"] if host else []
+        said = "\n".join([text or "", *facts, *(f"log: {line}" for line in log)])
+
+        def shows(pattern: str | None) -> bool:
+            return bool(pattern and re.search(pattern, said, re.MULTILINE))
+
+        def first(patterns: dict[str, str]) -> str | None:
+            return next((name for name, pattern in patterns.items() if shows(pattern)), None)
+
+        mode, obstacle = first(mitigation.modes), first(mitigation.obstacles) or first(common.obstacles)
+        return State(
+            text=text,
+            mode=mode,
+            obstacle=obstacle,
+            complaint=next((line for line in log if re.search(common.complaint, line)), None),
+            is_running=bool(mode) or shows(common.half_on),
+            is_clear=bool(text is None or mode or obstacle or (shows(common.off) and not shows(mitigation.unclear))),
+        )
+
+    def _verdict_on(self, mitigation: Mitigation) -> str:
+        """A kernel may be older than the vulnerability. The CPU's flags can still rule it out."""
+        lacks_flag = mitigation.only_with_flag and self.flags and mitigation.only_with_flag not in self.flags.split()
+        return self._text_of(mitigation) or (_NOT_AFFECTED if lacks_flag else "")
+
+    def _text_of(self, mitigation: Mitigation) -> str | None:
+        text = self.files.get(mitigation.file or "")
+        if text and mitigation.part:
+            found = re.search(mitigation.part, text)
+            return found[1] if found else None
+        return text
+
+
+@dataclass(frozen=True)
+class Proof(Evidence):
+    active: dict[str, str]
+    """The mode of each mitigation that is on."""
+    beyond_reach: dict[str, str]
+    """The files that report a mitigation which no option of the table switches."""
+
+
+def judge(options: str, other_options: str, output: str, host: Evidence | None = None) -> Proof:
+    """One side's boot, from the output of `evidence_command`. Raises KernelError if its options are not proven."""
     return _Boot(options, other_options, output, host).proof()
-
-
-def describe(output: str, host: Evidence | None) -> dict[str, Any]:
-    """The same for a boot that has nothing to prove."""
-    return _Boot("", "", output, host).description()
 
 
 class _Boot:
@@ -35,8 +137,8 @@ class _Boot:
         self.others = {each.name: wish_for(each, other_options) for each in self.mitigations}
         self.active = {name: state.mode for name, state in self.states.items() if state.mode}
 
-    def proof(self) -> dict[str, Any]:
-        if not self.evidence.flags:
+    def proof(self) -> Proof:
+        if not self.evidence.flags and (self.options or self.other_options):
             self.refuse(Outcome.NOT_PROVEN, "The guest did not report its CPU flags and mitigations.")
         tested = [each for each in self.mitigations if self.wishes[each.name] != self.others[each.name]]
         for each in tested:
@@ -49,10 +151,10 @@ class _Boot:
         for each in self.mitigations:
             if each.off and self.wishes[each.name] == each.off:
                 self.check_off(each, tested)
-        return self.description()
-
-    def description(self) -> dict[str, Any]:
-        return asdict(self.evidence) | {"active": self.active, "beyond_reach": self.beyond_reach()}
+        switched = {each.file for each in self.mitigations if each.name in self.active}
+        files = self.evidence.files.items()
+        others = {file: text for file, text in files if file not in switched and text.startswith("Mitigation")}
+        return Proof(**vars(self.evidence), active=self.active, beyond_reach=others)
 
     def is_off_opposite(self, mitigation: Mitigation) -> bool:
         return self.others[mitigation.name] == mitigation.off
@@ -118,11 +220,6 @@ class _Boot:
         if mitigation.file and state.text is None:
             return "this kernel does not have it"
         return state.obstacle or (f"{ALL_OFF} beats it" if ALL_OFF in self.options.split() else mitigation.otherwise)
-
-    def beyond_reach(self) -> dict[str, str]:
-        switched = {each.file for each in self.mitigations if each.name in self.active}
-        files = self.evidence.files.items()
-        return {file: text for file, text in files if file not in switched and text.startswith("Mitigation")}
 
     def refuse(self, outcome: Outcome, sentence: str, mitigation: Mitigation | None = None) -> NoReturn:
         quotes = []

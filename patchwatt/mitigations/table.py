@@ -1,4 +1,4 @@
-"""`workers/mitigations.toml`, whose head explains the fields."""
+"""`workers/mitigations.toml`, whose head explains the fields, and what a command line asks of each mitigation."""
 
 import tomllib
 from dataclasses import dataclass, field
@@ -6,6 +6,8 @@ from functools import cache
 from typing import Any
 
 from patchwatt.bundle import BUNDLE
+
+ALL_OFF = "mitigations=off"
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,21 @@ def table() -> Table:
 
 def _mitigation(name: str, options: dict[str, dict[str, Any]], **fields: Any) -> Mitigation:
     return Mitigation(name, options={word: Option(word, **rest) for word, rest in options.items()}, **fields)
+
+
+def mentions_mitigations(options: str) -> bool:
+    has_own_word = any(wish_for(each, options) for each in table().mitigations.values())
+    return has_own_word or any(word.startswith("mitigations=") for word in options.split())
+
+
+def wish_for(mitigation: Mitigation, options: str) -> str | None:
+    """The word that sets it, with every way to say off spelled as the table does. None for the kernel's default."""
+    words = options.split()
+    own = [word for word in words if word.startswith(f"{mitigation.name}=") or _is_off(mitigation, word)]
+    if not own:
+        return mitigation.off if ALL_OFF in words else None
+    return mitigation.off if _is_off(mitigation, own[-1]) else own[-1]
+
+
+def _is_off(mitigation: Mitigation, word: str) -> bool:
+    return word in (mitigation.off, *mitigation.also_off, f"{mitigation.name}=off")

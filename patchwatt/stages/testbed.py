@@ -10,6 +10,7 @@ from patchwatt.doctor.trials import examine, why_energy_is_distrusted
 from patchwatt.energy.meter import open_meter
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.modules import image_with_modules
+from patchwatt.guest.proof import Prover
 from patchwatt.hashing import hash_of
 from patchwatt.host.cpus import choose_cores
 from patchwatt.host.state import Cooling, facts_of
@@ -21,7 +22,6 @@ from patchwatt.plan import Plan
 from patchwatt.sides import Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import bootable_kernels, kernels_of
-from patchwatt.stages.proof import Prover
 from patchwatt.suite.benchmark import Benchmark
 
 
@@ -79,7 +79,7 @@ def open_testbed(
             policy=policy_for(settings, machine.mode),
             conditions=conditions,
             tools=image.tools,
-            prove=Prover(comparison),
+            prove=Prover(comparison.pre.options, comparison.post.options, comparison.has_one_kernel),
             energy_distrust=distrust,
             keep=keep,
         )

@@ -11,9 +11,8 @@ from patchwatt.locks import file_lock
 from patchwatt.plan import Plan
 from patchwatt.stages.context import Context
 from patchwatt.store.interface import on_disk
-from patchwatt.suite.catalog import load_benchmarks
+from patchwatt.suite.catalog import DECLARATION, load_benchmarks, pack, unpack
 from patchwatt.suite.declaration import read_workload
-from patchwatt.suite.parcel import DECLARATION, pack, unpack
 
 
 def share_workloads(context: Context, plan: Plan) -> None:

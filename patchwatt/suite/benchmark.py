@@ -19,6 +19,24 @@ MAX_WORK = 10**12
 OWN = "own"
 """The suite and the origin of a user's workloads."""
 
+FEATURES = {
+    "aio": "CONFIG_AIO",
+    "dccp": "CONFIG_IP_DCCP",
+    "epoll": "CONFIG_EPOLL",
+    "eventfd": "CONFIG_EVENTFD",
+    "futex": "CONFIG_FUTEX",
+    "inotify": "CONFIG_INOTIFY_USER",
+    "io_uring": "CONFIG_IO_URING",
+    "ipv4": "CONFIG_INET",
+    "ipv6": "CONFIG_IPV6",
+    "madvise": "CONFIG_ADVISE_SYSCALLS",
+    "sctp": "CONFIG_IP_SCTP",
+    "sysvipc": "CONFIG_SYSVIPC",
+    "unix": "CONFIG_UNIX",
+    "users": "CONFIG_MULTIUSER",
+}
+"""What a benchmark may need of a kernel. `workers/guest/agent/features.c` tries each in the running one."""
+
 _COUNT = re.compile(r"\d{1,18}|\d{1,3}(,\d{3}){1,5}")
 _REPEAT = 'n=0; while [ $n -lt $0 ]; do "$@" || exit; n=$((n + 1)); done; echo $n >&3'
 _QUOTED_CHARACTERS = 300

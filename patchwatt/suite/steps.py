@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from patchwatt import protocol
 from patchwatt.protocol import Hook, Reply, Request, Stream, do_nothing
 from patchwatt.suite import stress_ng
-from patchwatt.suite.benchmark import Benchmark, Run, failure, filled, last_words
-from patchwatt.suite.features import lacking
+from patchwatt.suite.benchmark import FEATURES, Benchmark, Run, failure, filled, last_words
 
 SERVER_SECONDS = 60
 
@@ -66,7 +65,8 @@ def take_steps(
 def _not_started(step: Step, result: Reply) -> Run:
     verb = step.request[0]
     if verb == "need":
-        return Run(None, None, lacking(result.output))
+        option = f" ({FEATURES[result.output]})" if result.output in FEATURES else ""
+        return Run(None, None, f"the kernel lacks {result.output}{option}")
     if verb == "serve" and result.report:
         return Run(None, f"{step.name} {result.report}{last_words(result)}")
     return Run(None, failure(step.name, result))

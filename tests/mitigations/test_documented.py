@@ -4,8 +4,7 @@ import pytest
 
 from patchwatt.errors import KernelError
 from patchwatt.mitigations.cells import baseline, cells_for, every_cell
-from patchwatt.mitigations.evidence import Evidence
-from patchwatt.mitigations.judgement import judge
+from patchwatt.mitigations.judgement import Evidence, judge
 
 V2_TAIL = "; IBPB: conditional; IBRS_FW; STIBP: conditional; RSB filling; PBRSB-eIBRS: Not affected; BHI: Not affected"
 ALL_OFF = {
@@ -43,7 +42,7 @@ def output(log="", smt="on", **files):
 def said(options, other, **changes):
     """The modes in effect, or the outcome and the first line of its reason."""
     try:
-        return judge(options, other, output(**changes))["active"]
+        return judge(options, other, output(**changes)).active
     except KernelError as refusal:
         return f"{refusal.outcome}: {refusal.reason.splitlines()[0]}"
 
@@ -147,7 +146,7 @@ def test_the_baseline_must_be_off_and_names_what_no_option_reaches():
     half_on = "Vulnerable: Clear CPU buffers attempted, no microcode"
     assert said(baseline(), baseline(), mds=half_on) == "not proven: mds=off did not turn it off."
     proof = judge(baseline(), baseline(), output(later_bug="Mitigation: Unheard of"))
-    assert proof["beyond_reach"] == {"l1tf": "Mitigation: PTE Inversion", "later_bug": "Mitigation: Unheard of"}
+    assert proof.beyond_reach == {"l1tf": "Mitigation: PTE Inversion", "later_bug": "Mitigation: Unheard of"}
     with pytest.raises(KernelError, match="did not report"):
         judge(baseline(), baseline(), "sh: grep: not found")
 
@@ -196,8 +195,8 @@ def test_buffers_are_cleared_although_kvm_hides_the_flag_of_the_microcode():
     attempted = {"mmio_stale_data": "Vulnerable: Clear CPU buffers attempted, no microcode; SMT Host state unknown"}
     cell, guest = every_cell()["mmio_stale_data=full"], output(**VERW | attempted).replace("flush_l1d", "md_clear")
     for host in (output(), output(**VERW)):
-        assert judge(cell.post_options, cell.pre_options, guest, Evidence.parse(host))["active"] == CLEARING
+        assert judge(cell.post_options, cell.pre_options, guest, Evidence.parse(host)).active == CLEARING
     for host in (output(**attempted), output().replace("flush_l1d", "")):
-        assert judge(baseline(), baseline(), output(), Evidence.parse(host))["active"] == {}
+        assert judge(baseline(), baseline(), output(), Evidence.parse(host)).active == {}
         with pytest.raises(KernelError, match="lacks the microcode"):
             judge(cell.post_options, cell.pre_options, guest, Evidence.parse(host))

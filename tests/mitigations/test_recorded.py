@@ -52,7 +52,7 @@ def test_what_a_real_kernel_says_is_understood(boots):
     for name, expected in EXPECTED[boots].items():
         boot = (CELLS[name].post_options, CELLS[name].pre_options, outputs[name])
         if isinstance(expected, dict):
-            assert judge(*boot)["active"] == expected, name
+            assert judge(*boot).active == expected, name
         else:
             with pytest.raises(KernelError) as refusal:
                 judge(*boot)

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
+from patchwatt.guest import proof
 from patchwatt.kinds import Kind
-from patchwatt.stages import proof
 from patchwatt.stages.tasks import next_batches
 from tests.support import tiny
 from tests.support.pipeline import write_fixes

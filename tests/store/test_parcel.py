@@ -4,9 +4,8 @@ import shutil
 from dataclasses import replace
 
 from patchwatt.guest.contents import key_of
-from patchwatt.suite.catalog import guest_needs
+from patchwatt.suite.catalog import DECLARATION, guest_needs, pack, unpack
 from patchwatt.suite.declaration import read_workload
-from patchwatt.suite.parcel import DECLARATION, pack, unpack
 from tests.support.powercap import write_files
 
 DECLARED = r"""

@@ -12,7 +12,7 @@ from elftools.elf.elffile import ELFFile
 from patchwatt.errors import UsageError
 from patchwatt.processes import child
 from patchwatt.protocol import CLEAR, END_MARK, REPORT_FILE, START_MARK, Reply, ask
-from patchwatt.suite.features import FEATURES
+from patchwatt.suite.benchmark import FEATURES
 
 # It leaves its session, and has a child of its own.
 DAEMON = "mkfifo ids; setsid sh -c 'sleep 600 & echo $$ $! > ids; wait' & cat ids"

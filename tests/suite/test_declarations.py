@@ -9,8 +9,7 @@ from patchwatt.errors import UsageError
 from patchwatt.protocol import Reply
 from patchwatt.suite.benchmark import Run
 from patchwatt.suite.catalog import guest_needs, select
-from patchwatt.suite.declaration import read_workload
-from patchwatt.suite.keys import READERS
+from patchwatt.suite.declaration import READERS, read_workload
 
 SHOP = {"command": '"sell {work}"', "done": r"'sold (\d+)'", "work": "10", "unit": '"order"'}
 PHORONIX = BUNDLE / "workers/guest/phoronix"

@@ -5,9 +5,8 @@ from patchwatt.guest.boot import boot
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
 from patchwatt.stages.context import open_context
-from patchwatt.suite.benchmark import Run
+from patchwatt.suite.benchmark import FEATURES
 from patchwatt.suite.catalog import select
-from patchwatt.suite.features import FEATURES, lacking
 
 SHARE_OF_THE_WORK = 10
 
@@ -28,7 +27,7 @@ def check_every_benchmark(settings):
             work = max(2, benchmark.work // SHARE_OF_THE_WORK)
             run = guest.run(benchmark, work)
             if absent := [need for need in benchmark.needs if f"\n{FEATURES[need]}=y\n" not in config]:
-                is_right = run == Run(None, None, lacking(absent[0]))
+                is_right = (run.skipped or "").startswith(f"the kernel lacks {absent[0]}")
             else:
                 is_right = (run.problem, run.skipped) == (None, None) and run.work >= work
             if not is_right:

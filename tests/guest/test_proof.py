@@ -6,7 +6,7 @@ import struct
 
 import pytest
 
-from patchwatt.mitigations.boot_options import holds, why_ignored, words_of
+from patchwatt.guest.proof import holds, why_ignored, words_of
 
 UNKNOWN = "this kernel does not know it"
 PASSED_ON = '[    0.02] Unknown kernel command line parameters "{}", will be passed to user space.'
@@ -29,7 +29,7 @@ PASSED_ON = '[    0.02] Unknown kernel command line parameters "{}", will be pas
 )
 def test_an_option_is_ignored_only_on_evidence(tmp_path, word, output, release, expected):
     (kernel := tmp_path / "vmlinux").write_bytes(b"\0printk.time\0nokaslr\0vdso=\0")
-    why = why_ignored(word, output, release, lambda pattern: holds(kernel, pattern))
+    why = why_ignored(word, output, release, kernel)
     assert expected in why if expected else why is None
 
 

@@ -1,14 +1,20 @@
-"""Which boot options a kernel ignored. Those of the mitigations' table have a proof of their own."""
+"""Has each boot say which mitigations are active, and show that the options under test took effect."""
 
 import re
 import shlex
 import struct
 import subprocess
-from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
-from patchwatt.mitigations.wishes import mentions_mitigations
+from patchwatt.errors import KernelError
+from patchwatt.guest.guest import Guest
+from patchwatt.mitigations.judgement import evidence_command, judge
+from patchwatt.mitigations.table import mentions_mitigations
+from patchwatt.outcomes import Outcome
 from patchwatt.processes import find_program
+from patchwatt.sides import Side
 
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 _COMPLAINTS = "invalid|malformed|unknown|unrecogni[sz]ed|ignor|unsupported|not supported|obsolete|cannot|fail|too large"
@@ -28,20 +34,46 @@ _ALL_HANDLERS_ANSWER = (5, 18)
 """Before it, many an option's handler acted and still reported the option as unknown."""
 
 
+@dataclass(frozen=True)
+class Prover:
+    pre_options: str
+    post_options: str
+    is_one_kernel: bool
+    _ignored: dict[Side, dict[str, str]] = field(default_factory=dict)
+
+    def __call__(self, side: Side, guest: Guest, kernel: Path) -> dict[str, Any]:
+        """The JSON that is stored with the boot. Raises KernelError if there is nothing to measure."""
+        own, other = (self.pre_options, self.post_options)[:: 1 if side == "pre" else -1]
+        if side not in self._ignored:
+            words = words_of(own)
+            output = guest.execute(_command(words), "while reporting its options").output if words else ""
+            reasons = {word: why_ignored(word, output, guest.ready.release, kernel) for word in words}
+            self._ignored[side] = {word: why for word, why in reasons.items() if why}
+        for word, why in self._ignored[side].items():
+            # A word that both sides have is not under test. And a patch may bring the option that `pre` lacks.
+            is_new = side == "pre" and not self.is_one_kernel and _name_of(word) in map(_name_of, words_of(other))
+            if word not in words_of(other) and not is_new:
+                raise KernelError(Outcome.DOES_NOT_APPLY, f"{word} does not apply: {why}.")
+        if not (mentions_mitigations(f"{own} {other}") and (self.is_one_kernel or own != other)):
+            own = other = ""
+        output = guest.execute(evidence_command(), "while reporting its mitigations").output
+        return asdict(judge(own, other, output, guest.host_cpu)) | {"ignored": list(self._ignored[side])}
+
+
 def words_of(options: str) -> list[str]:
-    """Those for the kernel. What follows `--` is for init."""
+    """But for those of mitigations, which have a proof of their own, and those after `--`, which are for init."""
     words = [word.replace('"', "") for word in _WORD.findall(options)]
     words = words[: [*words, "--"].index("--")]
-    return [word for word in words if name_of(word) == "mitigations" or not mentions_mitigations(word)]
+    return [word for word in words if _name_of(word) == "mitigations" or not mentions_mitigations(word)]
 
 
-def name_of(word: str) -> str:
+def _name_of(word: str) -> str:
     return word.partition("=")[0].replace("-", "_")
 
 
-def command(words: Iterable[str]) -> list[str]:
+def _command(words: list[str]) -> list[str]:
     """The kernel passes what it does not know on to init, and logs what it cannot parse."""
-    modules = " ".join(shlex.quote(name.partition(".")[0]) for name in map(name_of, words) if "." in name)
+    modules = " ".join(shlex.quote(name.partition(".")[0]) for name in map(_name_of, words) if "." in name)
     return [
         *("sh", "-c"),
         f"grep -zH . /proc/1/cmdline /proc/1/environ | tr '\\0' '\\n'; dmesg | grep -iE '{_COMPLAINTS}'; "
@@ -49,13 +81,13 @@ def command(words: Iterable[str]) -> list[str]:
     ]
 
 
-def why_ignored(word: str, output: str, release: str, kernel_holds: Callable[[str], bool]) -> str | None:
-    """From the output of `command`. `kernel_holds` looks for a pattern in the unpacked image."""
-    name, value = name_of(word), word.partition("=")[2]
+def why_ignored(word: str, output: str, release: str, kernel: Path) -> str | None:
+    """From the output of `_command`."""
+    name, value = _name_of(word), word.partition("=")[2]
     spelled = re.escape(name).replace("_", "[-_]")
     lines = [_STAMP.sub("", line) for line in output.splitlines()]
     passed_on = {
-        name_of(each)
+        _name_of(each)
         for line in lines
         if (found := _PASSED_ON.search(line))
         for each in (found[1] or found[2] or "").split()
@@ -68,12 +100,12 @@ def why_ignored(word: str, output: str, release: str, kernel_holds: Callable[[st
         if not is_an_echo and re.search(names_it, line):
             return f'the kernel says "{line}"'
     if name in _READ_EARLY:
-        is_known = kernel_holds(spelled + r"\0")
+        is_known = holds(kernel, spelled + r"\0")
     elif name in passed_on:
         version = tuple(map(int, re.findall(r"\d+", release)[:2]))
-        is_known = version < _ALL_HANDLERS_ANSWER and kernel_holds(spelled + r"=\0")
+        is_known = version < _ALL_HANDLERS_ANSWER and holds(kernel, spelled + r"=\0")
     elif "." in name and not name.startswith("sysctl."):  # An absent module's parameter is dropped without a word.
-        is_known = any(line.startswith(f"parameter {name}:") for line in lines) or kernel_holds(spelled + r"=?\0")
+        is_known = any(line.startswith(f"parameter {name}:") for line in lines) or holds(kernel, spelled + r"=?\0")
     else:
         is_known = True
     return None if is_known else "this kernel does not know it, or was built without it"
