@@ -24,7 +24,6 @@ from patchwatt.settings import load_settings
 from patchwatt.stack import postgres
 from patchwatt.stages import analyze
 from patchwatt.stages.context import Context, open_context
-from patchwatt.stages.verdicts import refresh
 
 PAIRS = 6
 JOBS = 15
@@ -55,8 +54,8 @@ def main() -> None:
         try:
             for size in sorted(parser.parse_args().comparisons):
                 fill_database(samples := size * BENCHMARKS * 2 * PAIRS, PAIRS)
+                timed("all verdicts, from nothing", home, "-m", "patchwatt", "export", "verdicts")
                 with open_context(load_settings()) as context:
-                    refresh(context.db, context.settings.margin_pct)
                     context.db.execute("vacuum analyze verdicts")
                     seconds, written = map(median, zip(*(one_job(context, 1 + n) for n in range(JOBS)), strict=True))
                 print(f"One analyze job among {size} comparisons: {seconds:.2f} CPU s, {written / 1e3:.0f} kB of WAL")
