@@ -91,8 +91,8 @@ def test_only_new_samples_or_another_method_or_margin_are_analyzed_again(db, con
 def test_each_job_leaves_the_verdicts_of_one_whole_correction_and_writes_few_rows(db, context):
     random, seen = np.random.default_rng(4), {}
     # Borderline costs are overturned as harmless results come in, and stand again as more costs do.
-    for number, overhead in enumerate([4.2, 4.4, *[0] * 5, 4.3, 4.5, 4.6, 4.8, 6], 1):
-        samples = pd.concat(effect(overhead + random.normal(0, 0.05), 1, benchmark=name) for name in "ab")
+    for number, (overhead, benchmarks) in enumerate([(4.3, "a"), (0, "abcdefghi"), (5, "abc"), (0, "a")], 1):
+        samples = pd.concat(effect(overhead + random.normal(0, 0.05), 1, benchmark=name) for name in benchmarks)
         samples["joules"] = samples["seconds"] ** 2
         written = {row["id"]: row for row in db.execute("select id, xmin::text, verdict, power_verdict from verdicts")}
         run_job(context, measure(db, number, samples))
