@@ -1,14 +1,18 @@
 """How long each page of the dashboard takes, on 20,000 invented CVEs with 5 million samples.
 
-    python -m benchmarks.dashboard [--cves N] [--home DIR]
+    python -m benchmarks.dashboard [--cves N] [--home DIR] [--report]
 
 A request goes through the routes, PostgreSQL and the templates, but not through Airflow's login. CPU time is this
 process's and PostgreSQL's together. The baselines are what `status` computes, and one pass over the samples.
 Filling the database takes some minutes and 2 GB; with --home it is kept for the next run.
+With --report it is instead the size of a report in which 1,000 measured fixes, of 10,000 CVEs, have a page each.
 """
 
 import argparse
+import base64
+import gzip
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -29,8 +33,10 @@ from patchwatt.stack import postgres
 from patchwatt.stages import evidence, listed_sweeps
 from patchwatt.stages.context import Context, open_context
 from patchwatt.web.app import Host, create_app
+from patchwatt.web.report import report
 
 TARGET_MS = 500
+TARGET_MB = 15
 REPEATS = 5
 PAGES = (
     *("overview", "cves", "cves?q=overflow+handler", "cves?benchmark=fork&sort=-energy&page=9"),
@@ -60,10 +66,19 @@ def timed(context: Context, label: str, work: Callable[[], object], repeats: int
     return cpu
 
 
-def measure(context: Context, size: Size) -> float:
+def measure_report(context: Context) -> bool:
+    cpu, text = time.process_time(), report(context, 1000)
+    cpu, size = time.process_time() - cpu, len(text.encode()) / 1e6
+    pack = re.compile(r'<script type="application/gzip"[^>]*>([^<]*)</script>')
+    unpacked = pack.sub(lambda found: gzip.decompress(base64.b64decode(found[1])).decode(), text)
+    pages = len(re.findall(r'<section class="page" id="show\?name=[^"&]*"', unpacked))
+    print(f"{pages:,} comparisons have a page. The report takes {size:.1f} MB, and {cpu:.0f} s of CPU in Python.")
+    print(f"Baseline: the same unpacked, {len(unpacked.encode()) / 1e6:.1f} MB. Target: under {TARGET_MB} MB.")
+    return size < TARGET_MB
+
+
+def measure_pages(context: Context) -> bool:
     db = context.db
-    if not one(db, "select count(*) from jobs")["count"]:
-        fill(db, size)
     db.execute("set max_parallel_workers_per_gather = 0")  # their CPU time would go uncounted
     counts = one(db, "select (select count(*) from cves) as cves, (select count(*) from samples) as samples")
     print(f"{counts['cves']:,} CVEs, {counts['samples']:,} samples, load average {os.getloadavg()[0]:.1f}\n")
@@ -86,14 +101,17 @@ def measure(context: Context, size: Size) -> float:
         slowest = max(timed(context, f"`{page}`", partial(get, page)) for page in pages)
         timed(context, "`cves.csv`, all rows (no page)", partial(get, "cves.csv"), repeats=1)
     app.state.reader.close()
-    return slowest
+    print(f"\nThe slowest page takes {slowest:.0f} ms of CPU. Target: under {TARGET_MS} ms.")
+    return slowest < TARGET_MS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cves", type=int, default=Size.cves)
+    parser.add_argument("--cves", type=int)
+    parser.add_argument("--report", action="store_true")
     parser.add_argument("--home", type=Path, help="a folder of its own, never a real home")
     arguments = parser.parse_args()
+    size = Size(arguments.cves or 10_000, pairs=6) if arguments.report else Size(arguments.cves or Size.cves)
     os.environ.pop("PATCHWATT_DATABASE_URL", None)
     with tempfile.TemporaryDirectory() as scratch:
         home = arguments.home or Path(scratch)
@@ -104,11 +122,11 @@ def main() -> int:
         os.environ["PATCHWATT_HOME"] = str(home)
         try:
             with open_context(load_settings()) as context:
-                slowest = measure(context, Size(cves=arguments.cves))
+                if not one(context.db, "select count(*) from jobs")["count"]:
+                    fill(context.db, size)
+                return int(not (measure_report if arguments.report else measure_pages)(context))
         finally:
             postgres.stop(load_settings())
-    print(f"\nThe slowest page takes {slowest:.0f} ms of CPU. Target: under {TARGET_MS} ms.")
-    return int(slowest >= TARGET_MS)
 
 
 if __name__ == "__main__":

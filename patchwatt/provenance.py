@@ -1,68 +1,69 @@
-"""Where a result comes from, as labelled lines, from the facts that `evidence` gathers."""
+"""Where a result comes from, as labelled lines."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
+from typing import Literal
 
-from patchwatt.sides import SIDES
+from patchwatt.stages.evidence import CveFacts, Evidence
 
 MOST_WARNINGS = 15
+MOST_FILES = 8
+
+Shown = Literal["terminal", "page", "summary", "mail"]
+Lines = Iterator[tuple[str, object]]
 
 
-def provenance(facts: Mapping[str, Any]) -> list[tuple[str, str]]:
-    lines: list[tuple[str, object]] = [
-        ("Decided by", facts["stage"] and f"the {facts['stage']} job"),
-        ("Full log", facts["log"]),
-    ]
-    if cve := facts.get("cve"):
-        lines += [
-            ("Fix", " ".join(cve["commits"])),
-            ("Fixed in", cve["fixed_in"]),
-            ("Same fix", " ".join(cve["same_fix"])),
-        ]
-        lines += [("From", f"{feed}: {', '.join(told).replace('_', ' ')}") for feed, told in cve["sources"].items()]
-        lines += [("Disagreement", text) for text in cve["disagreements"]]
-        lines += [
-            (
-                "Other fix",
-                f"{' '.join(fix['commits']) or 'none'} on {fix['branch']}: {fix['outcome']}"
-                + (f", as {fix['comparison']!r}" if fix["comparison"] else ""),
-            )
-            for fix in cve["other_fixes"]
-        ]
-    if pair := facts["comparison"]:
+def provenance(facts: Evidence, shown: Shown) -> list[tuple[str, str]]:
+    """A page has other places for some lines. Summaries leave this machine's affairs out, and a mail any path."""
+    return [(label, str(value)) for label, value in dict.fromkeys(_lines(facts, shown)) if value]
+
+
+def _lines(facts: Evidence, shown: Shown) -> Lines:
+    is_private = shown in ("terminal", "page")
+    is_decided = shown == "terminal" or (shown == "page" and not facts.is_pending)
+    yield "Decided by", is_decided and facts.stage and f"the {facts.stage} job"
+    yield "Full log", shown == "terminal" and facts.log
+    if facts.cve:
+        yield from _of_cve(facts.cve, shown)
+    if pair := facts.comparison:
+        yield "Pre", f"{pair.pre_commit or f'image {pair.pre_kernel!s:.12}'} {pair.pre_options}".strip()
+        yield "Post", f"{pair.post_commit or f'image {pair.post_kernel!s:.12}'} {pair.post_options}".strip()
+        yield "Files", shown != "mail" and " ".join(pair.files[:MOST_FILES]) + " ..." * (len(pair.files) > MOST_FILES)
+        yield "Config", " against ".join(filter(None, dict.fromkeys((pair.pre_config, pair.post_config))))
+        yield "Compiler", " against ".join(filter(None, dict.fromkeys((pair.pre_toolchain, pair.post_toolchain))))
+        yield from (("Warning", text) for text in pair.warnings[:MOST_WARNINGS])
+        if (more := len(pair.warnings) - MOST_WARNINGS) > 0:
+            yield "Warning", f"{more} more about the config. --format json has them all."
+    for each in facts.settings:
+        yield "Machine", f"{each.machine}, {each.host_cpu}, Linux {each.host_kernel}"
+        yield "Untuned", each.mode != "emulated" and ", ".join(each.untuned)
+        yield "Guest", each.qemu_version and f"{each.mode}, QEMU {each.qemu_version}, CPU {each.guest_cpu}"
+        yield "Guest options", each.guest_options
         for side in ("pre", "post"):
-            source = pair[f"{side}_commit"] or f"image {pair[f'{side}_kernel'][:12]}"
-            lines.append((side.capitalize(), f"{source} {pair[f'{side}_options']}".strip()))
-        lines += [("Files", " ".join(pair["files"][:8]) + (" ..." if len(pair["files"]) > 8 else ""))]
-        lines += [("Config", pair["config"]), ("Compiler", pair["toolchain"])]
-        lines += [("Warning", text) for text in pair["warnings"][:MOST_WARNINGS]]
-        if (more := len(pair["warnings"]) - MOST_WARNINGS) > 0:
-            lines.append(("Warning", f"{more} more about the config. --format json has them all."))
-    for setting in facts["settings"]:
-        lines += [
-            ("Machine", f"{setting['machine']}, {setting['host_cpu']}, Linux {setting['host_kernel']}"),
-            ("Untuned", setting["mode"] != "emulated" and ", ".join(setting["untuned"])),
-            ("Guest", setting["qemu_version"] and "{mode}, QEMU {qemu_version}, CPU {guest_cpu}".format_map(setting)),
-            ("Guest options", setting["guest_options"]),
-            *((f"{side.capitalize()} mitigations", _modes(setting["mitigations"].get(side))) for side in SIDES),
-            ("Why emulated", setting["why_emulated"]),
-            ("Energy", setting["energy_missing"] and f"not measured: {setting['energy_missing']}"),
-            ("Energy from", setting["energy_source"]),
-            ("Caveat", setting["caveats"]),
-            (
-                "Left out",
-                setting["invalid_runs"]
-                and f"{setting['invalid_runs']} runs of {setting['benchmark']}: {setting['why_invalid']}",
-            ),
-        ]
-    if idle := [setting["idle_watts"] for setting in facts["settings"] if setting["idle_watts"]]:
-        lines.append(("Idle power", f"{fmean(idle):.1f} W"))
-    if disturbed := sum(setting["disturbed_runs"] for setting in facts["settings"]):
-        lines.append(("Disturbed", f"{disturbed} of the runs that count; the table `samples` says how"))
-    lines.append(("Repeat with", facts["repeat"]))
-    return [(label, str(value)) for label, value in dict.fromkeys(lines) if value]
+            if (active := each.mitigations.get(side)) is not None:
+                modes = ", ".join(f"{name} ({mode})" for name, mode in sorted(active.items()))
+                yield f"{side.capitalize()} mitigations", modes or "none"
+        yield "Why emulated", is_private and each.why_emulated
+        yield (
+            "Energy",
+            shown in ("terminal", "summary") and each.energy_missing and f"not measured: {each.energy_missing}",
+        )
+        yield "Energy from", each.energy_source
+        yield "Caveat", each.caveats
+        yield "Left out", each.invalid_runs and f"{each.invalid_runs} runs of {each.benchmark}: {each.why_invalid}"
+    if is_private and (idle := [each.idle_watts for each in facts.settings if each.idle_watts]):
+        yield "Idle power", f"{fmean(idle):.1f} W"
+    if is_private and (disturbed := sum(each.disturbed_runs for each in facts.settings)):
+        yield "Disturbed", f"{disturbed} of the runs that count; the table `samples` says how"
+    yield "Repeat with", shown in ("terminal", "summary") and facts.repeat
 
 
-def _modes(active: Mapping[str, str] | None) -> str | None:
-    return None if active is None else ", ".join(f"{name} ({mode})" for name, mode in sorted(active.items())) or "none"
+def _of_cve(cve: CveFacts, shown: Shown) -> Lines:
+    yield "Fix", " ".join(cve.commits)
+    yield "Fixed in", cve.fixed_in
+    yield "Same fix", shown != "page" and " ".join(cve.same_fix)
+    yield from (("From", f"{feed}: {', '.join(told).replace('_', ' ')}") for feed, told in cve.sources.items())
+    yield from (("Disagreement", text) for text in cve.disagreements)
+    for fix in cve.other_fixes:
+        named = f", as {fix.comparison!r}" if fix.comparison else ""
+        yield "Other fix", f"{' '.join(fix.commits) or 'none'} on {fix.branch}: {fix.outcome}{named}"

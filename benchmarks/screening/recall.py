@@ -68,9 +68,9 @@ def _beside_tiers(tiers: Tiers, change: Change, theirs: list[Hits]) -> Entry:
         "gdb keeps": [each.benchmark for each in theirs if each.selected],
         "gdb in doubt": [each.benchmark for each in theirs if each.selected and each.line_hits is None],
         "gdb failed": [each.benchmark for each in theirs if each.has_failed],
-        "tiers keep": [row["name"] for row in ours if row["selected"]],
+        "tiers keep": [row.name for row in ours if row.selected],
         "gdb reasons": {each.benchmark: each.reason for each in theirs},
-        "tier 3 reasons": {row["name"]: row["reason"] for row in ours},
+        "tier 3 reasons": {row.name: row.reason for row in ours},
     }
     if set(found["gdb keeps"]) - set(found["tiers keep"]):
         kernels, files = tiers.kernels_of(change), change_between(tiers.repository, change.pre, change.post)

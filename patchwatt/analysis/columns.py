@@ -1,5 +1,10 @@
 """The columns of samples and of verdicts, with their pandas types. docs/analysis.md says what each means."""
 
+from dataclasses import fields
+from typing import get_args
+
+from patchwatt.analysis.results import Verdict
+
 METHOD = "revision 3"
 """Stored verdicts of another method are computed again. Raise the revision with any change to a result."""
 FALSE_DISCOVERY_RATE = 0.05
@@ -9,32 +14,23 @@ SAMPLE_COLUMNS = (
     *("design", "layout", "control", "machine", "family", "withdrawn", "energy_withdrawn"),
 )
 
-FINDING_COLUMNS = {
-    **dict.fromkeys(("comparison", "benchmark", "metric"), "string"),
-    **dict.fromkeys(("overhead_pct", "ci_low", "ci_high", "sem_pct", "p_value"), "Float64"),
-    **dict.fromkeys(("n_pre", "n_post", "n_pairs"), "Int64"),
-    **dict.fromkeys(("mean_overhead_pct", "mean_sem_pct", "p_mannwhitney"), "Float64"),
-    "mannwhitney_significant": "boolean",
-    **dict.fromkeys(("power_pct", "power_ci_low", "power_ci_high", "power_p_value", "margin_pct"), "Float64"),
-    **dict.fromkeys(("confirmation", "other_layouts", "setting", "machine", "design", "method", "note"), "string"),
-    "control": "boolean",
-    **dict.fromkeys(("family", "uncorrected_verdict", "power_uncorrected_verdict"), "string"),
-}
-"""What follows from one comparison's samples."""
+_PANDAS_TYPES: dict[object, str] = {str: "string", float: "Float64", int: "Int64", bool: "boolean"}
+_TYPES = {each.name: _PANDAS_TYPES[(*get_args(each.type), each.type)[0]] for each in fields(Verdict)}
+VERDICT_COLUMNS = tuple(_TYPES)
 
 CONCLUSION_COLUMNS = {
-    "family_size": "Int64",
-    "q_value": "Float64",
-    "verdict": "string",
-    "power_q_value": "Float64",
-    "power_verdict": "string",
-    "noise_floor_pct": "Float64",
-    "noise_floor_from": "string",
+    name: _TYPES[name]
+    for name in (
+        "family_size",
+        "q_value",
+        "verdict",
+        "power_q_value",
+        "power_verdict",
+        "noise_floor_pct",
+        "noise_floor_from",
+    )
 }
 """What also depends on other comparisons."""
-
-_FIRST = ("comparison", "benchmark", "metric", "verdict")
-_FOUND = [column for column in FINDING_COLUMNS if not column.endswith("uncorrected_verdict")]
-VERDICT_COLUMNS = tuple(
-    dict.fromkeys((*_FIRST, *_FOUND, "family_size", "q_value", "uncorrected_verdict", *CONCLUSION_COLUMNS))
-)
+FINDING_COLUMNS = {name: kind for name, kind in _TYPES.items() if name not in CONCLUSION_COLUMNS}
+"""What follows from one comparison's samples."""
+FINDING_COLUMNS["power_uncorrected_verdict"] = "string"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from patchwatt.analysis.intervals import CONFIDENCE, TRIM
+from patchwatt.analysis.results import INDEPENDENT_RUNS, is_emulated
 from patchwatt.analysis.units import FEW_UNITS
 
 NEEDS = [
@@ -19,7 +20,7 @@ _PAIRED = f"paired t on boots, {TRIM * 100:g} % trimmed, {_INTERVAL}"
 def method_of(result: Any) -> str:
     if result.paired:
         return _PAIRED
-    unit = "boots" if result.lone_runs < result.n_pre + result.n_post else "independent runs"
+    unit = "boots" if result.lone_runs < result.n_pre + result.n_post else INDEPENDENT_RUNS
     return f"Welch t on {unit}, {_INTERVAL}"
 
 
@@ -75,7 +76,7 @@ def _on_runs(result: Any) -> Iterator[str]:
 def _on_setting(result: Any) -> Iterator[str]:
     if result.layout:
         yield f'This is the code layout "{result.layout}"; the ordinary build has no samples.'
-    if result.setting.casefold().startswith("emulated"):
+    if is_emulated(result.setting):
         yield "Emulated time says little about hardware."
         if result.metric == "energy":
             yield "The energy is the emulator's, not the guest's."

@@ -1,8 +1,8 @@
 """`compare` and `prefilter`, which run their jobs in this process."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -20,6 +20,7 @@ from patchwatt.cli.options import (
     Tree,
     Workloads,
 )
+from patchwatt.cli.output import write_json
 
 Pre = Annotated[
     str | None, typer.Option(metavar="REF", help="The commit before the change. Default: a series' base, or HEAD.")
@@ -71,8 +72,8 @@ def compare(
     """Take one comparison from start to verdict. Needs no stack."""
     from patchwatt.cli.comparing import see_to_the_end
     from patchwatt.cli.show import print_evidence
+    from patchwatt.cli.summary import of_comparison
     from patchwatt.cli.waiting import fail_if_infrastructure_did
-    from patchwatt.gate.summary import of_comparison
     from patchwatt.plan import Prefilter
     from patchwatt.settings import load_settings
     from patchwatt.stages.submit import plan_from
@@ -95,13 +96,17 @@ def compare(
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
     plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
     is_for_a_person = form is Format.TABLE and not summaries.replace_the_result
-    facts, has_shown_counts = see_to_the_end(settings, sides, plan, allow or (), is_for_a_person=is_for_a_person)
-    latest = _in_the_latest_settings(facts)
-    decision = gate.on_comparison(latest) if gate else None
-    if not summaries.replace_the_result:
-        print_evidence(facts | {"gate": decision and asdict(decision)}, form, with_counts=not has_shown_counts)
+    facts, left_out, has_shown_counts = see_to_the_end(
+        settings, sides, plan, allow or (), is_for_a_person=is_for_a_person
+    )
+    latest = facts.in_latest_settings()
+    decision = gate.on_comparison(latest.outcome, latest.verdicts, latest.unmeasured, left_out) if gate else None
+    if form is Format.JSON and not summaries.replace_the_result:
+        write_json(vars(facts) | {"gate": decision})
+    elif not summaries.replace_the_result:
+        print_evidence(facts, form, with_counts=not has_shown_counts)
     summaries.write(of_comparison(latest, gate, decision))
-    fail_if_infrastructure_did([facts])
+    fail_if_infrastructure_did([facts.outcome])
     end_with(decision, form, summaries)
 
 
@@ -133,18 +138,9 @@ def prefilter(
     )
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
     sides = Sides(Choice(pre), Choice(post), tuple(patches or ()))
-    facts, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
+    facts, _, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
     if form is Format.CSV:
-        write_csv([row | {"outcome": facts["outcome"]} for row in facts["benchmarks"]], ["outcome", *HIT_COLUMNS])
+        write_csv([vars(row) | {"outcome": facts.outcome} for row in facts.benchmarks], ["outcome", *HIT_COLUMNS])
     else:
         print_evidence(facts, form, with_counts=not has_shown_counts)
-    fail_if_infrastructure_did([facts])
-
-
-def _in_the_latest_settings(facts: dict[str, Any]) -> dict[str, Any]:
-    """What an earlier run found on another machine, or emulated, does not decide this one."""
-    labels = {None, *facts["measured_in"]} if facts["outcome"] == "measured" else set()
-    return facts | {
-        "verdicts": [row for row in facts["verdicts"] if row["setting"] in labels],
-        "settings": [row for row in facts["settings"] if row["label"] in labels],
-    }
+    fail_if_infrastructure_did([facts.outcome])

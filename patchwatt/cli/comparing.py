@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from patchwatt.cli.output import Rows, tell
+from patchwatt.cli.output import tell
 from patchwatt.cli.session import Display, session
 from patchwatt.cli.show import print_counts, print_instructions
 from patchwatt.cli.waiting import work_here
 from patchwatt.database.backlog import Scope
+from patchwatt.database.results import BenchmarkHits
 from patchwatt.kinds import Kind
-from patchwatt.outcomes import Outcome
 from patchwatt.plan import Plan
 from patchwatt.settings import Settings
-from patchwatt.stages.evidence import about_comparison
+from patchwatt.stages.evidence import Evidence, about_comparison
 from patchwatt.stages.repeat import note_allowances
 from patchwatt.stages.screen import left_out_of_build
 from patchwatt.stages.submit import submit_comparison
@@ -30,21 +30,21 @@ class _EarlyCounts:
         self._display, self._stream = display, stream
         self.costs_shown: set[str] | None = None
 
-    def show(self, rows: Rows, then: str = "") -> None:
+    def show(self, rows: list[BenchmarkHits], then: str = "") -> None:
         with self._display.paused(), redirect_stdout(self._stream):
             if self.costs_shown is None:
                 print_counts(rows)
             else:
-                print_instructions([row for row in rows if row["name"] not in self.costs_shown])
+                print_instructions([row for row in rows if row.name not in self.costs_shown])
             print(flush=True)
             if then:
                 tell(f"{then} Ctrl-C stops here and loses nothing.")
-        self.costs_shown = {row["name"] for row in rows if row["instructions"]}
+        self.costs_shown = {row.name for row in rows if row.instructions}
 
 
 def see_to_the_end(
     settings: Settings, sides: Sides, plan: Plan, allowed: Iterable[str] = (), *, is_for_a_person: bool
-) -> tuple[dict[str, Any], bool]:
+) -> tuple[Evidence, list[str], bool]:
     """The facts, and whether their counts have been printed. Standard output that is for a program stays clean."""
     is_default_config = "config" not in settings.model_fields_set
     if settings.repository is None and _is_in_linux():
@@ -57,17 +57,17 @@ def see_to_the_end(
         scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
         work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.COUNT))
         facts = about_comparison(context, comparison_id, plan_id)
-        is_pending = facts["outcome"] == Outcome.PENDING
-        if facts["benchmarks"] and (is_pending or early.costs_shown is not None):
-            early.show(facts["benchmarks"], "Measuring the selected benchmarks." * is_pending)
+        is_pending = facts.is_pending
+        if facts.benchmarks and (is_pending or early.costs_shown is not None):
+            early.show(facts.benchmarks, "Measuring the selected benchmarks." * is_pending)
         if is_pending:
             work_here(context, display, scope)
             facts = about_comparison(context, comparison_id, plan_id)
-        if plan.limit_pct is not None and is_default_config:
-            facts["left_out_by_default"] = left_out_of_build(context, comparison_id, facts["outcome"])
-            if facts["left_out_by_default"]:  # To name the config would be to choose it, and the gate would pass.
-                facts["repeat"] = facts["repeat"].replace(" --config small", "")
-    return facts, early.costs_shown is not None
+        is_gated = plan.limit_pct is not None and is_default_config
+        left_out = left_out_of_build(context, comparison_id, str(facts.outcome)) if is_gated else []
+    if left_out:  # To name the config would be to choose it, and the gate would pass.
+        facts = replace(facts, repeat=str(facts.repeat).replace(" --config small", ""))
+    return facts, left_out, early.costs_shown is not None
 
 
 def _is_in_linux() -> bool:

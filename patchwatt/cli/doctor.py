@@ -80,7 +80,7 @@ def _control(settings: Settings, form: Format) -> None:
         refuse_if_paused(context)
         facts = about_comparison(context, run_control(context))
         print_evidence(facts, form)
-        fail_if_infrastructure_did([facts])
+        fail_if_infrastructure_did([facts.outcome])
         refuse_if_paused(context)
 
 

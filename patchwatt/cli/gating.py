@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from patchwatt.analysis.gate import Allowance, Decision, Gate
 from patchwatt.cli.options import Format
 from patchwatt.cli.output import say, tell
 from patchwatt.errors import UsageError
-from patchwatt.gate.decision import Allowance, Decision, Gate
 
 if TYPE_CHECKING:
-    from patchwatt.gate.summary import Summary
+    from patchwatt.cli.summary import Summary
 
 STANDARD_OUTPUT = Path("-")
 
@@ -60,8 +60,7 @@ class Summaries:
         return STANDARD_OUTPUT in (self.markdown, self.mail)
 
     def write(self, summary: Summary) -> None:
-        from patchwatt.gate.mail import as_mail
-        from patchwatt.gate.markdown import as_markdown
+        from patchwatt.cli.summary import as_mail, as_markdown
 
         for path, written in ((self.markdown, as_markdown), (self.mail, as_mail)):
             if path == STANDARD_OUTPUT:

@@ -40,6 +40,15 @@ def figure(value: float | None, form: str) -> str:
     return ABSENT if value is None else format(value, form)
 
 
+def percent(value: float | None, sign: str = "+") -> str:
+    """Three digits, without the percent sign."""
+    return ABSENT if value is None else f"{value:{sign}.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
+
+
+def chance(p: float | None) -> str:
+    return ABSENT if p is None else "<.001" if p < 0.001 else f"{p:.3f}"
+
+
 def tell(*lines: str) -> None:
     """For the person, not for the pipe."""
     print("\n".join(map(_spaced, lines)), file=sys.stderr)

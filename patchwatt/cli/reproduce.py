@@ -10,8 +10,6 @@ import typer
 
 from patchwatt.cli.options import Format, FormatOption, NoWait, Tree
 from patchwatt.cli.output import (
-    Facts,
-    Rows,
     duration,
     figure,
     print_table,
@@ -25,6 +23,7 @@ from patchwatt.cli.session import session
 from patchwatt.errors import UsageError
 
 if TYPE_CHECKING:
+    from patchwatt.stages.beside_paper import BesidePaper, Figure
     from patchwatt.stages.reproduce import Part
 
 CSV_COLUMNS = (
@@ -62,9 +61,11 @@ def reproduce(
             require_workers_with(chosen, load_settings())
         ended = [] if show else wait_for(context, display, submit_study(context, chosen), wait=not no_wait)
         facts = beside_paper(context)
-    swept = [row for row in facts["not_measured"] if chosen.sweep_ref and not row["subject"].startswith("CVE-")]
+    swept = [row for row in facts.not_measured if chosen.sweep_ref and not row.subject.startswith("CVE-")]
     print_beside_paper(facts, form)
-    return fail_if_infrastructure_did([] if show else [*ended, *swept])
+    return fail_if_infrastructure_did(
+        [] if show else [*(row.outcome for row in ended), *(row.outcome for row in swept)]
+    )
 
 
 def print_preview(parts: Sequence[Part], mode: str, form: Format) -> None:
@@ -81,42 +82,40 @@ def print_preview(parts: Sequence[Part], mode: str, form: Format) -> None:
     return None
 
 
-def print_beside_paper(facts: Facts, form: Format) -> None:
-    from patchwatt.stages.beside_paper import has_results
-
+def print_beside_paper(facts: BesidePaper, form: Format) -> None:
     if form is Format.JSON:
         return write_json(facts)
     if form is Format.CSV:
-        return write_csv([*facts["cases"], *facts["mitigations"]], CSV_COLUMNS)
-    if not has_results(dict(facts)):
+        return write_csv([*facts.cases, *facts.mitigations], CSV_COLUMNS)
+    if not facts.has_results:
         return say("Nothing of the paper's study has been run here yet.")
-    if funnel := facts["funnel"]:
-        say(", ".join([f"CVEs of {funnel['versions']}", f"{funnel['pending']} pending", *funnel["machines"]]))
-        print_table(funnel["steps"], ["step", "cves", "published"])
+    if funnel := facts.funnel:
+        say(", ".join([f"CVEs of {funnel.versions}", f"{funnel.pending} pending", *funnel.machines]))
+        print_table(funnel.steps, ["step", "cves", "published"])
         say()
-    for machine in dict.fromkeys(row["machine"] for row in (*facts["cases"], *facts["mitigations"])):
-        _print_cases([row for row in facts["cases"] if row["machine"] == machine])
-        _print_mitigations([row for row in facts["mitigations"] if row["machine"] == machine])
-    for outcome in dict.fromkeys(row["outcome"] for row in facts["not_measured"]):
-        subjects = [row["subject"] for row in facts["not_measured"] if row["outcome"] == outcome]
+    for machine in dict.fromkeys(row.machine for row in (*facts.cases, *facts.mitigations)):
+        _print_cases([row for row in facts.cases if row.machine == machine])
+        _print_mitigations([row for row in facts.mitigations if row.machine == machine])
+    for outcome in dict.fromkeys(row.outcome for row in facts.not_measured):
+        subjects = [row.subject for row in facts.not_measured if row.outcome == outcome]
         say_wrapped(f"Not measured, {outcome}: {'; '.join(subjects)}.")
     say_wrapped("Ours are means of each run's total, as in the paper. `patchwatt report` shows every figure.")
-    return say_wrapped(f"Published: {facts['published_on']}. {facts['source']}.")
+    return say_wrapped(f"Published: {facts.published_on}. {facts.source}.")
 
 
-def _print_cases(rows: Rows) -> None:
+def _print_cases(rows: list[Figure]) -> None:
     lines = [
         {
-            "CVE": row["subject"],
-            "benchmark": row["benchmark"],
-            "metric": row["metric"],
-            "ours %": figure(row["overhead_pct"], "+.2f"),
-            "SEM": figure(row["sem_pct"], ".2f"),
-            "n": row["n"],
-            "p < 0.05": row["significant"],
-            "paper %": figure(row["published_pct"], "+g"),
-            "its SEM": figure(row["published_sem"], "g"),
-            "not comparable": ", ".join(row["not_comparable"]),
+            "CVE": row.subject,
+            "benchmark": row.benchmark,
+            "metric": row.metric,
+            "ours %": figure(row.overhead_pct, "+.2f"),
+            "SEM": figure(row.sem_pct, ".2f"),
+            "n": row.n,
+            "p < 0.05": row.significant,
+            "paper %": figure(row.published_pct, "+g"),
+            "its SEM": figure(row.published_sem, "g"),
+            "not comparable": ", ".join(row.not_comparable),
         }
         for row in rows
     ]
@@ -126,16 +125,14 @@ def _print_cases(rows: Rows) -> None:
         say()
 
 
-def _print_mitigations(rows: Rows) -> None:
+def _print_mitigations(rows: list[Figure]) -> None:
     """All 920 figures would fill many screens."""
     lines = []
-    for option in dict.fromkeys(row["subject"] for row in rows):
-        mine = [row for row in rows if row["subject"] == option]
-        comparable = [row for row in mine if not row["not_comparable"]]
-        gaps = [
-            abs(row["overhead_pct"] - row["published_pct"]) for row in comparable if row["published_pct"] is not None
-        ]
-        reasons = sorted({reason for row in mine for reason in row["not_comparable"]})
+    for option in dict.fromkeys(row.subject for row in rows):
+        mine = [row for row in rows if row.subject == option]
+        comparable = [row for row in mine if not row.not_comparable]
+        gaps = [abs((row.overhead_pct or 0) - row.published_pct) for row in comparable if row.published_pct is not None]
+        reasons = sorted({reason for row in mine for reason in row.not_comparable})
         lines.append(
             {
                 "option": option,
@@ -151,14 +148,14 @@ def _print_mitigations(rows: Rows) -> None:
         say("Figures agree if both are insignificant, or significant with one sign. The gap is in percentage points.\n")
 
 
-def _heading(title: str, rows: Rows) -> str:
-    return f"{title}, {rows[0]['machine']}: {'; '.join(dict.fromkeys(row['kernel'] for row in rows))}"
+def _heading(title: str, rows: list[Figure]) -> str:
+    return f"{title}, {rows[0].machine}: {'; '.join(dict.fromkeys(row.kernel for row in rows))}"
 
 
-def _agrees(row: Facts) -> bool:
-    if row["published_pct"] is None:
-        return not row["significant"]
-    return bool(row["significant"] and row["overhead_pct"] * row["published_pct"] >= 0)
+def _agrees(row: Figure) -> bool:
+    if row.published_pct is None:
+        return not row.significant
+    return bool(row.significant and (row.overhead_pct or 0) * row.published_pct >= 0)
 
 
 def _span(least: int, most: int) -> str:

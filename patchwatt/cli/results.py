@@ -7,16 +7,16 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from enum import StrEnum
-from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from patchwatt.analysis.columns import VERDICT_COLUMNS
+from patchwatt.analysis.results import Verdict
 from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
 from patchwatt.cli.options import Format, FormatOption
-from patchwatt.cli.output import ABSENT, Facts, print_rows, say, tell, write_csv
+from patchwatt.cli.output import ABSENT, chance, percent, print_rows, say, tell, write_csv
 from patchwatt.cli.session import session
 from patchwatt.errors import UsageError
 from patchwatt.formats import one_line, write_json_list
@@ -57,35 +57,35 @@ def analyze(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compute verdicts from samples."""
-    from patchwatt.gate.summary import of_verdicts
+    from patchwatt.cli.summary import of_verdicts
 
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
     if not (gate or summaries.are_wanted):
         print_verdicts(_verdicts(file, margin), form)
         return
     rows = list(_verdicts(file, margin))
-    changes = [row for row in rows if not row["control"]] or rows
+    changes = [row for row in rows if not row.control] or rows
     decision = gate.on_verdicts(changes) if gate else None
-    if gate:
-        for row in changes:
-            row["gate"] = gate.on_verdict(row)[0]
-    if not summaries.replace_the_result:
+    if form is Format.JSON and gate and not summaries.replace_the_result:
+        judged = {id(row): {"gate": gate.on_verdict(row)[0]} for row in changes}
+        write_json_list(vars(row) | judged.get(id(row), {}) for row in rows)
+    elif not summaries.replace_the_result:
         print_verdicts(rows, form)
     if summaries.are_wanted:
         summaries.write(of_verdicts(changes, gate, decision))
     end_with(decision, form, summaries)
 
 
-def _verdicts(file: Path | None, margin: float | None) -> Iterable[dict[str, Any]]:
+def _verdicts(file: Path | None, margin: float | None) -> Iterator[Verdict]:
     from patchwatt.analysis.samples_file import read_samples
     from patchwatt.analysis.verdicts import verdicts
     from patchwatt.settings import load_settings
     from patchwatt.stages.context import open_context
-    from patchwatt.stages.verdicts import current_verdicts, rows_of
+    from patchwatt.stages.verdicts import current_verdicts, verdicts_in
 
     margin = load_settings(margin_pct=margin).margin_pct
     if file:
-        yield from rows_of(verdicts(read_samples(file), margin))
+        yield from verdicts_in(verdicts(read_samples(file), margin))
         return
     with open_context(load_settings()) as context:
         yield from current_verdicts(context.db, context.settings.margin_pct, margin)
@@ -155,49 +155,45 @@ def report(
     tell(f"Wrote {output}.")
 
 
-def print_verdicts(verdicts: Iterable[Facts], form: Format) -> None:
-    """There may be a million, so JSON and CSV are streamed, and the table is laid out here and not by rich."""
-    verdicts = iter(verdicts)
-    first = next(verdicts, None)
-    if first is None:
-        print_rows([], VERDICT_COLUMNS, form, empty="No samples yet. `patchwatt run` or `compare` takes some.")
-    elif form is Format.CSV:
-        write_csv(chain([first], verdicts), VERDICT_COLUMNS)
-    elif form is Format.JSON:
-        write_json_list(chain([first], verdicts))
-    else:
-        tables: dict[str, _Table] = {}
-        for row in chain([first], verdicts):
-            place = row["machine"] or _BRACKETS_WITH_HASH.sub("", row["setting"] or "")
-            (tables.get(place) or tables.setdefault(place, _Table(place))).add(row)
+def print_verdicts(verdicts: Iterable[Verdict], form: Format) -> None:
+    """There may be a million, so JSON and CSV are streamed."""
+    if form is not Format.TABLE:
+        print_rows(verdicts, VERDICT_COLUMNS, form)
+        return
+    tables: dict[str, _Table] = {}
+    for row in verdicts:
+        place = row.machine or _BRACKETS_WITH_HASH.sub("", row.setting or "")
+        (tables.get(place) or tables.setdefault(place, _Table(place, row))).add(row)
+    if tables:
         say(*[line for table in tables.values() for line in ("", *table.lines())][1:])
+    else:
+        tell("No samples yet. `patchwatt run` or `compare` takes some.")
 
 
 class _Table:
-    def __init__(self, place: str) -> None:
-        self._place = place
+    def __init__(self, place: str, first: Verdict) -> None:
+        self._place, self._last = place, first
         self._lines: list[Line] = []
-        self._last: Facts = {"comparison": None}
         self._notes: dict[str, int] = {}
         self._families: dict[str, None] = {}
         self._has_energy = self._has_floor = self._has_power = False
 
-    def add(self, row: Facts) -> None:
-        if row["comparison"] != self._last["comparison"]:
-            self._lines.append(one_line(row["comparison"]) + " (a control)" * row["control"])
-        elif row["benchmark"] == self._last["benchmark"] and row["setting"] != self._last["setting"]:
-            self._lines.append(f"  in another setting, {row['setting'] or 'unnamed'}:")
+    def add(self, row: Verdict) -> None:
+        if not self._lines or row.comparison != self._last.comparison:
+            self._lines.append(one_line(row.comparison) + " (a control)" * row.control)
+        elif row.benchmark == self._last.benchmark and row.setting != self._last.setting:
+            self._lines.append(f"  in another setting, {row.setting or 'unnamed'}:")
         self._last = row
         self._lines.append(_effect(row, self._mark(row)))
-        if row["other_layouts"]:
-            self._lines.append(f"    {row['confirmation'] or 'other layouts'}: {row['other_layouts']}")
-        if row["power_pct"] is not None:
+        if row.other_layouts:
+            self._lines.append(f"    {row.confirmation or 'other layouts'}: {row.other_layouts}")
+        if row.power_pct is not None:
             self._lines.append(_power(row))
             self._has_power = True
-        if size := row["family_size"]:
-            self._families[f"{row['family']} ({size} test{'s' * (size != 1)})"] = None
-        self._has_energy |= row["metric"] == "energy"
-        self._has_floor |= row["noise_floor_pct"] is not None
+        if size := row.family_size:
+            self._families[f"{row.family} ({size} test{'s' * (size != 1)})"] = None
+        self._has_energy |= row.metric == "energy"
+        self._has_floor |= row.noise_floor_pct is not None
 
     def lines(self) -> Iterator[str]:
         rows = [_HEADINGS, *(line for line in self._lines if isinstance(line, tuple))]
@@ -213,16 +209,16 @@ class _Table:
         for text in self._legend():
             yield from _wrapped(text)
 
-    def _mark(self, row: Facts) -> str:
-        note = row["note"] or ""
-        if row["verdict"] != row["uncorrected_verdict"]:
-            note = f"Alone it would be {row['uncorrected_verdict']}, but so many tests give that by chance. {note}"
+    def _mark(self, row: Verdict) -> str:
+        note = row.note or ""
+        if row.verdict != row.uncorrected_verdict:
+            note = f"Alone it would be {row.uncorrected_verdict}, but so many tests give that by chance. {note}"
         return f" [{self._notes.setdefault(note.strip(), len(self._notes) + 1)}]" if note else ""
 
     def _legend(self) -> Iterator[str]:
         yield from (f"[{number}] {note}" for note, number in self._notes.items())
         yield from (f"q: Benjamini-Hochberg over {family}." for family in self._families)
-        yield f"Negligible: inside ±{self._last['margin_pct']:g} %. Figures are percent, per unit of work if given."
+        yield f"Negligible: inside ±{self._last.margin_pct:g} %. Figures are percent, per unit of work if given."
         yield f"floor: {'what controls show without any change' if self._has_floor else 'no control measured'}."
         if self._has_power:
             yield "power: energy over time. Higher or lower means that energy does not follow runtime."
@@ -231,39 +227,29 @@ class _Table:
             yield "Energy: not measured."
 
 
-def _effect(row: Facts, mark: str) -> tuple[str, ...]:
-    is_mismatch = row["overhead_pct"] is None and row["n_pre"] and row["n_post"]
+def _effect(row: Verdict, mark: str) -> tuple[str, ...]:
+    is_mismatch = row.overhead_pct is None and row.n_pre and row.n_post
     return (
-        "  " + " ".join(one_line(row["benchmark"]).split()),
-        row["metric"],
-        *_estimate(row["overhead_pct"], row["ci_low"], row["ci_high"], row["q_value"]),
-        ("not comparable" if is_mismatch else row["verdict"]) + mark,
-        _figure(row["noise_floor_pct"], sign=""),
-        _figure(row["mean_overhead_pct"]),
-        "unknown" if row["mean_sem_pct"] is None else _figure(row["mean_sem_pct"], sign=""),
-        _chance(row["p_mannwhitney"]) + ("*" if row["mannwhitney_significant"] else " "),
-        str(row["n_pre"]) if row["n_pre"] == row["n_post"] else f"{row['n_pre']}+{row['n_post']}",
+        "  " + " ".join(one_line(row.benchmark).split()),
+        row.metric,
+        *_estimate(row.overhead_pct, row.ci_low, row.ci_high, row.q_value),
+        ("not comparable" if is_mismatch else row.verdict) + mark,
+        percent(row.noise_floor_pct, sign=""),
+        percent(row.mean_overhead_pct),
+        "unknown" if row.mean_sem_pct is None else percent(row.mean_sem_pct, sign=""),
+        chance(row.p_mannwhitney) + ("*" if row.mannwhitney_significant else " "),
+        str(row.n_pre) if row.n_pre == row.n_post else f"{row.n_pre}+{row.n_post}",
     )
 
 
-def _power(row: Facts) -> tuple[str, ...]:
-    figures = _estimate(row["power_pct"], row["power_ci_low"], row["power_ci_high"], row["power_q_value"])
-    return ("", "power", *figures, row["power_verdict"], *[""] * 5)
+def _power(row: Verdict) -> tuple[str, ...]:
+    figures = _estimate(row.power_pct, row.power_ci_low, row.power_ci_high, row.power_q_value)
+    return ("", "power", *figures, row.power_verdict or "", *[""] * 5)
 
 
 def _estimate(overhead: float | None, low: float | None, high: float | None, q: float | None) -> tuple[str, str, str]:
-    interval = "unknown" if low is None else f"{_figure(low)}..{_figure(high)}"
-    return ABSENT if overhead is None else f"{_figure(overhead)}%", interval, _chance(q)
-
-
-def _figure(percent: float | None, sign: str = "+") -> str:
-    if percent is None:
-        return ABSENT
-    return f"{percent:{sign}.{2 if abs(percent) < 10 else 1 if abs(percent) < 100 else 0}f}"
-
-
-def _chance(p: float | None) -> str:
-    return ABSENT if p is None else "<.001" if p < 0.001 else f"{p:.3f}"
+    interval = "unknown" if low is None else f"{percent(low)}..{percent(high)}"
+    return ABSENT if overhead is None else f"{percent(overhead)}%", interval, chance(q)
 
 
 def _wrapped(text: str) -> list[str]:

@@ -130,9 +130,9 @@ def backfill(
         if pause or cancel:
             return
         rows = wait_for(context, display, [steered.request.id], wait=not no_wait)
-    counts = Counter(row["outcome"] for row in rows)
+    counts = Counter(row.outcome for row in rows)
     print_rows([{"outcome": name, "cves": counts[name]} for name in Outcome if counts[name]], ["outcome", "cves"], form)
-    fail_if_infrastructure_did(rows)
+    fail_if_infrastructure_did(counts.elements())
 
 
 def _print_preview(preview: Preview, form: Format) -> None:

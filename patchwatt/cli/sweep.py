@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from patchwatt.cli.options import Benchmarks, Config, Format, FormatOption, NoWait, Pairs, Runs, Tree, Workloads
-from patchwatt.cli.output import ABSENT, Facts, Rows, duration, print_rows, say, tell, write_csv, write_json
+from patchwatt.cli.output import ABSENT, duration, print_rows, say, tell, write_csv, write_json
 from patchwatt.cli.session import session
 from patchwatt.errors import UsageError
 from patchwatt.formats import lines_of, one_line
@@ -21,6 +21,7 @@ from patchwatt.outcomes import Outcome
 
 if TYPE_CHECKING:
     from patchwatt.stages.sweep import Preview
+    from patchwatt.stages.sweep_results import BenchmarkOverhead, GroupMean, Overhead, Place, SweepResult
 
 _DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
 _OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
@@ -112,16 +113,16 @@ def sweep(
             work_here(context, display, Scope(comparisons_of=sweep_id))
         result = result_of(context, sweep_id)
     print_sweep(result, form)
-    return fail_if_infrastructure_did(result["options"] if show is None else [])
+    return fail_if_infrastructure_did(each.outcome for each in result.options if show is None)
 
 
-def print_sweep(result: Facts, form: Format) -> None:
+def print_sweep(result: SweepResult, form: Format) -> None:
     if form is Format.JSON:
         return write_json(result)
     if form is Format.CSV:
         return write_csv(_csv_rows(result), CSV_COLUMNS)
-    _wrapped(f"Sweep {result['sweep']} of {result['kernel']}, {result['state']}")
-    for place in result["places"]:
+    _wrapped(f"Sweep {result.sweep} of {result.kernel}, {result.state}")
+    for place in result.places:
         _wrapped(_place_line(place))
     _print_tables(result)
     _print_options(result)
@@ -142,43 +143,43 @@ def print_preview(preview: Preview, form: Format) -> None:
     return _wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
 
 
-def _place_line(place: Facts) -> str:
-    cpu = place["host_cpu"] if place["guest_cpu"] in (None, "host") else place["guest_cpu"]
-    caveat = " Emulated time says little about hardware." if place["mode"] == "emulated" else ""
-    return f"Setting: {place['label']}, CPU {cpu}.{caveat}"
+def _place_line(place: Place) -> str:
+    cpu = place.host_cpu if place.guest_cpu in (None, "host") else place.guest_cpu
+    caveat = " Emulated time says little about hardware." if place.mode == "emulated" else ""
+    return f"Setting: {place.label}, CPU {cpu}.{caveat}"
 
 
-def _print_tables(result: Facts) -> None:
+def _print_tables(result: SweepResult) -> None:
     from patchwatt.stages.sweep_results import NOT_MEASURED
 
-    options = [each["option"] for each in result["options"] if each["outcome"] == Outcome.MEASURED]
+    options = [each.option for each in result.options if each.outcome == Outcome.MEASURED]
     if not options:
         return
-    emulated = ", emulated" if any(place["mode"] == "emulated" for place in result["places"]) else ""
-    has_energy = any(cell["metric"] == "energy" and cell["overhead_pct"] is not None for cell in result["cells"])
+    emulated = ", emulated" if any(place.mode == "emulated" for place in result.places) else ""
+    has_energy = any(cell.metric == "energy" and cell.overhead_pct is not None for cell in result.cells)
     for metric, title in [("runtime", "Time"), *[("energy", "Energy")] * has_energy]:
-        cells = [each for each in result["cells"] if each["metric"] == metric and each["option"] in options]
+        cells = [each for each in result.cells if each.metric == metric and each.option in options]
         say(f"\n{title}: overhead in % [99 % interval]{emulated}")
-        _print_panels(_grid(cells, [each for each in result["geometric_means"] if each["metric"] == metric], options))
+        _print_panels(_grid(cells, [each for each in result.geometric_means if each.metric == metric], options))
     say()
-    _wrapped(f"* insignificant   ~ within {result['margin_pct']:g} %   {ABSENT} not measured   ! part of the group")
+    _wrapped(f"* insignificant   ~ within {result.margin_pct:g} %   {ABSENT} not measured   ! part of the group")
     _wrapped("The control is all off against itself. Means are geometric, with 95 % intervals.")
     if not has_energy:
-        _wrapped(f"Energy was not measured: {result['energy_missing'] or 'no run has a reading'}")
-    gaps = [cell for cell in result["cells"] if cell["metric"] == "runtime" and cell["option"] in options]
-    for name, why in {cell["benchmark"]: cell["reason"] for cell in gaps if cell["finding"] == NOT_MEASURED}.items():
+        _wrapped(f"Energy was not measured: {result.energy_missing or 'no run has a reading'}")
+    gaps = [cell for cell in result.cells if cell.metric == "runtime" and cell.option in options]
+    for name, why in {cell.benchmark: cell.reason for cell in gaps if cell.finding == NOT_MEASURED}.items():
         _wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
 
 
-def _grid(cells: Rows, means: Rows, options: Sequence[str]) -> list[list[str]]:
+def _grid(cells: list[BenchmarkOverhead], means: list[GroupMean], options: Sequence[str]) -> list[list[str]]:
     """By column, the first of which names the rows. The mean of one benchmark would only repeat it."""
     from patchwatt.stages.sweep_results import ALL_BENCHMARKS
 
-    groups = {cell["benchmark"]: cell["group"] for cell in cells}
+    groups = {cell.benchmark: cell.group for cell in cells}
     members = [*groups.values(), *[ALL_BENCHMARKS] * len(groups) * (len(set(groups.values())) > 1)]
     averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]
-    figures = {(cell["option"], cell["benchmark"]): _figure(cell) for cell in cells}
-    figures |= {(mean["option"], f"mean of {mean['group']}"): _figure(mean) for mean in means}
+    figures = {(cell.option, cell.benchmark): _figure(cell) for cell in cells}
+    figures |= {(mean.option, f"mean of {mean.group}"): _figure(mean, "!" * bool(mean.left_out)) for mean in means}
     rows = [*groups, *(f"mean of {group}" for group in averaged)]
     columns = [["", "", *map(one_line, rows)]]
     for option in options:
@@ -193,12 +194,16 @@ def _aligned(figures: Sequence[Figure]) -> list[str]:
     return [f"{value:>{widths[0]}}{marks:{widths[1]}} {interval}" for value, marks, interval in figures]
 
 
-def _figure(cell: Facts) -> Figure:
-    if cell["overhead_pct"] is None:
+def _figure(cell: Overhead, mark: str = "") -> Figure:
+    if cell.overhead_pct is None:
         return _NO_FIGURE
-    interval = "unknown" if cell["ci_low"] is None else f"{_percent(cell['ci_low'])}, {_percent(cell['ci_high'])}"
-    marks = _MARKS.get(cell["finding"], "") + "!" * bool(cell.get("left_out"))
-    return _percent(cell["overhead_pct"]), marks, f"[{interval}]"
+    interval = (
+        "unknown"
+        if cell.ci_low is None or cell.ci_high is None
+        else f"{_percent(cell.ci_low)}, {_percent(cell.ci_high)}"
+    )
+    marks = _MARKS.get(cell.finding, "") + mark
+    return _percent(cell.overhead_pct), marks, f"[{interval}]"
 
 
 def _percent(value: float) -> str:
@@ -217,37 +222,37 @@ def _print_panels(columns: list[list[str]]) -> None:
         say(*(line.rstrip() for line in (*([""] * bool(first.strip())), first, second, "─" * len(first), *rows)))
 
 
-def _print_options(result: Facts) -> None:
-    if proven := [each for each in result["options"] if each["in_effect"]]:
+def _print_options(result: SweepResult) -> None:
+    if proven := [each for each in result.options if each.in_effect]:
         say("\nProven in every boot")
         for each in proven:
-            beneath = f", on top of {_modes(each['on_both_sides'])}" if each["on_both_sides"] else ""
-            _wrapped(f"{each['option']}: {_modes(each['in_effect'])}{beneath}", indent=2)
-    if result["beyond_reach"]:
-        texts = "; ".join(f"{file} ({text})" for file, text in result["beyond_reach"].items())
+            beneath = f", on top of {_modes(each.on_both_sides)}" if each.on_both_sides else ""
+            _wrapped(f"{each.option}: {_modes(each.in_effect)}{beneath}", indent=2)
+    if result.beyond_reach:
+        texts = "; ".join(f"{file} ({text})" for file, text in result.beyond_reach.items())
         say()
         _wrapped(f"The baseline keeps what no option turns off: {texts}")
     for outcome in Outcome:
-        if outcome is not Outcome.MEASURED and (ended := [o for o in result["options"] if o["outcome"] == outcome]):
+        if outcome is not Outcome.MEASURED and (ended := [o for o in result.options if o.outcome == outcome]):
             say()
             _wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
             for each in ended:
-                sentence = (each["reason"] or "").partition("\n")[0] if outcome in _HEADINGS else each["reason"] or ""
-                is_named = sentence.startswith(each["option"])
-                _wrapped(sentence if is_named else f"{each['option']}: {sentence}".removesuffix(": "), indent=2)
+                sentence = (each.reason or "").partition("\n")[0] if outcome in _HEADINGS else each.reason or ""
+                is_named = sentence.startswith(each.option)
+                _wrapped(sentence if is_named else f"{each.option}: {sentence}".removesuffix(": "), indent=2)
 
 
-def _modes(active: Facts) -> str:
+def _modes(active: dict[str, str]) -> str:
     return ", ".join(f"{name} ({mode})" for name, mode in active.items())
 
 
-def _csv_rows(result: Facts) -> Iterator[Facts]:
-    outcomes = {each["option"]: each["outcome"] for each in result["options"]}
-    places = {"place": [each["label"] for each in result["places"]]}
-    places["guest_cpu"] = [each["guest_cpu"] for each in result["places"] if each["guest_cpu"]]
-    for kind, rows in (("benchmark", result["cells"]), ("geometric mean", result["geometric_means"])):
+def _csv_rows(result: SweepResult) -> Iterator[object]:
+    outcomes = {each.option: each.outcome for each in result.options}
+    places = {"place": [each.label for each in result.places]}
+    places["guest_cpu"] = [each.guest_cpu for each in result.places if each.guest_cpu]
+    for kind, rows in (("benchmark", result.cells), ("geometric mean", result.geometric_means)):
         for row in rows:
-            yield dict.fromkeys(CSV_COLUMNS) | row | places | {"row": kind, "outcome": outcomes[row["option"]]}
+            yield dict.fromkeys(CSV_COLUMNS) | vars(row) | places | {"row": kind, "outcome": outcomes[row.option]}
 
 
 def _wrapped(text: str, indent: int = 0) -> None:

@@ -1,10 +1,10 @@
 """Sees a command's jobs through, on the stack or in this process."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from patchwatt.cli.options import Format
-from patchwatt.cli.output import Rows, duration, print_rows, say, tell
+from patchwatt.cli.output import duration, print_rows, say, tell
 from patchwatt.cli.results import print_verdicts
 from patchwatt.cli.session import Display, Terminated
 from patchwatt.database import backlog, control_plane, machines, requests
@@ -16,7 +16,7 @@ from patchwatt.outcomes import Outcome
 from patchwatt.stack import control
 from patchwatt.stages import durations, worker
 from patchwatt.stages.context import Context
-from patchwatt.stages.evidence import outcomes_of
+from patchwatt.stages.evidence import CveOutcome, outcomes_of
 
 POLL_SECONDS = 2
 
@@ -69,7 +69,7 @@ def _time_left(context: Context, scope: Scope) -> str:
     return f"[{sum(unfinished.values())} open, about {duration(durations.time_left(context.db, unfinished))} left]"
 
 
-def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> Rows:
+def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> list[CveOutcome]:
     """One request after another. Ctrl-C pauses them, so that the stack starts no more of their jobs."""
     try:
         for request_id in request_ids if wait else request_ids[:1]:
@@ -84,15 +84,15 @@ def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, 
     return [row for request_id in request_ids for row in outcomes_of(context, request_id)]
 
 
-def print_outcomes(rows: Rows, form: Format) -> None:
+def print_outcomes(rows: Sequence[CveOutcome], form: Format) -> None:
     print_rows(rows, ["cve", "outcome", "reason"], form)
-    verdicts = {row["comparison"]: row["verdicts"] for row in rows}
+    verdicts = {row.comparison: row.verdicts for row in rows}
     if form is Format.TABLE and any(verdicts.values()):
         say()
         print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
-    fail_if_infrastructure_did(rows)
+    fail_if_infrastructure_did(row.outcome for row in rows)
 
 
-def fail_if_infrastructure_did(rows: Rows) -> None:
-    if failed := [row for row in rows if row["outcome"] == Outcome.INFRASTRUCTURE_FAILED]:
-        raise InfraError(f"{len(failed)} could not be finished. Mend the cause and run the same command again.")
+def fail_if_infrastructure_did(outcomes: Iterable[str | None]) -> None:
+    if failed := list(outcomes).count(Outcome.INFRASTRUCTURE_FAILED):
+        raise InfraError(f"{failed} could not be finished. Mend the cause and run the same command again.")

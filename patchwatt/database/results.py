@@ -1,10 +1,32 @@
 """Hit counts, and the audits of the screen."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.database.connection import Database, Row, insert, one
+from patchwatt.database.connection import Database, Row, from_json, insert, one
+from patchwatt.instructions.cost import InstructionCost
+from patchwatt.prefilter.hits import LineHits
+from patchwatt.suite.features import LACKS_A_PACKAGE
+
+
+@dataclass(frozen=True)
+class BenchmarkHits:
+    """What counting found for one benchmark. The fields are its keys in JSON."""
+
+    name: str
+    hits: int | None = None
+    code_hits: int | None = None
+    selected: bool = False
+    reason: str = "not counted"
+    lines: tuple[LineHits, ...] = ()
+    instructions: InstructionCost | None = None
+
+    @property
+    def is_gap(self) -> bool:
+        """It failed or lacks a package. One that the kernel lacks a feature for leaves no gap."""
+        return self.reason.startswith("failed") or LACKS_A_PACKAGE in self.reason
 
 
 def rule_out(db: Database, comparison_id: str, plan_id: str, benchmarks: Iterable[str]) -> None:
@@ -31,12 +53,13 @@ def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[
         insert(db, "hits", {**row, **details, "comparison_id": comparison_id, "plan_id": plan_id})
 
 
-def hits(db: Database, comparison_id: str, plan_id: str) -> list[Row]:
-    return db.execute(
+def hits(db: Database, comparison_id: str, plan_id: str) -> list[BenchmarkHits]:
+    rows = db.execute(
         """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines, instructions from hits
            where comparison_id = %s and plan_id = %s order by benchmark""",
         [comparison_id, plan_id],
-    ).fetchall()
+    )
+    return [from_json(BenchmarkHits, row) for row in rows]
 
 
 def add_audit(db: Database, comparison_id: str, plan_id: str) -> None:

@@ -1,13 +1,14 @@
 """Boots, samples, counts and their settings."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.database.connection import Database, Row, from_json, insert
+from patchwatt.database.connection import Database, from_json, insert
 from patchwatt.measure.records import SKIPPED, BootRecord, Conditions, Count, Record, Sample
 from patchwatt.sides import Side
+from patchwatt.suite.features import LACKS_A_PACKAGE
 from patchwatt.text import storable
 
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
@@ -45,8 +46,33 @@ def counted(db: Database, comparison_id: str, setting_ids: list[str]) -> set[tup
     return {tuple(row.values()) for row in db.execute(query, [comparison_id, setting_ids])}
 
 
-def settings_of(db: Database, comparison_id: str) -> list[Row]:
-    return db.execute(
+@dataclass(frozen=True, kw_only=True)
+class ConditionsUsed(Conditions):
+    """Stored conditions, and how one comparison's runs went under them. The fields are its keys in JSON."""
+
+    id: str = ""
+    label: str = ""
+    why_emulated: str | None
+    benchmark: str
+    valid_runs: int
+    invalid_runs: int
+    disturbed_runs: int
+    why_invalid: str | None
+    energy_missing: str | None
+    idle_watts: float | None
+    caveats: str | None
+    mitigations: dict[str, dict[str, str] | None]
+    """The active ones of each side."""
+
+    @property
+    def is_gap(self) -> bool:
+        """No run counts, and not because the kernel lacks a feature."""
+        why = self.why_invalid or ""
+        return not self.valid_runs and (not why.startswith(SKIPPED) or LACKS_A_PACKAGE in why)
+
+
+def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
+    rows = db.execute(
         """select t.*, coalesce(t.energy_withdrawn, min(s.energy_missing)) as energy_missing,
                   count(*) - count(left_out) as valid_runs, count(left_out) as invalid_runs,
                   min(left_out) as why_invalid, min(s.benchmark) as benchmark,
@@ -57,7 +83,8 @@ def settings_of(db: Database, comparison_id: str) -> list[Row]:
            join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
            where s.comparison_id = %s group by t.id order by benchmark, t.label""",
         [comparison_id],
-    ).fetchall()
+    )
+    return [from_json(ConditionsUsed, row) for row in rows]
 
 
 def latest_settings(db: Database, comparison_id: str, plan_id: str) -> list[str]:

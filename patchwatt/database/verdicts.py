@@ -9,6 +9,7 @@ from typing import IO, NamedTuple
 from weakref import WeakKeyDictionary
 
 from patchwatt.analysis.columns import FALSE_DISCOVERY_RATE, FINDING_COLUMNS, METHOD, SAMPLE_COLUMNS, VERDICT_COLUMNS
+from patchwatt.analysis.results import Verdict
 from patchwatt.database.connection import Database, Row, one
 
 EXPORT_COLUMNS = (*SAMPLE_COLUMNS, "core_joules", "dram_joules", "wall_joules")
@@ -150,11 +151,11 @@ def _correct(db: Database, families: list[Row]) -> None:
         )
 
 
-def of(db: Database, comparison_id: str) -> list[Row]:
+def of(db: Database, comparison_id: str) -> list[Verdict]:
     return list(_completed(db, db.execute(_reading("comparison_id = %s"), [comparison_id]).fetchall()))
 
 
-def every(db: Database) -> Iterator[Row]:
+def every(db: Database) -> Iterator[Verdict]:
     """All as they stood at one moment, without holding them in memory."""
     with db.transaction(), db.cursor("verdicts") as cursor:
         db.execute("set transaction isolation level repeatable read")
@@ -175,7 +176,7 @@ def _reading(condition: str) -> str:
                order by c.name collate "C", v.benchmark collate "C", setting collate "C", v.metric desc"""
 
 
-def _completed(db: Database, rows: Iterable[Row]) -> Iterator[Row]:
+def _completed(db: Database, rows: Iterable[Row]) -> Iterator[Verdict]:
     """Adds the q-values. A report reads each comparison in turn, so a family is ranked once until something changes."""
     known, latest = _steps.setdefault(db, {}), one(db, "select max(id) from verdicts")["max"]
     for row in rows:
@@ -187,7 +188,7 @@ def _completed(db: Database, rows: Iterable[Row]) -> Iterator[Row]:
                     known[key] = latest, _steps_of(db, *key)
                 steps = known[key][1]
                 row[f"{test}q_value"] = steps.q[bisect_left(steps.p, p)]
-        yield {column: row[column] for column in VERDICT_COLUMNS}
+        yield Verdict(**{column: row[column] for column in VERDICT_COLUMNS})
 
 
 def _steps_of(db: Database, family: str, machine: str, test: str) -> _Steps:

@@ -30,6 +30,11 @@ class Added:
     low: float
     high: float
 
+    @property
+    def is_unsteady(self) -> bool:
+        """Then the benchmark calls the changed functions more often in some states, whatever the change does."""
+        return self.high - self.low > max(1, abs(self.mean))
+
 
 @dataclass(frozen=True)
 class FunctionCost:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from patchwatt.analysis.results import is_emulated
 from patchwatt.formats import one_line
 from patchwatt.hashing import hash_of
 
@@ -30,7 +31,7 @@ class Message:
             f"The fix of {self.fixes[0]['cves'][0]} costs" if len(self.fixes) == 1 else f"{len(self.fixes)} fixes cost"
         )
         machines = [result["machine"] or "" for fix in self.fixes for result in fix["results"]]
-        emulated = [machine.startswith("emulated") for machine in machines]
+        emulated = [is_emulated(machine) for machine in machines]
         where = "" if not any(emulated) else " in emulation" if all(emulated) else ", partly in emulation"
         return f"patchwatt: {which} more than {self.threshold_pct:g} %{where}"
 

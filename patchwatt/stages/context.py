@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
 from patchwatt.database import control_plane, verdicts
-from patchwatt.database.connection import Database, Row, connect
+from patchwatt.database.connection import Database, connect
 from patchwatt.database.migrations import migrate
 from patchwatt.database.roles import is_measuring
 from patchwatt.kernel.mirror import forget_logins
@@ -18,6 +18,9 @@ from patchwatt.settings import Settings
 from patchwatt.stack import postgres
 from patchwatt.suite.benchmark import Benchmark
 from patchwatt.suite.catalog import select
+
+if TYPE_CHECKING:
+    from patchwatt.database.results import BenchmarkHits
 
 T = TypeVar("T")
 
@@ -30,7 +33,7 @@ class Context:
     artifacts: Artifacts
     progress: Progress
     _memory: dict[Hashable, Any] = field(default_factory=dict)
-    on_first_counts: Callable[[list[Row]], None] | None = None
+    on_first_counts: "Callable[[list[BenchmarkHits]], None] | None" = None
     """For someone who waits: gets all hits and the first instruction costs, while many more are still to be counted."""
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from patchwatt.database import comparisons, results
-from patchwatt.database.connection import Row, to_plain
+from patchwatt.database.connection import Row, from_json, to_plain
 from patchwatt.database.jobs import Job
 from patchwatt.instructions.cost import InstructionCost
 from patchwatt.instructions.emulation import why_uncountable
@@ -77,7 +77,9 @@ def _instruction_costs(context: Context, pair: _Pair, hits: list[Hits]) -> list[
     first = countable[:COUNTED_FIRST]
     early = costs(first)
     rows = sorted(_rows(hits, early), key=lambda row: row["benchmark"])
-    context.on_first_counts([row | {"name": row["benchmark"], "hits": row["line_hits"]} for row in rows])
+    context.on_first_counts(
+        [from_json(results.BenchmarkHits, row | {"name": row["benchmark"], "hits": row["line_hits"]}) for row in rows]
+    )
     return early + costs(name for name in kept if name not in first)
 
 

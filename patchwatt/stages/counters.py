@@ -1,16 +1,14 @@
 """The stored counters of one comparison, as tables and as Top-Down."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import pandas as pd
 
+from patchwatt.analysis.results import About, CounterTable
 from patchwatt.database import comparisons, counts, outcomes
 from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, cve_id
-
-Facts = dict[str, Any]
 
 
 def comparison_called(db: Database, name: str) -> str:
@@ -26,16 +24,15 @@ def comparison_called(db: Database, name: str) -> str:
     )
 
 
-def by_benchmark(db: Database, comparison_id: str) -> Iterator[tuple[Facts, pd.DataFrame]]:
+def by_benchmark(db: Database, comparison_id: str) -> Iterator[tuple[About, pd.DataFrame]]:
     """Settings are never pooled."""
-    names = ["comparison", "benchmark", "setting", "host_cpu"]
-    for values, part in counts.of(db, [comparison_id]).fillna({"host_cpu": ""}).groupby(names, sort=False):
-        yield dict(zip(names, values, strict=True)), part
+    for values, part in counts.of(db, [comparison_id]).fillna({"host_cpu": ""}).groupby([*About._fields], sort=False):
+        yield About(*map(str, values)), part
 
 
-def counter_tables(db: Database, comparison_id: str) -> list[Facts]:
+def counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
     if not (parts := list(by_benchmark(db, comparison_id))):
         return []
     from patchwatt.study.counter_table import counter_table  # scipy.stats takes a second to import
 
-    return [about | {"events": events} for about, part in parts if (events := counter_table(part))]
+    return [CounterTable(*about, events) for about, part in parts if (events := counter_table(part))]

@@ -1,5 +1,6 @@
 """A sweep's result, kept until what it rests on changes: its means take seconds to compute from the samples."""
 
+from dataclasses import asdict
 from typing import Any
 
 from patchwatt import __version__
@@ -10,7 +11,7 @@ from patchwatt.stages.context import Context
 
 
 def result_of(context: Context, sweep: Row) -> dict[str, Any]:
-    """Takes a row of `sweeps.every`."""
+    """Takes a row of `sweeps.every`, and gives the JSON of its result."""
     db = context.db
     cells = sweeps.cells(db, sweep["id"])
     verdicts = listing.verdicts_digest(db, [cell["comparison_id"] for cell in cells])
@@ -18,7 +19,7 @@ def result_of(context: Context, sweep: Row) -> dict[str, Any]:
     if (result := listing.sweep(db, sweep["id"], fingerprint)) is None:
         from patchwatt.stages import sweep_results  # a task that finds nothing to do should not pay for pandas
 
-        result = sweep_results.result_of(context, sweep["id"])
+        result = asdict(sweep_results.result_of(context, sweep["id"]))
         listing.save_sweep(db, sweep["id"], fingerprint, result)
     return result
 

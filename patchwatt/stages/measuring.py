@@ -108,7 +108,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     spool.deliver()
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
     context = with_workloads(context, plan)
-    kept = [row["name"] for row in results.hits(db, comparison.id, job.plan_id) if row["selected"]]
+    kept = [row.name for row in results.hits(db, comparison.id, job.plan_id) if row.selected]
     benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
     image = image_for(context, benchmarks)
     layouts = _layouts(context, job)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
@@ -12,20 +11,48 @@ from patchwatt.errors import UsageError
 from patchwatt.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.stages.sweep_results import ALL_BENCHMARKS, result_of
-from patchwatt.study.prediction import CONFIDENCE, RATES, SPARE_BENCHMARKS, Model, rates_of
+from patchwatt.stages.sweep_results import ALL_BENCHMARKS, GroupMean, SweepResult, result_of
+from patchwatt.study.prediction import CONFIDENCE, RATES, SPARE_BENCHMARKS, Description, Model, rates_of
 from patchwatt.study.time_and_energy import spearman
 
-Facts = dict[str, Any]
 
-_NO_PREDICTION = dict.fromkeys(("predicted_pct", "ci_low", "ci_high"))
+@dataclass(frozen=True)
+class RateRange:
+    low: float
+    high: float
+    workload: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptionFit(Description):
+    option: str
+    metric: str
+    predicted_pct: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    extrapolated: bool | None
+    measured_geometric_mean: GroupMean | None
+    spearman_of_runtime_and_energy: float | None
+
+
+@dataclass(frozen=True)
+class Predictions:
+    workload: str | None
+    sweep: int
+    kernel: str
+    place: str
+    counted_with: str
+    rates: dict[str, RateRange]
+    fits: list[OptionFit]
+    warnings: list[str]
+    confidence: float = CONFIDENCE
 
 
 @dataclass(frozen=True)
 class Training:
     """A sweep, and the counter rates of its benchmarks."""
 
-    result: Facts
+    result: SweepResult
     cell: Row
     """The comparison on whose post side they were counted."""
     rates: pd.DataFrame
@@ -42,11 +69,11 @@ def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | N
     if not sweeps.every(db):
         raise UsageError("There is no sweep to fit the model on. Run `patchwatt sweep --design herzog` on the machine.")
     result = result_of(context, sweep_id)
-    cells = {row["label"]: row for row in sweeps.cells(db, result["sweep"]) if row["outcome"] == Outcome.MEASURED}
-    name = f"Sweep {result['sweep']}"
+    cells = {row["label"]: row for row in sweeps.cells(db, result.sweep) if row["outcome"] == Outcome.MEASURED}
+    name = f"Sweep {result.sweep}"
     if CONTROL not in cells or len(cells) == 1:
-        raise UsageError(f"{name} has measured no option. `patchwatt sweep --show {result['sweep']}` says why.")
-    if len(places := {place["label"] for place in result["places"]}) > 1:
+        raise UsageError(f"{name} has measured no option. `patchwatt sweep --show {result.sweep}` says why.")
+    if len(places := {place.label for place in result.places}) > 1:
         raise UsageError(f"{name} ran in several places ({'; '.join(sorted(places))}). Run it again on one machine.")
     if mitigated and ALL_ON not in cells:
         raise UsageError(f'{name} has no counts with the mitigations on. Sweep with --option "{ALL_ON}" too.')
@@ -68,25 +95,24 @@ def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | N
 
 
 def predictions(
-    training: Training, options: Sequence[str], rates: Mapping[str, float] | None, warnings: Sequence[str] = ()
-) -> Facts:
-    """Without `rates` it only fits."""
-    result = training.result
-    fits = [fit for option in chosen_options(training, options) for fit in _fits(training, option, rates)]
-    whole = Model(training.rates, pd.Series())
+    training: Training,
+    options: Sequence[str],
+    workload: str | None = None,
+    rates: Mapping[str, float] | None = None,
+    warnings: Sequence[str] = (),
+) -> Predictions:
+    """Without a workload and its `rates` it only fits."""
+    result, whole = training.result, Model(training.rates, pd.Series())
     ranges = {
-        name: {"low": float(each.min()), "high": float(each.max()), "workload": rates and rates[str(name)]}
+        str(name): RateRange(float(each.min()), float(each.max()), rates[str(name)] if rates else None)
         for name, each in training.rates.items()
     }
-    return {
-        **{key: result[key] for key in ("sweep", "kernel")},
-        "place": result["places"][0]["label"],
-        "counted_with": "on" if training.cell["label"] == ALL_ON else "off",
-        "confidence": CONFIDENCE,
-        "rates": ranges,
-        "fits": fits,
-        "warnings": [*training.warnings, *warnings, *(_on_range(whole, rates) if rates else ())],
-    }
+    fits = [fit for option in chosen_options(training, options) for fit in _fits(training, option, rates)]
+    counted_with = "on" if training.cell["label"] == ALL_ON else "off"
+    warnings = [*training.warnings, *warnings, *(_on_range(whole, rates) if rates else ())]
+    return Predictions(
+        workload, result.sweep, result.kernel, result.places[0].label, counted_with, ranges, fits, warnings
+    )
 
 
 def chosen_options(training: Training, options: Sequence[str]) -> list[str]:
@@ -104,8 +130,8 @@ def chosen_options(training: Training, options: Sequence[str]) -> list[str]:
 
 
 def _measured(training: Training) -> list[str]:
-    options = training.result["options"]
-    return [each["option"] for each in options if each["outcome"] == Outcome.MEASURED and each["option"] != CONTROL]
+    options = training.result.options
+    return [each.option for each in options if each.outcome == Outcome.MEASURED and each.option != CONTROL]
 
 
 def _fewest(training: Training) -> int:
@@ -126,31 +152,27 @@ def _rates_in(db: Database, cell: Row) -> pd.DataFrame:
 
 def _overheads(training: Training, option: str, metric: str) -> pd.Series:
     """Insignificant ones too: leaving them out would teach the model that every workload pays."""
-    cells = (cell for cell in training.result["cells"] if (cell["option"], cell["metric"]) == (option, metric))
-    overheads = pd.Series({cell["benchmark"]: cell["overhead_pct"] for cell in cells}, dtype=float)
+    cells = (cell for cell in training.result.cells if (cell.option, cell.metric) == (option, metric))
+    overheads = pd.Series({cell.benchmark: cell.overhead_pct for cell in cells}, dtype=float)
     return overheads.reindex(training.rates.index).dropna()
 
 
-def _fits(training: Training, option: str, rates: Mapping[str, float] | None) -> Iterator[Facts]:
+def _fits(training: Training, option: str, rates: Mapping[str, float] | None) -> Iterator[OptionFit]:
     overheads = {metric: _overheads(training, option, metric) for metric in ("energy", "runtime")}
     both = pd.DataFrame(overheads).dropna()
-    means = {
-        mean["metric"]: {key: mean[key] for key in ("overhead_pct", "ci_low", "ci_high")}
-        for mean in training.result["geometric_means"]
-        if (mean["option"], mean["group"]) == (option, ALL_BENCHMARKS)
-    }
+    means = {(mean.option, mean.group, mean.metric): mean for mean in training.result.geometric_means}
     for metric, overhead in overheads.items():
         if len(overhead) >= _fewest(training):
             model = Model(training.rates.loc[overhead.index], overhead)
-            yield {
-                "option": option,
-                "metric": metric,
-                **(model.predict(rates)._asdict() if rates else _NO_PREDICTION),
-                "extrapolated": bool(model.outside_range(rates) or model.is_unlike_all(rates)) if rates else None,
-                "measured_geometric_mean": means.get(metric),
-                "spearman_of_runtime_and_energy": spearman(both["runtime"], both["energy"]),
-                **model.described(),
-            }
+            yield OptionFit(
+                **vars(model.described()),
+                option=option,
+                metric=metric,
+                **(model.predict(rates)._asdict() if rates else {}),
+                extrapolated=bool(model.outside_range(rates) or model.is_unlike_all(rates)) if rates else None,
+                measured_geometric_mean=means.get((option, ALL_BENCHMARKS, metric)),
+                spearman_of_runtime_and_energy=spearman(both["runtime"], both["energy"]),
+            )
 
 
 def _on_range(model: Model, rates: Mapping[str, float]) -> Iterator[str]:

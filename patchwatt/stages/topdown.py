@@ -1,26 +1,25 @@
 """Top-Down from two `perf stat` files, or from a comparison's stored counters."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import replace
 
 import pandas as pd
 
+from patchwatt.analysis.results import About
 from patchwatt.counters.stat_file import RunsFile
 from patchwatt.database.connection import Database
 from patchwatt.errors import UsageError
 from patchwatt.sides import Side
 from patchwatt.stages.counters import by_benchmark, comparison_called
 from patchwatt.study.formulas import Table, skylake
-from patchwatt.study.topdown import shows_smt, top_down
-
-Facts = dict[str, Any]
+from patchwatt.study.topdown import TopDown, shows_smt, top_down
 
 _OTHER_CPUS = (
     "The built-in formulas hold for Skylake to Comet Lake alone. For another CPU, give its own with --formulas."
 )
 
 
-def of_files(files: Mapping[Side, RunsFile], table: Table, smt: bool | None) -> Facts:
+def of_files(files: Mapping[Side, RunsFile], table: Table, smt: bool | None) -> TopDown:
     pre, post = files["pre"], files["post"]
     is_on = shows_smt(table, pre.events | post.events) if smt is None else smt
     for file in files.values():
@@ -39,27 +38,26 @@ def of_files(files: Mapping[Side, RunsFile], table: Table, smt: bool | None) -> 
         for number, run in enumerate(file.runs)
         for event, value in run.items()
     )
-    about = {"comparison": f"{pre.path} against {post.path}", "benchmark": None, "setting": None, "host_cpu": None}
-    found = about | top_down(counts, table, smt=is_on)
-    return found | {"warnings": [*_on_files(files, used), *_on_smt(table, found, is_guess=smt is None)]}
+    found = top_down(About(f"{pre.path} against {post.path}"), counts, table, smt=is_on)
+    return replace(found, warnings=[*_on_files(files, used), *_on_smt(table, found, is_guess=smt is None)])
 
 
-def of_stored(db: Database, name: str, benchmarks: Sequence[str], table: Table, smt: bool | None) -> list[Facts]:
+def of_stored(db: Database, name: str, benchmarks: Sequence[str], table: Table, smt: bool | None) -> list[TopDown]:
     """A measured guest has its core to itself, so by default the formulas without SMT hold."""
     parts = list(by_benchmark(db, comparison_called(db, name)))
     if not parts:
         raise UsageError(f"{name} has no stored counters. They are taken on hardware, as the setting `counters` says.")
-    counted = sorted({about["benchmark"] for about, _ in parts})
+    counted = sorted({str(about.benchmark) for about, _ in parts})
     if unknown := [each for each in benchmarks if each not in counted]:
         raise UsageError(f"{name} has no counters for {unknown[0]}, only for {', '.join(counted)}.")
-    found: list[Facts] = []
+    found: list[TopDown] = []
     refusals = []
     for about, counts in parts:
-        if about["benchmark"] in (benchmarks or counted):
+        if about.benchmark in (benchmarks or counted):
             try:
-                found.append(about | top_down(counts, table, smt=bool(smt)) | {"warnings": []})
+                found.append(top_down(about, counts, table, smt=bool(smt)))
             except UsageError as error:
-                refusals.append(f"{about['benchmark']} on {about['host_cpu'] or 'an unknown CPU'}: {error}")
+                refusals.append(f"{about.benchmark} on {about.host_cpu or 'an unknown CPU'}: {error}")
     if not found:
         raise UsageError(f"{refusals[0]} {_OTHER_CPUS if table is skylake() else ''}".strip())
     return found
@@ -72,10 +70,10 @@ def _on_files(files: Mapping[Side, RunsFile], used: set[str]) -> Iterator[str]:
         yield "Only user space was counted (:u), which hides the kernel's own cost."
 
 
-def _on_smt(table: Table, found: Facts, *, is_guess: bool) -> Iterator[str]:
+def _on_smt(table: Table, found: TopDown, *, is_guess: bool) -> Iterator[str]:
     if not is_guess or table.events(True) == table.events(False):
         return
-    if found["smt"]:
+    if found.smt:
         yield "SMT is taken as on, by the events. If one thread was counted and had its core to itself, give --smt off."
     else:
         yield "SMT is taken as off, by the events. If threads shared cores, count those of `--events --smt on`."

@@ -12,6 +12,7 @@ import pyarrow.csv
 
 from patchwatt.analysis.columns import CONCLUSION_COLUMNS, FINDING_COLUMNS, VERDICT_COLUMNS
 from patchwatt.analysis.findings import findings
+from patchwatt.analysis.results import Verdict
 from patchwatt.analysis.verdicts import concluded
 from patchwatt.database import outcomes, verdicts
 from patchwatt.database.connection import Database, Row
@@ -30,25 +31,25 @@ def refresh(db: Database, margin_pct: float) -> None:
         verdicts.regroup(db)
 
 
-def current_verdicts(db: Database, stored_margin_pct: float, margin_pct: float | None = None) -> Iterator[Row]:
+def current_verdicts(db: Database, stored_margin_pct: float, margin_pct: float | None = None) -> Iterator[Verdict]:
     """Those for another margin than the settings' are not stored."""
     obsolete = outcomes.obsolete_comparisons(db)
     if margin_pct is not None and margin_pct != stored_margin_pct and (batches := _batches(verdicts.sample_counts(db))):
         found = pd.concat(findings(stored_samples(db, list(batch)), margin_pct) for batch in batches)
-        rows = rows_of(concluded(found.sort_values("comparison", kind="stable", ignore_index=True)))
+        rows = verdicts_in(concluded(found.sort_values("comparison", kind="stable", ignore_index=True)))
     else:
         refresh(db, stored_margin_pct)
         rows = verdicts.every(db)
     for row in rows:
-        if row["comparison"] in obsolete:
-            row["note"] = f"Its CVE has since been rejected or given another fix. {row['note'] or ''}".strip()
+        if row.comparison in obsolete:
+            row.note = f"Its CVE has since been rejected or given another fix. {row.note or ''}".strip()
         yield row
 
 
-def verdict_batches(rows: Iterator[Row]) -> pyarrow.RecordBatchReader:
+def verdict_batches(rows: Iterator[Verdict]) -> pyarrow.RecordBatchReader:
     kinds = FINDING_COLUMNS | CONCLUSION_COLUMNS
     schema = pyarrow.schema((name, kinds[name].lower()) for name in VERDICT_COLUMNS)
-    parts = iter(lambda: list(islice(rows, _ROWS_AT_ONCE)), [])
+    parts = iter(lambda: list(islice(map(vars, rows), _ROWS_AT_ONCE)), [])
     return pyarrow.RecordBatchReader.from_batches(schema, (pyarrow.RecordBatch.from_pylist(x, schema) for x in parts))
 
 
@@ -87,6 +88,10 @@ def rows_of(frame: pd.DataFrame) -> Iterator[dict[str, Any]]:
         part = frame.iloc[start : start + _ROWS_AT_ONCE]
         for values in part.astype(object).where(part.notna(), None).to_numpy().tolist():
             yield dict(zip(names, values, strict=True))
+
+
+def verdicts_in(frame: pd.DataFrame) -> Iterator[Verdict]:
+    return (Verdict(**row) for row in rows_of(frame))
 
 
 def findings_by_id(samples: pd.DataFrame, margin_pct: float) -> Iterator[Row]:

@@ -64,10 +64,10 @@ def from_a_run(context: Context, workload: Benchmark, training: Training) -> Cou
 
 
 def _refuse_unless_like_the_sweep(testbed: Testbed, training: Training) -> None:
-    place, here = training.result["places"][0], testbed.conditions
-    if (here.machine, here.mode) != (place["machine"], place["mode"]):
+    place, here = training.result.places[0], testbed.conditions
+    if (here.machine, here.mode) != (place.machine, place.mode):
         raise UsageError(
-            f"The sweep ran {place['label']}, and this would run {here.mode} on {here.machine}. "
+            f"The sweep ran {place.label}, and this would run {here.mode} on {here.machine}. "
             "Count the workload there, or bring a perf stat file."
         )
     if why := why_unavailable(testbed.host):

@@ -4,13 +4,13 @@ Counts are a frame with the columns side, boot, pass, event, value and work, as 
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from patchwatt.analysis.findings import PAPER_ALPHA
+from patchwatt.analysis.results import EventChange
 from patchwatt.counters.events import IN_EVERY_PASS, SYSTEM_CALLS
 
 RUN = ["side", "boot", "pass"]
@@ -27,36 +27,36 @@ def per_unit_of_work(counts: pd.DataFrame) -> pd.DataFrame:
     return counts.assign(value=counts["value"] / counts["work"].astype(float), work=1)
 
 
-def counter_table(counts: pd.DataFrame) -> list[dict[str, Any]]:
+def counter_table(counts: pd.DataFrame) -> list[EventChange]:
     """A row for each event that both sides have, per unit of work. The runs of one boot count as one."""
     boots = per_unit_of_work(counts).groupby(["event", "side", "boot"], sort=False)["value"].mean()
     rows = []
     for event, values in boots.groupby(level="event", sort=False):
         pre, post = (values[values.index.get_level_values("side") == side].to_numpy() for side in ("pre", "post"))
         if len(pre) and len(post):
-            rows.append({"event": event, **_change(pre, post), **_test(pre, post)})
+            rows.append(_change(str(event), pre, post))
     return rows
 
 
-def _change(pre: np.ndarray, post: np.ndarray) -> dict[str, Any]:
+def _change(event: str, pre: np.ndarray, post: np.ndarray) -> EventChange:
     before, after = float(pre.mean()), float(post.mean())
     change = sem = None
     if before > 0:
         change = 100 * (after / before - 1)
         if min(len(pre), len(post)) > 1:
             sem = 100 * math.hypot(stats.sem(post), after / before * stats.sem(pre)) / before
-    return {"pre": before, "post": after, "change_pct": change, "sem_pct": sem, "n_pre": len(pre), "n_post": len(post)}
+    return EventChange(event, before, after, change, sem, len(pre), len(post), *_test(pre, post))
 
 
-def _test(pre: np.ndarray, post: np.ndarray) -> dict[str, Any]:
+def _test(pre: np.ndarray, post: np.ndarray) -> tuple[str | None, float | None, bool | None]:
     """Huerta and Lilja's choice: an unpaired t-test if both sides look normal, else Wilcoxon's rank-sum test."""
     if min(len(pre), len(post)) < _FEWEST_TO_TEST:
-        return dict.fromkeys(("test", "p_value", "significant"))
+        return None, None, None
     if _looks_normal(pre) and _looks_normal(post):
         test, p = "t-test", stats.ttest_ind(pre, post, equal_var=False).pvalue
     else:
         test, p = "Wilcoxon", stats.mannwhitneyu(pre, post).pvalue if np.ptp([*pre, *post]) else 1
-    return {"test": test, "p_value": float(p), "significant": bool(p < PAPER_ALPHA)}
+    return test, float(p), bool(p < PAPER_ALPHA)
 
 
 def _looks_normal(values: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,28 @@ class Prediction(NamedTuple):
     predicted_pct: float
     ci_low: float
     ci_high: float
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    benchmark: str
+    measured_pct: float
+    predicted_pct: float
+    ci_low: float
+    ci_high: float
+
+
+@dataclass(frozen=True)
+class Description:
+    benchmarks: int
+    intercept: float
+    coefficients: dict[str, float]
+    spearman: dict[str, float | None]
+    held_out_error: float
+    held_out_bias: float
+    held_out_inside_interval: int
+    error_without_counters: float
+    held_out: list[HeldOut]
 
 
 @dataclass(frozen=True)
@@ -51,35 +73,27 @@ class Model:
         has_new_direction = not np.allclose(row @ inverse @ design, row, atol=1e-6)
         return has_new_direction or self._leverage(rates) > np.diag(design @ inverse).max() * (1 + 1e-9)
 
-    def described(self) -> dict[str, Any]:
-        _, inverse = self._design
-        constant, *weights = inverse @ self.overhead.to_numpy()
-        slopes = np.array(weights) / self._scale
-        return {
-            "benchmarks": len(self.rates),
-            "intercept": float(constant - slopes @ self.rates.mean()),
-            "coefficients": dict(zip(self.rates, slopes.tolist(), strict=True)),
-            "spearman": {name: spearman(each, self.overhead) for name, each in self.rates.items()},
-            **self._held_out(),
-        }
-
-    def _held_out(self) -> dict[str, Any]:
-        """Each benchmark in turn, by the model of all others. Their mean is what one would guess without counters."""
+    def described(self) -> Description:
+        """Each benchmark is held out in turn. The others' mean is what one would guess without counters."""
+        constant, *weights = self._design[1] @ self.overhead.to_numpy()
+        slopes, names = np.array(weights) / self._scale, list(self.rates.columns)
         rows, guesses = [], []
         for (name, measured_pct), rates in zip(self.overhead.items(), self._values, strict=True):
             others = Model(self.rates.drop(name), self.overhead.drop(name))
-            predicted = others.predict(dict(zip(self.rates.columns, rates, strict=True)))
-            rows.append({"benchmark": name, "measured_pct": float(measured_pct), **predicted._asdict()})
+            rows.append(HeldOut(str(name), float(measured_pct), *others.predict(dict(zip(names, rates, strict=True)))))
             guesses.append(others.overhead.mean())
-        found = pd.DataFrame(rows)
-        measured, errors = found["measured_pct"], found["predicted_pct"] - found["measured_pct"]
-        return {
-            "held_out_error": float(errors.abs().mean()),
-            "held_out_bias": float(errors.mean()),
-            "held_out_inside_interval": int(measured.between(found["ci_low"], found["ci_high"]).sum()),
-            "error_without_counters": float((measured - guesses).abs().mean()),
-            "held_out": rows,
-        }
+        errors = np.array([row.predicted_pct - row.measured_pct for row in rows])
+        return Description(
+            benchmarks=len(self.rates),
+            intercept=float(constant - slopes @ self.rates.mean()),
+            coefficients=dict(zip(names, slopes.tolist(), strict=True)),
+            spearman={name: spearman(self.rates[name], self.overhead) for name in names},
+            held_out_error=float(np.abs(errors).mean()),
+            held_out_bias=float(errors.mean()),
+            held_out_inside_interval=sum(row.ci_low <= row.measured_pct <= row.ci_high for row in rows),
+            error_without_counters=float((self.overhead - guesses).abs().mean()),
+            held_out=rows,
+        )
 
     @cached_property
     def _values(self) -> np.ndarray:

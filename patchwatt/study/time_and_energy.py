@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,9 +26,34 @@ class Significance(StrEnum):
     """The mean overhead, significant if Mann-Whitney's p is below 0.05."""
 
 
-def place_of(machine: str | None, setting: str | None) -> str:
-    """Where a result was measured. A samples file may have only the setting, which also names a benchmark's version."""
-    return machine or (setting or "").partition(" (")[0]
+@dataclass(frozen=True)
+class Quadrant:
+    quadrant: str
+    results: int
+    share_pct: float | None
+
+
+@dataclass(frozen=True)
+class Fit:
+    n: int
+    slope: float | None
+    intercept: float | None
+    r_squared: float | None
+    pearson_r: float | None
+    spearman: float | None
+    r_squared_of_overall_line: float | None
+
+
+@dataclass(frozen=True)
+class Relation:
+    results: int
+    significant: int
+    significant_in: dict[str, int]
+    in_one_metric_pct: float | None
+    quadrants: list[Quadrant]
+    fit: dict[str, Fit]
+    """Overall, and small."""
+    power: dict[str, int] | None
 
 
 def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.VERDICT) -> pd.DataFrame:
@@ -55,7 +79,7 @@ def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.
     return points
 
 
-def relation(points: pd.DataFrame) -> dict[str, Any]:
+def relation(points: pd.DataFrame) -> Relation:
     """Takes the points of one machine. As in the paper, quadrants and fits use those significant in either metric."""
     points = points.dropna(subset=["runtime_pct", "energy_pct"])
     runtime, energy = points["runtime_significant"], points["energy_significant"]
@@ -63,47 +87,42 @@ def relation(points: pd.DataFrame) -> dict[str, Any]:
     kinds = {"both": runtime & energy, "runtime only": runtime & ~energy, "energy only": energy & ~runtime}
     counts = {name: int(is_of_kind.sum()) for name, is_of_kind in kinds.items()}
     power = points["power_verdict"].dropna() if "power_verdict" in points else pd.Series()
-    return {
-        "results": len(points),
-        "significant": len(significant),
-        "significant_in": counts,
-        "in_one_metric_pct": _share(len(significant) - counts["both"], len(significant)),
-        "quadrants": quadrants(significant),
-        "fit": fit(significant),
-        "power": {verdict: int((power == verdict).sum()) for verdict in (*_DIFFERENT, "negligible", "inconclusive")}
-        if len(power)
-        else None,
-    }
+    by_power = {verdict: int((power == verdict).sum()) for verdict in (*_DIFFERENT, "negligible", "inconclusive")}
+    in_one = _share(len(significant) - counts["both"], len(significant))
+    return Relation(
+        len(points),
+        len(significant),
+        counts,
+        in_one,
+        quadrants(significant),
+        fit(significant),
+        by_power if len(power) else None,
+    )
 
 
-def quadrants(points: pd.DataFrame) -> list[dict[str, Any]]:
+def quadrants(points: pd.DataFrame) -> list[Quadrant]:
     counts = {
         name: int(((runtime * points["runtime_pct"] > 0) & (energy * points["energy_pct"] > 0)).sum())
         for name, (runtime, energy) in QUADRANTS.items()
     }
     counts[ON_AN_AXIS] = len(points) - sum(counts.values())
-    return [{"quadrant": name, "results": n, "share_pct": _share(n, len(points))} for name, n in counts.items()]
+    return [Quadrant(name, n, _share(n, len(points))) for name, n in counts.items()]
 
 
-def fit(points: pd.DataFrame) -> dict[str, Any]:
+def fit(points: pd.DataFrame) -> dict[str, Fit]:
     """Energy on runtime by least squares: for all the points, and again for those with both inside ±10 %."""
     x, y = points["runtime_pct"], points["energy_pct"]
     is_small = (x.abs() <= SMALL_PCT) & (y.abs() <= SMALL_PCT)
     line = line_through(x, y)
-    overall_line = {"r_squared_of_overall_line": line and line.r_squared(x[is_small], y[is_small])}
-    return {"overall": _fitted(x, y), "small": _fitted(x[is_small], y[is_small]) | overall_line}
+    return {"overall": _fitted(x, y, line), "small": _fitted(x[is_small], y[is_small], line)}
 
 
-def _fitted(x: pd.Series, y: pd.Series) -> dict[str, Any]:
+def _fitted(x: pd.Series, y: pd.Series, overall: "Line | None") -> Fit:
     line = line_through(x, y)
-    return {
-        "n": len(x),
-        "slope": line and line.slope,
-        "intercept": line and line.intercept,
-        "r_squared": line and line.r_squared(x, y),
-        "pearson_r": pearson(x, y),
-        "spearman": spearman(x, y),
-    }
+    slope, intercept, r_squared = (line.slope, line.intercept, line.r_squared(x, y)) if line else (None, None, None)
+    return Fit(
+        len(x), slope, intercept, r_squared, pearson(x, y), spearman(x, y), overall.r_squared(x, y) if overall else None
+    )
 
 
 def _share(part: int, whole: int) -> float | None:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from patchwatt.analysis.results import About, CounterTable
 from patchwatt.errors import UsageError
 from patchwatt.sides import SIDES
 from patchwatt.study.counter_table import RUN, counter_table, per_unit_of_work
@@ -16,12 +18,35 @@ _LEEWAY = 0.02
 """Events of different runs do not add up exactly."""
 
 
+@dataclass(frozen=True)
+class NodeChange:
+    node: str
+    under: str | None
+    level: int
+    clock: str
+    pre_pct: float | None
+    post_pct: float | None
+    change_pct: float | None
+    clock_change_pct: float | None
+    ppp_pct: float | None
+    significant_events: list[str]
+    note: str | None
+
+
+@dataclass(frozen=True)
+class TopDown(CounterTable):
+    formulas: str
+    smt: bool
+    nodes: list[NodeChange]
+    warnings: list[str]
+
+
 def ppp_pct(metric_ratio: float, clock_ratio: float) -> float:
     """Huerta and Lilja's equation 4. Both ratios are of post to pre."""
     return 100 * (metric_ratio / clock_ratio - 1)
 
 
-def top_down(counts: pd.DataFrame, table: Table | None = None, *, smt: bool = False) -> dict[str, Any]:
+def top_down(about: About, counts: pd.DataFrame, table: Table | None = None, *, smt: bool = False) -> TopDown:
     """Takes the counts of one comparison, benchmark and setting, as `counter_table` does.
 
     `smt` says that a core's two threads shared it. Our own runs have their core to themselves.
@@ -34,17 +59,18 @@ def top_down(counts: pd.DataFrame, table: Table | None = None, *, smt: bool = Fa
     _refuse_without_top_nodes(table, smt, means)
     pre, post = (table.by_smt[smt].values(means[side]) for side in SIDES)
     counted, events = means["pre"].keys() & means["post"].keys(), counter_table(counts)
-    differing = {row["event"] for row in events if row["significant"]}
+    differing = {row.event for row in events if row.significant}
     nodes = []
     for name, level in table.tree():
         node, needed = table.nodes[name], table.events(smt, name)
+        figures = _figures(pre[name], post[name], pre[node.clock], post[node.clock])
+        note = _note(pre[name], post[name], [event for event in needed if event not in counted])
+        significant = [event for event in needed if event in differing]
+        under = node.under and _title(node.under)
         nodes.append(
-            {"node": _title(name), "under": node.under and _title(node.under), "level": level, "clock": node.clock}
-            | _figures(pre[name], post[name], pre[node.clock], post[node.clock])
-            | {"significant_events": [event for event in needed if event in differing]}
-            | {"note": _note(pre[name], post[name], [event for event in needed if event not in counted])}
+            NodeChange(_title(name), under, level, node.clock, **figures, significant_events=significant, note=note)
         )
-    return {"formulas": table.name, "smt": smt, "nodes": nodes, "events": events}
+    return TopDown(*about, events, table.name, smt, nodes, [])
 
 
 def shows_smt(table: Table, events: Collection[str]) -> bool:

@@ -1,23 +1,11 @@
 """What an operator can do with a CVE: the same as `run --no-wait` and `retry --no-wait`."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from patchwatt.database import requests
 from patchwatt.errors import UsageError
-from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.stages.submit import FAILURES, request_cves, requeue_failures
-
-
-def available(facts: Mapping[str, Any]) -> str | None:
-    if "cve" not in facts or facts["cve"]["state"] == "rejected":
-        return None
-    if facts["outcome"] in FAILURES:
-        return "retry"
-    # A pending CVE then goes ahead of its backfill, and one that tier 2 dropped gets the exact answer.
-    return "queue" if facts["outcome"] in (None, Outcome.PENDING, Outcome.NOT_EXERCISED, Outcome.MEASURED) else None
+from patchwatt.stages.submit import request_cves, requeue_failures
 
 
 def queue(context: Context, cve: str) -> None:

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ import jinja2
 from markupsafe import Markup, escape
 
 from patchwatt import __version__
-from patchwatt.formats import duration
-from patchwatt.instructions.steadiness import is_unsteady
+from patchwatt.analysis.results import has_simulated_energy, is_emulated
+from patchwatt.formats import duration, plain
 from patchwatt.stages.context import Context
 from patchwatt.web import scales, words
 from patchwatt.web.links import Links, address
@@ -50,7 +50,7 @@ def document(content: Markup, title: str, links: Links, tab: str | None = None, 
 
 
 def page(name: str, facts: Facts, query: Query, links: Links) -> str:
-    tab = name if name in TABS else "cves" if "cve" in facts else None
+    tab = name if name in TABS else "cves" if facts.get("cve") else None
     content = fragment(name, facts, links, done=query.get("done"))
     return document(content, TABS.get(name) or facts["name"], links, tab, json=address(f"{name}.json", **query))
 
@@ -82,7 +82,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {function.__name__: function for function in filters}
     functions: Iterable[Callable[..., Any]] = (
         *(scales.Scale, scales.path, scales.on_line, scales.thinned, scales.apart),
-        *(address, words.prefix_for, is_unsteady),
+        *(address, words.prefix_for, is_emulated, has_simulated_energy),
     )
     environment.globals |= {function.__name__: function for function in functions}
     environment.tests["holding"] = operator.contains
@@ -96,13 +96,13 @@ def with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def keyed(rows: Iterable[Mapping[str, Any]], *keys: str) -> dict[tuple[Any, ...], Mapping[str, Any]]:
-    return {tuple(row[key] for key in keys): row for row in rows}
+def keyed(rows: Iterable[object], *keys: str) -> dict[tuple[Any, ...], object]:
+    return {tuple(plain(row)[key] for key in keys): row for row in rows}
 
 
-def grouped(rows: Iterable[Mapping[str, Any]], key: str) -> list[tuple[Any, list[Mapping[str, Any]]]]:
+def grouped(rows: Iterable[object], key: str) -> list[tuple[Any, list[object]]]:
     """In the order of the rows. Jinja's `groupby` sorts, and so fails on None."""
-    groups: dict[Any, list[Mapping[str, Any]]] = {}
+    groups: dict[Any, list[object]] = {}
     for row in rows:
-        groups.setdefault(row[key], []).append(row)
+        groups.setdefault(plain(row)[key], []).append(row)
     return list(groups.items())

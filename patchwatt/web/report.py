@@ -16,12 +16,11 @@ from patchwatt.database.connection import Row
 from patchwatt.database.cve_list import NOT_ASKED_FOR
 from patchwatt.formats import write_csv
 from patchwatt.outcomes import Outcome
-from patchwatt.stages.beside_paper import beside_paper, has_results
+from patchwatt.stages.beside_paper import beside_paper
 from patchwatt.stages.context import Context
 from patchwatt.web import reading, render
 from patchwatt.web.links import Links, address
 from patchwatt.web.pages import Facts, cves
-from patchwatt.web.pages.answer import is_effect
 
 PAPER = "paper"
 """A page of the report alone: it is computed from the samples, which takes seconds."""
@@ -62,9 +61,9 @@ def report(context: Context, most_cves: int) -> str:
     for tab in tabs:
         links.to(tab)
     pages = [("cves", _list(context, rows, links))]
-    if has_results(beside := beside_paper(context)):
+    if (beside := beside_paper(context)).has_results:
         tabs[PAPER] = "Beside the paper"
-        pages.append((PAPER, render.fragment(PAPER, beside, links)))
+        pages.append((PAPER, render.fragment(PAPER, vars(beside), links)))
     linked = _linked(context, links)
     sections, packs = _packed(chain([next(linked)], pages, linked))
     facts = {"sections": sections, "packs": packs, "left_out": max(0, len(asked) - most_cves)}
@@ -108,9 +107,9 @@ def _packed(pages: Iterable[tuple[str, Markup]]) -> tuple[list[Markup], list[tup
 
 def _worth_a_closeup(facts: Facts) -> list[str]:
     """Each is a page more, so of many benchmarks only those that differ are offered."""
-    differing = {row["benchmark"] for row in facts["verdicts"] if is_effect(row)}
+    differing = {row.benchmark for row in facts["verdicts"] if row.is_effect}
     is_short = len(facts["closeups"]) <= 3 and facts["outcome"] == Outcome.MEASURED
-    return [name for name in facts["closeups"] if is_short or ("cve" in facts and name.partition(", ")[0] in differing)]
+    return [name for name in facts["closeups"] if is_short or (facts["cve"] and name.partition(", ")[0] in differing)]
 
 
 def _list(context: Context, rows: list[Row], links: Links) -> Markup:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from patchwatt.analysis.results import Verdict
 from patchwatt.cli.options import Format
 from patchwatt.cli.results import print_verdicts
 from tests.support.samples import effect, rows, runs
@@ -24,7 +25,7 @@ def verdicts():
 
 
 def test_the_table_puts_the_limits_beside_the_numbers_in_100_columns(verdicts, capsys):
-    print_verdicts(verdicts, Format.TABLE)
+    print_verdicts((Verdict(**row) for row in verdicts), Format.TABLE)
     printed = capsys.readouterr().out
     assert max(map(len, printed.splitlines())) <= 100
     for expected in (
@@ -39,8 +40,8 @@ def test_the_table_puts_the_limits_beside_the_numbers_in_100_columns(verdicts, c
 
 
 def test_json_and_csv_hold_every_row(verdicts, capsys):
-    print_verdicts(iter(verdicts), Format.JSON)
+    print_verdicts((Verdict(**row) for row in verdicts), Format.JSON)
     assert json.loads(capsys.readouterr().out) == verdicts
-    print_verdicts(iter(verdicts), Format.CSV)
+    print_verdicts((Verdict(**row) for row in verdicts), Format.CSV)
     first, *others = csv.DictReader(io.StringIO(capsys.readouterr().out))
     assert (first["comparison"], list(first), len(others)) == ("'=once", list(verdicts[0]), len(verdicts) - 1)

@@ -51,7 +51,7 @@ def run_job(context, comparison_id):
 def test_stored_verdicts_follow_their_family_and_agree_with_an_export(db, context):
     borderline = measure(db, 1, effect(4.3, 1))
     run_job(context, borderline)
-    assert [(row["verdict"], row["noise_floor_pct"]) for row in verdicts.of(db, borderline)] == [("higher", None)]
+    assert [(row.verdict, row.noise_floor_pct) for row in verdicts.of(db, borderline)] == [("higher", None)]
 
     measure(db, 0, effect(2, 1))
     measure(db, 3, effect(15, 1), post_setting=NEW)
@@ -59,13 +59,13 @@ def test_stored_verdicts_follow_their_family_and_agree_with_an_export(db, contex
         harmless = measure(db, 2, effect(0.1, 1, benchmark=benchmark))
     run_job(context, harmless)
     (row,) = verdicts.of(db, borderline)
-    assert (row["verdict"], row["family"], row["family_size"]) == (
+    assert (row.verdict, row.family, row.family_size) == (
         "inconclusive",
         "all boot options of kernel aaaaaaaa",
         7,
     )
 
-    stored = list(current_verdicts(db, 1, 1))
+    stored = list(map(vars, current_verdicts(db, 1, 1)))
     assert stored == [pytest.approx(row) for row in rows_of(verdicts_of(stored_samples(db), 1))]
     assert (stored[0]["family"], stored[1]["noise_floor_pct"]) == ("the benchmarks of control", pytest.approx(4))
     assert all(word in stored[-1]["note"] for word in ("Not comparable", "0.14.02", "0.17.01"))
@@ -79,7 +79,7 @@ def test_only_new_samples_or_another_method_or_margin_are_analyzed_again(db, con
 
     one, other = measure(db, 1, effect(2, 0.1)), measure(db, 2, effect(2, 0.1))
     assert analyzed_again() == {one, other}
-    assert [row["verdict"] for row in current_verdicts(db, 1, 5)] == ["negligible"] * 2
+    assert [row.verdict for row in current_verdicts(db, 1, 5)] == ["negligible"] * 2
     assert analyzed_again() == set(), "a margin that was only tried leaves nothing behind"
     measure(db, 2, effect(2, 0.1, benchmark="pipe"))
     assert (verdicts.outdated(db, 1), verdicts.outdated(db, 2)) == ({other: 24}, {one: 12, other: 24})
@@ -97,7 +97,7 @@ def test_each_job_leaves_the_verdicts_of_one_whole_correction_and_writes_few_row
         written = {row["id"]: row for row in db.execute("select id, xmin::text, verdict, power_verdict from verdicts")}
         run_job(context, measure(db, number, samples))
         whole = rows_of(verdicts_of(stored_samples(db), 1))
-        assert list(verdicts.every(db)) == [pytest.approx(row) for row in whole]
+        assert list(map(vars, verdicts.every(db))) == [pytest.approx(row) for row in whole]
         for row in db.execute("select id, xmin::text, verdict, power_verdict from verdicts"):
             old = written.get(row["id"], row)
             assert (old["xmin"] != row["xmin"]) == (old | {"xmin": 0} != row | {"xmin": 0})

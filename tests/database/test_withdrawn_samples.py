@@ -57,7 +57,9 @@ def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, setti
         migrate(db)
         assert pairs("select joules, count(*) from valid_samples group by 1") == {9: 22}
         queued = pairs("select name, kind from jobs join cases c on c.id = comparison_id where state = 'queued'")
-        shown = {name: samples.settings_of(db, each)[0] for name, each in pairs("select name, id from cases").items()}
+        shown = {
+            name: vars(samples.settings_of(db, each)[0]) for name, each in pairs("select name, id from cases").items()
+        }
     assert queued == dict.fromkeys([*DOUBTS, "unchecked"], "measure")
     assert shown["filtered"]["energy_missing"] == "energy filtering was on"
     assert all(reason in shown[name]["why_invalid"] for name, reason in DOUBTS.items())

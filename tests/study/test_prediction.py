@@ -15,9 +15,9 @@ def workloads(random, count, noise):
 
 def test_a_planted_model_is_found():
     found = Model(*workloads(np.random.default_rng(1), 12, 0)).described()
-    assert [found["intercept"], *found["coefficients"].values()] == pytest.approx([2, *WEIGHTS])
-    assert found["held_out_error"] < 1e-9
-    assert found["error_without_counters"] > 10
+    assert [found.intercept, *found.coefficients.values()] == pytest.approx([2, *WEIGHTS])
+    assert found.held_out_error < 1e-9
+    assert found.error_without_counters > 10
 
 
 def test_the_held_out_error_is_not_that_of_the_fit():
@@ -26,8 +26,8 @@ def test_the_held_out_error_is_not_that_of_the_fit():
     hat = design @ np.linalg.solve(design.T @ design, design.T)
     press = (overhead - hat @ overhead) / (1 - np.diag(hat))
     found = Model(rates, overhead).described()
-    assert (found["held_out_error"], found["held_out_bias"]) == pytest.approx((press.abs().mean(), -press.mean()))
-    assert found["spearman"]["branches_per_cycle"] == pytest.approx(stats.spearmanr(rates.iloc[:, 1], overhead)[0])
+    assert (found.held_out_error, found.held_out_bias) == pytest.approx((press.abs().mean(), -press.mean()))
+    assert found.spearman["branches_per_cycle"] == pytest.approx(stats.spearmanr(rates.iloc[:, 1], overhead)[0])
 
 
 def test_the_interval_covers_new_workloads_95_times_in_100():

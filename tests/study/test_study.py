@@ -50,6 +50,6 @@ def test_counters_are_per_unit_of_work_by_boot_and_without_the_cycles_that_traci
     for side, boot, cycles in (("pre", 1, 99), ("pre", 2, 101), ("post", 3, 110), ("post", 4, 110)):
         rows += run(side, boot, 1, boot, {"cycles": 500, "raw_syscalls:sys_enter": 0})
         rows += run(side, boot, 2, boot, {"cycles": cycles - 1}) + run(side, boot, 3, 7, {"cycles": cycles + 1})
-    found = {row["event"]: row for row in counter_table(pd.DataFrame(rows))}
+    found = {row.event: vars(row) for row in counter_table(pd.DataFrame(rows))}
     assert [found["cycles"][key] for key in ("change_pct", "sem_pct", "n_pre")] == pytest.approx([10, 1.1, 2])
     assert (found["cycles"]["p_value"], found["raw_syscalls:sys_enter"]["change_pct"]) == (None, None)

@@ -19,7 +19,7 @@ EITHER = CELLS["runtime_significant"] | CELLS["energy_significant"]
     ],
 )
 def test_the_published_tables_give_the_published_line(cells, overall, small):
-    whole, part = fit(cells).values()
+    whole, part = map(vars, fit(cells).values())
     assert (whole["n"], whole["slope"], whole["intercept"], whole["r_squared"]) == pytest.approx(overall, abs=6e-4)
     inside = cells[(cells["runtime_pct"].abs() <= 10) & (cells["energy_pct"].abs() <= 10)]
     of_papers_line = Line(0.84, 1.14).r_squared(inside["runtime_pct"], inside["energy_pct"])
@@ -31,10 +31,10 @@ def test_the_published_tables_give_the_published_line(cells, overall, small):
 
 def test_results_that_are_significant_in_one_metric_are_counted():
     found = relation(CELLS)
-    assert found["significant_in"] == {"both": 258, "runtime only": 56, "energy only": 8}
-    assert found["in_one_metric_pct"] == pytest.approx(100 * 64 / 322)
-    assert found["fit"]["overall"]["n"] == sum(row["results"] for row in found["quadrants"]) == 322
-    assert found["power"] is None
+    assert found.significant_in == {"both": 258, "runtime only": 56, "energy only": 8}
+    assert found.in_one_metric_pct == pytest.approx(100 * 64 / 322)
+    assert found.fit["overall"].n == sum(row.results for row in found.quadrants) == 322
+    assert found.power is None
 
 
 def points(*pairs):
@@ -44,11 +44,11 @@ def points(*pairs):
 
 def test_quadrants_go_round_as_in_the_paper():
     found = relation(points((1, 1), *[(-1, 1)] * 2, *[(-1, -1)] * 3, *[(1, -1)] * 4, (0, 1), (5, None)))
-    assert [row["results"] for row in found["quadrants"]] == [1, 2, 3, 4, 1]
-    assert [row["quadrant"] for row in found["quadrants"][:4]] == list(published.QUADRANTS_PCT)
+    assert [row.results for row in found.quadrants] == [1, 2, 3, 4, 1]
+    assert [row.quadrant for row in found.quadrants[:4]] == list(published.QUADRANTS_PCT)
 
 
 @pytest.mark.parametrize("pairs", [[], [(1, 2), (3, 5)], [(0.1, 1), (0.1, 2), (0.1, 3)]])
 def test_too_few_or_constant_points_give_no_line(pairs):
-    line = relation(points(*pairs))["fit"]["overall"]
+    line = vars(relation(points(*pairs)).fit["overall"])
     assert line == dict.fromkeys(line) | {"n": len(pairs)}

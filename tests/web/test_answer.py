@@ -4,7 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from patchwatt.analysis.results import Verdict
+from patchwatt.database.results import BenchmarkHits
+from patchwatt.instructions.cost import Added, InstructionCost, WholeKernel
 from patchwatt.outcomes import Outcome
+from patchwatt.stages.evidence import Evidence
 from patchwatt.web import words
 from patchwatt.web.links import in_airflow
 from patchwatt.web.pages.answer import answer
@@ -14,22 +18,22 @@ from patchwatt.web.scales import Scale
 def result(verdict, pct, benchmark="fork", metric="runtime", **more):
     figures = {"overhead_pct": pct, "ci_low": pct - 1, "ci_high": pct + 1, "margin_pct": 1.0}
     place = {"benchmark": benchmark, "metric": metric, "setting": "s", "machine": "kvm on desk", "control": False}
-    return figures | place | {"verdict": verdict, "confirmation": None} | more
+    return Verdict(comparison="c", verdict=verdict, n_pre=6, n_post=6, **figures, **place | more)
 
 
 def sentence(*verdicts, added=None):
-    part = {"low": 2, "mean": 2, "high": 2}
-    whole = added and dict(zip(("difference", "verdict"), added, strict=True)) | {"pre": 1e6}
-    counts = [{"instructions": added and {"benchmark": "fork", "unit": "fork", "whole": whole, "changed": part}}]
-    facts = {"outcome": "measured", "cve": {}, "verdicts": list(verdicts), "benchmarks": counts}
-    return answer(facts)["sentence"].replace("\N{NO-BREAK SPACE}", " ")
+    cost = added and InstructionCost(
+        "fork", "fork", 4, Added(2, 2, 2), (), WholeKernel(1e6, 1e6, added[0], 1, added[1])
+    )
+    facts = Evidence("c", outcome="measured", verdicts=verdicts, benchmarks=[BenchmarkHits("fork", instructions=cost)])
+    return answer(facts).sentence.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def test_the_sentence_claims_no_more_than_the_verdicts():
     noisy = result("inconclusive", 40.0, "sock")
-    assert sentence(noisy, result("higher", 4.2)) == "This fix makes fork take 4.2 % longer (+3.2 % to +5.2 %)."
+    assert sentence(noisy, result("higher", 4.2)) == "This change makes fork take 4.2 % longer (+3.2 % to +5.2 %)."
     assert sentence(result("lower", -3.0, metric="energy"), result("higher", 4.2), result("lower", -9.0, "udp")) == (
-        "This fix makes fork take 4.2 % longer and use 3 % less energy, and also affects 1 other benchmark."
+        "This change makes fork take 4.2 % longer and use 3 % less energy, and also affects 1 other benchmark."
     )
     assert sentence(result("negligible", 0.1)) == "The time of fork changed by less than 1 %."
     assert (
@@ -39,14 +43,16 @@ def test_the_sentence_claims_no_more_than_the_verdicts():
     assert "happens to lie" in sentence(result("higher", 4.2, confirmation="layout effect"))
     assert sentence(result("higher", 4.2, control=True)).startswith("Chance or drift")
     assert sentence(result("inconclusive", 2.0, machine="emulated on desk"), added=(27.2, "more")) == (
-        "This fix adds 27.2 kernel instructions per fork, "
+        "This change adds 27.2 kernel instructions per fork, "
         "but no change in the time of fork stands out from the noise in emulation."
     )
     assert "instructions" not in sentence(noisy, added=(27.2, "inconclusive"))
 
 
 def test_every_outcome_has_a_sentence_of_its_own():
-    sentences = {answer({"outcome": outcome})["sentence"] for outcome in Outcome if outcome is not Outcome.MEASURED}
+    sentences = {
+        answer(Evidence("c", outcome=outcome)).sentence for outcome in Outcome if outcome is not Outcome.MEASURED
+    }
     assert len(sentences) == len(Outcome) - 1 and not any("ended as" in text for text in sentences)
 
 

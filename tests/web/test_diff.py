@@ -1,9 +1,19 @@
 """Hit counts stand beside the right lines."""
 
+from dataclasses import fields
+
+from patchwatt.database.results import BenchmarkHits
 from patchwatt.kernel.repository import Repository
+from patchwatt.prefilter.hits import LineHits
 from patchwatt.settings import load_settings
+from patchwatt.stages.evidence import Compared
 from patchwatt.web.pages.diff import annotated_diff
 from tests.support import tiny
+
+
+def compared(linux, pre, post, files):
+    known = {"repository": str(linux.path), "pre_commit": pre, "post_commit": post, "files": files}
+    return Compared(**{each.name: known.get(each.name) for each in fields(Compared)})
 
 
 def test_hits_stand_beside_their_lines(linux, settings, tmp_path):
@@ -11,22 +21,12 @@ def test_hits_stand_beside_their_lines(linux, settings, tmp_path):
     file.write_text("one\n-- two\nthree\x0cstill three\nfour\n")
     pre = linux.commit(subject="Add")
     file.write_text("zero\none\n++ two\nthree\x0cstill three\nfour")
-    pair = {
-        "repository": str(linux.path),
-        "pre_commit": pre,
-        "post_commit": linux.commit(subject="Edit"),
-        "files": ["a b.c"],
-    }
-    hits = [
-        {"path": "a b.c", "side": side, "line": line, "hits": line * 10}
-        for side, line in (("pre", 2), ("post", 3), ("post", 5))
-    ]
+    pair = compared(linux, pre, linux.commit(subject="Edit"), ["a b.c"])
+    hits = [LineHits("a b.c", line, side, line * 10) for side, line in (("pre", 2), ("post", 3), ("post", 5))]
 
     def lines():
-        diff = annotated_diff(settings, pair, [{"name": "fork", "hits": 80, "lines": hits}])
-        return diff["has_text"], [
-            (line["kind"], line["text"], line["hits"]["fork"]) for line in diff["lines"] if line["hits"]
-        ]
+        diff = annotated_diff(settings, pair, [BenchmarkHits("fork", 80, lines=hits)])
+        return diff["has_text"], [(line.kind, line.text, line.hits["fork"]) for line in diff["lines"] if line.hits]
 
     assert lines() == (False, [("removed", "", 20), ("added", "", 30), ("added", "", 50)])
     assert not (tmp_path / "home").exists(), "a page never starts a clone"
@@ -52,8 +52,8 @@ def test_of_many_files_the_busiest_come_first(linux, settings):
     names = [f"{number:02}.c" for number in range(30)]
     for name in names:
         (linux.path / name).write_text("x\n")
-    pair = {"repository": str(linux.path), "pre_commit": linux.base, "post_commit": linux.commit(subject="Many")}
+    pair = compared(linux, linux.base, linux.commit(subject="Many"), names)
     Repository.open(settings.home, linux.path)
-    hits = [{"path": path, "side": "post", "line": 1, "hits": count} for path, count in (("25.c", 5), ("28.c", 90))]
-    diff = annotated_diff(settings, pair | {"files": names}, [{"name": "fork", "hits": 95, "lines": hits}])
-    assert [line["text"] for line in diff["lines"] if line["kind"] == "file"] == ["28.c", "25.c", *names[:18]]
+    hits = [LineHits(path, 1, "post", count) for path, count in (("25.c", 5), ("28.c", 90))]
+    diff = annotated_diff(settings, pair, [BenchmarkHits("fork", 95, lines=hits)])
+    assert [line.text for line in diff["lines"] if line.kind == "file"] == ["28.c", "25.c", *names[:18]]

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from patchwatt.cli import session
-from patchwatt.gate.markdown import as_markdown
-from patchwatt.gate.summary import Summary
+from patchwatt.cli.summary import Summary, as_markdown
+from patchwatt.stages.evidence import Evidence
 from tests.support.pipeline import CommandLine
 from tests.support.samples import effect
 
@@ -69,7 +69,9 @@ def test_errors_warnings_and_progress(tmp_path, monkeypatch, capsys):
 
 
 def test_a_control_character_cannot_hide_markup_from_the_escaping():
-    summary = Summary("@\x1bsomeone", None, [], [], evidence="``\x1b`\n# heading", provenance=[("Files", "a\nPre: b")])
+    summary = Summary(
+        "@\x1bsomeone", None, {}, [], evidence="``\x1b`\n# heading", facts=Evidence("x", repeat="a\nPre: b")
+    )
     markdown = as_markdown(summary)
     assert "@someone" not in markdown and "````text\n```\n# heading\n````" in markdown and "\nPre:" not in markdown
 

@@ -1,8 +1,11 @@
 """A CVE's or comparison's result in one plain sentence, which claims no more than the verdicts do."""
 
-from patchwatt.instructions.steadiness import is_unsteady
+from dataclasses import dataclass
+
+from patchwatt.analysis.results import Verdict
+from patchwatt.instructions.cost import InstructionCost
 from patchwatt.outcomes import Outcome
-from patchwatt.web.pages import Facts
+from patchwatt.stages.evidence import Evidence
 from patchwatt.web.words import amount, counted, listed, percent, size
 
 _UNMEASURED: dict[str | None, str] = {
@@ -37,78 +40,79 @@ _EFFECTS = {
 }
 
 
-def is_effect(row: Facts) -> bool:
-    return row["verdict"] in ("higher", "lower") and row["confirmation"] != "layout effect"
+@dataclass(frozen=True)
+class Answer:
+    kind: str | None
+    """A verdict, or None if nothing was measured."""
+    sentence: str
 
 
-def by_interest(verdicts: list[Facts]) -> list[Facts]:
+def by_interest(verdicts: list[Verdict]) -> list[Verdict]:
     """Costs, then gains, then the rest; each by size."""
-    rows = [row for row in verdicts if row["overhead_pct"] is not None]
-    return sorted(rows, key=lambda row: (not is_effect(row), row["verdict"] != "higher", -abs(row["overhead_pct"])))
+    rows = [row for row in verdicts if row.overhead_pct is not None]
+    return sorted(rows, key=lambda row: (not row.is_effect, row.verdict != "higher", -abs(row.overhead_pct or 0)))
 
 
-def answer(facts: Facts) -> Facts:
-    """The `kind` is a verdict, or None if nothing was measured."""
-    if facts["outcome"] != Outcome.MEASURED:
-        return {"kind": None, "sentence": _UNMEASURED.get(facts["outcome"], f"It ended as {facts['outcome']}.")}
-    rows = by_interest(facts["verdicts"])
+def answer(facts: Evidence) -> Answer:
+    if facts.outcome != Outcome.MEASURED:
+        return Answer(None, _UNMEASURED.get(facts.outcome, f"It ended as {facts.outcome}."))
+    rows = by_interest(facts.verdicts)
     if not rows:
-        return {"kind": "inconclusive", "sentence": "The two sides have no runs that can be compared."}
-    subject = "This fix" if "cve" in facts else "This change"
-    emulated = " in emulation" if (rows[0]["machine"] or "").startswith("emulated") else ""
-    if effects := [row for row in rows if is_effect(row)]:
-        if rows[0]["control"]:
+        return Answer("inconclusive", "The two sides have no runs that can be compared.")
+    subject = "This fix" if facts.cve else "This change"
+    emulated = " in emulation" if rows[0].is_emulated else ""
+    if effects := [row for row in rows if row.is_effect]:
+        if rows[0].control:
             subject = "Chance or drift, with the same kernel on both sides,"
-        return {"kind": effects[0]["verdict"], "sentence": f"{subject} makes {_effects(effects)}{emulated}."}
-    names = sorted({row["benchmark"] for row in rows})
+        return Answer(effects[0].verdict, f"{subject} makes {_effects(effects)}{emulated}.")
+    names = sorted({row.benchmark for row in rows})
     where = listed(names) if len(names) <= 3 else counted(len(names), "benchmark")
-    metrics = f"time and {_energy(rows[0])}" if any(row["metric"] == "energy" for row in rows) else "time"
-    kind = "negligible" if all(row["verdict"] == "negligible" for row in rows) else "inconclusive"
+    metrics = f"time and {_energy(rows[0])}" if any(row.metric == "energy" for row in rows) else "time"
+    kind = "negligible" if all(row.verdict == "negligible" for row in rows) else "inconclusive"
     if kind == "negligible":
-        finding = f"the {metrics} of {where} changed by less than {size(rows[0]['margin_pct'])}{emulated}"
-    elif any(row["confirmation"] == "layout effect" for row in rows):
+        finding = f"the {metrics} of {where} changed by less than {size(rows[0].margin_pct)}{emulated}"
+    elif any(row.is_layout_effect for row in rows):
         finding = f"the difference in {where}{emulated} comes from where the code happens to lie, not from what it does"
     else:
         finding = f"no change in the {metrics} of {where} stands out from the noise{emulated}"
     if added := _instructions(facts):
-        return {"kind": kind, "sentence": f"{subject} {added}, {'and' if kind == 'negligible' else 'but'} {finding}."}
-    return {"kind": kind, "sentence": f"{finding[0].upper()}{finding[1:]}."}
+        return Answer(kind, f"{subject} {added}, {'and' if kind == 'negligible' else 'but'} {finding}.")
+    return Answer(kind, f"{finding[0].upper()}{finding[1:]}.")
 
 
-def _effects(effects: list[Facts]) -> str:
+def _effects(effects: list[Verdict]) -> str:
     first = effects[0]
-    same = [row for row in effects if (row["benchmark"], row["setting"]) == (first["benchmark"], first["setting"])]
+    same = [row for row in effects if (row.benchmark, row.setting) == (first.benchmark, first.setting)]
     parts = [
-        _EFFECTS[row["metric"], row["verdict"]].format(size(row["overhead_pct"]))
-        for row in sorted(same, key=lambda row: row["metric"], reverse=True)
+        _EFFECTS[row.metric, row.verdict].format(size(row.overhead_pct or 0))
+        for row in sorted(same, key=lambda row: row.metric, reverse=True)
     ]
-    text = f"{first['benchmark']} {' and '.join(parts).replace('energy', _energy(first))}"
+    text = f"{first.benchmark} {' and '.join(parts).replace('energy', _energy(first))}"
     if len(same) == 1:
-        text += f" ({percent(first['ci_low'])} to {percent(first['ci_high'])})"
-    others = {row["benchmark"] for row in effects} - {first["benchmark"]}
+        text += f" ({percent(first.ci_low)} to {percent(first.ci_high)})"
+    others = {row.benchmark for row in effects} - {first.benchmark}
     return text + (f", and also affects {counted(len(others), 'other benchmark')}" if others else "")
 
 
-def _energy(row: Facts) -> str:
-    return "simulated energy" if "simulated" in (row["machine"] or "") else "energy"
+def _energy(row: Verdict) -> str:
+    return "simulated energy" if row.has_simulated_energy else "energy"
 
 
-def clearest_count(facts: Facts) -> Facts | None:
+def clearest_count(facts: Evidence) -> InstructionCost | None:
     """The largest share of the kernel's instructions that is beyond chance, or else that changed functions add."""
-    costs: list[Facts] = [cost for row in facts["benchmarks"] if (cost := row["instructions"]) and cost["whole"]]
-    if decided := [cost for cost in costs if cost["whole"]["verdict"] != "inconclusive"]:
-        return max(decided, key=lambda cost: cost["whole"]["difference"] / (cost["whole"]["pre"] or 1))
-    steady = [
-        cost
-        for cost in costs
-        if (added := cost["changed"]) and not is_unsteady(**added) and added["low"] * added["high"] > 0
-    ]
-    return max(steady, key=lambda cost: cost["changed"]["mean"] / (cost["whole"]["pre"] or 1), default=None)
+    decided, steady = {}, {}
+    for cost in (row.instructions for row in facts.benchmarks):
+        if cost and cost.whole and cost.whole.verdict != "inconclusive":
+            decided[cost] = cost.whole.difference / (cost.whole.pre or 1)
+        elif cost and cost.whole and (added := cost.changed) and not added.is_unsteady and added.low * added.high > 0:
+            steady[cost] = added.mean / (cost.whole.pre or 1)
+    shares = decided or steady
+    return max(shares, key=shares.__getitem__, default=None)
 
 
-def _instructions(facts: Facts) -> str | None:
-    if not (cost := clearest_count(facts)) or cost["whole"]["verdict"] == "inconclusive":
+def _instructions(facts: Evidence) -> str | None:
+    if not (cost := clearest_count(facts)) or not cost.whole or cost.whole.verdict == "inconclusive":
         return None
-    added = cost["whole"]["difference"]
-    where = "" if cost["unit"] == cost["benchmark"] else f" of {cost['benchmark']}"
-    return f"{'adds' if added > 0 else 'saves'} {amount(abs(added))} kernel instructions per {cost['unit']}{where}"
+    added = cost.whole.difference
+    where = "" if cost.unit == cost.benchmark else f" of {cost.benchmark}"
+    return f"{'adds' if added > 0 else 'saves'} {amount(abs(added))} kernel instructions per {cost.unit}{where}"

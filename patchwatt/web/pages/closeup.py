@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from patchwatt.analysis.results import About, EventChange, Verdict
 from patchwatt.counters.events import IN_EVERY_PASS
 from patchwatt.database import closeups, counts
 from patchwatt.database.connection import Database, Row
@@ -16,26 +17,26 @@ TRACE_POINTS = 300
 _SECONDS_PER_VALUE = 0.001
 
 
-def closeup(db: Database, comparison_id: str, verdict: Row) -> Facts:
-    benchmark, setting = verdict["benchmark"], verdict["setting"]
+def closeup(db: Database, comparison_id: str, verdict: Verdict) -> Facts:
+    benchmark, setting = verdict.benchmark, verdict.setting or ""
     counted = counts.of_result(db, comparison_id, benchmark, setting)
     hierarchy = None
     with suppress(UsageError):  # it needs the events of a CPU that has formulas
-        hierarchy = None if counted.empty else top_down(counted)
-    tested = hierarchy["events"] if hierarchy else []
-    rest = counted[~counted["event"].isin([row["event"] for row in tested])]
+        hierarchy = None if counted.empty else top_down(About(verdict.comparison), counted)
+    tested = hierarchy.events if hierarchy else []
+    rest = counted[~counted["event"].isin([row.event for row in tested])]
     return {
         "benchmark": benchmark,
         "setting": setting,
         "boots": closeups.boots(db, comparison_id, benchmark, setting),
         "power": [_averaged(trace) for trace in closeups.power_traces(db, comparison_id, benchmark, setting)],
         "counters": sorted(tested + ([] if rest.empty else counter_table(rest)), key=_basics_first),
-        "top_down": hierarchy and hierarchy["nodes"],
+        "top_down": hierarchy and hierarchy.nodes,
     }
 
 
-def _basics_first(row: Facts) -> tuple[bool, str]:
-    return row["event"] not in IN_EVERY_PASS, row["event"]
+def _basics_first(row: EventChange) -> tuple[bool, str]:
+    return row.event not in IN_EVERY_PASS, row.event
 
 
 def _averaged(trace: Row) -> Facts:

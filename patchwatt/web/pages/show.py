@@ -1,17 +1,19 @@
 """One CVE or comparison: the answer, then what it rests on."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from patchwatt.database import comparisons, verdicts
+from patchwatt.analysis.results import Verdict
+from patchwatt.database import verdicts
 from patchwatt.errors import UsageError
 from patchwatt.outcomes import Outcome
 from patchwatt.provenance import provenance
 from patchwatt.stages.context import Context
-from patchwatt.stages.evidence import look_up
-from patchwatt.web import actions
+from patchwatt.stages.evidence import Evidence, look_up
+from patchwatt.stages.submit import FAILURES
 from patchwatt.web.pages import Facts, Query, choice
-from patchwatt.web.pages.answer import answer, by_interest, clearest_count, is_effect
+from patchwatt.web.pages.answer import answer, by_interest, clearest_count
 from patchwatt.web.pages.closeup import closeup
 from patchwatt.web.pages.diff import annotated_diff
 
@@ -28,67 +30,67 @@ class NotFound(UsageError):
 
 def gather(context: Context, query: Query) -> Facts:
     facts = evidence(context, query)
-    del facts["counters"]  # those of one benchmark are in the close-up
-    pair = facts["comparison"]
-    if facts["outcome"] == Outcome.MEASURED:
-        facts["verdicts"] = verdicts.of(context.db, pair["id"])  # under any plan, as in the lists that lead here
-    counted = (clearest_count(facts) or {}).get("benchmark")
+    pair = facts.comparison
+    if pair and facts.outcome == Outcome.MEASURED:  # under any plan, as in the lists that lead here
+        facts = replace(facts, verdicts=verdicts.of(context.db, pair.id))
+    counted = (cost := clearest_count(facts)) and cost.benchmark
     # The benchmark that the answer speaks of comes first.
     ranked = sorted(
-        by_interest(facts["verdicts"]), key=lambda row: 0 if is_effect(row) else 1 if row["benchmark"] == counted else 2
+        by_interest(facts.verdicts), key=lambda row: 0 if row.is_effect else 1 if row.benchmark == counted else 2
     )
-    places = {row["benchmark"]: place for place, row in reversed(list(enumerate(ranked)))}
-    facts["verdicts"].sort(key=lambda row: places.get(row["benchmark"], len(ranked)))
-    results = {_key(row, ranked): row for row in ranked if row["setting"]}
+    places = {row.benchmark: place for place, row in reversed(list(enumerate(ranked)))}
+    facts.verdicts.sort(key=lambda row: places.get(row.benchmark, len(ranked)))
+    results = {_key(row, ranked): row for row in ranked if row.setting}
     chosen = choice(query, "benchmark", list(results), next(iter(results), ""))
-    return facts | {
+    return vars(facts) | {
         "answer": answer(facts),
-        "action": actions.available(facts),
-        "energy_missing": next((each["energy_missing"] for each in facts["settings"] if each["energy_missing"]), None),
-        "in_focus": results[chosen]["benchmark"] if chosen else counted,
+        "action": _action(facts),
+        "energy_missing": next((each.energy_missing for each in facts.settings if each.energy_missing), None),
+        "in_focus": results[chosen].benchmark if chosen else counted,
         "closeups": sorted(results),
-        "closeup": closeup(context.db, pair["id"], results[chosen]) | {"name": chosen} if chosen else None,
-        "diff": _diff(context, pair, facts["benchmarks"]) if pair and pair["files"] else None,
+        "closeup": closeup(context.db, pair.id, results[chosen]) | {"name": chosen} if pair and chosen else None,
+        "diff": annotated_diff(context.settings, pair, facts.benchmarks) if pair and pair.files else None,
         "commits": _commits(facts),
-        "log_end": log_text(facts).splitlines()[-LOG_LINES:] if facts["log"] else None,
-        "provenance": provenance(facts),
+        "log_end": log_text(facts).splitlines()[-LOG_LINES:] if facts.log else None,
+        "provenance": provenance(facts, "page"),
     }
 
 
-def evidence(context: Context, query: Query) -> Facts:
+def evidence(context: Context, query: Query) -> Evidence:
     try:
         return look_up(context, query.get("name", ""), counters=False)
     except UsageError as error:
         raise NotFound(str(error)) from None
 
 
-def log_text(facts: Facts) -> str:
-    if not facts["log"]:
-        raise NotFound(f"There is no log of {facts['name']}.")
-    return Path(facts["log"]).read_text(encoding="utf-8", errors="replace")
+def log_text(facts: Evidence) -> str:
+    if not facts.log:
+        raise NotFound(f"There is no log of {facts.name}.")
+    return Path(facts.log).read_text(encoding="utf-8", errors="replace")
 
 
-def _diff(context: Context, pair: Facts, benchmarks: list[Facts]) -> Facts:
-    """A mirror goes by the repository's whole address, whose credentials the facts leave out."""
-    sources = comparisons.get(context.db, pair["id"]).sources
-    address = sources and sources[0].repository
-    return annotated_diff(context.settings, pair | {"repository": address}, benchmarks)
+def _action(facts: Evidence) -> str | None:
+    if not facts.cve or facts.cve.state == "rejected":
+        return None
+    if facts.outcome in FAILURES:
+        return "retry"
+    # A pending CVE then goes ahead of its backfill, and one that tier 2 dropped gets the exact answer.
+    return "queue" if facts.outcome in (None, Outcome.PENDING, Outcome.NOT_EXERCISED, Outcome.MEASURED) else None
 
 
-def _key(row: Facts, rows: list[Facts]) -> str:
+def _key(row: Verdict, rows: list[Verdict]) -> str:
     """The benchmark, with its setting only where it has several."""
-    settings = {other["setting"] for other in rows if other["benchmark"] == row["benchmark"]}
-    return str(row["benchmark"]) if len(settings) == 1 else f"{row['benchmark']}, {row['setting']}"
+    settings = {other.setting for other in rows if other.benchmark == row.benchmark}
+    return row.benchmark if len(settings) == 1 else f"{row.benchmark}, {row.setting}"
 
 
-def _commits(facts: Facts) -> list[Facts]:
+def _commits(facts: Evidence) -> list[Facts]:
     """A commit has an address if its repository is on a known host, or if a public feed names it."""
-    cve, pair = facts.get("cve"), facts["comparison"] or {}
-    commits = cve["commits"] if cve else [pair["post_commit"]] if pair.get("files") else []
-    hosted = (
-        (found, address) for host, address in _FORGES.items() if (found := re.match(host, pair.get("repository") or ""))
-    )
-    if cve and cve["is_public"]:
+    cve, pair = facts.cve, facts.comparison
+    commits = cve.commits if cve else [str(pair.post_commit)] if pair and pair.files else []
+    repository = (pair and pair.repository) or ""
+    hosted = ((found, address) for host, address in _FORGES.items() if (found := re.match(host, repository)))
+    if cve and cve.is_public:
         pattern = "https://git.kernel.org/stable/c/{}"
     else:
         pattern = next((address.format(found[0], "{}") for found, address in hosted), "")

@@ -3,8 +3,8 @@ import json
 import pandas as pd
 import pytest
 
+from patchwatt.analysis.gate import Allowance, Gate
 from patchwatt.analysis.stopping import Rule, decide
-from patchwatt.gate.decision import Allowance, Gate
 from patchwatt.outcomes import Outcome
 from tests.support.pipeline import CommandLine
 from tests.support.samples import effect, runs
@@ -53,7 +53,7 @@ def test_json_stays_json_and_emulation_can_be_allowed(analyze):
 def test_of_the_other_outcomes_only_the_same_kernel_passes():
     def passing(gate):
         unmeasured = set(Outcome) - {Outcome.MEASURED}
-        results = {outcome: gate.on_comparison({"outcome": outcome}).result for outcome in unmeasured}
+        results = {outcome: gate.on_comparison(outcome).result for outcome in unmeasured}
         assert set(results.values()) == {"passed", "undecided"}
         return {outcome for outcome, result in results.items() if result == "passed"}
 

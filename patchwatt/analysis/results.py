@@ -1,0 +1,119 @@
+"""Results as they travel to commands, pages and the gate. The fields are the keys that docs/analysis.md describes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+LAYOUT_EFFECT = "layout effect"
+INDEPENDENT_RUNS = "independent runs"
+
+
+def place_of(machine: str | None, setting: str | None) -> str:
+    """Where a result was measured. A samples file may have only the setting, which also names a benchmark's version."""
+    return machine or (setting or "").partition(" (")[0]
+
+
+def is_emulated(label: str | None) -> bool:
+    """Of a machine or a setting, as a samples file names it."""
+    return (label or "").casefold().startswith("emulated")
+
+
+def has_simulated_energy(label: str | None) -> bool:
+    return "simulated" in (label or "")
+
+
+@dataclass(kw_only=True)
+class Verdict:
+    """On one metric of one benchmark of one comparison, in one setting. Not frozen, since a million may be made."""
+
+    comparison: str
+    benchmark: str
+    metric: str
+    verdict: str
+    overhead_pct: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    sem_pct: float | None = None
+    p_value: float | None = None
+    n_pre: int
+    n_post: int
+    n_pairs: int | None = None
+    mean_overhead_pct: float | None = None
+    mean_sem_pct: float | None = None
+    p_mannwhitney: float | None = None
+    mannwhitney_significant: bool | None = None
+    power_pct: float | None = None
+    power_ci_low: float | None = None
+    power_ci_high: float | None = None
+    power_p_value: float | None = None
+    margin_pct: float
+    confirmation: str | None = None
+    other_layouts: str | None = None
+    setting: str | None = None
+    machine: str | None = None
+    design: str | None = None
+    method: str = ""
+    note: str | None = None
+    control: bool = False
+    family: str | None = None
+    family_size: int = 0
+    q_value: float | None = None
+    uncorrected_verdict: str | None = None
+    power_q_value: float | None = None
+    power_verdict: str | None = None
+    noise_floor_pct: float | None = None
+    noise_floor_from: str | None = None
+
+    @property
+    def is_emulated(self) -> bool:
+        return is_emulated(self.setting) or is_emulated(self.machine)
+
+    @property
+    def has_simulated_energy(self) -> bool:
+        return has_simulated_energy(self.machine)
+
+    @property
+    def is_layout_effect(self) -> bool:
+        return self.confirmation == LAYOUT_EFFECT
+
+    @property
+    def is_effect(self) -> bool:
+        return self.verdict in ("higher", "lower") and not self.is_layout_effect
+
+    @property
+    def lacks_boots(self) -> bool:
+        return INDEPENDENT_RUNS in self.method
+
+
+@dataclass(frozen=True)
+class EventChange:
+    """One counter on both sides, per unit of work."""
+
+    event: str
+    pre: float
+    post: float
+    change_pct: float | None
+    sem_pct: float | None
+    n_pre: int
+    n_post: int
+    test: str | None
+    p_value: float | None
+    significant: bool | None
+    published_pct: float | None = None
+
+
+class About(NamedTuple):
+    """Whose counters they are."""
+
+    comparison: str
+    benchmark: str | None = None
+    setting: str | None = None
+    host_cpu: str | None = None
+
+
+@dataclass(frozen=True)
+class CounterTable:
+    comparison: str
+    benchmark: str | None
+    setting: str | None
+    host_cpu: str | None
+    events: list[EventChange]

@@ -1,1 +1,0 @@
-"""A limit on a change's cost, for CI, and the summaries that go with a patch."""
