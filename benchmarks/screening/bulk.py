@@ -13,7 +13,7 @@ from benchmarks.screening.tiers import Tiers
 from patchwatt.database import backlog, requests
 from patchwatt.feeds.fix import Fix
 from patchwatt.kinds import Kind
-from patchwatt.stages import feeds, submit, tasks
+from patchwatt.stages import follow, submit, tasks
 from patchwatt.stages.context import Context, open_context
 
 
@@ -34,7 +34,7 @@ def _request(context: Context, changes: Sequence[Change]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         feed = Path(folder, "made-up.csv")
         feed.write_text("cve,commit\n" + "".join(f"{cve},{fix.commits[0]}\n" for cve, fix in fixes.items()))
-        feeds.raise_failures(list(feeds.ingest_feeds(context, [str(feed)])))
+        follow.raise_failures(list(follow.ingest_feeds(context, [str(feed)])))
     request = requests.activate(context.db, "run", "made-up CVEs", submit.target_from(context))
     requests.want(context.db, request, fixes)
 

@@ -9,8 +9,7 @@ import pandas as pd
 
 from patchwatt.analysis.columns import SAMPLE_COLUMNS
 from patchwatt.analysis.design import FIXED, Design
-from patchwatt.analysis.number_column import NumberColumn
-from patchwatt.analysis.sheet import Sheet, per_value, read_sheet
+from patchwatt.analysis.sheet import NumberColumn, Sheet, per_value, read_sheet
 from patchwatt.errors import UsageError
 from patchwatt.formats import FORMULA
 

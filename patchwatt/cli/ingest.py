@@ -33,7 +33,7 @@ def _list(sources: Sequence[str], form: Format) -> None:
     from patchwatt.cli.session import showing_progress
     from patchwatt.feeds.merge import merge
     from patchwatt.settings import load_settings
-    from patchwatt.stages.feeds import read, sources_of
+    from patchwatt.stages.follow import read, sources_of
 
     settings, by_cve = load_settings(), defaultdict(list)
     for source in sources_of(settings, sources):
@@ -41,7 +41,7 @@ def _list(sources: Sequence[str], form: Format) -> None:
             feed = read(settings, source, display)
         assert feed, "only a known fingerprint makes a feed unchanged"
         _tell_problems(feed.problems)
-        for record in (*feed.records, *feed.rejections):
+        for record in feed.all_records:
             by_cve[record.cve].append(record)
     rows = [
         {"cve": cve.cve, "state": cve.state, "fixes": cve.own_fix or cve.fixes, "fixed_in": cve.fixed_in}
@@ -56,8 +56,7 @@ def _store(sources: Sequence[str], accept_shrunk: bool, form: Format) -> None:
     from patchwatt.cli.session import session
     from patchwatt.cli.waiting import is_served
     from patchwatt.settings import load_settings
-    from patchwatt.stages.feeds import raise_failures
-    from patchwatt.stages.follow import follow
+    from patchwatt.stages.follow import follow, raise_failures
 
     with session(load_settings()) as (context, _):
         reports = follow(context, sources, accept_shrunk=accept_shrunk)

@@ -63,13 +63,13 @@ def save_records(db: Database, source: str, records: Iterable[Record]) -> list[s
     return changed
 
 
-def remove_team_records(db: Database, source: str, kept: list[str]) -> list[str]:
+def remove_team_records(db: Database, source: str, kept: list[str]) -> set[str]:
     rows = db.execute(
         """delete from feed_records where source = %s and record ->> 'format' = 'team' and cve_id <> all(%s::text[])
            returning cve_id""",
         [source, kept],
     )
-    return [row["cve_id"] for row in rows]
+    return {row["cve_id"] for row in rows}
 
 
 def records_by_cve(db: Database, cves: Sequence[str]) -> list[list[Record]]:

@@ -12,12 +12,11 @@ import posixpath
 import re
 import tarfile
 import tempfile
-import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import IO, Any, Self
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from patchwatt.errors import UsageError
 
@@ -28,6 +27,9 @@ MAX_LAYERS = 6
 MAX_RATIO = 500
 RATIO_APPLIES_FROM = 64 << 20
 
+Member = tuple[str, bytes]
+"""A file's path, through any archives and without the suffix of a compression, and its content."""
+
 _CHUNK = 1 << 20
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
@@ -36,33 +38,33 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
 }
 _ZIP = (b"PK\3\4", b"PK\5\6")
 _PACKED = (*_DECOMPRESSORS, *_ZIP)
-_DAMAGE = (
-    EOFError,
-    OSError,
-    ValueError,
-    RuntimeError,
-    lzma.LZMAError,
-    zlib.error,
-    tarfile.TarError,
-    zipfile.BadZipFile,
-)
+_DAMAGE = (EOFError, OSError, ValueError, RuntimeError, lzma.LZMAError, zlib.error, tarfile.TarError, BadZipFile)
 _ESCAPES = re.compile(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)")
 _ARCHIVE_SUFFIX = re.compile(r"\.(t?gz|t?xz|bz2|tar|zip)$", re.I)
 _COMPRESSED_SUFFIX = re.compile(r"\.(gz|xz|bz2)$", re.I)
+# The feeds' own repositories keep drafts, test data and programs beside their records.
+_SKIPPED = re.compile(
+    r"(?:^|/)(?:\.[^/]|~\$|(?:__MACOSX|node_modules|tools|scripts|testdata|LICENSES)/"
+    r"|cve/(?:reserved|returned|review|testing)/)"
+)
+_WANTED = re.compile(
+    r"\.(?:json|jsonl|ndjson|sha1|dyad|csv|tsv|txt|xlsx|gz|tgz|xz|txz|bz2|tar|zip)$|(?:^|/)(?!CVE-)[^./]+$", re.I
+)
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
-    name: str
-    """Its path, through any archives, without the suffix of a compression."""
-    data: bytes
+def is_searched(path: str) -> bool:
+    return not _SKIPPED.search(path)
+
+
+def is_wanted(path: str) -> bool:
+    """Whether a file of a folder, archive or repository is looked at. Its format is then told from its content."""
+    return bool(_WANTED.search(path)) and is_searched(path)
 
 
 class Unpacker:
     """The limits hold for all the files of one source together."""
 
-    def __init__(self, is_wanted: Callable[[str], bool]) -> None:
-        self.is_wanted = is_wanted
+    def __init__(self) -> None:
         self.packed = self.unpacked = self.members = 0
 
     def unpack(self, name: str, file: IO[bytes], size: int) -> Iterator[Member]:
@@ -86,31 +88,30 @@ class Unpacker:
         file.seek(0)
         if decompress := next((opener for mark, opener in _DECOMPRESSORS.items() if head.startswith(mark)), None):
             with decompress(file) as inner:
-                if _is_tar(inner.read(512)):
-                    inner.seek(0)
-                    yield from self._tar(name, _Metered(self, name, inner), layer + 2)
+                is_tar, stream = _is_tar(inner.read(512)), _Metered(self, name, inner)
+                inner.seek(0)
+                if is_tar:
+                    yield from self._tar(name, stream, layer + 2)
                 else:
-                    inner.seek(0)
-                    chunks = _chunks(_Metered(self, name, inner))
-                    yield from self._inner(_COMPRESSED_SUFFIX.sub("", name), chunks, layer + 1)
+                    yield from self._inner(_COMPRESSED_SUFFIX.sub("", name), _chunks(stream), layer + 1)
         elif _is_tar(head):
             yield from self._tar(name, _Metered(self, name, file), layer + 1)
         elif head.startswith(_ZIP):
             yield from self._zip(name, file, layer + 1)
         else:
-            yield Member(name, _joined(name, _chunks(file)))
+            yield name, _joined(name, _chunks(file))
 
     def _inner(self, name: str, chunks: Iterator[bytes], layer: int) -> Iterator[Member]:
         head = next(chunks, b"")
         if layer > MAX_LAYERS or head.startswith(_PACKED) or _is_tar(head):
             # A zip is read from its end, and the CVE List's inner one is too large for memory.
             with tempfile.SpooledTemporaryFile(16 * _CHUNK) as file:
-                for chunk in chain([head], chunks):
+                for chunk in chain([head], chunks):  # writelines would keep it all in memory first
                     file.write(chunk)
                 file.seek(0)
                 yield from self._open(name, file, layer)
         else:
-            yield Member(name, _joined(name, chain([head], chunks)))
+            yield name, _joined(name, chain([head], chunks))
 
     def _tar(self, name: str, stream: "_Metered", layer: int) -> Iterator[Member]:
         with tarfile.TarFile(fileobj=stream, tarinfo=_StrictHeader) as archive:  # type: ignore[arg-type]
@@ -120,24 +121,24 @@ class Unpacker:
                 if entry.issym() or entry.islnk():
                     folder = posixpath.dirname(path) if entry.issym() else ""
                     self._admit(name, posixpath.normpath(posixpath.join(folder, entry.linkname)), 0)
-                elif entry.isreg() and not entry.issparse() and self.is_wanted(path):
+                elif entry.isreg() and not entry.issparse() and is_wanted(path):
                     yield from self._inner(f"{name}/{path}", _exactly(entry.size, stream), layer)
         while stream.read(_CHUNK):  # The checksum of the compression comes last.
             pass
 
     def _zip(self, name: str, file: IO[bytes], layer: int) -> Iterator[Member]:
-        with zipfile.ZipFile(file) as archive:
+        with ZipFile(file) as archive:
             entries = [(self._admit(name, entry.filename, entry.file_size), entry) for entry in archive.infolist()]
             # zipfile reads no further than the stated size, so a header that lies fails its checksum.
             self.spend(name, sum(entry.file_size for _, entry in entries))
-            if any(entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for _, entry in entries):
+            if any(entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for _, entry in entries):
                 raise UsageError(f"{name} uses an unusual zip compression. Pack it again with the default, deflate.")
             if "xl/workbook.xml" in archive.namelist():
                 file.seek(0)
-                yield Member(name, _joined(name, _chunks(file)))
+                yield name, _joined(name, _chunks(file))
                 return
             for path, entry in entries:
-                if not entry.is_dir() and self.is_wanted(path):
+                if not entry.is_dir() and is_wanted(path):
                     with archive.open(entry) as inner:
                         yield from self._inner(f"{name}/{path}", _chunks(inner), layer)
 

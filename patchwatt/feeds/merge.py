@@ -4,20 +4,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
-from patchwatt.feeds.commits import distinct
-from patchwatt.feeds.record import Backport, Disagreement, Format, Period, Record
+from patchwatt.feeds.record import Backport, Disagreement, Format, Period, Record, distinct
 from patchwatt.versions import Version
 
 PRECEDENCE: tuple[Format, ...] = get_args(Format)
 
 
-def merge(records: Iterable[Record]) -> Record:
+def merge(records: Iterable[Record], *, last_name_wins: bool = False) -> Record:
     """Feeds of one format rank by name, so the result does not depend on the order of reading."""
-    return merge_ranked(sorted(records, key=lambda record: (PRECEDENCE.index(record.format), record.feed)))
-
-
-def merge_ranked(ranked: list[Record]) -> Record:
-    ranked = _with_longest_ids(ranked)
+    by_name = sorted(records, key=lambda record: record.feed, reverse=last_name_wins)
+    ranked = _with_longest_ids(sorted(by_name, key=lambda record: PRECEDENCE.index(record.format)))
     facts = _Facts(ranked)
     state = facts.choose("state", lambda record: record.state if record.is_state_stated else None, str.__eq__)
     # "Mainline never had the bug" is a statement about the mainline fix too.
@@ -76,20 +72,18 @@ class _Facts:
 
 
 def _backports(facts: _Facts) -> Iterator[Backport]:
-    stated: dict[str, list[Backport]] = {}
+    by_branch: dict[str, list[tuple[str, Backport]]] = {}
     for record in facts.ranked:
         for backport in record.backports:
-            fact, earlier = f"backport {backport.branch}", stated.setdefault(backport.branch, [])
-            if earlier and not earlier[0].commits and backport.commits:
-                earlier.insert(0, backport)
-                facts.sources[fact] = record.feed
-            facts.sources.setdefault(fact, record.feed)
-            if earlier and backport.commits and not _same_commits(earlier[0].commits, backport.commits):
-                facts.disagreements.append(Disagreement(fact, record.feed, ", ".join(backport.commits)))
-            earlier.append(backport)
-    for first, *others in stated.values():
-        fixed_in = first.fixed_in or next((other.fixed_in for other in others if other.fixed_in), None)
-        yield first if fixed_in == first.fixed_in else replace(first, fixed_in=fixed_in)
+            by_branch.setdefault(backport.branch, []).append((record.feed, backport))
+    for branch, stated in by_branch.items():
+        stated.sort(key=lambda each: not each[1].commits)  # One that gives only a version yields to any other.
+        fact = f"backport {branch}"
+        facts.sources[fact], first = stated[0]
+        for feed, other in stated[1:]:
+            if other.commits and not _same_commits(first.commits, other.commits):
+                facts.disagreements.append(Disagreement(fact, feed, ", ".join(other.commits)))
+        yield Backport(branch, first.commits, next((each.fixed_in for _, each in stated if each.fixed_in), None))
 
 
 def _periods(facts: _Facts, fixed_in: str | None) -> tuple[Period, ...]:
@@ -100,18 +94,8 @@ def _periods(facts: _Facts, fixed_in: str | None) -> tuple[Period, ...]:
 
 
 def _with_longest_ids(records: list[Record]) -> list[Record]:
-    known = [
-        commit
-        for record in records
-        for commits in (
-            record.fixes,
-            record.own_fix,
-            record.unplaced,
-            record.linked_commits,
-            *(b.commits for b in record.backports),
-        )
-        for commit in commits
-    ]
+    known = [commit for one in records for commit in (*one.fixes, *one.own_fix, *one.unplaced, *one.linked_commits)]
+    known += [commit for record in records for backport in record.backports for commit in backport.commits]
     if all(len(commit) == 40 for commit in known):
         return records
     return [

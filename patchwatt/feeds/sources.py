@@ -1,22 +1,52 @@
-"""What kind of source a string names, and the name under which it is stored and shown."""
+"""Where feeds come from: the kind and name of a source, downloads, and git mirrors."""
 
+import logging
+import os
 import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 from urllib.parse import unquote
 
-from patchwatt.errors import UsageError
+import httpx
+import tenacity
+
+from patchwatt.errors import InfraError, UsageError
+from patchwatt.feeds.archives import Member, check_file_size, is_wanted
+from patchwatt.files import atomically
+from patchwatt.hashing import hash_of
+from patchwatt.locks import file_lock
+from patchwatt.processes import Command, child, output_of
+from patchwatt.progress import Progress
 from patchwatt.text import storable
-from patchwatt.urls import split_login, without_secrets
+from patchwatt.urls import git_variables, split_login, without_secrets
 
 DEFAULT_FEEDS = (
     "https://git.kernel.org/pub/scm/linux/security/vulns.git",
     "https://github.com/nluedtke/linux_kernel_cves.git",
 )
+SILENCE_SECONDS = 30.0
+TOTAL_SECONDS = 1800.0
+ATTEMPTS = 3
+FIRST_PAUSE_SECONDS = 1.0
+MAX_DOWNLOAD_BYTES = 2 << 30
 
 _URL = re.compile(r"([a-z][a-z0-9+]*)://(?:([^/]*)@)?([^/?#]*)([^?#]*)(\?[^#]*)?(?:#.*)?", re.I | re.S)
 _SCP = re.compile(r"\w[\w.-]*@\w[\w.-]*:.+")
 _FORGES = ("github.com", "gitlab.com", "codeberg.org")
+_VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_OSV_PACKAGE = ("ecosystem", "name", "purl")
+_REF = "refs/heads/feed"
+_OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+
+Validators = dict[str, str]
+"""The request headers that ask for a file only if it has changed."""
+
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # Below that it logs each URL, with any token in it.
 
 
 def kind_of(source: str) -> Literal["local", "http", "git"]:
@@ -54,3 +84,132 @@ def canonical(source: str) -> str:
         return source.strip()
     login = f"{url[2]}@" if url[2] else ""
     return storable(f"{url[1].lower()}://{login}{url[3].lower()}{url[4].rstrip('/')}{without_secrets(url[5] or '')}")
+
+
+class _BusyError(Exception):
+    """The server may do better in a moment."""
+
+
+def _retrying(*errors: type[Exception]) -> tenacity.Retrying:
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(errors),
+        stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_after_delay(TOTAL_SECONDS),
+        wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS),
+        reraise=True,
+    )
+
+
+def download(
+    url: str, page: dict[str, str], file: IO[bytes], known: Validators, progress: Progress
+) -> Validators | None:
+    """Write the body to `file`. `page` is added to the query. None if the server says that it is unchanged."""
+    try:
+        return _retrying(httpx.TransportError, _BusyError)(_attempt, url, page, file, known, progress)
+    except (httpx.InvalidURL, UnicodeError):
+        raise UsageError(f"{canonical(url)} is not a valid URL. Check its host and port.") from None
+    except (httpx.HTTPError, _BusyError) as error:
+        cause = without_secrets(str(error) or type(error).__name__)
+        raise InfraError(f"Cannot download {canonical(url)}: {cause}. Nothing was changed.") from None
+
+
+def _attempt(
+    url: str, page: dict[str, str], file: IO[bytes], known: Validators, progress: Progress
+) -> Validators | None:
+    name, deadline = canonical(url), time.monotonic() + TOTAL_SECONDS
+    # The raw body is kept, so that any compression is undone later, within the limits for archives.
+    headers = {"Accept-Encoding": "gzip", "User-Agent": "patchwatt", **known}
+    address, login = split_login(url)
+    target, question = httpx.URL(address), None
+    package = {key: target.params[key] for key in _OSV_PACKAGE if key in target.params}
+    if package and target.path.endswith("/v1/query"):  # OSV's API takes its question only as a POST.
+        target, question = target.copy_with(query=None), {"package": package, **page}
+    elif page:
+        target = target.copy_merge_params(page)
+    method = "POST" if question else "GET"
+    with httpx.stream(
+        method, target, json=question, auth=login, headers=headers, timeout=SILENCE_SECONDS, follow_redirects=True
+    ) as reply:
+        if reply.status_code == 304 and known:
+            return None
+        if reply.status_code != 200:
+            failure = _BusyError if reply.status_code in (408, 429) or reply.is_server_error else httpx.HTTPError
+            raise failure(f"the server answered {reply.status_code} {reply.reason_phrase}")
+        total = int(reply.headers.get("Content-Length", 0))
+        file.seek(0)
+        file.truncate()
+        for chunk in reply.iter_raw():
+            file.write(chunk)
+            if max(total, file.tell()) > MAX_DOWNLOAD_BYTES:
+                raise httpx.HTTPError(f"it is past the limit of {MAX_DOWNLOAD_BYTES >> 20} MiB")
+            if time.monotonic() > deadline:
+                raise httpx.HTTPError(f"it did not finish within {TOTAL_SECONDS:g} s")
+            progress(f"downloading {name}", file.tell(), total or None)
+        stated = {ask: reply.headers.get(header, "") for header, ask in _VALIDATORS.items()}
+        return {ask: value for ask, value in stated.items() if value and value.isascii()}
+
+
+def update_mirror(url: str, cache: Path, progress: Progress) -> tuple[Path, str]:
+    """The mirror of the default branch, and the id of its tree."""
+    name = canonical(url)
+    mirror = cache / f"{hash_of(name)[:16]}.git"
+    with file_lock(mirror.with_suffix(".lock"), on_wait=lambda: progress(f"waiting for another fetch of {name}")):
+        if not mirror.exists():
+            with atomically(mirror) as fresh:
+                _git(fresh, "init", "--quiet", "--bare")
+        (mirror / f"{_REF}.lock").unlink(missing_ok=True)  # left by a fetch that was killed
+        progress(f"fetching {name}")
+        try:
+            _retrying(InfraError)(_fetch, mirror, url.strip().removeprefix("git+"))
+        except InfraError as error:
+            raise InfraError(f"Cannot fetch {name}, so nothing was changed. {without_secrets(str(error))}") from None
+        return mirror, tree_of(mirror, _REF)
+
+
+def tree_of(git_dir: Path, ref: str) -> str:
+    return _git(git_dir, "rev-parse", "--verify", f"{ref}^{{tree}}").strip()
+
+
+def files_of(git_dir: Path, tree: str) -> Iterator[Member]:
+    paths = []
+    with tempfile.TemporaryFile() as requests:
+        for entry in _git(git_dir, "ls-tree", "-r", "-z", tree).split("\0"):
+            details, _, path = entry.partition("\t")
+            if details.startswith("100") and is_wanted(path):  # not links or submodules
+                paths.append(path)
+                requests.write(f"{details.split()[2]}\n".encode())
+        requests.seek(0)
+        command: Command = ["git", "--git-dir", git_dir, "cat-file", "--batch", "--buffer"]
+        with child(command, stdin=requests, stdout=subprocess.PIPE, env=_environment()) as process:
+            assert process.stdout
+            for path in paths:
+                header = process.stdout.readline().split()
+                size = int(header[2]) if len(header) == 3 else 0
+                check_file_size(path, size)
+                data = process.stdout.read(size)
+                if len(header) != 3 or process.stdout.read(1) != b"\n":
+                    raise InfraError(f"git cannot read {path} from {git_dir}. If that is a mirror, delete it.")
+                yield path, data
+
+
+def _fetch(mirror: Path, url: str) -> None:
+    config = {
+        "remote.feed.url": split_login(url)[0],
+        "http.lowSpeedLimit": "1",
+        "http.lowSpeedTime": f"{SILENCE_SECONDS:.0f}",
+        "credential.interactive": "false",
+        "gc.autoDetach": "false",
+    }
+    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    inherited = [(os.environ[f"GIT_CONFIG_KEY_{n}"], os.environ[f"GIT_CONFIG_VALUE_{n}"]) for n in range(count)]
+    variables = git_variables(url, [*inherited, *config.items()])
+    _git(mirror, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "feed", f"+HEAD:{_REF}", **variables)
+
+
+def _git(git_dir: Path, *words: str, **variables: str) -> str:
+    return output_of(["git", "--git-dir", git_dir, *words], env=_environment() | variables, timeout=TOTAL_SECONDS)
+
+
+def _environment() -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
+    ssh = f"ssh -o BatchMode=yes -o ConnectTimeout={SILENCE_SECONDS:.0f}"
+    return {"GIT_SSH_COMMAND": ssh, **inherited, "GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "LC_ALL": "C"}

@@ -11,7 +11,7 @@ from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.kinds import Kind
 from patchwatt.stages import durations
 from patchwatt.stages.context import Context
-from patchwatt.stages.request_rules import take_up
+from patchwatt.stages.follow import take_up
 from patchwatt.stages.submit import retry_request, target_from
 from patchwatt.versions import Version, VersionRange
 

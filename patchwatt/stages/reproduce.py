@@ -11,7 +11,7 @@ from patchwatt.settings import Settings
 from patchwatt.stages import backfill
 from patchwatt.stages.context import Context
 from patchwatt.stages.durations import likely_mode, seconds_of_a_boot
-from patchwatt.stages.feeds import ingest_feeds, raise_failures
+from patchwatt.stages.follow import ingest_feeds, raise_failures
 from patchwatt.stages.submit import known_records, request_cves
 from patchwatt.stages.sweep import steer, submit_sweep
 from patchwatt.stages.variants import Choice, open_repository

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.feeds import archives, download
+from patchwatt.feeds import archives, sources
 from patchwatt.feeds.read import read_feed
 from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical, kind_of
 from tests.support.git import serving
@@ -34,7 +34,7 @@ EXPECTED = [("CVE-2024-1000", "published", (A,), "one"), ("CVE-2024-2000", "reje
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(download, "FIRST_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(sources, "FIRST_PAUSE_SECONDS", 0)
     monkeypatch.setattr("patchwatt.feeds.read.PAGE_PAUSE_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 

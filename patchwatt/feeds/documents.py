@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from patchwatt.errors import UsageError
 from patchwatt.text import decode, storable
 from patchwatt.versions import Version
 
-Report = Callable[[str], None]
+OnProblem = Callable[[str], None]
 Document = dict[str, Any]
 
 MALFORMED = (UsageError, LookupError, TypeError, AttributeError, ValueError)
@@ -32,13 +32,12 @@ def looks_like_json(data: bytes) -> bool:
 
 
 def check_density(data: bytes, name: str) -> None:
-    if len(data) > MANY_VALUES and (values := data.count(b"{") + data.count(b"[")) > max(
-        MANY_VALUES, len(data) / LEAST_BYTES_PER_VALUE
-    ):
+    values = data.count(b"{") + data.count(b"[") if len(data) > MANY_VALUES else 0
+    if values > max(MANY_VALUES, len(data) / LEAST_BYTES_PER_VALUE):
         raise UsageError(f"{name} has {values:,} JSON objects and lists, which are too small to be CVE records.")
 
 
-def documents_in(data: bytes, name: str, report: Report) -> list[Any]:
+def documents_in(data: bytes, name: str, report: OnProblem) -> list[Any]:
     """One document, or several in a row, as in JSON Lines or saved pages."""
     check_density(data, name)
     text = decode(data, name).strip().removesuffix("```").rstrip()
@@ -62,6 +61,15 @@ def documents_in(data: bytes, name: str, report: Report) -> list[Any]:
             at += 1
         if at == len(text):
             return documents
+
+
+@contextmanager
+def unless_malformed(what: str, report: OnProblem) -> Iterator[None]:
+    """One bad record is named, and the rest are kept."""
+    try:
+        yield
+    except MALFORMED as error:
+        report(f"{what} is malformed and left out: {explain(error)}")
 
 
 def explain(error: Exception) -> str:
@@ -95,3 +103,7 @@ def spelled(version: Version | None) -> str | None:
 def english(descriptions: list[Document]) -> str:
     preferred = [each for each in descriptions if text_of(each, "lang").startswith("en")] or descriptions
     return text_of(preferred[0], "value") if preferred else ""
+
+
+def text_with_links(description: str, document: Document) -> str:
+    return " ".join([description, *(text_of(reference, "url") for reference in list_of(document, "references"))])

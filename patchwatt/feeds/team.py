@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from patchwatt import tables
 from patchwatt.errors import UsageError
-from patchwatt.feeds.commits import commit_id, commit_in_link, distinct
-from patchwatt.feeds.formats.documents import Report, spelled
-from patchwatt.feeds.record import CVE_PATTERN, Backport, Record, State
+from patchwatt.feeds.documents import OnProblem, spelled
+from patchwatt.feeds.record import CVE_PATTERN, Backport, Record, State, commit_id, commit_in_link, distinct
 from patchwatt.text import decode, keyword, storable
 from patchwatt.versions import MAINLINE, Version, branch_name
 
@@ -55,7 +54,7 @@ class _Entry:
     cells: dict[str, str]
 
 
-def read(data: bytes, name: str, report: Report, *, allow_headerless: bool) -> list[Record]:
+def read(data: bytes, name: str, report: OnProblem, *, allow_headerless: bool) -> list[Record]:
     if data.startswith(b"CVEid: (breaks)"):
         raise UsageError(f"{name} is only a summary of linuxkernelcves. Give its repository, or kernel_cves.json.")
     try:
@@ -112,7 +111,7 @@ def _headerless(data: bytes, name: str) -> list[_Row]:
     return rows
 
 
-def _entry(row: _Row, report: Report) -> _Entry:
+def _entry(row: _Row, report: OnProblem) -> _Entry:
     cells = {column: cell for column, cell in row.cells.items() if cell.lower() not in _NOTHING}
     words = _cited(cells.get("commit", ""))
     whole = _cited(",".join([cells.get("commit", ""), *row.surplus]))
@@ -158,7 +157,7 @@ def _record(cve: str, entries: list[_Entry]) -> Record:
     )
 
 
-def _version(cell: str, report: Report) -> Version | None:
+def _version(cell: str, report: OnProblem) -> Version | None:
     try:
         return Version.parse(_unambiguous(cell))
     except UsageError as error:

@@ -1,16 +1,14 @@
 """linuxkernelcves: `kernel_cves`, with backports from `stream_fixes` or `stream_data` and first tags from `cmts`."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from patchwatt.errors import UsageError
-from patchwatt.feeds.commits import commit_id
-from patchwatt.feeds.formats.cna import backports_of
-from patchwatt.feeds.formats.documents import MALFORMED, Document, Report, explain, spelled, text_of, version_of
-from patchwatt.feeds.record import CVE_PATTERN, Period, Record, cve_id
+from patchwatt.feeds.cna import backports_of
+from patchwatt.feeds.documents import Document, OnProblem, spelled, text_of, unless_malformed, version_of
+from patchwatt.feeds.record import CVE_PATTERN, Period, Record, commit_id, cve_id
 from patchwatt.versions import Version
 
 _RECORD_KEYS = {
@@ -44,43 +42,34 @@ class LinuxKernelCves:
             self._documents[kind].append((name, document))
         return kind is not None
 
-    def builders(self, report: Report) -> Iterator[tuple[str, Callable[[], Record]]]:
-        for documents in self._documents.values():
-            documents.sort(key=lambda each: each[0])
-        for _, tags in self._documents["cmts"]:
-            self._tags |= tags
-        # stream_fixes comes last, and so wins: it is kept up longer.
-        for kind, add in (("data", self._add_stream), ("fixes", self._add_fixes)):
-            for name, document in self._documents[kind]:
-                for key, entry in document.items():
-                    try:
-                        add(key, entry, lambda problem: report(f"{name}: {problem}"))  # noqa: B023
-                    except MALFORMED as error:
-                        report(f"{name}: {key[:60]} is malformed and left out: {explain(error)}")
-        described = set()
-        for name, document in self._documents["cves"]:
-            for key, entry in document.items():
-                described.add(key.strip().upper())
-                yield f"{name}: {key[:60]}", partial(self._build, key, entry)
-        for cve in (self._backports.keys() | self._outstanding) - described:
-            yield cve, partial(self._build, cve, {})
+    def records(self, report: OnProblem) -> Iterator[tuple[str, Record]]:
+        """Each with the name of its file."""
+        self._tags = {commit: tag for _, commit, tag in self._entries("cmts")}
+        for name, stream, releases in self._entries("data"):
+            with unless_malformed(f"{name}: {stream[:60]}", report):
+                self._outstanding.update(map(cve_id, releases.get("outstanding", ())))
+                for release, entries in releases.items():
+                    for cve in entries if release != "outstanding" else ():
+                        self._add_backport(name, cve, Version.try_parse(release), entries[cve], report)
+        for name, cve, streams in self._entries("fixes"):  # It comes last, and so wins: it is kept up longer.
+            with unless_malformed(f"{name}: {cve[:60]}", report):
+                for entry in streams.values():
+                    self._add_backport(name, cve, version_of(entry, "fixed_version"), entry, report)
+        undescribed = self._backports.keys() | self._outstanding
+        for name, key, entry in self._entries("cves"):
+            undescribed.discard(key.strip().upper())
+            with unless_malformed(f"{name}: {key[:60]}", report):
+                yield name, self._build(key, entry)
+        yield from ((cve, self._build(cve, {})) for cve in undescribed)
 
-    def _add_fixes(self, cve: str, streams: Document, report: Report) -> None:
-        for entry in streams.values():
-            self._add_backport(cve, version_of(entry, "fixed_version"), entry, report)
+    def _entries(self, kind: str) -> Iterator[tuple[str, str, Any]]:
+        for name, document in sorted(self._documents[kind], key=lambda each: each[0]):
+            yield from ((name, key, entry) for key, entry in document.items())
 
-    def _add_stream(self, stream: str, releases: Document, report: Report) -> None:
-        for release, entries in releases.items():
-            for cve, entry in entries.items():
-                if release == "outstanding":
-                    self._outstanding.add(cve_id(cve))
-                else:
-                    self._add_backport(cve, Version.try_parse(release), entry, report)
-
-    def _add_backport(self, cve: str, version: Version | None, entry: Document, report: Report) -> None:
+    def _add_backport(self, name: str, cve: str, version: Version | None, entry: Document, report: OnProblem) -> None:
         commit = commit_id(text_of(entry, "cmt_id"))
         if not version or not commit:
-            report(f"a backport of {cve[:60]} ({version or 'no version'}) is unreadable and left out.")
+            report(f"{name}: a backport of {cve[:60]} ({version or 'no version'}) is unreadable and left out.")
         elif version.branch:  # A stream also lists what its first release inherited from mainline.
             self._backports.setdefault(cve_id(cve), {})[version.branch] = version, commit
 
