@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from patchwatt.kernel.repository import Repository
 
+OTHER_ARCHITECTURE = re.compile(r"arch/(?!x86/)([^/]+)/")
 _OPTION = re.compile(r"CONFIG_\w+")
 _ASSIGNMENT = re.compile(r"\s*([\w-]+?)(?:-(y|m|objs|\$[({].*?[)}]))?\s*[:+?]?=(.*)")
 _IF_SET = re.compile(r"ifdef\s|ifeq\s*\(.*,\s*[ym]\s*\)|ifeq\s*\([ym],|ifneq\s*\(.*,\s*\)")
@@ -27,19 +28,22 @@ class _Rule(NamedTuple):
     owner: str
     """`obj`, or the object that the members are linked into."""
     options: tuple[str, ...]
-    members: frozenset[str]
+    members: str
 
 
 def missing_options(repository: Repository, commit: str, path: str, options: Mapping[str, str]) -> list[str]:
     """The fewest to turn on, outermost first. For a header, those of its folder. Empty if the file may be built."""
 
     def missing(target: PurePosixPath, ending: str, seen: tuple[str, ...] = ()) -> list[str]:
+        # make enters no folder without a Makefile, so its files are built by the rules that name anything in it.
+        is_bare = ending == "/" and not _rules(repository, commit, target)
         ways = [
             missing(folder / rule.owner, ".o", (*seen, rule.owner))
             + [name for name in rule.options if options.get(name.removeprefix("CONFIG_"), "n") == "n"]
-            for folder in target.parents
+            for folder, member in ((each, f"{target.relative_to(each)}{ending}") for each in target.parents)
             for rule in _rules(repository, commit, folder)
-            if f"{target.relative_to(folder)}{ending}" in rule.members and rule.owner not in seen
+            if member in rule.members and rule.owner not in seen
+            if re.search(rf"\b{re.escape(member)}" if is_bare else rf"(?<!\S){re.escape(member)}(?!\S)", rule.members)
         ]
         if ways:
             return min(ways, key=len)
@@ -67,7 +71,7 @@ def _parse(makefile: str) -> Iterator[_Rule]:
             conditions.pop()
         elif rule := _ASSIGNMENT.match(line):
             options = (*(option for condition in conditions for option in condition), *_required_by(rule[2] or ""))
-            yield _Rule(rule[1], options, frozenset(rule[3].split()))
+            yield _Rule(rule[1], options, rule[3])
 
 
 def _required_by(test: str) -> list[str]:
@@ -95,6 +99,8 @@ class Includers:
         neighbour = posixpath.normpath(posixpath.join(posixpath.dirname(includer), spelled[1:]))
         if spelled[0] == '"' and self._exists(neighbour):
             return neighbour == path
+        if spelled[1:].startswith("asm/") and OTHER_ARCHITECTURE.match(path):
+            return False
         return f"/{path}".endswith(posixpath.normpath(f"/{spelled[1:]}"))
 
     def _exists(self, path: str) -> bool:

@@ -12,13 +12,12 @@ from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.change import FileChange
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.build_rules import Includers, missing_options
+from patchwatt.prefilter.build_rules import OTHER_ARCHITECTURE, Includers, missing_options
 from patchwatt.prefilter.c_source import options_hiding
 
 USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
 """The excepted folders hold programs that the build runs on the kernel."""
 _DOCUMENTATION = re.compile(r"Documentation/(?!Kconfig$).*|MAINTAINERS|CREDITS|README|.*\.rst")
-_OTHER_ARCHITECTURE = re.compile(r"arch/(?!x86/)([^/]+)/")
 _C_FILE = re.compile(r"(?!scripts/|tools/).*\.[ch]")
 _SOURCE = re.compile(r"(?!scripts/|tools/).*\.([chS]|rs)")
 _INCLUDED_BY_GENERATED_FILES = ("arch/x86/include/", "include/asm-generic/", "include/uapi/asm-generic/")
@@ -116,7 +115,7 @@ class ParentBuild:
     def _why(self, path: str) -> str:
         if _DOCUMENTATION.fullmatch(path):
             return f"{path} is documentation"
-        if architecture := _OTHER_ARCHITECTURE.match(path):
+        if architecture := OTHER_ARCHITECTURE.match(path):
             return f"{path} is for the architecture {architecture[1]}"
         if missing := self._missing_options(path):
             return f"{path} is built only with {' and '.join(missing)}"
@@ -132,7 +131,7 @@ def how_to_build(
     """None if the build has all of the file's changed lines, or if they are no code of any kernel."""
     if not _SOURCE.fullmatch(file.path) or _DOCUMENTATION.fullmatch(file.path):
         return None
-    if _OTHER_ARCHITECTURE.match(file.path) and not is_used:
+    if OTHER_ARCHITECTURE.match(file.path) and not is_used:
         return f"{file.path} is not for x86-64, the only architecture that patchwatt builds"
     needed = []
     for commit, lines in ((post, file.post_lines), (pre, file.pre_lines)):
@@ -145,4 +144,4 @@ def how_to_build(
 
 
 def _is_foreign(path: str) -> bool:
-    return bool(_DOCUMENTATION.fullmatch(path) or _OTHER_ARCHITECTURE.match(path))
+    return bool(_DOCUMENTATION.fullmatch(path) or OTHER_ARCHITECTURE.match(path))

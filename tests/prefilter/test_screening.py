@@ -85,6 +85,7 @@ def test_options_come_from_composite_objects_conditions_and_parent_folders(lab):
 
 
 OTHER_MAKEFILE = {"ipc/Makefile": "obj-y += msg.o\n"}
+BARE_FOLDER_BUILT = "obj-$(CONFIG_A) += amd/gpu/\nobj-y += $(addprefix amd/,a.o)\n"
 PRIVATE_HEADER = {"fs/omfs/omfs.h": "", "fs/omfs/inode.c": '#include "omfs.h"\n'}
 
 
@@ -100,6 +101,9 @@ PRIVATE_HEADER = {"fs/omfs/omfs.h": "", "fs/omfs/inode.c": '#include "omfs.h"\n'
         ({"fs/Makefile": "obj-$(CONFIG_OMFS_FS) += omfs/\nobj-y += omfs/inode.o\n"}, "fs/omfs/inode.c", False),
         ({"fs/Makefile": "obj-$(if $(CONFIG_OMFS_FS),,y) += omfs/inode.o\n"}, "fs/omfs/inode.c", False),
         ({"fs/Makefile": "more = new.o\nobj-$(CONFIG_A) += new.o\n", "fs/new.c": ""}, "fs/new.c", False),
+        ({"fs/Makefile": "obj-$(CONFIG_A) += amd/gpu/\n", "fs/amd/dc/a.c": ""}, "fs/amd/dc/a.c", True),
+        ({"fs/Makefile": BARE_FOLDER_BUILT, "fs/amd/a.c": ""}, "fs/amd/a.c", False),
+        ({"fs/pipe.c": "#include <asm/io.h>\n", "arch/arm/include/asm/io.h": ""}, "arch/arm/include/asm/io.h", True),
         ({"Kconfig": "# turns it on\n"}, "fs/omfs/inode.c", False),
     ],
 )
