@@ -46,7 +46,7 @@ def see_to_the_end(
     settings: Settings, sides: Sides, plan: Plan, allowed: Iterable[str] = (), *, is_for_a_person: bool
 ) -> tuple[Evidence, list[str], bool]:
     """The facts, and whether their counts have been printed. Standard output that is for a program stays clean."""
-    is_default_config = "config" not in settings.model_fields_set
+    is_default_config = not ("config" in settings.model_fields_set or sides.pre.configs or sides.post.configs)
     if settings.repository is None and _is_in_linux():
         settings = settings.model_copy(update={"repository": "."})
     with session(settings) as (context, display):

@@ -67,6 +67,8 @@ def test_the_gate_does_not_pass_code_that_the_default_config_leaves_out(cli, lin
     cli("compare", *sides, "--benchmark", "cpu", "--fail-above", 2, "--allow", "not-exercised", expect=4)
     gate(tiny.DOCUMENTATION_ONLY, expect=0)
     gate(tiny.COMMENT_ONLY, expect=0)
+    (chosen := tmp_path / "chosen.config").write_text("# CONFIG_OMFS_FS is not set\n")
+    gate(tiny.UNBUILT_FIX, "--pre-config", chosen, "--post-config", chosen, expect=0)
     (tmp_path / "omfs.config").write_text("CONFIG_OMFS_FS=y\n")
     assert gate(tiny.UNBUILT_FIX, "--config", tmp_path / "omfs.config", expect=4)["outcome"] == "not exercised"
 
