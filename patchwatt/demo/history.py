@@ -5,25 +5,24 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
-from patchwatt.demo.source import NEW, OLD, File, Releases, files_of, obtain_releases
+from patchwatt.demo.source import NEW, OLD, Releases, files_of, obtain_releases
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import atomically
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, environment
 from patchwatt.kernel.repository import release_in
 from patchwatt.locks import file_lock
-from patchwatt.processes import child
+from patchwatt.processes import Command, child
 from patchwatt.progress import Progress, silent
 
 BASE = "base"
 UPDATE = "update"
-BRANCH = "refs/heads/main"
 ROUGH_FILE_COUNT = 78_700
+_AGAIN = "Download it again."
 
 
 @dataclass(frozen=True)
@@ -72,92 +71,63 @@ def demo_repository(home: Path, source_folder: Path | None = None, progress: Pro
 
 
 def _make_history(releases: Releases, draft: Path, progress: Progress) -> None:
-    fixes = real_fixes()
-    needed = sorted({"Makefile", *(fix.file for fix in fixes)})
-    git_dir, scratch = draft / "linux.git", draft / "scratch"
-    scratch.mkdir(parents=True)
+    fixes, git_dir = real_fixes(), draft / "linux.git"
+    draft.mkdir()
     Git(draft)("init", "--bare", "--template=", "--initial-branch=main", git_dir)
-    for source, release, ref, parent in (
-        (releases.old, OLD, BRANCH, None),
-        (releases.new, NEW, f"refs/tags/{UPDATE}", BRANCH),
-    ):
-        with closing(files_of(source)) as files:
-            _import_release(git_dir, release, ref, parent, _saving(files, needed, scratch / release), progress)
-        _check_release(source, scratch / release, release, needed)
-
-    git = Git.bare(git_dir, GIT_INDEX_FILE=scratch / "index")
-    git("tag", BASE, BRANCH)
-    git("read-tree", BRANCH)
+    git = Git.bare(git_dir, GIT_INDEX_FILE=draft / "index")
+    for source, release, tag in ((releases.old, OLD, BASE), (releases.new, NEW, UPDATE)):
+        _import(git_dir, _commit_of(source, release, tag, progress))
+        if missing := {"Makefile", *(fix.file for fix in fixes)} - set(
+            git("ls-tree", "-r", "--name-only", tag).split()
+        ):
+            raise UsageError(f"{source} is not the whole of Linux {release}: it lacks {min(missing)}. {_AGAIN}")
+        if (found := release_in(git.expect("cat-file", "blob", f"{tag}:Makefile").output)) != release:
+            raise UsageError(f"{source} should be Linux {release}, but its Makefile says {found}. {_AGAIN}")
+    git("read-tree", commit := BASE)
     with (draft / "fixes.csv").open("w", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["cve", "commit", "title"])
         for done, fix in enumerate(fixes):
             progress("committing the fixes", done, len(fixes))
-            git("apply", "--cached", "--whitespace=nowarn", stdin=_patch_for(fix, scratch))
-            commit = git("commit-tree", "-p", BRANCH, "-m", fix.subject, git("write-tree"))
-            git(
-                "update-ref",
-                "--stdin",
-                stdin=f"update {BRANCH} {commit}\ncreate refs/tags/{fix.cve} {commit}\n".encode(),
-            )
+            git("apply", "--cached", "--whitespace=nowarn", stdin=_patch_for(git, fix))
+            commit = git("commit-tree", "-p", commit, "-m", fix.subject, git("write-tree"))
+            git("tag", fix.cve, commit)
             table.writerow([fix.cve, commit, fix.subject])
+    git("branch", "main", commit)
     (draft / "origin.txt").write_text(releases.origin)
-    shutil.rmtree(scratch)
+    (draft / "index").unlink()
 
 
-def _saving(files: Iterable[File], paths: list[str], folder: Path) -> Iterator[File]:
-    for file in files:
-        if file.path in paths:
-            (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
-            (folder / file.path).write_bytes(file.content)
-        yield file
+def _commit_of(source: Path, release: str, tag: str, progress: Progress) -> Generator[bytes, None, None]:
+    """As `git fast-import` reads it."""
+    subject, parent = f"Linux {release}\n", "" if tag == BASE else f"from {BASE}^0\ndeleteall\n"
+    yield f"commit refs/tags/{tag}\ncommitter {NAME} <{EMAIL}> {DATE}\ndata {len(subject)}\n{subject}{parent}".encode()
+    for done, file in enumerate(files_of(source)):
+        if done % 500 == 0:
+            progress(f"importing Linux {release}", done, max(done, ROUGH_FILE_COUNT))
+        path = re.sub(rb'["\\\n]', lambda special: b"\\%03o" % special[0][0], os.fsencode(file.path))
+        yield b'M %o inline "%s"\ndata %d\n%s' % (file.mode, path, len(file.content), file.content)
 
 
-def _import_release(
-    git_dir: Path, release: str, ref: str, parent: str | None, files: Iterable[File], progress: Progress
-) -> None:
+def _import(git_dir: Path, stream: Generator[bytes, None, None]) -> None:
     # Neighbouring files make poor deltas, and more compression would double the time.
-    command: list[str | Path] = ["git", "--git-dir", git_dir, "-c", "pack.compression=1", "fast-import"]
+    command: Command = ["git", "--git-dir", git_dir, "-c", "pack.compression=1", "fast-import", "--quiet", "--depth=0"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "pipesize": 2**18}
-    subject = f"Linux {release}\n"
-    with child([*command, "--quiet", "--depth=0"], env=environment(), **pipes) as git:
+    with closing(stream), child(command, env=environment(), **pipes) as git:
         assert git.stdin and git.stderr
-        # A broken pipe means that git has failed, and says why below.
-        with suppress(BrokenPipeError), _closed_quietly(git.stdin):
-            header = f"commit {ref}\ncommitter {NAME} <{EMAIL}> {DATE}\ndata {len(subject)}\n{subject}"
-            git.stdin.write((header + (f"from {parent}^0\ndeleteall\n" if parent else "")).encode())
-            for done, file in enumerate(files):
-                if done % 500 == 0:
-                    progress(f"importing Linux {release}", done, max(done, ROUGH_FILE_COUNT))
-                path = re.sub(rb'["\\\n]', lambda special: b"\\%03o" % special[0][0], os.fsencode(file.path))
-                git.stdin.write(b'M %o inline "%s"\ndata %d\n' % (file.mode, path, len(file.content)))
-                git.stdin.write(file.content)
+        try:
+            with suppress(BrokenPipeError):  # git has failed, and says why below.
+                git.stdin.writelines(stream)
+        finally:
+            with suppress(BrokenPipeError):  # It would hide the error, or the Ctrl-C, that ended the stream.
+                git.stdin.close()
         complaint = git.stderr.read()
         if git.wait():
             raise InfraError(f"git fast-import failed: {complaint.decode(errors='replace').strip()[:2000]}")
 
 
-@contextmanager
-def _closed_quietly(pipe: IO[bytes]) -> Iterator[None]:
-    """Flushing into a closed pipe must not hide the error, or the Ctrl-C, that ended the block."""
-    try:
-        yield
-    finally:
-        with suppress(BrokenPipeError):
-            pipe.close()
-
-
-def _check_release(release: Path, folder: Path, expected: str, needed: list[str]) -> None:
-    if missing := [path for path in needed if not (folder / path).is_file()]:
-        raise UsageError(f"{release} is not the whole of Linux {expected}: it lacks {missing[0]}. Download it again.")
-    if (found := release_in((folder / "Makefile").read_bytes())) != expected:
-        raise UsageError(f"{release} should be Linux {expected}, but its Makefile says {found}. Download it again.")
-
-
-def _patch_for(fix: RealFix, scratch: Path) -> bytes:
-    command: list[str | Path] = ["diff", "-up", scratch / OLD / fix.file, scratch / NEW / fix.file]
-    with child(command, stdout=subprocess.PIPE) as diff:
-        hunks = re.split(rb"(?m)^(?=@@ )", diff.communicate()[0])[1:]
+def _patch_for(git: Git, fix: RealFix) -> bytes:
+    header, *hunks = re.split(rb"(?m)^(?=@@ )", git.expect("diff-tree", "--patch", BASE, UPDATE, "--", fix.file).output)
     functions = fix.functions.encode().split(b",")
     hunks = [hunk for hunk in hunks if any(function in hunk.partition(b"\n")[0] for function in functions)]
     if not hunks:
@@ -165,4 +135,4 @@ def _patch_for(fix: RealFix, scratch: Path) -> bytes:
             f"The fix of {fix.cve} is missing: the two releases do not differ in {fix.functions} of {fix.file}. "
             f"Use unchanged copies of Linux {OLD} and {NEW}."
         )
-    return f"--- a/{fix.file}\n+++ b/{fix.file}\n".encode() + b"".join(hunks)
+    return header + b"".join(hunks)

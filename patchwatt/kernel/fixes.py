@@ -7,7 +7,7 @@ from functools import cache
 
 from patchwatt.errors import KernelError
 from patchwatt.kernel.patches import subject_of_several
-from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.repository import Commit, Repository
 from patchwatt.outcomes import Outcome
 from patchwatt.versions import Version, fork_of
 
@@ -47,13 +47,6 @@ class CommitPair:
     pre: str
     post: str
     subject: str
-
-
-@dataclass(frozen=True)
-class _Commit:
-    id: str
-    parent: str
-    date: int
 
 
 def isolate_fix(repository: Repository, commits: Iterable[str]) -> CommitPair:
@@ -117,23 +110,23 @@ def _is_merge_of(repository: Repository, commit: str, fix: set[str]) -> bool:
     return True
 
 
-def _read_commit(repository: Repository, commit: str) -> _Commit:
+def _read_commit(repository: Repository, commit: str) -> Commit:
     read = repository.commit(commit)
-    if read.parent is None:
+    if not read.parent:
         raise KernelError(Outcome.NO_PARENT_COMMIT, f"{commit[:12]} is a root commit: nothing came before it.")
     if not repository.find_commits([read.parent]):
         raise KernelError(
             Outcome.NO_PARENT_COMMIT,
             f"{repository.name} is a shallow clone that ends at {commit[:12]}. Deepen it with `git fetch --unshallow`.",
         )
-    return _Commit(commit, read.parent, read.date)
+    return read
 
 
-def _oldest_first(repository: Repository, commits: list[_Commit]) -> list[_Commit]:
+def _oldest_first(repository: Repository, commits: list[Commit]) -> list[Commit]:
     """By ancestry, then by date. Dates alone tie within a series and go wrong with a committer's clock."""
 
     @cache
-    def precedes(one: _Commit, other: _Commit) -> bool:
+    def precedes(one: Commit, other: Commit) -> bool:
         question = ("merge-base", "--is-ancestor", one.id, other.id)
         return one.id == other.parent or repository.git.expect(*question, statuses=(0, 1)).status == 0
 
@@ -147,7 +140,7 @@ def _oldest_first(repository: Repository, commits: list[_Commit]) -> list[_Commi
     return ordered
 
 
-def _pick(repository: Repository, commit: _Commit, onto: str, first: _Commit) -> str:
+def _pick(repository: Repository, commit: Commit, onto: str, first: Commit) -> str:
     """A cherry-pick between trees. merge-tree finds the base itself, so it gets a history of three commits."""
     git = repository.git
     base = git("commit-tree", "-m", "base", f"{commit.parent}^{{tree}}")

@@ -25,8 +25,8 @@ _VERSION_LINE = re.compile(r"^(VERSION|PATCHLEVEL|SUBLEVEL|EXTRAVERSION)[ \t]*:?
 class Commit:
     id: str
     tree: str
-    parent: str | None
-    """The first, also at a shallow clone's boundary, where git log hides it."""
+    parent: str
+    """The first, also at a shallow clone's boundary, where git log hides it. Empty for a root commit."""
     date: int
 
 
@@ -81,7 +81,7 @@ class Repository(Mirror):
         lines = found.content.partition(b"\n\n")[0].decode(errors="replace").split("\n")
         headers = {key: value for key, _, value in (line.partition(" ") for line in reversed(lines))}
         date = re.search(r" (\d{1,18}) \S+$", headers.get("committer", ""), re.ASCII)
-        return Commit(found.id, headers["tree"], headers.get("parent"), int(date[1]) if date else 0)
+        return Commit(found.id, headers["tree"], headers.get("parent", ""), int(date[1]) if date else 0)
 
     def tree_of(self, commit: str) -> str:
         return self._object(f"{commit}^{{tree}}").id
@@ -129,7 +129,7 @@ class Repository(Mirror):
     def has_made(self, commit: str) -> bool:
         """Whether it may come from `commit_tree`. The demo's first commit has our name too, but no parent."""
         is_ours = f"\ncommitter {NAME} <{EMAIL}> {DATE}\n".encode() in self._object(commit).content
-        return is_ours and self.commit(commit).parent is not None
+        return is_ours and bool(self.commit(commit).parent)
 
     def export_commit(self, commit: str) -> bytes:
         """The parent's id on a line, then a pack of what the commit adds to it."""
