@@ -40,9 +40,10 @@ def doctor(
 
 
 def _report(settings: Settings, form: Format) -> None:
-    from patchwatt.doctor.trials import examine, try_out
+    from patchwatt.doctor.examine import examine
+    from patchwatt.doctor.trials import try_out
     from patchwatt.host.state import facts_of
-    from patchwatt.measure.testbed import open_host
+    from patchwatt.machines.claim import open_host
 
     with showing_progress() as display, open_host(settings) as host:
         facts = facts_of(host)
@@ -54,8 +55,7 @@ def _report(settings: Settings, form: Format) -> None:
 
 def _tune(settings: Settings, form: Format, *, undo: bool) -> None:
     from patchwatt.doctor import tuning
-    from patchwatt.machines.claim import lock_of
-    from patchwatt.measure.testbed import open_host
+    from patchwatt.machines.claim import lock_of, open_host
 
     # A measurement that is under way has already labelled its samples tuned or untuned.
     with showing_progress() as display, open_host(settings) as host, lock_of(host, settings, display):

@@ -24,14 +24,15 @@ def meter(
     import subprocess
 
     from patchwatt.cli.output import print_rows, say, write_json
-    from patchwatt.energy.meter import filtering_caveat, open_meter
+    from patchwatt.energy.meter import Metering, filtering_caveat
+    from patchwatt.energy.rapl import is_filtering
     from patchwatt.errors import UsageError
     from patchwatt.host.access import LocalHost
     from patchwatt.settings import load_settings
 
     settings = load_settings()
     host = LocalHost(settings.sysfs)
-    with open_meter(settings, host, settings.sampler_core) as instrument, ExitStack() as held:
+    with Metering.of(settings, settings.sampler_core).open(host) as instrument, ExitStack() as held:
         environment = held.enter_context(_alone(settings)) if instrument.source or instrument.wall else None
         instrument.start()
         try:
@@ -39,7 +40,7 @@ def meter(
         except OSError as error:
             raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from None
         reading = instrument.stop()
-    caveat = instrument.source and filtering_caveat(host, settings.home)
+    caveat = instrument.source and filtering_caveat(is_filtering(host, settings.home))
     caveats = (caveat,) if caveat else ()
     facts = vars(reading) | {"exit_status": status}
     if form is Format.JSON:

@@ -51,6 +51,18 @@ _BOTH_THREADS_CODES = {
 SKYLAKE = tuple(_SKYLAKE_CODES)
 """Top-Down's events and the rest of the paper's."""
 SKYLAKE_WITH_SMT = tuple(_BOTH_THREADS_CODES)
+_SAME_EVENT = {
+    "cpu-cycles": "cycles",
+    "cpu_clk_unhalted.thread": "cycles",
+    "inst_retired.any": "instructions",
+    "branch-instructions": "branches",
+    "cs": "context-switches",
+    "faults": "page-faults",
+}
+
+
+def usual_name(event: str) -> str:
+    return _SAME_EVENT.get(event.lower(), event.lower())
 
 
 def is_the_kernels(event: str) -> bool:

@@ -1,4 +1,4 @@
-"""Which events are counted together, so that each has a counter to itself."""
+"""Counting events around one window: with `perf stat`, in passes, and inside a guest what only its kernel sees."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -19,6 +19,21 @@ _MOST_OF_A_KIND = {("llc-",): 2, ("l1-dcache-", "mem_load_retired."): 4}
 _FIRST_IN_ITS_PASS = "cycle_activity.stalls_mem_any"
 _WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
 _SMT_ACTIVE, _SMT_CONTROL = "/sys/devices/system/cpu/smt/active", "/sys/devices/system/cpu/smt/control"
+
+# Other locales write decimal commas.
+_STAT = ("env", "LC_ALL=C", "perf", "stat", "-x", ";")
+_CONTROLLED = ("-D", "-1", "--control", "fd:0,1")
+_SAYING_ITS_PID = ("sh", "-c", 'echo $$; exec "$@"', "sh")
+_NO_PERF = "perf is not installed: `sudo apt-get install linux-perf` (on Ubuntu, linux-tools-generic)"
+_NO_RIGHTS = "perf may not count the kernel's work: run as root, or `sudo sysctl kernel.perf_event_paranoid=0`"
+
+TRACEFS = "/sys/kernel/tracing"
+_SWITCHES = 'while read -r key count rest; do [ "$key" != ctxt ] || echo "ctxt: $count"; done </proc/stat'
+_TRACEPOINT = "events/raw_syscalls/sys_enter/enable"
+_MOUNT = '[ -e "$1/events" ] || mount -t tracefs none "$1"'
+_BEGIN = f'{_SWITCHES}; {_MOUNT}; cd "$1" && : >trace && echo 1 >tracing_on && echo 1 >{_TRACEPOINT}'
+# The ring buffer keeps count of what it holds and of what it overwrote.
+_END = f'cd "$1" && echo 0 >{_TRACEPOINT} && cat per_cpu/cpu*/stats; {_SWITCHES}'
 
 
 def passes_for(host: Host) -> list[tuple[str, ...]]:
@@ -60,16 +75,8 @@ def _packed(wanted: Sequence[str], room: int) -> list[list[str]]:
     return [sorted(group, key=lambda event: event != _FIRST_IN_ITS_PASS) for group in groups]
 
 
-# Other locales write decimal commas.
-_STAT = ("env", "LC_ALL=C", "perf", "stat", "-x", ";")
-_CONTROLLED = ("-D", "-1", "--control", "fd:0,1")
-_SAYING_ITS_PID = ("sh", "-c", 'echo $$; exec "$@"', "sh")
-_NO_PERF = "perf is not installed: `sudo apt-get install linux-perf` (on Ubuntu, linux-tools-generic)"
-_NO_RIGHTS = "perf may not count the kernel's work: run as root, or `sudo sysctl kernel.perf_event_paranoid=0`"
-
-
 class Counting(Counts):
-    """`start` and `stop` are a window's hooks. The counts are there after the block."""
+    """perf starts disabled. `start` and `stop` are a window's hooks. The counts are there after the block."""
 
     _perf: Process | None = None
     _windows = 0
@@ -149,7 +156,7 @@ def counting(
 
 
 def why_unavailable(host: Host) -> str | None:
-    """Why the CPU's counters cannot be read, with the cure."""
+    """Why the CPU's counters cannot be read, and what to do."""
     done = host.run([*_STAT, "-e", "cycles", "--", "true"])
     if done.status:
         return _cause(done.complaint)
@@ -167,15 +174,6 @@ def _cause(complaint: str) -> str:
     if "perf_event_paranoid" in complaint:
         return _NO_RIGHTS
     return f"perf refused: {' '.join(telling[:2])[:200] or 'it ended without a word'}"
-
-
-TRACEFS = "/sys/kernel/tracing"
-_SWITCHES = 'while read -r key count rest; do [ "$key" != ctxt ] || echo "ctxt: $count"; done </proc/stat'
-_TRACEPOINT = "events/raw_syscalls/sys_enter/enable"
-_MOUNT = '[ -e "$1/events" ] || mount -t tracefs none "$1"'
-_BEGIN = f'{_SWITCHES}; {_MOUNT}; cd "$1" && : >trace && echo 1 >tracing_on && echo 1 >{_TRACEPOINT}'
-# The ring buffer keeps count of what it holds and of what it overwrote.
-_END = f'cd "$1" && echo 0 >{_TRACEPOINT} && cat per_cpu/cpu*/stats; {_SWITCHES}'
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""One line of `perf stat`, in any of its three forms: for people, separated (-x) and JSON (-j)."""
+"""The output of `perf stat`, in any of its forms (for people, -x and -j), as one count for each event and run."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 
+from patchwatt.counters.events import usual_name
 from patchwatt.errors import UsageError
 from patchwatt.text import decode
 
@@ -33,6 +34,17 @@ _FOR_PEOPLE = re.compile(
     rf"(?P<place>{_PLACE.format(' +')}) *(?P<value>{_NO_VALUE}|\d+(?:{_GROUPING}\d+)*) +(?:(?P<unit>msec|ns|Joules) +)?"
     rf"(?P<event>{_EVENT})(?: +#.*?)??(?: +\( *\+-[^)]*\))?(?: +\((?P<percent>{_NUMBER})%\))?"
 )
+
+_LONGEST_LINE = 1000
+_ROUNDING_PERCENT = 0.05
+_MODIFIERS = "[ukhGHpPSDIW]"
+_NAME = re.compile(
+    rf"(?:(?P<pmu>cpu|cpu_core|cpu_atom)/)?(?P<name>.+?)(?::(?P<inner>{_MODIFIERS}+))?(?(pmu)/(?P<outer>\w*))"
+)
+
+LARGEST_BYTES = 64 * 2**20
+_LARGEST_COUNT = 1e30
+_NEW_RUN = re.compile(r"^\W*(?:started\s+on|Performance\s+counter\s+stats\s+for)\s.*$", re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -84,22 +96,6 @@ def _from_json(text: str) -> Line | None:
         return None
 
 
-_LONGEST_LINE = 1000
-_ROUNDING_PERCENT = 0.05
-_MODIFIERS = "[ukhGHpPSDIW]"
-_NAME = re.compile(
-    rf"(?:(?P<pmu>cpu|cpu_core|cpu_atom)/)?(?P<name>.+?)(?::(?P<inner>{_MODIFIERS}+))?(?(pmu)/(?P<outer>\w*))"
-)
-_SAME_EVENT = {
-    "cpu-cycles": "cycles",
-    "cpu_clk_unhalted.thread": "cycles",
-    "inst_retired.any": "instructions",
-    "branch-instructions": "branches",
-    "cs": "context-switches",
-    "faults": "page-faults",
-}
-
-
 @dataclass
 class Counts:
     """By lower-case event name, without PMU and modifiers."""
@@ -143,10 +139,6 @@ def parse(text: str) -> Counts:
     return result
 
 
-def usual_name(event: str) -> str:
-    return _SAME_EVENT.get(event.lower(), event.lower())
-
-
 def _added(parts: list[_Count | str]) -> _Count | str:
     counted = [part for part in parts if isinstance(part, _Count)]
     if len(counted) < len(parts):
@@ -183,11 +175,6 @@ def _of_all_cores(kinds: list[_Count | str]) -> _Count | str:
         return _added([*counted])
     # perf scales each kind's count up as if the program had run on that kind alone.
     return _Count(sum(count.value * count.percent_running for count in counted) / share, share)
-
-
-LARGEST_BYTES = 64 * 2**20
-_LARGEST_COUNT = 1e30
-_NEW_RUN = re.compile(r"^\W*(?:started\s+on|Performance\s+counter\s+stats\s+for)\s.*$", re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)

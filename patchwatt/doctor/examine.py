@@ -1,20 +1,27 @@
-"""One line of the doctor's report."""
+"""The checks that read a machine, in milliseconds. They change none of its settings."""
 
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
 from patchwatt.doctor.tuning import background_units
+from patchwatt.errors import InfraError, UsageError
 from patchwatt.files import nearest_existing
 from patchwatt.host import state
 from patchwatt.host.access import Host
-from patchwatt.host.cpus import CPUS, choose_cores, cpu_list, parse_cpus, topology_of
-from patchwatt.host.disturbance import ISOLATED, activity_between, read_counters
-from patchwatt.host.state import hottest, package_sensors
+from patchwatt.host.cpus import CPUS, Cores, choose_cores, cpu_list, parse_cpus, topology_of
+from patchwatt.host.disturbance import ISOLATED, activity_between, snapshot_of
+from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
 TUNE = "Run `patchwatt doctor --tune` as root."
 SET_UP = "workers/measure/setup"
+
+
+LOAD_SECONDS = 0.5
+WARM_CELSIUS = 70
+FREE_GB = 5
 
 
 class Status(StrEnum):
@@ -28,6 +35,7 @@ class Status(StrEnum):
 
 Answer = tuple[Status, str] | tuple[Status, str, str]
 """Of a check: the status, the detail and any cure."""
+Check = Callable[[Host, Settings], Answer]
 
 
 @dataclass(frozen=True)
@@ -38,11 +46,12 @@ class Finding:
     cure: str | None = None
 
 
-_NO_CONTROL = "this kernel does not control the CPU's clock"
+def _cores(host: Host, settings: Settings) -> Cores:
+    return choose_cores(host, settings.guest_core, settings.sampler_core)
 
 
 def isolation(host: Host, settings: Settings) -> Answer:
-    cores = choose_cores(host, settings)
+    cores = _cores(host, settings)
     if cores.guest is None:
         return Status.ADVICE, "too few CPUs to give the guest its own", "Measure on a machine with more cores."
     core = cores.siblings | {cores.guest}
@@ -53,13 +62,13 @@ def isolation(host: Host, settings: Settings) -> Answer:
     cure = f"Boot with {options}, or run {SET_UP}."
     if not cores.is_isolated:
         return Status.ADVICE, f"{places}; other tasks may run on the guest's core", cure
-    if settings.mode != "native" and cores.guest not in parse_cpus(state.text_of(host, f"{CPUS}/nohz_full")):
+    if settings.mode != "native" and cores.guest not in parse_cpus(host.text_of(f"{CPUS}/nohz_full")):
         return Status.ADVICE, f"{places}; the guest's core is isolated, but the timer's tick interrupts it", cure
     return Status.OK, places
 
 
 def smt(host: Host, settings: Settings) -> Answer:
-    cores, topology = choose_cores(host, settings), topology_of(host)
+    cores, topology = _cores(host, settings), topology_of(host)
     if not topology.threads:
         return Status.UNKNOWN, "/sys does not describe the CPUs"
     if all(len(core) == 1 for core in topology.threads.values()):
@@ -73,7 +82,7 @@ def smt(host: Host, settings: Settings) -> Answer:
 
 
 def hybrid_cores(host: Host, settings: Settings) -> Answer:
-    small, guest = topology_of(host).efficiency, choose_cores(host, settings).guest
+    small, guest = topology_of(host).efficiency, _cores(host, settings).guest
     if not small:
         return Status.OK, "all cores are alike"
     kinds = f"CPUs {cpu_list(small)} are efficiency cores"
@@ -86,7 +95,7 @@ def hybrid_cores(host: Host, settings: Settings) -> Answer:
 def governor(host: Host, settings: Settings) -> Answer:
     names = set(state.governors(host).values())
     if not names:
-        return Status.UNKNOWN, _NO_CONTROL
+        return Status.UNKNOWN, "this kernel does not control the CPU's clock"
     if names == {state.STEADY_GOVERNOR}:
         return Status.OK, state.STEADY_GOVERNOR
     return Status.ADVICE, f"{', '.join(sorted(names))}: the clock follows the load", TUNE
@@ -99,13 +108,8 @@ def turbo(host: Host, settings: Settings) -> Answer:
     return (Status.ADVICE, "on: the clock follows the temperature", TUNE) if is_on else (Status.OK, "off")
 
 
-LOAD_SECONDS = 0.5
-WARM_CELSIUS = 70
-FREE_GB = 5
-
-
 def temperature(host: Host, settings: Settings) -> Answer:
-    celsius = hottest(host, package_sensors(host))
+    celsius = state.hottest(host, state.package_sensors(host))
     if celsius is None:
         return Status.UNKNOWN, "no package sensor, so runs get no cool-down", "On bare metal, load coretemp or k10temp."
     cure = "Let it idle, and check its fan and vents."
@@ -115,9 +119,9 @@ def temperature(host: Host, settings: Settings) -> Answer:
 
 
 def load(host: Host, settings: Settings) -> Answer:
-    before = read_counters(host, None, ())
+    before = snapshot_of(host, None, ())
     time.sleep(LOAD_SECONDS)
-    activity = activity_between(before, read_counters(host, None, ()))
+    activity = activity_between(before, snapshot_of(host, None, ()))
     if not activity.awake:
         return Status.UNKNOWN, "/proc/stat does not move"
     cpus = max(sum(activity.busy.values()) - activity.own, 0) / activity.awake
@@ -156,3 +160,29 @@ def disk(host: Host, settings: Settings) -> Answer:
     if free_gb < FREE_GB:
         return Status.ADVICE, detail, f"Free {FREE_GB} GB for kernels and guest images."
     return Status.OK, detail
+
+
+def nmi_watchdog(host: Host, settings: Settings) -> Answer:
+    if host.text_of(state.NMI_WATCHDOG) == "1":
+        return Status.ADVICE, "on: it holds one of the performance counters", TUNE
+    return Status.OK, "off"
+
+
+def examine(host: Host, settings: Settings) -> list[Finding]:
+    checks = (isolation, smt, hybrid_cores, governor, turbo, temperature, battery, swap, timers, disk, nmi_watchdog)
+    return findings_of(checks, host, settings)
+
+
+def findings_of(checks: Iterable[Check], host: Host, settings: Settings, progress: Progress = silent) -> list[Finding]:
+    """The report calls each check by its function's name."""
+    findings = []
+    for check in checks:
+        name = check.__name__.replace("_", " ")
+        progress(f"checking {name}")
+        try:
+            findings.append(Finding(name, *check(host, settings)))
+        except UsageError as error:
+            findings.append(Finding(name, Status.PROBLEM, str(error), f"Correct the setting; see {settings.file}."))
+        except InfraError as error:
+            findings.append(Finding(name, Status.UNKNOWN, str(error)))
+    return findings

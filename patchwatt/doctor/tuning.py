@@ -1,4 +1,4 @@
-"""The run-time settings that tuning changes: files of the kernel, swap areas and systemd's units."""
+"""Tuning a machine until its next boot, and undoing that. The former values are on disk before anything changes."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -64,7 +64,7 @@ def turn(host: Host, switch: Switch) -> None:
 
 def turn_back(host: Host, switch: Switch) -> None:
     if switch.kind == "file":
-        if state.text_of(host, switch.name) != switch.former:
+        if host.text_of(switch.name) != switch.former:
             host.write(switch.name, switch.former)
     elif switch.kind == "unit":
         _run(host, "systemctl", "start", "--", switch.name)
@@ -75,7 +75,7 @@ def turn_back(host: Host, switch: Switch) -> None:
 
 
 def _require_room_for_swap(host: Host) -> None:
-    rows = [line.split() for line in (state.text_of(host, "/proc/meminfo") or "").splitlines()]
+    rows = [line.split() for line in (host.text_of("/proc/meminfo") or "").splitlines()]
     kb = {row[0]: int(row[1]) for row in rows}
     if kb.get("SwapTotal:", 0) - kb.get("SwapFree:", 0) > kb.get("MemAvailable:", 0):
         raise InfraError("Swap holds more than fits into memory, so it stays on. Close some programs.")
@@ -144,7 +144,7 @@ def undo(host: Host, home: Path) -> Tuning:
 
 def record_file(host: Host, home: Path) -> Path:
     """One for each boot: a reboot undoes everything, and the values of before may no longer be the machine's."""
-    boot = state.text_of(host, "/proc/sys/kernel/random/boot_id")
+    boot = host.text_of("/proc/sys/kernel/random/boot_id")
     # With the place of /sys, so that a simulated machine's values never reach the real one.
     return home / "tuning" / f"{hash_of(host.name, boot, host.locate('/sys'))[:16]}.json"
 

@@ -1,19 +1,21 @@
-"""A wall meter, read by the user's own command. Its text may hold a password, and so may whatever it prints."""
+"""The one meter: how long a window lasted, and how much energy the CPU packages, and any wall meter, saw in it."""
 
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
+from typing import Literal, Self
 
-from patchwatt.energy.rapl import PACKAGE, WALL, Counter, NotMeasured, find_registers, find_zones, is_filtering
-from patchwatt.energy.sampler import Sampler
+from patchwatt.energy.rapl import PACKAGE, Counter, NotMeasured, find_registers, find_zones
+from patchwatt.energy.sampler import Sampler, Window
 from patchwatt.host.access import Host, compiled
 from patchwatt.settings import Settings
 
+WALL = "wall"
 LIMIT_SECONDS = 10
 _FEWEST_STEPS = 10
 # What plugs count in, as joules: watt-hours with up to three decimals, and watt-minutes.
@@ -24,7 +26,7 @@ _JOULES = re.compile(r"\ufeff?\s*([0-9]{1,18}(?:\.[0-9]+)?(?:[eE][+-]?0?[0-9])?)
 
 
 class WallMeter:
-    """Read before the window opens and after it has closed, so the command adds to neither time nor package energy."""
+    """Read by the user's command, outside the window. That may hold a password, and so may whatever it prints."""
 
     def __init__(self, host: Host, command: str) -> None:
         self._host = host
@@ -79,10 +81,6 @@ def _step_of(*counts: Decimal) -> Decimal:
     return max([last_digit, *(step for step in _USUAL_STEPS if all(count % step == 0 for count in counts))])
 
 
-FILTERING = "energy filtering is on"
-MAYBE_FILTERING = "energy filtering may be on"
-
-
 @dataclass(frozen=True)
 class Reading:
     seconds: float
@@ -98,6 +96,7 @@ class Reading:
     """The packages' watts in each millisecond, if `power_trace` is set."""
     absent: dict[str, str] = field(default_factory=dict)
     """Why another domain that the machine has gave no joules."""
+    asleep: tuple[str, ...] = ()
 
 
 @dataclass
@@ -125,67 +124,72 @@ class Meter:
             raise RuntimeError("the meter was not started")
         seconds = (edges[1] - edges[0]) / 1e9 if edges else ended - self._started
         self._started = None
-        joules: dict[str, float] = {}
-        absent: dict[str, str] = {}
-        trace = None
+        window = Window(seconds, {}, {})
         try:
-            if self.sampler:
+            if self.sampler:  # Its clock, so that the time and the energy are of the very same span.
                 window = self.sampler.stop(edges)
-                # The sampler's clock, so that the time and the energy are of the very same span.
-                seconds, joules, absent, trace = window.seconds, window.joules, window.absent, window.trace
         except NotMeasured as why:
-            absent[PACKAGE] = str(why)
+            window.absent[PACKAGE] = str(why)
+        seconds, joules, absent = window.seconds, window.joules, window.absent
         try:
             if self.wall:
                 joules[WALL] = self.wall.stop(seconds)
         except NotMeasured as why:
             absent[WALL] = str(why)
         package, missing = joules.pop(PACKAGE, None), absent.pop(PACKAGE, self.missing)
-        if package is None:
-            return Reading(seconds, None, None, missing, joules, None, absent)
-        return Reading(seconds, package, self.source, None, joules, trace or None, absent)
+        source, trace = (None, None) if package is None else (self.source, window.trace or None)
+        return Reading(seconds, package, source, missing, joules, trace, absent, window.asleep)
 
 
-@contextmanager
-def open_meter(
-    settings: Settings, host: Host, core: int | None, *, relayed_pid: int = 0, distrust: str | None = None
-) -> Iterator[Meter]:
-    """Always gives a meter: without RAPL, or with a reason to distrust it, its readings say why they have no joules.
+@dataclass(frozen=True)
+class Metering:
+    """How energy is to be read."""
 
-    `core` is the sampler's CPU. `relayed_pid` is the guest's process, if a relay stamps its edges.
-    """
-    wall = WallMeter(host, settings.meter_command) if settings.meter_command else None
-    try:
-        source, counters = (distrust, []) if distrust else _first_that_works(settings, host, core)
-    except NotMeasured as why:
-        source, counters = str(why), []
-    if not counters:
-        yield Meter(None, wall, missing=source)
-        return
-    if host.is_simulated:
-        source += f" under {host.locate('/sys')} (not /sys, so it may be simulated)"
-    program = compiled(settings.home, "sampler")
-    sampler = Sampler(host, program, counters, core, with_trace=settings.power_trace, relayed_pid=relayed_pid)
-    with closing(sampler):
-        sampler.open()
-        yield Meter(sampler, wall, source)
+    home: Path
+    way: Literal["auto", "powercap", "msr", "none"]
+    wall_command: str | None
+    with_trace: bool
+    cpu: int | None
+    """The sampler's."""
+    distrust: str | None = None
+    """Why RAPL is not to be read, although the machine has it."""
 
+    @classmethod
+    def of(cls, settings: Settings, cpu: int | None) -> Self:
+        return cls(settings.home, settings.meter, settings.meter_command, settings.power_trace, cpu)
 
-def filtering_caveat(host: Host, home: Path) -> str | None:
-    return {True: FILTERING, None: MAYBE_FILTERING, False: None}[is_filtering(host, home)]
-
-
-def _first_that_works(settings: Settings, host: Host, core: int | None) -> tuple[str, list[Counter]]:
-    ways: dict[str, tuple[str, Callable[[], list[Counter]]]] = {
-        "powercap": ("RAPL powercap", lambda: find_zones(host)),
-        "msr": ("RAPL MSRs", lambda: find_registers(host, settings.home, core)),
-    }
-    reasons = []
-    for way, (source, find) in ways.items():
+    @contextmanager
+    def open(self, host: Host, relayed_pid: int = 0) -> Iterator[Meter]:
+        """Without RAPL, its readings say why they have no joules. Name the guest's process if a relay carries it."""
+        wall = WallMeter(host, self.wall_command) if self.wall_command else None
         try:
-            if settings.meter in (way, "auto"):
-                return source, find()
+            source, counters = (self.distrust, []) if self.distrust else self._first_that_works(host)
         except NotMeasured as why:
-            reasons.append(why)
-    # The first has the easier cure.
-    raise reasons[0] if reasons else NotMeasured('the setting `meter` is "none"')
+            source, counters = str(why), []
+        if not counters:
+            yield Meter(None, wall, missing=source)
+            return
+        if host.is_simulated:
+            source += f" under {host.locate('/sys')} (not /sys, so it may be simulated)"
+        program = compiled(self.home, "sampler")
+        with closing(Sampler(host, program, counters, self.cpu, self.with_trace, relayed_pid)) as sampler:
+            sampler.open()
+            yield Meter(sampler, wall, source)
+
+    def _first_that_works(self, host: Host) -> tuple[str, list[Counter]]:
+        first_reason = None
+        if self.way in ("powercap", "auto"):
+            try:
+                return "RAPL powercap", find_zones(host)
+            except NotMeasured as why:
+                first_reason = why  # It is the easier one to put right.
+        if self.way in ("msr", "auto"):
+            try:
+                return "RAPL MSRs", find_registers(host, self.home, self.cpu)
+            except NotMeasured as why:
+                raise first_reason or why from None
+        raise first_reason or NotMeasured('the setting `meter` is "none"')
+
+
+def filtering_caveat(is_on: bool | None) -> str | None:
+    return {True: "energy filtering is on", None: "energy filtering may be on", False: None}[is_on]

@@ -1,4 +1,4 @@
-"""An energy counter, in the terms that the sampler needs."""
+"""Finding RAPL's counters: under `class/powercap`, or in the registers where that driver does not know the CPU."""
 
 import re
 from collections.abc import Iterator
@@ -11,11 +11,33 @@ from patchwatt.host.access import Host, compiled
 from patchwatt.host.cpus import CpuModel, cpu_model_of
 
 PACKAGE = "package"
-WALL = "wall"
+
+_ROOT = "/sys/class/powercap"
+_PACKAGE_NAME = re.compile(r"package-\d+(-die-\d+)?")
+# The second is another view of the same packages, so it only supplies names that the first lacks.
+_CONTROL_TYPES = ("intel-rapl", "intel-rapl-mmio")
+_FILES = ("name", "energy_uj", "max_energy_range_uj")
+
+_INTEL_UNIT = 0x606
+_INTEL_DOMAINS = {PACKAGE: 0x611, "core": 0x639, "uncore": 0x641, "dram": 0x619}
+# AMD's core counter is left out: there is one in each core, and reading it would interrupt the guest's.
+_AMD_UNIT, _AMD_PACKAGE = 0xC0010299, 0xC001029B
+_FEATURE_CONTROL, _SGX_ENABLED = 0x3A, 1 << 18
+_ARCH_CAPABILITIES, _HAS_FILTERING_CONTROL = 0x10A, 1 << 10
+_MISC_PACKAGE_CONTROLS = 0xBC
+_ABOUT_FILTERING = (_FEATURE_CONTROL, _ARCH_CAPABILITIES, _MISC_PACKAGE_CONTROLS)
+# Only root may read registers. This file holds those three at the same offsets, for anyone, and a reboot removes it.
+_COPY = "/dev/cpu/patchwatt-msr"
+_MAKE_COPY = """umask 022; from=$1 to=$2; shift 2
+for at; do dd if="$from" of="$to" bs=8 count=1 skip=$at seek=$at iflag=skip_bytes oflag=seek_bytes conv=notrunc; done"""
+# Intel models whose units differ, as in Linux's drivers/powercap/intel_rapl_common.c.
+_SERVERS_WITH_A_FIXED_DRAM_UNIT = (0x3F, 0x4F, 0x55, 0x57, 0x6A, 0x6C, 0x85)
+_ATOMS_THAT_COUNT_MICROJOULES = (0x37, 0x4A, 0x4C, 0x5A)
+_TOPOLOGY = "/sys/devices/system/cpu/cpu[0-9]*/topology"
 
 
 class NotMeasured(InfraError):
-    """Why there are no joules, and the cure. Unlike a lost connection, it stops no run."""
+    """Why there are no joules, and what to do. Unlike a lost connection, it stops no run."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +52,6 @@ class Counter:
 
     def __str__(self) -> str:
         return self.path if self.msr is None else f"MSR {self.msr:#x} of {self.path}"
-
-
-_ROOT = "/sys/class/powercap"
-_PACKAGE_NAME = re.compile(r"package-\d+(-die-\d+)?")
-# The second is another view of the same packages, so it only supplies names that the first lacks.
-_CONTROL_TYPES = ("intel-rapl", "intel-rapl-mmio")
-_FILES = ("name", "energy_uj", "max_energy_range_uj")
 
 
 def find_zones(host: Host) -> list[Counter]:
@@ -74,25 +89,6 @@ def _counter(host: Host, files: dict[str, str | None], folder: str, name: str) -
         )
     limit = files.get(f"{folder}/max_energy_range_uj") or ""
     return Counter(domain, path, int(limit) if re.fullmatch(r"[0-9]{1,19}", limit) else None)
-
-
-_INTEL_UNIT = 0x606
-_INTEL_DOMAINS = {PACKAGE: 0x611, "core": 0x639, "uncore": 0x641, "dram": 0x619}
-# AMD's core counter is left out: there is one in each core, and reading it would interrupt the guest's.
-_AMD_UNIT, _AMD_PACKAGE = 0xC0010299, 0xC001029B
-_FEATURE_CONTROL, _SGX_ENABLED = 0x3A, 1 << 18
-_ARCH_CAPABILITIES, _HAS_FILTERING_CONTROL = 0x10A, 1 << 10
-_MISC_PACKAGE_CONTROLS = 0xBC
-_ABOUT_FILTERING = (_FEATURE_CONTROL, _ARCH_CAPABILITIES, _MISC_PACKAGE_CONTROLS)
-# Only root may read registers. This file holds those three at the same offsets, for anyone, and a reboot removes it.
-_COPY = "/dev/cpu/patchwatt-msr"
-_MAKE_COPY = """umask 022; from=$1 to=$2; shift 2
-for at; do dd if="$from" of="$to" bs=8 count=1 skip=$at seek=$at iflag=skip_bytes oflag=seek_bytes conv=notrunc; done"""
-
-# Intel models whose units differ, as in Linux's drivers/powercap/intel_rapl_common.c.
-_SERVERS_WITH_A_FIXED_DRAM_UNIT = (0x3F, 0x4F, 0x55, 0x57, 0x6A, 0x6C, 0x85)
-_ATOMS_THAT_COUNT_MICROJOULES = (0x37, 0x4A, 0x4C, 0x5A)
-_TOPOLOGY = "/sys/devices/system/cpu/cpu[0-9]*/topology"
 
 
 def find_registers(host: Host, home: Path, sampler_cpu: int | None) -> list[Counter]:

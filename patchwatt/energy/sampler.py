@@ -15,13 +15,11 @@ from patchwatt.host.access import Host, Process
 # RAPL moves about once a millisecond. Only a window of many such ticks shows that a counter is stuck.
 _STUCK_AFTER_SECONDS = 0.02
 _TRACE_SECONDS, _LONGEST_PERIOD_SECONDS, _MOST_WATTS = 0.001, 1, 4000
-AT_REST = "did not move, so that part is asleep or not metered"
-"""Usual for a desktop's `uncore`, which is its graphics, and for its `psys`."""
-_SYSFS_CURE = "check that PATCHWATT_SYSFS, if set, names a copy of /sys"
+_CHECK_SYSFS = "check that PATCHWATT_SYSFS, if set, names a copy of /sys"
 _FAULTS = {
-    -1: f"is empty: {_SYSFS_CURE}",
-    -2: f"holds no count of microjoules: {_SYSFS_CURE}",
-    -3: f"holds more than max_energy_range_uj allows: {_SYSFS_CURE}",
+    -1: f"is empty: {_CHECK_SYSFS}",
+    -2: f"holds no count of microjoules: {_CHECK_SYSFS}",
+    -3: f"holds more than max_energy_range_uj allows: {_CHECK_SYSFS}",
     -4: "wrapped and its range is unknown: make max_energy_range_uj readable",
     -5: "jumped back, as it does after a suspend: keep the machine awake",
     -6: "was not being read when the window began or ended",
@@ -36,11 +34,13 @@ class Window:
     joules: dict[str, float]
     absent: dict[str, str]
     """By domain. One failing counter is enough, because the sum of the other sockets would be too low."""
-    trace: Sequence[float]
-    reads: int
-    jitter_seconds: float
+    asleep: tuple[str, ...] = ()
+    """Those of them that only did not move, as is usual for a desktop's `uncore` (its graphics) and `psys`."""
+    trace: Sequence[float] = ()
+    reads: int = 0
+    jitter_seconds: float = 0
     """How far the time between two reads was from the period, on average."""
-    longest_gap_seconds: float
+    longest_gap_seconds: float = 0
 
 
 class Sampler:
@@ -52,7 +52,6 @@ class Sampler:
         program: Path,
         counters: Sequence[Counter],
         cpu: int | None,
-        *,
         with_trace: bool = False,
         relayed_pid: int = 0,
     ) -> None:
@@ -92,12 +91,15 @@ class Sampler:
         trace.frombytes(self._receive(trace_length * trace.itemsize))
         sums: dict[str, float] = {}
         absent: dict[str, str] = {}
+        faulty = {PACKAGE}
         for counter, joules, fault in zip(self._counters, words[5::2], words[6::2], strict=True):
             sums[counter.domain] = sums.get(counter.domain, 0) + float(joules)
+            faulty |= {counter.domain} if int(fault) else set()
             if int(fault) or not float(joules):
                 absent.setdefault(counter.domain, _why_absent(counter, int(fault), nanoseconds / 1e9))
         complete = {domain: joules for domain, joules in sums.items() if domain not in absent}
-        return Window(nanoseconds / 1e9, complete, absent, trace, reads, jitter / 1e9, longest_gap / 1e9)
+        asleep = tuple(domain for domain in absent if domain not in faulty)
+        return Window(nanoseconds / 1e9, complete, absent, asleep, trace, reads, jitter / 1e9, longest_gap / 1e9)
 
     def _ask(self, request: str) -> bytes:
         with suppress(OSError):
@@ -133,7 +135,7 @@ def _why_absent(counter: Counter, fault: int, seconds: float) -> str:
     if seconds < _STUCK_AFTER_SECONDS:
         return f"{seconds * 1000:.2f} ms is too short for the energy counter to tick: measure a longer run"
     if counter.domain != PACKAGE:
-        return f"{counter} {AT_REST}"
+        return f"{counter} did not move, so that part is asleep or not metered"
     return (
         f"the counter {counter} did not move in {seconds:.2f} s: "
         "measure on bare metal, and check that the firmware has RAPL turned on"

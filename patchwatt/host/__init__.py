@@ -1,1 +1,1 @@
-"""The measuring machine as a computer: access to it, here or over SSH, and whether it is quiet."""
+"""A computer, here or over SSH: access to it, its CPUs, and whether it is quiet."""

@@ -1,4 +1,4 @@
-"""Which CPUs a machine has, which of them share a core, and which we may use."""
+"""A machine's CPUs: their model, which share a core, and which run the guest, the sampler and everything else."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping
@@ -7,12 +7,14 @@ from pathlib import PurePosixPath
 
 from patchwatt.errors import UsageError
 from patchwatt.host.access import Host
-from patchwatt.settings import Settings
 
 CPUS = "/sys/devices/system/cpu"
 
 _EFFICIENCY_CPUS = "/sys/devices/cpu_atom/cpus"
 _CGROUPS = "/proc/self/cgroup"
+
+# One each for the guest, the sampler and the rest. With fewer, the scheduler shares them out better than we can.
+_CPUS_WORTH_PINNING = 3
 
 
 @dataclass(frozen=True)
@@ -96,15 +98,11 @@ class CpuModel:
 
 
 def cpu_model_of(host: Host) -> CpuModel:
-    first_cpu = (host.read("/proc/cpuinfo").get("/proc/cpuinfo") or "").partition("\n\n")[0]
+    first_cpu = (host.text_of("/proc/cpuinfo") or "").partition("\n\n")[0]
     facts = dict(re.findall(r"^(.+?)[ \t]*: (.*)$", first_cpu, re.MULTILINE))
     family, model = (int(facts[key]) if facts.get(key, "").isdecimal() else None for key in ("cpu family", "model"))
     is_intel, flags = facts.get("vendor_id") == "GenuineIntel", frozenset(facts.get("flags", "").split())
     return CpuModel(is_intel, family, model, flags, facts.get("model name", "unknown"), facts.get("microcode"))
-
-
-# One each for the guest, the sampler and the rest. With fewer, the scheduler shares them out better than we can.
-_CPUS_WORTH_PINNING = 3
 
 
 @dataclass(frozen=True)
@@ -121,12 +119,12 @@ class Cores:
     """Whether the kernel keeps other tasks off the guest's whole core."""
 
 
-def choose_cores(host: Host, settings: Settings) -> Cores:
-    return allot(topology_of(host), settings.guest_core, settings.sampler_core)
+def choose_cores(host: Host, guest: int | None = None, sampler: int | None = None) -> Cores:
+    """`guest` and `sampler` are the user's choices, if any."""
+    return allot(topology_of(host), guest, sampler)
 
 
 def allot(topology: Topology, guest: int | None = None, sampler: int | None = None) -> Cores:
-    """`guest` and `sampler` are the user's choices, if any."""
     for key, cpu in (("guest_core", guest), ("sampler_core", sampler)):
         if cpu is not None and cpu not in topology.usable:
             raise UsageError(f"{key} is {cpu}, but the usable CPUs are: {cpu_list(topology.usable) or 'none'}.")

@@ -1,4 +1,4 @@
-"""What a machine did between two moments, from the kernel's counters."""
+"""Whether something disturbed a run, by the kernel's counters: throttling, swapping, steal time, suspend or load."""
 
 import math
 from collections import defaultdict
@@ -11,10 +11,14 @@ from patchwatt.host.cpus import CPUS, Cores
 TICK = 0.01
 """Seconds. /proc counts in these on x86, whatever the kernel's own rate."""
 
-Counters = Mapping[str, str | None]
+Snapshot = Mapping[str, str | None]
 
 _KERNEL_THREAD = 0x00200000
 _SUSPENDS = "/sys/power/suspend_stats/success"
+
+SAMPLER_SHARE = 0.1
+_ROUNDING = 3 * TICK
+_UNACCOUNTED_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Activity:
     """Kernels before 5.5 do not tell, and none does until the throttling is over."""
 
 
-def read_counters(host: Host, cpu: int | None, pids: Collection[str]) -> Counters:
+def snapshot_of(host: Host, cpu: int | None, pids: Collection[str]) -> Snapshot:
     """In one request, since it may go over SSH. Throttling is that of `cpu` and its package, or else of all."""
     throttle = f"{CPUS}/cpu{'[0-9]*' if cpu is None else cpu}/thermal_throttle/*_throttle_"
     processes = [f"/proc/{pid}/stat" for pid in ("self", *pids)]
@@ -47,7 +51,7 @@ def read_counters(host: Host, cpu: int | None, pids: Collection[str]) -> Counter
     return host.read("/proc/uptime", "/proc/stat", *processes, *others)
 
 
-def activity_between(before: Counters, after: Counters) -> Activity:
+def activity_between(before: Snapshot, after: Snapshot) -> Activity:
     def rises(ending: str) -> list[int]:
         pairs = [(before.get(path), text) for path, text in after.items() if path.endswith(ending)]
         return [int(new) - int(old) for old, new in pairs if old and new]
@@ -71,7 +75,7 @@ def activity_between(before: Counters, after: Counters) -> Activity:
     )
 
 
-def with_foreign_time(activity: Activity, before: Counters, after: Counters, ours: int) -> Activity:
+def _with_foreign_time(activity: Activity, before: Snapshot, after: Snapshot, ours: int) -> Activity:
     """For a benchmark that runs on the machine itself, under the process `ours`.
 
     Kernel threads do the deferred work of the kernel under test, so they are not foreign.
@@ -94,9 +98,9 @@ class _Process:
     cpu: int
 
 
-def _processes(counters: Counters) -> dict[int, _Process]:
+def _processes(snapshot: Snapshot) -> dict[int, _Process]:
     found = {}
-    for path, text in counters.items():
+    for path, text in snapshot.items():
         if text and path.endswith("/stat") and path != "/proc/stat":
             # A process's name, in brackets, may hold anything. The fields after it are numbered as in proc(5).
             stat = {place: int(word) for place, word in enumerate(text.rpartition(")")[2].split()[1:], 4)}
@@ -106,26 +110,26 @@ def _processes(counters: Counters) -> dict[int, _Process]:
     return found
 
 
-def _foreign_processes(counters: Counters, ours: int) -> dict[int, _Process]:
-    processes, family = _processes(counters), {ours}
+def _foreign_processes(snapshot: Snapshot, ours: int) -> dict[int, _Process]:
+    processes, family = _processes(snapshot), {ours}
     while children := {pid for pid, each in processes.items() if each.parent in family} - family:
         family |= children
     return {pid: each for pid, each in processes.items() if pid not in family and not each.is_the_kernels}
 
 
-def _uptime(counters: Counters) -> float:
+def _uptime(snapshot: Snapshot) -> float:
     """It runs on while the machine sleeps, and the CPUs' times do not."""
-    return float((counters.get("/proc/uptime") or "0").split()[0])
+    return float((snapshot.get("/proc/uptime") or "0").split()[0])
 
 
-def _cpu_ticks(counters: Counters) -> dict[int, list[int]]:
+def _cpu_ticks(snapshot: Snapshot) -> dict[int, list[int]]:
     """User, nice, system, idle, iowait, irq, softirq, steal. A guest's time is part of the first two."""
-    rows = [line.split() for line in (counters.get("/proc/stat") or "").splitlines() if line.startswith("cpu")]
+    rows = [line.split() for line in (snapshot.get("/proc/stat") or "").splitlines() if line.startswith("cpu")]
     return {int(row[0][3:]): [int(ticks) for ticks in row[1:9]] for row in rows if row[0] != "cpu"}
 
 
-def _swapped(counters: Counters) -> int:
-    lines = (counters.get("/proc/vmstat") or "").splitlines()
+def _swapped(snapshot: Snapshot) -> int:
+    lines = (snapshot.get("/proc/vmstat") or "").splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith(("pswpin ", "pswpout ")))
 
 
@@ -147,20 +151,16 @@ ISOLATED = Limits(0, 0.02, 0.05, 0.05, 0.3, 0.01, 0)
 # A desktop is never still. Its ordinary background widens the interval, and must not void every run.
 SHARED = Limits(0.02, 0.1, 0.2, 0.4, 0.75, 0.15, 256)
 
-SAMPLER_SHARE = 0.1
-_ROUNDING = 3 * TICK
-_UNACCOUNTED_SECONDS = 2
-
 
 def watch(host: Host, cores: Cores, pid: int, *, is_native: bool = False) -> Callable[[], list[str]]:
     """Call the result when the run has ended. `pid` is QEMU, or the ancestor of a benchmark on the host itself."""
     pids = ["[0-9]*" if is_native else str(pid)]
-    before = read_counters(host, cores.guest, pids)
+    before = snapshot_of(host, cores.guest, pids)
 
     def disturbances() -> list[str]:
-        after = read_counters(host, cores.guest, pids)
+        after = snapshot_of(host, cores.guest, pids)
         activity = activity_between(before, after)
-        return judge(with_foreign_time(activity, before, after, pid) if is_native else activity, cores)
+        return judge(_with_foreign_time(activity, before, after, pid) if is_native else activity, cores)
 
     return disturbances
 

@@ -1,81 +1,41 @@
-"""OpenSSH's list of host keys, which is only ever read. paramiko's reader fails on markers and ignores wildcards."""
+"""One connection by OpenSSH's client, which all commands share. Either end notices when the other has gone."""
 
-import base64
 import getpass
-import hmac
 import io
-import logging
+import math
 import re
 import shlex
-import socket
 import struct
+import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import paramiko
+from patchwatt.errors import InfraError, PatchwattError, UsageError
+from patchwatt.host.access import PIPES, Done, LocalHost, outcome_of
+from patchwatt.processes import GRACE_SECONDS, child
 
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.host.access import Done
-from patchwatt.processes import GRACE_SECONDS
-from patchwatt.settings import Settings
-from patchwatt.text import decode
+PIECE_BYTES = 65536
 
-MAX_FILE_BYTES = 64 << 20
-
-
-@dataclass(frozen=True)
-class KnownKeys:
-    trusted: dict[str, str]
-    """The type of each key, by its base64."""
-    revoked: set[str]
-
-
-def known_keys(file: Path, name: str) -> KnownKeys:
-    """`name` is HOST, or [HOST]:PORT off port 22."""
-    known = KnownKeys({}, set())
-    for line in _text_of(file).splitlines():
-        match line.split():
-            case ["@revoked", names, _, key, *_] if _is_among(name, names):
-                known.revoked.add(key)
-            case [names, kind, key, *_] if names[0] not in "#@" and _is_among(name, names):
-                known.trusted[key] = kind
-    return known
-
-
-def _text_of(file: Path) -> str:
-    try:
-        with file.open("rb") as opened:
-            data = opened.read(MAX_FILE_BYTES + 1)
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise UsageError(f"{file} is larger than {MAX_FILE_BYTES >> 20} MiB, so it is not a list of host keys.")
-    return decode(data, file)
-
-
-def _is_among(name: str, names: str) -> bool:
-    if names.startswith("|1|"):
-        with suppress(ValueError):
-            salt, digest = map(base64.b64decode, names[3:].split("|"))
-            return hmac.digest(salt, name.encode(), "sha1") == digest
-    matching = [pattern for pattern in names.lower().split(",") if _matches(name, pattern.removeprefix("!"))]
-    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
-
-
-def _matches(name: str, pattern: str) -> bool:
-    return re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name) is not None
-
-
-# paramiko logs a traceback for each failure that it also raises.
-logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+_MARK = "patchwatt-begins"
+"""What comes before it was printed by the login shell's start-up files."""
+_PREAMBLE = f'echo {_MARK}; PATH="$PATH:/usr/sbin:/sbin" LC_ALL=C exec'
+_LENGTH = struct.Struct("<I")
+_END_OF_INPUT = _LENGTH.pack(0xFFFFFFFF)
+_BEATS_PER_SILENCE = 4
+_SSH_FAILED = 255
+# Its files are named from a folder of the connection's own: ssh expands characters in paths, and a socket's is short.
+_SSH = ("ssh", "-F", "/dev/null", "-S", "socket", "-oBatchMode=yes")
+_ONLY_KNOWN_KEYS = (
+    *("-oStrictHostKeyChecking=yes", "-oUserKnownHostsFile=known_hosts", "-oGlobalKnownHostsFile=/dev/null"),
+    *("-oUpdateHostKeys=no", "-oCheckHostIP=no", "-oPreferredAuthentications=publickey"),
+)
 
 
 @dataclass(frozen=True)
@@ -86,13 +46,11 @@ class Address:
 
     @classmethod
     def parse(cls, text: str) -> "Address":
-        try:
+        with suppress(ValueError):
             url = urlsplit("ssh://" + text.removeprefix("ssh://"))
             is_more = url.password is not None or url.path.strip("/") or url.query or url.fragment
             if url.hostname and url.port != 0 and not is_more and text.isprintable() and " " not in text:
                 return cls(url.username or getpass.getuser(), url.hostname, url.port or 22)
-        except ValueError:
-            pass
         raise UsageError("The setting ssh is not USER@HOST or USER@HOST:PORT. An IPv6 address goes in brackets.")
 
     @property
@@ -103,266 +61,171 @@ class Address:
         return f"{self.user}@{self.known_as}"
 
 
-def log_in(settings: Settings, address: Address, seconds: float) -> paramiko.SSHClient:
-    policy, key = _OnlyKnownKeys(settings, address), _private_key(settings.ssh_key)
-    client = paramiko.SSHClient()
-    client.set_missing_host_key_policy(policy)
-    try:
-        client.connect(
-            *(address.host, address.port, address.user),
-            pkey=key,
-            allow_agent=key is None,
-            look_for_keys=key is None,
-            timeout=seconds,
-            banner_timeout=seconds,
-            auth_timeout=seconds,
-            transport_factory=policy.transport,
-        )
-    except BaseException as error:
-        transport = client.get_transport()
-        was_refused = policy.is_satisfied and transport and transport.is_active() and "timeout" not in str(error)
-        client.close()
-        if not isinstance(error, paramiko.SSHException | OSError | EOFError | UnicodeError):
-            raise
-        if was_refused:
-            tried = settings.ssh_key or "the keys of the agent and ~/.ssh"
-            raise UsageError(
-                f"{address} did not accept {tried}. Add the public key there with ssh-copy-id, or set ssh_key."
-            ) from None
-        raise InfraError(f"Cannot reach {address} over SSH: {str(error) or 'it hung up'}") from None
-    return client
-
-
-class _OnlyKnownKeys(paramiko.MissingHostKeyPolicy):
-    """The client is given no keys, so it asks here about every one."""
-
-    def __init__(self, settings: Settings, address: Address) -> None:
-        self._address = address
-        self._file = (settings.ssh_known_hosts or Path("~/.ssh/known_hosts")).expanduser()
-        self._known = known_keys(self._file, address.known_as)
-        self.is_satisfied = False
-
-    def transport(self, connection: Any, **options: Any) -> paramiko.Transport:
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        transport = paramiko.Transport(connection, **options)
-        # A server has keys of several types. Ask for one that is known.
-        kinds, security = set(self._known.trusted.values()), transport.get_security_options()
-        security.key_types = sorted(
-            security.key_types, key=lambda kind: ("ssh-rsa" if kind.startswith("rsa-") else kind) not in kinds
-        )
-        return transport
-
-    def missing_host_key(self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey) -> None:
-        address, file = self._address, shlex.quote(str(self._file))
-        subject = f"The host key of {address.known_as} ({key.fingerprint})"
-        login = f"ssh -o UserKnownHostsFile={file} -p {address.port} {shlex.quote(f'{address.user}@{address.host}')}"
-        if key.get_base64() in self._known.revoked:
-            raise UsageError(f"{subject} is revoked in {file}. Give that machine a new key.")
-        if not self._known.trusted:
-            raise UsageError(f"{subject} is not in {file}. Log in once, and check the fingerprint: {login}")
-        if key.get_base64() not in self._known.trusted:
-            raise UsageError(
-                f"{subject} differs from the one in {file}, so this may be another machine. If it was reinstalled: "
-                f"ssh-keygen -f {file} -R {shlex.quote(address.known_as)}; {login}"
-            )
-        self.is_satisfied = True
-
-
-def _private_key(file: Path | None) -> paramiko.PKey | None:
-    try:
-        return paramiko.PKey.from_path(file) if file else None
-    except OSError as error:
-        raise UsageError(f"ssh_key: cannot read {file}: {error.strerror}.") from None
-    except (TypeError, ValueError, paramiko.SSHException, paramiko.pkey.UnknownKeyType):
-        raise UsageError(
-            f"ssh_key: {file} is not a private key, or has a passphrase. In that case, ssh-add it and unset ssh_key."
-        ) from None
-
-
-PIECE_BYTES = 65536
-
-_MARK = "patchwatt-begins"
-"""What comes before it was printed by the login shell's start-up files."""
-_PREAMBLE = f'echo {_MARK}; PATH="$PATH:/usr/sbin:/sbin" LC_ALL=C exec'
-_LENGTH = struct.Struct("<I")
-_END_OF_INPUT = _LENGTH.pack(0xFFFFFFFF)
-_BEATS_PER_SILENCE = 4
+@dataclass(frozen=True)
+class Login:
+    address: Address
+    key: Path | None
+    known_hosts: Path
+    silence: float
+    """After so many seconds without a word, each end gives the other up."""
 
 
 class Connection:
-    def __init__(self, settings: Settings, address: Address, login_seconds: float) -> None:
-        self.address, self.silence = address, settings.lease_seconds
-        self._client = log_in(settings, address, login_seconds)
-        transport = self._client.get_transport()
-        assert transport
-        self._transport = transport
-        self._tethered: set[Tethered] = set()
-        self._closed, self._pinging = threading.Event(), threading.Lock()
-        threading.Thread(target=self._keep_alive, daemon=True).start()
+    def __init__(self, login: Login, seconds: float) -> None:
+        self._login, self.address, deadline = login, login.address, time.monotonic() + seconds
+        with ExitStack() as held:
+            self._folder = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="patchwatt-ssh-")))
+            log = held.enter_context((self._folder / "log").open("wb"))
+            self._master = held.enter_context(child(self._prepare(), cwd=self._folder, stderr=log))
+            while not (self._folder / "socket").exists():
+                if not self.is_open or time.monotonic() > deadline:
+                    raise self._why_not(Path(log.name).read_text(errors="replace"))
+                time.sleep(0.01)
+            self.close = held.pop_all().close
 
     @property
     def is_open(self) -> bool:
-        return self._transport.is_active()
+        return self._master.poll() is None
 
-    def close(self) -> None:
-        self._closed.set()
-        self._transport.close()
-        self._client.close()
-
-    def check(self) -> None:
-        if not self.is_open:
-            raise InfraError(f"The connection to {self.address} was lost.")
-
-    def ping(self, seconds: float) -> bool:
-        """Tells each tethered process that we are there. Closes the connection if no answer comes."""
-        giving_up = threading.Timer(seconds, self.close)
-        giving_up.daemon = True
-        giving_up.start()
-        with self._pinging, suppress(paramiko.SSHException, OSError, EOFError):
-            for process in list(self._tethered):
-                process.stdin.beat()
-            self._transport.global_request("keepalive@openssh.com")
-        giving_up.cancel()
-        return self.is_open
-
-    @contextmanager
-    def channel(self, command: Sequence[str]) -> Iterator[paramiko.Channel]:
-        try:
-            channel = self._transport.open_session(timeout=self.silence)
-            channel.exec_command(f"{_PREAMBLE} {shlex.join(command)}")
-            channel.settimeout(self.silence)
-            self._skip_greeting(channel)
-            channel.settimeout(None)
-        except (paramiko.SSHException, OSError, EOFError) as error:
-            self.check()
-            raise InfraError(f"Cannot start a command on {self.address}: {str(error) or 'no answer'}") from None
-        try:
-            yield channel
-        finally:
-            with suppress(OSError, EOFError):
-                channel.close()
-
-    def call(self, command: Sequence[str], pieces: Iterable[bytes] = ()) -> Done:
+    def call(self, command: Sequence[str], pieces: Iterable[bytes] = (), seconds: float | None = None) -> Done:
         """For a short command that ends by itself when its input does."""
-        with self.channel(command) as channel:
-            for piece in pieces:
-                if not _sent(channel, piece):
-                    break
-            _hang_up(channel)
-            return self.outcome(channel, command[0], 10 * self.silence)
+        with self._started(command) as process:
+            assert process.stdin
+            with suppress(BrokenPipeError):
+                process.stdin.writelines(pieces)
+            return self.outcome(process, command[0], seconds or 10 * self._login.silence)
 
     @contextmanager
     def tethered(self, tether: str, command: Sequence[str]) -> Iterator["Tethered"]:
-        with self.channel([tether, "run", str(max(1, round(self.silence))), *command]) as channel:
-            process = Tethered(self, channel)
-            self._tethered.add(process)
+        """Under `tether run`, which ends the command when we hang up or stop sending heartbeats."""
+        silence = self._login.silence
+        with self._started([tether, "run", str(max(1, round(silence))), *command], bufsize=0) as process:
+            tethered = Tethered(process, silence / _BEATS_PER_SILENCE, lambda: self._check(process.wait()))
             try:
-                yield process
+                yield tethered
             finally:
-                self._tethered.discard(process)
-                _hang_up(channel)
-                channel.status_event.wait(2 * GRACE_SECONDS)
+                tethered.hang_up()
 
-    def outcome(self, channel: paramiko.Channel, program: str, seconds: float) -> Done:
-        deadline, output, complaint = time.monotonic() + seconds, bytearray(), bytearray()
-        channel.settimeout(0.2)  # Unread complaints would hold up the output.
-        has_ended = False
-        while not has_ended:
-            with suppress(TimeoutError):
-                output += (data := channel.recv(PIECE_BYTES))
-                has_ended = not data and channel.status_event.wait(0.2)
-            while channel.recv_stderr_ready():
-                complaint += channel.recv_stderr(PIECE_BYTES)
-            if not has_ended and time.monotonic() > deadline:
-                raise InfraError(f"{program} did not finish within {seconds:g} s on {self.address}")
-        if channel.exit_status < 0:
-            self.check()
-            raise InfraError(f"{program} was cut short on {self.address}.")
-        return Done(channel.exit_status, output.decode(errors="replace"), complaint.decode(errors="replace"))
+    def outcome(self, process: subprocess.Popen[bytes], program: str, seconds: float) -> Done:
+        done = outcome_of(process, seconds, f"On {self.address}, {program}")
+        self._check(done.status)
+        greeting, mark, output = done.output.partition(f"{_MARK}\n")
+        if not mark:
+            said = (greeting + done.complaint).strip()[-200:]
+            raise InfraError(f"Cannot start a command on {self.address}, whose login shell must be a POSIX one. {said}")
+        return replace(done, output=output)
 
-    def _skip_greeting(self, channel: paramiko.Channel) -> None:
-        seen = bytearray()
-        while not seen.endswith(f"{_MARK}\n".encode()):
-            if not (byte := channel.recv(1)) or len(seen) > PIECE_BYTES:
-                said = bytes(seen[-200:]) + (channel.recv_stderr(200) if channel.recv_stderr_ready() else b"")
-                raise paramiko.SSHException(f"its login shell must be a POSIX shell. {said.decode(errors='replace')}")
-            seen += byte
+    def _started(self, command: Sequence[str], **popen: Any) -> AbstractContextManager[subprocess.Popen[bytes]]:
+        self._check()
+        # Without its proxy, ssh would make a new connection when the shared one is gone, maybe to another boot.
+        words = [*_SSH, "-oProxyCommand=false", "--", self.address.host, f"{_PREAMBLE} {shlex.join(command)}"]
+        return child(words, cwd=self._folder, **PIPES, **popen)
 
-    def _keep_alive(self) -> None:
-        beat = self.silence / _BEATS_PER_SILENCE
-        while not self._closed.wait(beat) and self.ping(self.silence - beat):
-            pass
+    def _check(self, status: int = 0) -> None:
+        if status == _SSH_FAILED:  # or the command did, with the same status
+            with suppress(subprocess.TimeoutExpired):
+                self._master.wait(2)
+        if not self.is_open:
+            raise InfraError(f"The connection to {self.address} was lost.")
+
+    def _prepare(self) -> list[str]:
+        """Returns the command that logs in."""
+        login, address = self._login, self.address
+        (self._folder / "known_hosts").symlink_to(login.known_hosts.absolute())
+        words = [*_SSH, "-M", "-N", "-v", *_ONLY_KNOWN_KEYS, f"-oServerAliveCountMax={_BEATS_PER_SILENCE - 1}"]
+        words.append(f"-oServerAliveInterval={math.ceil(login.silence / _BEATS_PER_SILENCE)}")
+        if login.key:
+            if (done := LocalHost().run(["ssh-keygen", "-y", "-P", "", "-f", str(login.key)])).status:
+                raise UsageError(
+                    f"ssh_key: {login.key} must be a private key that only you can read, without a passphrase. With "
+                    f"one, ssh-add it and unset ssh_key. ssh-keygen says: {done.complaint.strip().splitlines()[-1]}"
+                )
+            (self._folder / "key").symlink_to(login.key.absolute())
+            words += ["-i", "key", "-oIdentitiesOnly=yes", "-oIdentityAgent=none"]
+        return [*words, "-l", address.user, "-p", str(address.port), "--", address.host]
+
+    def _why_not(self, log: str) -> PatchwattError:
+        """ssh has one status for every failure, so its log must tell a refusal from a machine that is down."""
+        address, file = self.address, shlex.quote(str(self._login.known_hosts))
+        key = re.search(r"Server host \w+: \S+ (SHA256:[^\s,]+)", log)
+        subject = f"The host key of {address.known_as} ({key and key[1]})"
+        login = f"ssh -o UserKnownHostsFile={file} -p {address.port} {shlex.quote(f'{address.user}@{address.host}')}"
+        if "REVOKED HOST KEY" in log:
+            return UsageError(f"{subject} is revoked in {file}. Give that machine a new key.")
+        if "IDENTIFICATION HAS CHANGED" in log:
+            return UsageError(
+                f"{subject} differs from the one in {file}, so this may be another machine. If it was reinstalled: "
+                f"ssh-keygen -f {file} -R {shlex.quote(address.known_as)}; {login}"
+            )
+        if "Host key verification failed" in log:
+            return UsageError(f"{subject} is not in {file}. Log in once, and check the fingerprint: {login}")
+        if "Permission denied (" in log:
+            tried = self._login.key or "the keys of the agent and ~/.ssh"
+            return UsageError(
+                f"{address} did not accept {tried}. Add the public key there with ssh-copy-id, or set ssh_key."
+            )
+        said = "it does not answer" if self.is_open else log.strip().rpartition("\n")[2]
+        return InfraError(f"Cannot reach {address} over SSH: {said}")
 
 
-class Tethered:
-    """A process under `tether run`."""
+class Tethered(io.RawIOBase):
+    """A command's input, in the frames that `tether run` takes, with an empty one as a heartbeat."""
 
-    def __init__(self, connection: Connection, channel: paramiko.Channel) -> None:
-        self.channel = channel
-        self.stdin = _Input(connection, channel)
-        self.stdout, self.stderr = _Output(connection, channel.recv), _Output(connection, channel.recv_stderr)
-
-
-class _Input(io.RawIOBase):
-    def __init__(self, connection: Connection, channel: paramiko.Channel) -> None:
-        self._connection, self._channel, self._lock = connection, channel, threading.Lock()
-
-    def writable(self) -> bool:
-        return True
+    def __init__(self, process: subprocess.Popen[Any], beat_seconds: float, check_at_end: Callable[[], None]) -> None:
+        self.process, self._check_at_end = process, check_at_end
+        # Closing the pipe is hanging up, so it is kept from `communicate`.
+        self._pipe, process.stdin = io.BufferedWriter(process.stdin), None  # type: ignore[type-var]
+        self._is_over = threading.Event()
+        threading.Thread(target=self._beat, args=(beat_seconds,), daemon=True).start()
 
     def write(self, data: Any) -> int:
-        whole = bytes(data)
-        for start in range(0, len(whole), PIECE_BYTES):
-            piece = whole[start : start + PIECE_BYTES]
-            with self._lock:
-                if not _sent(self._channel, _LENGTH.pack(len(piece)) + piece):
-                    self._connection.check()
-                    raise BrokenPipeError
-        return len(whole)
+        for start in range(0, len(data), PIECE_BYTES):
+            piece = data[start : start + PIECE_BYTES]
+            if not self._sent(_LENGTH.pack(len(piece)) + piece):
+                self._check_at_end()
+                raise BrokenPipeError
+        return len(data)
 
     def close(self) -> None:
-        if not self.closed and not self._channel.closed:
-            with self._lock:
-                _sent(self._channel, _END_OF_INPUT)
-        super().close()
+        self._sent(_END_OF_INPUT)
 
-    def beat(self) -> None:
-        if self._channel.send_ready() and self._lock.acquire(blocking=False):
-            _sent(self._channel, _LENGTH.pack(0))
-            self._lock.release()
+    def outputs(self) -> tuple["_Output", "_Output"]:
+        stdout, stderr = (_Output(pipe, self._check_at_end) for pipe in (self.process.stdout, self.process.stderr))
+        while (line := stdout.readline()) and not line.endswith(f"{_MARK}\n".encode()):
+            pass
+        return stdout, stderr
+
+    def hang_up(self) -> None:
+        self._is_over.set()
+        for pipe in filter(None, (self._pipe, self.process.stdout, self.process.stderr)):
+            with suppress(OSError):
+                pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(2 * GRACE_SECONDS)
+
+    def _beat(self, seconds: float) -> None:
+        while not self._is_over.wait(seconds):
+            self._sent(_LENGTH.pack(0))
+
+    def _sent(self, frame: bytes) -> bool:
+        with suppress(OSError, ValueError):
+            self._pipe.write(frame)
+            self._pipe.flush()
+            return True
+        return False
 
 
 class _Output(io.RawIOBase):
-    def __init__(self, connection: Connection, receive: Callable[[int], bytes]) -> None:
-        self._connection, self._receive, self._buffer = connection, receive, b""
+    """A lost connection raises, so that it is never taken for the end of the output."""
+
+    def __init__(self, pipe: Any, check_at_end: Callable[[], None]) -> None:
+        self._pipe, self._check_at_end = pipe, check_at_end
 
     def readable(self) -> bool:
         return True
 
-    def peek(self, _size: int = 0) -> bytes:
-        """With this, `readline` does not go byte by byte."""
-        self._buffer = self._buffer or self._receive(PIECE_BYTES)
-        if not self._buffer:
-            self._connection.check()
-        return self._buffer
-
     def readinto(self, target: Any) -> int:
-        data = self.peek()[: len(target)]
-        target[: len(data)], self._buffer = data, self._buffer[len(data) :]
-        return len(data)
-
-
-def _sent(channel: paramiko.Channel, data: bytes) -> bool:
-    try:
-        while data:
-            if not (count := channel.send(data)):
-                return False
-            data = data[count:]
-    except (paramiko.SSHException, OSError, EOFError):
-        return False
-    return True
-
-
-def _hang_up(channel: paramiko.Channel) -> None:
-    with suppress(paramiko.SSHException, OSError, EOFError):
-        channel.shutdown_write()
+        count: int = self._pipe.readinto(target)
+        if not count:
+            self._check_at_end()
+        return count

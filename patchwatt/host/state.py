@@ -1,4 +1,4 @@
-"""The switches and circumstances of a machine that bear on a measurement."""
+"""The switches and circumstances of a machine that bear on a measurement, and waiting for its package to cool."""
 
 import re
 import time
@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from patchwatt.host.access import Host
-from patchwatt.host.cpus import CPUS, Cores, allot, cpu_model_of, topology_of
+from patchwatt.host.cpus import CPUS, Cores, choose_cores, cpu_model_of, topology_of
 
 STEADY_GOVERNOR = "performance"
 NMI_WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
 TURBO_OFF = {f"{CPUS}/intel_pstate/no_turbo": "1", f"{CPUS}/cpufreq/boost": "0"}
 
+NEAR_CELSIUS = 3
+POLL_SECONDS = 0.25
+# Sensors count whole degrees, so it takes a while to see that the fall is over.
+LEVEL_POLLS = 12
+_AMD_DRIVERS = ("k10temp", "zenpower")
 
-def text_of(host: Host, path: str) -> str | None:
-    return host.read(path).get(path)
 
-
-def by_folder(host: Host, folders: str, *names: str) -> dict[str, dict[str, str]]:
+def _by_folder(host: Host, folders: str, *names: str) -> dict[str, dict[str, str]]:
     """The readable files of these names in each folder that matches."""
     found: dict[str, dict[str, str]] = defaultdict(dict)
     for path, text in host.read(*(f"{folders}/{name}" for name in names)).items():
@@ -40,19 +42,21 @@ def is_turbo_on(host: Host) -> bool | None:
 
 def swap_areas(host: Host) -> dict[str, str]:
     """The priority of each."""
-    rows = [line.split() for line in (text_of(host, "/proc/swaps") or "").splitlines()[1:]]
+    rows = [line.split() for line in (host.text_of("/proc/swaps") or "").splitlines()[1:]]
     return {re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), row[0]): row[-1] for row in rows}
 
 
 def is_on_battery(host: Host) -> bool | None:
     """None without one. That of a mouse does not count."""
-    supplies = by_folder(host, "/sys/class/power_supply/*", "type", "scope", "status").values()
+    supplies = _by_folder(host, "/sys/class/power_supply/*", "type", "scope", "status").values()
     batteries = [each for each in supplies if each.get("type") == "Battery" and each.get("scope") != "Device"]
     return any(each.get("status") == "Discharging" for each in batteries) if batteries else None
 
 
 @dataclass(frozen=True)
 class HostFacts:
+    """What a result records of the machine that measured it."""
+
     kernel: str
     cpu: str
     microcode: str | None
@@ -67,30 +71,22 @@ def facts_of(host: Host, cores: Cores | None = None) -> HostFacts:
         "virtual machine": cpu.is_virtual,
         "on battery": is_on_battery(host),
         "hybrid cores": topology.efficiency,
-        "no isolated core": not (cores or allot(topology)).is_isolated,
+        "no isolated core": not (cores or choose_cores(host)).is_isolated,
         f"governor {'/'.join(unsteady)}": unsteady,
         "turbo on": is_turbo_on(host),
         "swap on": swap_areas(host),
     }
     return HostFacts(
-        kernel=text_of(host, "/proc/sys/kernel/osrelease") or "unknown",
+        kernel=host.text_of("/proc/sys/kernel/osrelease") or "unknown",
         cpu=cpu.name,
         microcode=cpu.microcode,
         untuned=tuple(label for label, applies in labels.items() if applies),
     )
 
 
-NEAR_CELSIUS = 3
-POLL_SECONDS = 0.25
-# Sensors count whole degrees, so it takes a while to see that the fall is over.
-LEVEL_POLLS = 12
-
-_AMD_DRIVERS = ("k10temp", "zenpower")
-
-
 def package_sensors(host: Host) -> list[str]:
     sensors = []
-    for folder, files in by_folder(host, "/sys/class/hwmon/hwmon*", "name", "temp*_label").items():
+    for folder, files in _by_folder(host, "/sys/class/hwmon/hwmon*", "name", "temp*_label").items():
         if files.get("name") in _AMD_DRIVERS:
             labels = [name for name, label in files.items() if label == "Tdie"] or ["temp1_label"]
         else:
@@ -98,7 +94,7 @@ def package_sensors(host: Host) -> list[str]:
         sensors += [f"{folder}/{name.replace('_label', '_input')}" for name in labels]
     if sensors:
         return sensors
-    zones = by_folder(host, "/sys/class/thermal/thermal_zone*", "type")
+    zones = _by_folder(host, "/sys/class/thermal/thermal_zone*", "type")
     return [f"{zone}/temp" for zone, files in zones.items() if files["type"] == "x86_pkg_temp"]
 
 
@@ -113,7 +109,7 @@ def has_levelled(readings: Sequence[float]) -> bool:
 
 
 class Cooling:
-    """The idle temperature is where the fall last ended: we may start on a machine that a build has warmed."""
+    """A warm CPU draws more power. Its idle temperature is where the fall last ended: a build may have warmed it."""
 
     def __init__(self, host: Host, sleep: Callable[[float], None] = time.sleep) -> None:
         self._host, self._sleep = host, sleep

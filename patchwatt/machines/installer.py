@@ -1,9 +1,10 @@
-"""The command line with which a machine boots a variant: its own, ours and the variant's options."""
+"""Preparing a machine for one native boot: its command line, and the steps of `workers/measure/native.sh`."""
 
 import re
 import struct
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError, KernelError, UsageError
@@ -13,7 +14,6 @@ from patchwatt.host.access import compiled
 from patchwatt.host.ssh import SshHost
 from patchwatt.machines.machine import Bootable
 from patchwatt.outcomes import Outcome
-from patchwatt.settings import Settings
 
 EARLY_FOLDER = "/lib/patchwatt-native"
 """As in `workers/measure/native.sh`."""
@@ -26,9 +26,17 @@ _REBOOT_ON_FAILURE = ("oops=panic", "panic=10", "rd.shell=0", "rd.emergency=rebo
 _TICKLESS = re.compile(r"nohz[-_]full=|rcu[-_]nocb")
 _THE_LOADERS = ("BOOT_IMAGE=", "initrd=", "init=")
 
+HOLD_FILE = f"{EARLY_FOLDER}/hold"
+"""While it is locked, the deadman leaves the variant running."""
+_SCRIPT = BUNDLE / "workers/measure/native.sh"
+_STEP_SECONDS = 1800
+_REFUSED = 2
+
 
 @dataclass(frozen=True)
 class CommandLine:
+    """The machine's own words, ours and the variant's options."""
+
     text: str
     real_init: str
     """Ours starts the deadman, and then this."""
@@ -72,20 +80,11 @@ def _unquoted(line: str) -> list[str]:
     return [word.replace('"', "") for word in _WORD.findall(line)]
 
 
-HOLD_FILE = f"{EARLY_FOLDER}/hold"
-"""While it is locked, the deadman leaves the variant running."""
-
-REBOOT_SECONDS = 600
-"""For a shutdown, the firmware and a boot, unless `boot_timeout` is set."""
-_SCRIPT = BUNDLE / "workers/measure/native.sh"
-_STEP_SECONDS = 1800
-_REFUSED = 2
-
-
 @dataclass(frozen=True)
 class Installer:
-    settings: Settings
     host: SshHost
+    home: Path
+    method: Literal["kexec", "grub"]
 
     def command(self, step: str, *arguments: str) -> list[str]:
         return ["sh", self.host.put(_SCRIPT), step, *arguments]
@@ -96,15 +95,15 @@ class Installer:
             error = UsageError if done.status == _REFUSED else InfraError
             raise error(f"Native mode cannot go on with {self.host.name}: {done.complaint.strip()[-2000:]}")
 
-    def arm(self, variant: Bootable, image: GuestImage, line: CommandLine, nonce: str) -> None:
+    def arm(self, variant: Bootable, image: GuestImage, line: CommandLine, nonce: str, patience: float) -> None:
+        """After `patience` seconds without us, the deadman reboots the variant."""
         put = self.host.put
         release, kernel = release_of(variant.image), put(variant.image)
-        patience = round(reboot_limit(self.settings) / 2)  # The other half is for the way back.
         self.do(
-            *("stage", release, put(image.path), put(compiled(self.settings.home, "deadman"))),
-            *(str(patience), line.real_init, put(variant.modules) if variant.modules else ""),
+            *("stage", release, put(image.path), put(compiled(self.home, "deadman"))),
+            *(str(round(patience)), line.real_init, put(variant.modules) if variant.modules else ""),
         )
-        if self.settings.native_boot == "kexec":
+        if self.method == "kexec":
             self.do("load", kernel, line.text)
         else:
             self.do("add_entry", kernel, line.for_grub, nonce)
@@ -113,10 +112,6 @@ class Installer:
         """The variant's kernel log, if it lived until the deadman or somebody else shut it down."""
         done = self.host.run(["cat", f"{EARLY_FOLDER}/note"])
         return None if done.status else re.sub(r"(?m)^<\d+>", "", done.output)
-
-
-def reboot_limit(settings: Settings) -> float:
-    return settings.boot_timeout if "boot_timeout" in settings.model_fields_set else REBOOT_SECONDS
 
 
 def release_of(kernel: Path) -> str:

@@ -1,11 +1,11 @@
-"""A kernel with its boot options."""
+"""What measuring sees of a machine, whichever way it is attached, and the machine that boots in QEMU."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
 
 from patchwatt.errors import InfraError
 from patchwatt.guest.boot import KEEP_LOCKS, boot
@@ -14,12 +14,17 @@ from patchwatt.guest.image import GuestImage
 from patchwatt.guest.qemu import Hypervisor
 from patchwatt.guest.wires import Edges
 from patchwatt.host.access import Host
-from patchwatt.host.cpus import Cores
+from patchwatt.host.cpus import Cores, cpu_list
+from patchwatt.modes import Mode
 from patchwatt.settings import Settings
+
+_VCPU_THREAD = re.compile(r"/task/(\d+)/comm:(?:CPU 0|ALL CPUs)/")
 
 
 @dataclass(frozen=True)
 class Bootable:
+    """A variant, as the files that a machine boots."""
+
     kernel_id: str
     image: Path
     options: str
@@ -27,9 +32,6 @@ class Bootable:
     """The guest's disk, with this kernel's modules."""
     modules: Path | None = None
     """The tar of those modules, for a machine that boots the kernel itself."""
-
-
-Mode = Literal["native", "kvm", "emulated"]
 
 
 @dataclass(frozen=True)
@@ -44,37 +46,27 @@ class Boot:
         return self.guest.link.edges()
 
 
-class Machine(Protocol):
+class Machine(ABC):
     """What does not apply to its mode is None."""
 
-    @property
-    def mode(self) -> Mode: ...
+    mode: Mode
+    why_emulated: str | None = None
+    qemu_version: str | None = None
+    guest_cpu: str | None = None
+    guest_memory_mb: int | None = None
+    guest_options: str | None = None
+    native_boot: str | None = None
 
-    @property
-    def why_emulated(self) -> str | None: ...
-
-    @property
-    def qemu_version(self) -> str | None: ...
-
-    @property
-    def guest_cpu(self) -> str | None: ...
-
-    @property
-    def guest_memory_mb(self) -> int | None: ...
-
-    @property
-    def guest_options(self) -> str | None: ...
-
+    @abstractmethod
     def boot(self, variant: Bootable) -> AbstractContextManager[Boot]: ...
 
 
-_VCPU_THREAD = re.compile(r"/task/(\d+)/comm:(?:CPU 0|ALL CPUs)/")
+class VirtualMachine(Machine):
+    """The virtual CPU is alone on its core."""
 
-
-class VirtualMachine:
     def __init__(self, settings: Settings, host: Host, hypervisor: Hypervisor, cores: Cores) -> None:
         self._settings, self._host, self._hypervisor, self._cores = settings, host, hypervisor, cores
-        self.mode: Mode = hypervisor.mode
+        self.mode = Mode(hypervisor.mode)
         self.why_emulated = hypervisor.why_emulated
         self.qemu_version = hypervisor.version
         self.guest_cpu = hypervisor.cpu
@@ -94,7 +86,7 @@ class VirtualMachine:
         vcpu = _VCPU_THREAD.search(names)
         if vcpu is None:
             raise InfraError(f"Cannot pin the guest: QEMU (process {pid}) has no thread named after its CPU.")
-        if others := ",".join(map(str, sorted(self._cores.others))):
+        if others := cpu_list(self._cores.others):
             self._taskset("-apc", others, str(pid))
         self._taskset("-pc", str(self._cores.guest), vcpu[1])
 

@@ -1,4 +1,4 @@
-"""Native mode reboots a machine, so the settings have to name it twice."""
+"""A machine that boots each variant itself, once, and then returns to its own kernel."""
 
 import re
 import secrets
@@ -18,22 +18,39 @@ from patchwatt.host.access import Host
 from patchwatt.host.cpus import Cores, cpu_model_of
 from patchwatt.host.ssh import Running, SshHost
 from patchwatt.host.ssh_connection import Address
-from patchwatt.machines.claim import await_boot, claimed, locked, machine_locked
-from patchwatt.machines.installer import HOLD_FILE, CommandLine, Installer, nonce_in, reboot_limit, release_of
-from patchwatt.machines.machine import Boot, Bootable, Mode
+from patchwatt.machines.claim import Claim
+from patchwatt.machines.installer import HOLD_FILE, CommandLine, Installer, nonce_in, release_of
+from patchwatt.machines.machine import Boot, Bootable, Machine
 from patchwatt.machines.relay import RelayLauncher
+from patchwatt.modes import Mode
 from patchwatt.outcomes import Outcome
-from patchwatt.progress import Progress
-from patchwatt.settings import Settings
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
+_SPEC_CTRL, _SPEC_CTRL_FLAGS = 0x48, frozenset({"ibrs", "stibp", "ssbd"})
+# Each mitigation's bit, and how the vulnerability files show that the kernel has set it.
+_SPEC_CTRL_BITS = {
+    "IBRS": (0, r"(?<!PBRSB-e)IBRS(?!_FW)"),
+    "STIBP": (1, r"STIBP(?!: (conditional|disabled))"),
+    "SSBD": (2, r"(?m)Store Bypass disabled$"),
+    "RRSBA_DIS_S": (6, r"(?i)retpoline"),
+    "BHI_DIS_S": (10, r"BHI_DIS_S"),
+}
+_USE_GRUB = 'Set native_boot to "grub", which starts each kernel on a CPU that the firmware has reset'
 
-def require_consent(settings: Settings) -> None:
-    if not settings.ssh:
+_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+PATIENCE_SHARE = 1 / 2
+"""Of the time for a reboot: how long a variant waits for us. The rest is for the way back."""
+_DRIVERS = "It needs that machine's disk and network drivers; docs/remote.md says how to make such a config."
+_RESET = "If it stays so, press its reset button: it will start its own kernel."
+
+
+def require_consent(ssh: str | None, allow_reboot: str | None) -> None:
+    """The settings have to name the machine twice."""
+    if not ssh:
         raise UsageError('The mode "native" reboots the measuring machine, which must be another one. Set ssh.')
-    host = Address.parse(settings.ssh).host
-    if (settings.allow_reboot or "").lower() not in (host, f"[{host}]", settings.ssh.lower()):
+    host = Address.parse(ssh).host
+    if (allow_reboot or "").lower() not in (host, f"[{host}]", ssh.lower()):
         raise UsageError(f'The mode "native" reboots {host} many times. To agree, set allow_reboot = "{host}".')
 
 
@@ -44,23 +61,11 @@ def require_rebootable(host: SshHost) -> None:
         raise UsageError(f"Native mode needs root on {host.name}. Put root@ in the setting ssh.")
 
 
-FLAGS = frozenset({"ibrs", "stibp", "ssbd"})
-"""A CPU with one of these has the register."""
+def refuse_inherited_mitigations(host: Host, home: Path, cpu: int) -> None:
+    """kexec resets no CPU. Linux clears these bits only since 0125acda7d76, and a release's name does not tell.
 
-_SPEC_CTRL = 0x48
-# Each control's bit, and how the vulnerability files show that the kernel has set it.
-_CONTROLS = {
-    "IBRS": (0, r"(?<!PBRSB-e)IBRS(?!_FW)"),
-    "STIBP": (1, r"STIBP(?!: (conditional|disabled))"),
-    "SSBD": (2, r"(?m)Store Bypass disabled$"),
-    "RRSBA_DIS_S": (6, r"(?i)retpoline"),
-    "BHI_DIS_S": (10, r"BHI_DIS_S"),
-}
-_USE_GRUB = 'Set native_boot to "grub", which starts each kernel on a CPU that the firmware has reset'
-
-
-def refuse_inherited_controls(host: Host, home: Path, cpu: int) -> None:
-    """Call it while the kernel that kexec started is idle."""
+    Call it while the kernel that kexec started is idle.
+    """
     host.run(["modprobe", "msr"])
     try:
         (value,) = read_registers(host, home, device_of(host, cpu), _SPEC_CTRL)
@@ -70,23 +75,18 @@ def refuse_inherited_controls(host: Host, home: Path, cpu: int) -> None:
         raise UsageError(f"kexec may have left IBRS on, and this kernel lacks CONFIG_X86_MSR to tell. {_USE_GRUB}.")
     reported = "\n".join(filter(None, host.read("/sys/devices/system/cpu/vulnerabilities/*").values()))
     if left_on := [
-        name for name, (bit, shown) in _CONTROLS.items() if value >> bit & 1 and not re.search(shown, reported)
+        name for name, (bit, shown) in _SPEC_CTRL_BITS.items() if value >> bit & 1 and not re.search(shown, reported)
     ]:
         raise UsageError(f"kexec left {' and '.join(left_on)} on, which this kernel did not ask for. {_USE_GRUB}.")
 
 
-_CLOCK_SOURCE = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
-_DRIVERS = "It needs that machine's disk and network drivers; docs/remote.md says how to make such a config."
-_RESET = "If it stays so, press its reset button: it will start its own kernel."
+class NativeMachine(Machine):
+    mode = Mode.NATIVE
 
-
-class NativeMachine:
-    mode: Mode = "native"
-    why_emulated = qemu_version = guest_cpu = guest_memory_mb = guest_options = None
-
-    def __init__(self, settings: Settings, host: SshHost, image: GuestImage, cores: Cores, progress: Progress) -> None:
-        self._settings, self._host, self._cores, self._progress = settings, host, cores, progress
-        self._image, self._installer, self._limit = image, Installer(settings, host), reboot_limit(settings)
+    def __init__(self, claim: Claim, installer: Installer, image: GuestImage, cores: Cores, run_timeout: float) -> None:
+        self._claim, self._installer, self._image, self._cores = claim, installer, image, cores
+        self._host, self._limit, self._run_timeout = claim.host, claim.reboot_seconds, run_timeout
+        self.native_boot = installer.method
         self._locks = ExitStack()
         self._is_at_rest = False
         """Whether it runs its own kernel, will go on doing so, and is locked for us."""
@@ -94,11 +94,11 @@ class NativeMachine:
     def __enter__(self) -> Self:
         with ExitStack() as on_failure:
             on_failure.push(self._locks)
-            self._claim()
-            self._installer.do("check", self._settings.native_boot)
+            self._rest()
+            self._installer.do("check", self._installer.method)
             self._own_clock = self._host.run(["cat", _CLOCK_SOURCE]).output.strip()
             # By its own kernel's flags: a variant from before Spectre shows none, and inherits all the more.
-            self._may_inherit = self._settings.native_boot == "kexec" and FLAGS & cpu_model_of(self._host).flags
+            self._may_inherit = self.native_boot == "kexec" and _SPEC_CTRL_FLAGS & cpu_model_of(self._host).flags
             on_failure.pop_all()
         return self
 
@@ -110,22 +110,22 @@ class NativeMachine:
     @contextmanager
     def boot(self, variant: Bootable) -> Iterator[Boot]:
         if not self._is_at_rest:
-            self._claim()
+            self._rest()
         host, own, nonce = self._host, self._host.running, secrets.token_hex(8)
         line = CommandLine.of(own.command_line, variant.options, nonce)
-        self._progress(f"booting {host.name} into {release_of(variant.image)}")
-        self._installer.arm(variant, self._image, line, nonce)
+        self._claim.progress(f"booting {host.name} into {release_of(variant.image)}")
+        self._installer.arm(variant, self._image, line, nonce, PATIENCE_SHARE * self._limit)
         self._is_at_rest = False
-        self._installer.do("kexec" if self._settings.native_boot == "kexec" else "reboot")
-        self._arrive(own, nonce)
+        self._installer.do("kexec" if self.native_boot == "kexec" else "reboot")
+        self._arrive(nonce)
         try:
-            self._locks.enter_context(locked(host, self._progress, HOLD_FILE))
-            self._locks.enter_context(machine_locked(host, self._settings, self._progress))
+            self._locks.enter_context(self._claim.on_files(HOLD_FILE))
+            self._locks.enter_context(self._claim.on_any_kernel())
             self._installer.do("disarm")
             self._confirm(variant, line)
             self._installer.do("settle")
             if self._may_inherit:
-                refuse_inherited_controls(host, self._settings.home, self._cores.guest or 0)
+                refuse_inherited_mitigations(host, self._installer.home, self._cores.guest or 0)
             with self._guest(variant) as guest:
                 yield Boot(guest, host, None)
         except (PatchwattError, GeneratorExit) as error:
@@ -140,9 +140,9 @@ class NativeMachine:
             raise
         self._return(own)
 
-    def _arrive(self, own: Running, nonce: str) -> None:
+    def _arrive(self, nonce: str) -> None:
         host = self._host
-        has_booted = await_boot(host, lambda running: running.boot_id != own.boot_id, self._limit)
+        has_booted = self._await_next_boot()
         if not has_booted and host.is_connected:
             raise InfraError(f"{host.name} did not go down within {self._limit:g} s.")
         self._locks.close()
@@ -166,22 +166,22 @@ class NativeMachine:
     @contextmanager
     def _guest(self, variant: Bootable) -> Iterator[Guest]:
         command = self._installer.command("enter", "" if self._cores.guest is None else str(self._cores.guest))
-        with RelayLauncher(self._host, self._settings.home, self._cores.others).launch(lambda _: command) as wires:
+        with RelayLauncher(self._host, self._installer.home, self._cores.others).launch(lambda _: command) as wires:
             link = _Chroot(wires)
             link.allow(self._limit)
             with failing_as(Outcome.DID_NOT_BOOT, "at boot", link):
                 ready = protocol.await_ready(link)
             source = ready.clock_source
-            if source != self._own_clock and not clock.is_trusted(source, "kvm", variant.options):
+            if source != self._own_clock and not clock.is_trusted(source, Mode.KVM, variant.options):
                 raise InfraError(f"The kernel's clock source is {source}, not {self._own_clock}, so it would mistime.")
-            link.allow(self._settings.run_timeout)
+            link.allow(self._run_timeout)
             yield Guest(link, ready)
 
     def _return(self, own: Running) -> None:
         host = self._host
-        self._progress(f"returning {host.name} to its own kernel")
+        self._claim.progress(f"returning {host.name} to its own kernel")
         self._installer.do("reboot")
-        if not self._await_own_kernel():
+        if not self._await_next_boot():
             raise InfraError(f"{host.name} did not return to its own kernel within {self._limit:g} s. {_RESET}")
         self._reclaim()
         if host.running.release != own.release:
@@ -190,25 +190,25 @@ class NativeMachine:
     def _reason_for_loss(self) -> PatchwattError:
         """A dropped connection and a crash look alike, until the machine is back."""
         name = self._host.name
-        if not self._await_own_kernel():
+        if not self._await_next_boot():
             return InfraError(f"{name} fell silent while measuring, and has not come back. {_RESET}")
         if self._reclaim() is None:
             return KernelError(Outcome.CRASHED, f"The kernel died while measuring. {name} came back on its own kernel.")
         return InfraError(f"The connection to {name} was lost while measuring. It is back on its own kernel.")
 
-    def _await_own_kernel(self) -> bool:
-        variant_boot = self._host.running.boot_id
-        return await_boot(self._host, lambda running: running.boot_id != variant_boot, self._limit)
+    def _await_next_boot(self) -> bool:
+        last = self._host.running.boot_id
+        return self._claim.await_boot(lambda running: running.boot_id != last)
 
     def _reclaim(self) -> str | None:
         """Returns the variant's last log, which another job might remove before the lock is ours again."""
         log = self._installer.last_log()
-        self._claim()
+        self._rest()
         return log
 
-    def _claim(self) -> None:
+    def _rest(self) -> None:
         self._locks.close()
-        self._locks.enter_context(claimed(self._host, self._settings, self._progress))
+        self._locks.enter_context(self._claim.on_its_own_kernel())
         self._is_at_rest = True
 
 

@@ -1,4 +1,4 @@
-"""The order of boots: seeded, random and balanced, so that drift is charged to neither side."""
+"""Boots each side in turn until every benchmark's answer is known. Runs under perf come apart, as it disturbs them."""
 
 import random
 import time
@@ -12,31 +12,33 @@ from patchwatt.counters.perf import counting, counting_inside
 from patchwatt.machines.machine import Bootable
 from patchwatt.measure.records import DISTURBED, SKIPPED, Count, Sample
 from patchwatt.measure.testbed import MeteredBoot, Testbed
+from patchwatt.modes import Mode
 from patchwatt.progress import Progress
 from patchwatt.sides import SIDES, Side
 from patchwatt.suite.benchmark import Benchmark
 
+TRIES_PER_RUN = 2
+HOPELESS_AFTER_BLOCKS = 3
+"""A benchmark that completes none of so many pairs in a row is given up."""
+_Slot = tuple[str, Side, int]
+"""Benchmark, side and block."""
+
 
 def sides_in_order(seed: str, block: int) -> tuple[Side, Side]:
-    """Of blocks 1 and 2, 3 and 4 and so on, a random one starts with `pre`. More blocks never reorder earlier ones."""
+    """Seeded and balanced, so that drift is charged to neither side. More blocks never reorder earlier ones."""
     couple, place = divmod(block - 1, 2)
     pre_first = random.Random(f"{seed}/{couple}").getrandbits(1) == place
     return ("pre", "post") if pre_first else ("post", "pre")
 
 
-TRIES_PER_RUN = 2
-HOPELESS_AFTER_BLOCKS = 3
-"""A benchmark that completes none of so many pairs in a row is given up."""
-
-_Place = tuple[str, Side, int]
-
-
 class RunsTaken:
+    """So that a resumed job takes exactly the missing ones."""
+
     def __init__(self, rule: Rule, repeats: int | None, samples: Iterable[Sample]) -> None:
         self.rule, self._repeats = rule, repeats or 0
-        self._valid: dict[_Place, Sample] = {}
-        self._failed: Counter[_Place] = Counter()
-        self._disturbed: Counter[_Place] = Counter()
+        self._valid: dict[_Slot, Sample] = {}
+        self._failed: Counter[_Slot] = Counter()
+        self._disturbed: Counter[_Slot] = Counter()
         self._skipped: set[tuple[str, Side]] = set()
         self.problems: dict[str, str] = {}
         for sample in samples:
@@ -106,17 +108,15 @@ def measure_pairs(
                 progress(f"measuring boots{f' with layout {layout}' if layout else ''}", done, 2 * next_look)
                 with testbed.booted(side, variants[side]) as booted:
                     for benchmark in missing:
-                        sample = _sample(testbed, booted, benchmark, layout, block, runs)
+                        sample = _sample(booted, benchmark, layout, block, runs.rule.design.name)
                         testbed.keep(sample)
                         runs.add(sample)
 
 
-def _sample(
-    testbed: Testbed, booted: MeteredBoot, benchmark: Benchmark, layout: str | None, block: int, runs: RunsTaken
-) -> Sample:
+def _sample(booted: MeteredBoot, benchmark: Benchmark, layout: str | None, block: int, design: str) -> Sample:
     booted.warm_up(benchmark)
     metered = booted.metered(benchmark, benchmark.work)
-    reading, run = metered.reading, metered.run
+    testbed, reading, run = booted.testbed, metered.reading, metered.run
     invalid = SKIPPED + run.skipped if run.skipped else run.problem
     if not invalid and metered.disturbances and testbed.policy.repeats is not None:
         invalid = DISTURBED + "; ".join(metered.disturbances)
@@ -128,7 +128,7 @@ def _sample(
         kernel_id=booted.record.kernel_id,
         block=block,
         boot=booted.record.id,
-        design=runs.rule.design.name,
+        design=design,
         seconds=reading.seconds if reading else None,
         joules=reading.joules if reading else None,
         energy_missing=reading.missing if reading else "the benchmark did not start",
@@ -142,19 +142,16 @@ def _sample(
     )
 
 
-Place = tuple[str, Side, int, int]
-"""Benchmark, side, block and pass."""
-
-
 def count_pairs(
     testbed: Testbed,
     variants: Mapping[Side, Bootable],
     benchmarks: Sequence[Benchmark],
     passes: Sequence[tuple[str, ...]],
     pairs: int,
-    taken: Collection[Place],
+    taken: Collection[tuple[str, Side, int, int]],
     progress: Progress,
 ) -> None:
+    """`taken` has the benchmark, side, block and pass of each run that is stored."""
     boots = [(block, side) for block in range(1, pairs + 1) for side in sides_in_order("counters", block)]
     for done, (block, side) in enumerate(boots):
         wanted = product(benchmarks, enumerate(passes, 1))
@@ -163,15 +160,14 @@ def count_pairs(
             with testbed.booted(side, variants[side]) as booted:
                 for benchmark, (number, events) in missing:
                     booted.warm_up(benchmark)
-                    testbed.keep(*counts_of_a_run(testbed, booted, benchmark, block, number, events))
+                    testbed.keep(*counts_of_a_run(booted, benchmark, block, number, events))
 
 
 def counts_of_a_run(
-    testbed: Testbed, booted: MeteredBoot, benchmark: Benchmark, block: int, number: int, events: tuple[str, ...]
+    booted: MeteredBoot, benchmark: Benchmark, block: int, number: int, events: tuple[str, ...]
 ) -> Iterator[Count]:
-    boot, is_guest, edges = booted.boot, testbed.machine.mode == "kvm", []
-    cpu = None if boot.qemu_pid else testbed.cores.guest
-    with counting(boot.host, events, pid=boot.qemu_pid, cpu=cpu, guest_only=is_guest) as counters:
+    testbed, boot, is_guest, edges = booted.testbed, booted.boot, booted.testbed.machine.mode is Mode.KVM, []
+    with counting(boot.host, events, pid=boot.qemu_pid, cpu=testbed.cores.guest, guest_only=is_guest) as counters:
 
         def start() -> None:
             counters.start()

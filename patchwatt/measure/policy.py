@@ -1,12 +1,21 @@
-"""How thoroughly a machine measures. Emulated time says little about hardware, so by default it gets little effort."""
+"""How thoroughly a machine measures, how much work fills a run, and when a machine's controls have drifted."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
 from patchwatt.analysis.stopping import Rule
+from patchwatt.modes import Mode
 from patchwatt.plan import Plan
 from patchwatt.settings import Settings
+
+_ENOUGH_SHARE = 1 / 8
+"""Of the target: a trial of this length is extrapolated."""
+_GROWTH = (2, 16)
+
+REFERENCE_CONTROLS = 3
+_NOISIER = 3
+_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True)
@@ -21,11 +30,12 @@ class Policy:
 
 
 _ON_HARDWARE = Policy(max_pairs=138, run_seconds=30, layouts=2, repeats=2, control_hours=24)
+# Emulated time says little about hardware, so by default it gets little effort.
 _EMULATED = Policy(max_pairs=None, run_seconds=None, layouts=0, repeats=None, control_hours=0)
 
 
 def policy_for(settings: Settings, mode: str) -> Policy:
-    defaults = vars(_EMULATED if mode == "emulated" else _ON_HARDWARE)
+    defaults = vars(_EMULATED if mode == Mode.EMULATED else _ON_HARDWARE)
     chosen = {key: value for key in defaults.keys() - {"max_pairs"} if (value := getattr(settings, key)) is not None}
     return Policy(**defaults | chosen)
 
@@ -33,11 +43,6 @@ def policy_for(settings: Settings, mode: str) -> Policy:
 def rule_for(plan: Plan, policy: Policy, margin_pct: float) -> Rule:
     cap = plan.max_pairs or max(plan.pairs, policy.max_pairs or 0)
     return Rule(plan.pairs, cap, margin_pct, fixed=cap == plan.pairs, limit_pct=plan.limit_pct)
-
-
-_ENOUGH_SHARE = 1 / 8
-"""Of the target: a trial of this length is extrapolated."""
-_GROWTH = (2, 16)
 
 
 def work_for(target_seconds: float, start: int, limit: int, seconds_of: Callable[[int], float | None]) -> int | None:
@@ -54,11 +59,6 @@ def work_for(target_seconds: float, start: int, limit: int, seconds_of: Callable
         growth = 1.5 * target_seconds * _ENOUGH_SHARE / working
         work = min(limit, int(work * min(max(growth, _GROWTH[0]), _GROWTH[1])))
     return None
-
-
-REFERENCE_CONTROLS = 3
-_NOISIER = 3
-_STANDARD_ERRORS = 3
 
 
 def drift_of(controls: Sequence[Sequence[float]], limit_pct: float) -> str | None:

@@ -8,6 +8,7 @@ from uuid import UUID, uuid4
 
 from patchwatt import __version__
 from patchwatt.hashing import hash_of
+from patchwatt.modes import Mode
 from patchwatt.sides import Side
 
 # How the reason of an invalid sample may begin.
@@ -21,10 +22,10 @@ def _now() -> datetime:
 
 @dataclass(frozen=True, kw_only=True)
 class Conditions:
-    """Everything but the variant that a result depends on. Samples of different settings are never pooled."""
+    """Everything but the variant that a result depends on. The manual's "setting": samples of two are never pooled."""
 
     machine: str
-    mode: str
+    mode: Mode
     host_kernel: str
     host_cpu: str | None = None
     microcode: str | None = None
@@ -49,7 +50,7 @@ class Conditions:
     def label(self) -> str:
         """Analysis matches layouts and controls by what stands before the brackets."""
         place = [f"{self.mode} on {self.machine}"]
-        place += ["untuned"] * bool(self.untuned and self.mode != "emulated")
+        place += ["untuned"] * bool(self.untuned and self.mode != Mode.EMULATED)
         place += ["simulated energy"] * ("simulated" in (self.energy_source or ""))
         return f"{', '.join(place)} ({', '.join(filter(None, (self.tools, self.layout, self.id[:8])))})"
 

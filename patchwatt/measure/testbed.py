@@ -2,27 +2,30 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
-from patchwatt.energy.meter import Meter, Reading, open_meter
-from patchwatt.guest.guest import Guest
+from patchwatt.doctor.examine import Finding, examine
+from patchwatt.doctor.trials import why_energy_is_distrusted
+from patchwatt.energy.meter import Meter, Metering, Reading
 from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import GuestImage
-from patchwatt.host.access import Host, LocalHost
-from patchwatt.host.cpus import Cores
+from patchwatt.guest.proof import Prover
+from patchwatt.host.access import Host
+from patchwatt.host.cpus import Cores, choose_cores
 from patchwatt.host.disturbance import watch
 from patchwatt.host.ssh import SshHost
 from patchwatt.host.state import Cooling, facts_of
-from patchwatt.machines.claim import claimed
+from patchwatt.machines.claim import Claim, lock_of, open_host
+from patchwatt.machines.installer import Installer
 from patchwatt.machines.machine import Boot, Bootable, Machine, VirtualMachine
 from patchwatt.machines.native import NativeMachine, require_consent, require_rebootable
 from patchwatt.machines.relay import RelayLauncher
-from patchwatt.measure.policy import Policy
+from patchwatt.measure.policy import Policy, policy_for
 from patchwatt.measure.records import BootRecord, Conditions, Record
+from patchwatt.modes import Mode
 from patchwatt.progress import Progress
 from patchwatt.settings import Settings
 from patchwatt.sides import Side, blaming
@@ -47,78 +50,42 @@ class Metered:
     disturbances: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class MeteredBoot:
-    """One boot, ready to be measured."""
-
-    boot: Boot
-    meter: Meter
-    cores: Cores
-    cooling: Cooling | None
-    record: BootRecord
-    run_seconds: float | None
-
-    def warm_up(self, benchmark: Benchmark) -> None:
-        """Page cache, slabs, the CPU's clock and an emulator's translations settle on first use."""
-        share = min(WARM_UP_SHARE, WARM_UP_SECONDS / self.run_seconds) if self.run_seconds else WARM_UP_SHARE
-        if self.cooling:
-            self.cooling.wait(COOL_DOWN_LIMIT_SECONDS)
-        self.boot.guest.run(benchmark, max(1, round(benchmark.work * share)))
-
-    def metered(self, benchmark: Benchmark, work: int) -> Metered:
-        boot, watches, windows = self.boot, [], []
-
-        def start() -> None:
-            watches.append(watch(boot.host, self.cores, boot.guest.link.pid, is_native=not boot.qemu_pid))
-            self.meter.start()
-
-        def stop() -> None:
-            windows.append((self.meter.stop(boot.edges()), tuple(watches[0]())))
-
-        run = boot.guest.run(benchmark, work, start, stop)
-        return Metered(run, *windows[0]) if windows else Metered(run, None, ())
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Testbed:
-    settings: Settings
     host: Host
     machine: Machine
     cores: Cores
-    cooling: Cooling | None
+    metering: Metering
+    cooling: Cooling
     policy: Policy
+    run_timeout: float
     conditions: Conditions
     """What all benchmarks and layouts have in common."""
+    findings: list[Finding]
     tools: Mapping[str, str]
-    energy_distrust: str | None
-    """Why RAPL is not read, although the machine has it."""
-    prove: Callable[[Side, Guest, Path], dict[str, Any]]
+    prove: Prover
     keep: Keep
 
     def conditions_of(self, benchmark: Benchmark, layout: str | None = None) -> Conditions:
         tools = ", ".join(f"{name} {self.tools[name]}" for name in benchmark.packages if name in self.tools)
         return replace(self.conditions, benchmark_version=benchmark.version, tools=tools or None, layout=layout)
 
+    def cool_down(self) -> None:
+        if self.machine.mode is not Mode.EMULATED:
+            self.cooling.wait(COOL_DOWN_LIMIT_SECONDS)
+
     @contextmanager
-    def booted(self, side: Side, variant: Bootable) -> Iterator[MeteredBoot]:
+    def booted(self, side: Side, variant: Bootable) -> Iterator["MeteredBoot"]:
         with ExitStack() as held:
             with blaming(side):
                 boot = held.enter_context(self.machine.boot(variant))
-            boot.guest.link.allow(max(self.settings.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
+            boot.guest.link.allow(max(self.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
             evidence = self.prove(side, boot.guest, variant.image)
-            meter = held.enter_context(
-                open_meter(
-                    self.settings,
-                    boot.host,
-                    self.cores.sampler,
-                    relayed_pid=boot.guest.link.pid if self.settings.ssh else 0,
-                    distrust=self.energy_distrust,
-                )
-            )
+            relayed_pid = boot.guest.link.pid if isinstance(self.host, SshHost) else 0
+            meter = held.enter_context(self.metering.open(self.host, relayed_pid))
             # A reboot undoes the tuning that was applied at run time.
-            lost = set(facts_of(boot.host).untuned) - set(self.conditions.untuned) if not boot.qemu_pid else ()
-            if self.cooling:  # or idle power would include the tail of the boot
-                self.cooling.wait(COOL_DOWN_LIMIT_SECONDS)
+            lost = set(facts_of(self.host).untuned) - set(self.conditions.untuned) if not boot.qemu_pid else ()
+            self.cool_down()  # or idle power would include the tail of the boot
             record = BootRecord(
                 side=side,
                 kernel_id=variant.kernel_id,
@@ -132,7 +99,109 @@ class Testbed:
             )
             self.keep(record)
             with blaming(side):
-                yield MeteredBoot(boot, meter, self.cores, self.cooling, record, self.policy.run_seconds)
+                yield MeteredBoot(self, boot, meter, record)
+
+
+@dataclass(frozen=True)
+class MeteredBoot:
+    testbed: Testbed
+    boot: Boot
+    meter: Meter
+    record: BootRecord
+
+    def warm_up(self, benchmark: Benchmark) -> None:
+        """Page cache, slabs, the CPU's clock and an emulator's translations settle on first use."""
+        run_seconds = self.testbed.policy.run_seconds
+        share = min(WARM_UP_SHARE, WARM_UP_SECONDS / run_seconds) if run_seconds else WARM_UP_SHARE
+        self.testbed.cool_down()
+        self.boot.guest.run(benchmark, max(1, round(benchmark.work * share)))
+
+    def metered(self, benchmark: Benchmark, work: int) -> Metered:
+        boot, watches, windows = self.boot, [], []
+
+        def start() -> None:
+            watches.append(watch(boot.host, self.testbed.cores, boot.guest.link.pid, is_native=not boot.qemu_pid))
+            self.meter.start()
+
+        def stop() -> None:
+            windows.append((self.meter.stop(boot.edges()), tuple(watches[0]())))
+
+        run = boot.guest.run(benchmark, work, start, stop)
+        return Metered(run, *windows[0]) if windows else Metered(run, None, ())
+
+    def seconds_of(self, benchmark: Benchmark, work: int) -> float | None:
+        metered = self.metered(benchmark, work)
+        return metered.reading.seconds if metered.reading and not metered.run.problem else None
+
+
+@contextmanager
+def open_testbed(
+    settings: Settings,
+    pre: Bootable,
+    image: GuestImage,
+    toolchain: str | None,
+    prove: Prover,
+    keep: Keep,
+    progress: Progress,
+) -> Iterator[Testbed]:
+    with open_host(settings) as host, ExitStack() as held:
+        cores = choose_cores(host, settings.guest_core, settings.sampler_core)
+        with blaming("pre"):
+            machine = held.enter_context(open_machine(settings, host, image, pre, cores, progress))
+        facts, findings, metering = facts_of(host, cores), examine(host, settings), Metering.of(settings, cores.sampler)
+        metering = replace(metering, distrust=why_energy_is_distrusted(host, metering))
+        with metering.open(host) as meter:
+            conditions = Conditions(
+                machine=settings.machine_name,
+                mode=machine.mode,
+                host_kernel=facts.kernel,
+                host_cpu=facts.cpu,
+                microcode=facts.microcode,
+                untuned=facts.untuned,
+                energy_source=meter.source,
+                qemu_version=machine.qemu_version,
+                guest_cpu=machine.guest_cpu,
+                guest_memory_mb=machine.guest_memory_mb,
+                guest_image=image.id,
+                guest_options=machine.guest_options,
+                native_boot=machine.native_boot,
+                toolchain=toolchain,
+            )
+        yield Testbed(
+            host=host,
+            machine=machine,
+            cores=cores,
+            metering=metering,
+            cooling=Cooling(host),
+            policy=policy_for(settings, machine.mode),
+            run_timeout=settings.run_timeout,
+            conditions=conditions,
+            findings=findings,
+            tools=image.tools,
+            prove=prove,
+            keep=keep,
+        )
+
+
+@contextmanager
+def open_machine(
+    settings: Settings, host: Host, image: GuestImage, probe: Bootable, cores: Cores, progress: Progress
+) -> Iterator[Machine]:
+    """The kernel of `probe` tries KVM. Another machine is locked for the block; this one's lock is the caller's."""
+    if settings.mode == "native":
+        require_consent(settings.ssh, settings.allow_reboot)
+    if not isinstance(host, SshHost):
+        with _kept_to(cores.others):
+            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
+    elif settings.mode == "native":
+        require_rebootable(host)
+        claim, installer = Claim.of(host, settings, progress), Installer(host, settings.home, settings.native_boot)
+        with NativeMachine(claim, installer, image, cores, settings.run_timeout) as machine:
+            yield machine
+    else:
+        with lock_of(host, settings, progress):
+            launcher = RelayLauncher(host, settings.home, cores.others)
+            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image, launcher), cores)
 
 
 def _idle_watts(meter: Meter) -> float | None:
@@ -142,35 +211,6 @@ def _idle_watts(meter: Meter) -> float | None:
     time.sleep(IDLE_SECONDS)
     idle = meter.stop()
     return idle.joules / idle.seconds if idle.joules else None
-
-
-@contextmanager
-def open_host(settings: Settings) -> Iterator[Host]:
-    if not settings.ssh:
-        yield LocalHost(settings.sysfs)
-        return
-    with closing(SshHost(settings)) as host:
-        yield host
-
-
-@contextmanager
-def open_machine(
-    settings: Settings, host: Host, image: GuestImage, probe: Bootable, cores: Cores, progress: Progress
-) -> Iterator[Machine]:
-    """The kernel of `probe` tries KVM. Another machine is locked for the block; this one's lock is the caller's."""
-    if settings.mode == "native":
-        require_consent(settings)
-    if not isinstance(host, SshHost):
-        with _kept_to(cores.others):
-            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
-    elif settings.mode == "native":
-        require_rebootable(host)
-        with NativeMachine(settings, host, image, cores, progress) as machine:
-            yield machine
-    else:
-        with claimed(host, settings, progress):
-            launcher = RelayLauncher(host, settings.home, cores.others)
-            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image, launcher), cores)
 
 
 @contextmanager

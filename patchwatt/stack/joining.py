@@ -73,4 +73,5 @@ def join_as_builder(bundle: Path) -> NoReturn:
 def worker_cpus(settings: Settings, queue: str) -> frozenset[int]:
     """Empty if any will do."""
     measures_here = queue == "measure" and not settings.ssh
-    return choose_cores(LocalHost(settings.sysfs), settings).others if measures_here else frozenset()
+    host = LocalHost(settings.sysfs)
+    return choose_cores(host, settings.guest_core, settings.sampler_core).others if measures_here else frozenset()

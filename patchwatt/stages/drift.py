@@ -9,6 +9,7 @@ from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.variant import Image, Variant
 from patchwatt.kinds import Kind
+from patchwatt.machines.claim import open_host
 from patchwatt.measure.policy import drift_of, policy_for
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
@@ -38,14 +39,11 @@ def refuse_if_paused(context: Context) -> None:
 
 
 def _why_unreachable(settings: Settings) -> str | None:
-    if settings.ssh:
-        from patchwatt.host.ssh import SshHost
-
-        try:
-            SshHost(settings).close()
-        except InfraError as error:
-            return str(error)
-    return None
+    try:
+        with open_host(settings):
+            return None
+    except InfraError as error:
+        return str(error)
 
 
 def resume(context: Context) -> bool:

@@ -19,13 +19,14 @@ from patchwatt.measure.pairs import RunsTaken, count_pairs, measure_pairs
 from patchwatt.measure.policy import rule_for
 from patchwatt.measure.testbed import Testbed
 from patchwatt.mitigations.cells import ALL_ON, CONTROL
+from patchwatt.modes import Mode
 from patchwatt.plan import Prefilter
 from patchwatt.sides import Side
 from patchwatt.stages.context import Context
 from patchwatt.stages.guests import image_for
 from patchwatt.stages.kernels import bootable_kernels
 from patchwatt.stages.result import Result
-from patchwatt.stages.testbed import calibrated, open_testbed, variants_of
+from patchwatt.stages.testbed import calibrated, opened_testbed, variants_of
 from patchwatt.stages.workloads import with_workloads
 from patchwatt.suite.benchmark import Benchmark
 
@@ -61,7 +62,7 @@ class Session:
         measured = [each for each in self.benchmarks if runs.has_a_pair(each.name)]
         wanted = {"always": measured, "significant": significant, "never": []}[self.context.settings.counters]
         for_model = measured if self.context.settings.counters == "significant" and self._feeds_a_model() else []
-        is_emulated = self.testbed.machine.mode == "emulated"
+        is_emulated = self.testbed.machine.mode is Mode.EMULATED
         if not (wanted or for_model) or (is_emulated and self.context.settings.counters != "always"):
             return None
         if why := "they would count the emulator" if is_emulated else why_unavailable(self.testbed.host):
@@ -115,7 +116,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     with ExitStack() as held:
         variants = {layout: variants_of(context, comparison, layout, image, held) for layout in layouts}
         pre, keep = variants[None]["pre"], partial(spool.keep, comparison.id)
-        testbed = held.enter_context(open_testbed(context, comparison, plan, image, pre, keep))
+        testbed = held.enter_context(opened_testbed(context, comparison, plan, image, pre, keep))
         benchmarks = calibrated(context, testbed, pre, benchmarks)
         sweeps.note_settings(db, job, [testbed.conditions_of(each).id for each in benchmarks])
         rule = rule_for(plan, testbed.policy, settings.margin_pct)

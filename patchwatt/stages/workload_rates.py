@@ -15,7 +15,7 @@ from patchwatt.measure.pairs import counts_of_a_run
 from patchwatt.measure.testbed import Testbed
 from patchwatt.stages.context import Context
 from patchwatt.stages.predict import Training
-from patchwatt.stages.testbed import calibrated, open_testbed, variants_of
+from patchwatt.stages.testbed import calibrated, opened_testbed, variants_of
 from patchwatt.study.prediction import rates_of
 from patchwatt.suite.benchmark import Benchmark
 
@@ -49,14 +49,14 @@ def from_a_run(context: Context, workload: Benchmark, training: Training) -> Cou
         if not settings.ssh:
             held.enter_context(machine_lock(settings.lock_dir, alone=True, progress=context.progress))
         testbed = held.enter_context(
-            open_testbed(context, comparison, plan, image, variants["pre"], lambda *records: None)
+            opened_testbed(context, comparison, plan, image, variants["pre"], lambda *records: None)
         )
         _refuse_unless_like_the_sweep(testbed, training)
         (workload,) = calibrated(context, testbed, variants["pre"], [workload])
         context.progress(f"counting the events of {workload.name}")
         with testbed.booted("post", variants["post"]) as booted:
             booted.warm_up(workload)
-            counts = {each.event: each for each in counts_of_a_run(testbed, booted, workload, 1, 1, HERZOG)}
+            counts = {each.event: each for each in counts_of_a_run(booted, workload, 1, 1, HERZOG)}
     for event in training.events:
         if counts[event].value is None or not counts["cycles"].value:
             raise UsageError(f"{workload.name} gave no count of {event}: {counts[event].absent or 'it is 0'}")

@@ -12,7 +12,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from simpleeval import SimpleEval
 
-from patchwatt.counters.stat_file import usual_name
+from patchwatt.counters.events import usual_name
 from patchwatt.errors import UsageError
 from patchwatt.text import keyword
 from patchwatt.toml_file import read_toml

@@ -5,10 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from patchwatt.doctor import examine as circumstances
+from patchwatt.doctor import examine as checks
 from patchwatt.doctor import trials
-from patchwatt.doctor.examine import Status
-from patchwatt.doctor.trials import examine
+from patchwatt.doctor.examine import Status, examine
 from patchwatt.energy.meter import Reading
 from patchwatt.host.cpus import CPUS
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine
@@ -48,8 +47,8 @@ def test_a_wrong_setting_and_a_full_disk_are_findings(tmp_path, settings):
 @pytest.mark.parametrize(("share", "status"), [(0.02, Status.OK), (0.9, Status.ADVICE)])
 def test_load(share, status, tmp_path, settings, monkeypatch):
     host = tuned_i7(tmp_path)
-    monkeypatch.setattr(circumstances, "time", SimpleNamespace(sleep=lambda s: host.pass_time(s, user={1: share})))
-    assert circumstances.load(host, settings)[:2] == (status, f"{share:.1f} of 8 CPUs busy")
+    monkeypatch.setattr(checks, "time", SimpleNamespace(sleep=lambda s: host.pass_time(s, user={1: share})))
+    assert checks.load(host, settings)[:2] == (status, f"{share:.1f} of 8 CPUs busy")
 
 
 @pytest.mark.parametrize(
@@ -75,7 +74,7 @@ def test_kvm_is_fine_only_if_a_guest_runs(make, under_kvm, status, detail, tmp_p
 
 def test_sgx_means_filtering(tmp_path, settings):
     host = tuned_i7(tmp_path).set({"/proc/cpuinfo": "vendor_id\t: GenuineIntel\nflags\t: fpu sgx"})
-    status, _, cure = trials.filtering(host, settings)
+    status, _, cure = trials.energy_filtering(host, settings)
     assert (status, "SGX" in cure) == (Status.PROBLEM, True)
 
 

@@ -50,7 +50,7 @@ def test_it_isolates_what_the_runner_then_chooses(make, isolated, tmp_path, sett
     assert (options["isolcpus"], options["nohz_full"]) == (f"managed_irq,domain,{isolated}", isolated)
     assert "quiet" in options
     assert not set(options["irqaffinity"].split(",")) & set(isolated.split(","))
-    assert choose_cores(host.set({f"{CPUS}/isolated": isolated}), settings).is_isolated
+    assert choose_cores(host.set({f"{CPUS}/isolated": isolated})).is_isolated
 
 
 def test_its_rule_lets_the_worker_see_that_energy_filtering_is_off(tmp_path, settings):

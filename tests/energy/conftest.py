@@ -3,7 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from patchwatt.energy.meter import open_meter
+from patchwatt.energy.meter import Metering
 from patchwatt.host.access import LocalHost, compiled
 
 
@@ -23,6 +23,6 @@ def meter_of(settings):
     with ExitStack() as held:
 
         def opened(sysfs, core=None, host=LocalHost, **changes):
-            return held.enter_context(open_meter(settings.model_copy(update=changes), host(sysfs), core))
+            return held.enter_context(Metering.of(settings.model_copy(update=changes), core).open(host(sysfs)))
 
         yield opened

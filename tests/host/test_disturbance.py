@@ -3,7 +3,7 @@ import pytest
 from patchwatt.host.access import LocalHost
 from patchwatt.host.cpus import CPUS, choose_cores
 from patchwatt.host.disturbance import watch
-from patchwatt.measure.testbed import open_host
+from patchwatt.machines.claim import open_host
 from tests.support.hosts import laptop, tuned_i7, virtual_machine
 from tests.support.ssh import loopback_sshd
 
@@ -17,7 +17,7 @@ def run_on(tmp_path, settings):
 
     def run(make, seconds=2, user=(), files=(), qemu_share=1, **time):
         host = make(tmp_path)
-        cores = choose_cores(host, settings)
+        cores = choose_cores(host)
         host.set_process(QEMU, 500)
         watching = watch(host, cores, QEMU)
         host.pass_time(seconds, user={cores.guest or 0: 1, **dict(user)}, **time)
@@ -82,7 +82,7 @@ def test_in_native_mode_all_but_the_benchmark_and_the_kernel_is_foreign(tmp_path
     host = tuned_i7(tmp_path)
     host.set_process(50, 0)
     host.set_process(51, 0, parent=50)
-    watching = watch(host, choose_cores(host, settings), 50, is_native=True)
+    watching = watch(host, choose_cores(host), 50, is_native=True)
     host.pass_time(2, user={0: 1, 2: 1})
     host.set({"/proc/vmstat": "pswpin 900\npswpout 0"}).set_process(60, **process)
     assert watching() == expected
@@ -96,7 +96,7 @@ def test_a_short_suspend_is_seen_by_the_kernels_count(run_on):
 def test_a_machine_that_tells_nothing_is_not_disturbed(tmp_path, settings):
     (tmp_path / "proc").mkdir()
     host = LocalHost(tmp_path / "sys")
-    assert watch(host, choose_cores(host, settings), QEMU)() == []
+    assert watch(host, choose_cores(host), QEMU)() == []
 
 
 @pytest.mark.machine
@@ -106,7 +106,7 @@ def test_over_ssh(tmp_path, tmp_path_factory, settings):
     with loopback_sshd(tmp_path_factory.mktemp("sshd")) as server:
         settings = settings.model_copy(update={**server.login(), "sysfs": i7.sysfs})
         with open_host(settings) as host:
-            watching = watch(host, choose_cores(host, settings), QEMU)
+            watching = watch(host, choose_cores(host), QEMU)
             i7.pass_time(2, user={2: 1, 6: 0.2})
             i7.set_process(QEMU, 200)
             assert watching() == ["foreign load: 20% of CPU 6, which shares the guest's core"]

@@ -4,8 +4,9 @@ import pytest
 
 from patchwatt.guest.image import guest_image
 from patchwatt.host.cpus import Cores
+from patchwatt.machines.claim import open_host
 from patchwatt.machines.machine import Bootable
-from patchwatt.measure.testbed import open_host, open_machine
+from patchwatt.measure.testbed import open_machine
 from patchwatt.progress import silent
 from patchwatt.settings import Settings
 from tests.support import tiny

@@ -9,8 +9,8 @@ from patchwatt.doctor.trials import native_mode
 from patchwatt.errors import InfraError, KernelError, UsageError
 from patchwatt.guest.image import Images
 from patchwatt.host.cpus import Cores
-from patchwatt.host.ssh import SshHost
-from patchwatt.machines import installer, native
+from patchwatt.machines import native
+from patchwatt.machines.claim import REBOOT_SECONDS, open_host
 from patchwatt.machines.machine import Bootable
 from patchwatt.outcomes import Outcome
 from patchwatt.settings import Settings
@@ -130,7 +130,7 @@ def test_grub_boots_another_kernel_with_modules_and_an_initramfs(lab, computer, 
     ],
 )
 def test_a_kernel_that_never_comes_up_returns_by_itself(lab, attach, own_kernel, monkeypatch, options, reason):
-    monkeypatch.setattr(installer, "reboot_limit", lambda _: 10)  # The deadman's patience, and not ours.
+    monkeypatch.setattr(native, "PATIENCE_SHARE", 5 / REBOOT_SECONDS)
     with attach(lab, own_kernel, native_boot="grub") as machine, pytest.raises(KernelError, match=reason) as caught:
         machine.boot(replace(own_kernel, options=options)).__enter__()
     assert caught.value.outcome is Outcome.DID_NOT_BOOT
@@ -172,7 +172,7 @@ def test_what_native_mode_refuses_reboots_nothing(lab, computer, attach, own_ker
     boot_id = shell(lab, "cat /proc/sys/kernel/random/boot_id")
     with pytest.raises(UsageError, match="set allow_reboot"), attach(lab, own_kernel, allow_reboot="lab"):
         pass
-    with closing(SshHost(lab)) as host:
+    with open_host(lab) as host:
         changes = ({"allow_reboot": None}, {}, {"config": ("paper",)})
         unasked, small, fit = (native_mode(host, lab.model_copy(update=change)) for change in changes)
     assert [answer[0] for answer in (unasked, small, fit)] == ["problem", "problem", "ok"]

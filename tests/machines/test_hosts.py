@@ -12,7 +12,7 @@ import pytest
 from patchwatt.errors import InfraError
 from patchwatt.host import ssh
 from patchwatt.host.access import Done, compiled
-from patchwatt.measure.testbed import open_host
+from patchwatt.machines.claim import open_host
 from tests.support.ssh import eventually
 
 pytestmark = pytest.mark.machine

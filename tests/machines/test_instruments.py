@@ -9,12 +9,12 @@ import pytest
 
 from patchwatt.counters.perf import counting
 from patchwatt.energy import meter as wall
-from patchwatt.energy.meter import open_meter
+from patchwatt.energy.meter import Metering
 from patchwatt.energy.rapl import find_zones
 from patchwatt.energy.sampler import Sampler
 from patchwatt.host.access import LocalHost, compiled
+from patchwatt.machines.claim import open_host
 from patchwatt.machines.relay import RelayLauncher
-from patchwatt.measure.testbed import open_host
 from patchwatt.suite.catalog import select
 from tests.support.perf import fault_pages, require_perf
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap
@@ -29,7 +29,7 @@ def test_package_wall_and_trace_come_over_the_connection(remote, tmp_path, monke
     plug = tmp_path / "plug"
     plug.write_text("100")
     settings = remote.model_copy(update={"sysfs": rapl.sysfs, "meter_command": f"cat {plug}", "power_trace": True})
-    with open_host(settings) as host, open_meter(settings, host, None) as meter:
+    with open_host(settings) as host, Metering.of(settings, None).open(host) as meter:
         meter.start()
         rapl.use(20)
         rapl.await_read()
@@ -56,7 +56,7 @@ def test_perf_is_switched_over_the_connection(remote):
 def metered_run(machine, variant, settings):
     (fork,) = select(["fork"])
     readings = []
-    with machine.boot(variant) as boot, open_meter(settings, boot.host, None) as meter:
+    with machine.boot(variant) as boot, Metering.of(settings, None).open(boot.host) as meter:
         boot.guest.run(fork, fork.work, meter.start, lambda: readings.append((meter.stop(boot.edges()), boot.edges())))
     return readings[0]
 

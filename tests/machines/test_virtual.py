@@ -28,7 +28,8 @@ PANIC = "Kernel panic - not syncing: VFS: Unable to mount root fs"
 WORKER = """
 import pickle, sys, time
 from patchwatt.host.cpus import Cores
-from patchwatt.measure.testbed import open_host, open_machine
+from patchwatt.machines.claim import open_host
+from patchwatt.measure.testbed import open_machine
 settings, variant = pickle.load(sys.stdin.buffer)
 with open_host(settings) as host, open_machine(settings, host, variant.root, variant, Cores(), print) as machine:
     with machine.boot(variant) as boot:

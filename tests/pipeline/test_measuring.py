@@ -141,7 +141,7 @@ def test_a_disturbed_run_is_kept_marked_and_repeated_and_never_counts(cli, db, r
     during_runs(monkeypatch, lambda number: number in (1, 4, 5) and write_files(tmp_path, {counter: number}))
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("PATCHWATT_REPEATS", "1")
-    monkeypatch.setattr("patchwatt.stages.testbed.choose_cores", lambda *_: Cores())
+    monkeypatch.setattr("patchwatt.measure.testbed.choose_cores", lambda *_: Cores())
     (verdict,) = cli.json(*ready, *CPU)["verdicts"]
     hot = "disturbed: throttling: the CPU was too hot"
     assert column(db, "select invalid from samples order by taken_at")[:6] == [hot, None, None, hot, hot, None]
@@ -275,7 +275,7 @@ def test_a_job_that_was_too_disturbed_measures_anew_on_its_next_try(cli, db, rea
     during_runs(monkeypatch, lambda number: number <= 6 and write_files(tmp_path, {counter: number}))
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path / "sys"))
     monkeypatch.setenv("PATCHWATT_REPEATS", "0")
-    monkeypatch.setattr("patchwatt.stages.testbed.choose_cores", lambda *_: Cores(is_isolated=True))
+    monkeypatch.setattr("patchwatt.measure.testbed.choose_cores", lambda *_: Cores(is_isolated=True))
     assert cli.json(*ready, *CPU)["verdicts"][0]["n_pairs"] == 5
     assert column(db, "select attempts from jobs where kind = 'measure'") == [2]
 

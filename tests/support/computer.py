@@ -7,7 +7,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from patchwatt.errors import InfraError
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.contents import BASE_PACKAGES, files_for
 from patchwatt.guest.image import locked
-from patchwatt.host.ssh import SshHost, name_of
+from patchwatt.host.ssh import name_of
+from patchwatt.machines.claim import open_host
 from patchwatt.processes import child, output_of
 from patchwatt.suite.catalog import needs_of
 from tests.support.ssh import Server, eventually
@@ -164,7 +165,7 @@ def shell(settings, script):
 
     def has_answered():
         try:
-            with closing(SshHost(settings)) as host:
+            with open_host(settings) as host:
                 printed.append(host.run(["sh", "-c", script], 1800).output)
         except InfraError:
             return False

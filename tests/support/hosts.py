@@ -1,7 +1,5 @@
 """Simulated /sys, /proc and /dev of four machines, whose programs are stand-ins."""
 
-from dataclasses import dataclass
-
 from patchwatt.host.access import Done, LocalHost
 from patchwatt.host.cpus import CPUS, cpu_list
 
@@ -11,7 +9,6 @@ _HARMLESS = ("df", "sh", "test")
 _FIELDS = ("user", "nice", "system", "idle", "iowait", "irq", "softirq", "steal")
 
 
-@dataclass(frozen=True)
 class SimulatedHost(LocalHost):
     """It passes for real, but runs only the programs that a test installs, so tuning cannot reach this machine."""
 

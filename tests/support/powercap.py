@@ -92,7 +92,7 @@ class SimulatedRapl:
 
 def trust_the_meter(monkeypatch):
     """A counter that moves only in runs would fail the self-test."""
-    monkeypatch.setattr("patchwatt.stages.testbed.why_energy_is_distrusted", lambda *_: None)
+    monkeypatch.setattr("patchwatt.measure.testbed.why_energy_is_distrusted", lambda *_: None)
 
 
 class SimulatedPowercap(SimulatedRapl):

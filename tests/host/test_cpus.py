@@ -26,11 +26,11 @@ from tests.support.hosts import amd_server, laptop, machine, tuned_i7, virtual_m
     ],
 )
 def test_cores(make, expected, tmp_path, settings):
-    assert choose_cores(make(tmp_path), settings) == expected
+    assert choose_cores(make(tmp_path)) == expected
 
 
 def test_the_sampler_stays_in_the_guests_package(tmp_path, settings):
-    assert choose_cores(amd_server(tmp_path).set({f"{CPUS}/isolated": "3,19"}), settings).sampler == 7
+    assert choose_cores(amd_server(tmp_path).set({f"{CPUS}/isolated": "3,19"})).sampler == 7
 
 
 @pytest.mark.parametrize(
@@ -41,12 +41,12 @@ def test_the_sampler_stays_in_the_guests_package(tmp_path, settings):
     ],
 )
 def test_isolated_cpus_outside_our_cpuset_are_not_used(files, tmp_path, settings):
-    assert choose_cores(tuned_i7(tmp_path).set(files), settings) == Cores(1, {5}, 0, {4}, False)
+    assert choose_cores(tuned_i7(tmp_path).set(files)) == Cores(1, {5}, 0, {4}, False)
 
 
 def test_the_users_choice_is_followed_or_refused(tmp_path, settings):
     def chosen(**wishes):
-        return choose_cores(tuned_i7(tmp_path), settings.model_copy(update=wishes))
+        return choose_cores(tuned_i7(tmp_path), wishes.get("guest_core"), wishes.get("sampler_core"))
 
     assert chosen(guest_core=7, sampler_core=1) == Cores(7, {3}, 1, {0, 4}, True)
     assert chosen(sampler_core=6).guest == 3

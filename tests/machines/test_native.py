@@ -1,7 +1,7 @@
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.machines.native import refuse_inherited_controls
+from patchwatt.machines.native import refuse_inherited_mitigations, require_consent
 from tests.support.hosts import tuned_i7
 from tests.support.powercap import register_file
 
@@ -19,7 +19,7 @@ def check(tmp_path, settings):
         host = tuned_i7(tmp_path).set({f"/sys/devices/system/cpu/vulnerabilities/{k}": v for k, v in files.items()})
         if spec_ctrl is not None:
             register_file(host.file("/dev/cpu/2/msr"), {0x48: spec_ctrl})
-        refuse_inherited_controls(host, settings.home, 2)
+        refuse_inherited_mitigations(host, settings.home, 2)
 
     return check
 
@@ -43,3 +43,11 @@ def test_a_kernel_that_cannot_tell_is_refused_and_kexec_is_not_the_default(check
     with pytest.raises(UsageError, match="CONFIG_X86_MSR"):
         check(None, OFF)
     assert settings.native_boot == "grub"
+
+
+def test_consent_names_the_host():
+    for allowed in ("Lab.example", "root@lab.example:22"):
+        require_consent("root@lab.example:22", allowed)
+    for ssh, allowed in [("root@lab", None), ("root@lab", "yes"), ("root@lab2", "lab"), (None, "localhost")]:
+        with pytest.raises(UsageError, match="reboots"):
+            require_consent(ssh, allowed)

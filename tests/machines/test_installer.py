@@ -2,7 +2,6 @@ import pytest
 
 from patchwatt.errors import UsageError
 from patchwatt.machines.installer import CommandLine, nonce_in
-from patchwatt.machines.native import require_consent
 
 REBOOTS = "oops=panic panic=10 rd.shell=0 rd.emergency=reboot"
 OURS = "init=/lib/patchwatt-native/init patchwatt.boot=f00"
@@ -35,11 +34,3 @@ def test_grub_gets_each_word_as_text_and_its_rewriting_is_no_difference():
 def test_options_that_would_hide_ours_are_refused(options, complaint):
     with pytest.raises(UsageError, match=complaint):
         CommandLine.of("root=/dev/sda", options, "f00")
-
-
-def test_consent_names_the_host(settings):
-    for allowed in ("Lab.example", "root@lab.example:22"):
-        require_consent(settings.model_copy(update={"ssh": "root@lab.example:22", "allow_reboot": allowed}))
-    for ssh, allowed in [("root@lab", None), ("root@lab", "yes"), ("root@lab2", "lab"), (None, "localhost")]:
-        with pytest.raises(UsageError, match="reboots"):
-            require_consent(settings.model_copy(update={"ssh": ssh, "allow_reboot": allowed}))
