@@ -20,8 +20,8 @@ import psutil
 import pyarrow
 import pyarrow.csv
 
+from patchwatt.database import postgres
 from patchwatt.settings import load_settings
-from patchwatt.stack import postgres
 from patchwatt.stages.context import open_context
 
 BENCHMARKS = 7

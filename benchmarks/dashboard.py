@@ -26,10 +26,9 @@ import psutil
 from fastapi.testclient import TestClient
 
 from benchmarks.dashboard_data import Size, fill
-from patchwatt.database import listing
+from patchwatt.database import listing, postgres
 from patchwatt.database.connection import one
 from patchwatt.settings import load_settings
-from patchwatt.stack import postgres
 from patchwatt.stages import evidence, listed_sweeps
 from patchwatt.stages.context import Context, open_context
 from patchwatt.web.app import Host, create_app

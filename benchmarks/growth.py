@@ -18,10 +18,10 @@ from typing import cast
 import psutil
 
 from benchmarks.analyze import BENCHMARKS, fill_database, timed
+from patchwatt.database import postgres
 from patchwatt.database.connection import one
 from patchwatt.database.jobs import Job
 from patchwatt.settings import load_settings
-from patchwatt.stack import postgres
 from patchwatt.stages import analyze
 from patchwatt.stages.context import Context, open_context
 

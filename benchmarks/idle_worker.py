@@ -19,12 +19,10 @@ import psutil
 from patchwatt.bundle import BUNDLE
 from patchwatt.processes import child
 from patchwatt.settings import Settings
-from patchwatt.stack.airflow_config import as_variables
-from patchwatt.stack.folder import StackFolder
-from patchwatt.stack.local import inherited_environment, redis_service
-from patchwatt.stack.logs import failure
-from patchwatt.stack.programs import AIRFLOW, program_for
+from patchwatt.stack.local import api_url, inherited_environment, redis_service, redis_url
+from patchwatt.stack.programs import AIRFLOW, as_variables, program_for
 from patchwatt.stack.services import API_SERVER, REDIS, Service
+from patchwatt.stack_folder import StackFolder, failure
 
 TARGET_PCT = 0.2
 SETTLE_SECONDS = 10
@@ -50,7 +48,7 @@ def stock_worker(folder: StackFolder) -> Service:
     """With one slot as ours has, and without its log server, which would listen on every interface."""
     # Databases of its own, or each worker would be woken by the other's broadcasts.
     urls = as_variables(
-        {"celery.broker_url": f"{folder.redis_url}/2", "celery.result_backend": f"{folder.redis_url}/3"}
+        {"celery.broker_url": f"{redis_url(folder)}/2", "celery.result_backend": f"{redis_url(folder)}/3"}
     )
     command = (*AIRFLOW, "celery", "worker", "--concurrency=1", "--skip-serve-logs")
     return Service("stock", command, {"AIRFLOW_HOME": str(folder.path / "stock"), **urls})
@@ -72,7 +70,7 @@ def main(seconds: float) -> None:
         for name in (REDIS, API_SERVER):
             folder.claim_port(name)
         stack.enter_context(running(settings, redis_service(folder), "Ready to accept"))
-        joined = settings.model_copy(update={"airflow_url": folder.api_url, "broker_url": folder.redis_url})
+        joined = settings.model_copy(update={"airflow_url": api_url(folder), "broker_url": redis_url(folder)})
         ours = replace(program_for(joined, "worker-measure", BUNDLE), name="patchwatt")
         workers = {
             each.name: stack.enter_context(running(settings, each, " ready.")) for each in (ours, stock_worker(folder))

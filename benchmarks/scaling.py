@@ -23,8 +23,8 @@ from patchwatt.database.connection import Database, Row, one
 from patchwatt.kernel.isolated_git import Git
 from patchwatt.processes import child, output_of
 from patchwatt.settings import load_settings
-from patchwatt.stack import control
-from patchwatt.stack.invitation import invitation
+from patchwatt.stack import lifecycle
+from patchwatt.stack.local import invitation
 from patchwatt.stages.context import open_context
 
 WORKERS = (1, 2, 4, 8)
@@ -94,8 +94,8 @@ def main(folder: Path, seconds: float, jobs_each: int) -> None:
     os.environ |= {"PATCHWATT_HOME": str(folder / "stack"), "PATCHWATT_LOCK_DIR": str(folder)}
     settings = load_settings(stack_workers=())
     with ExitStack() as running:
-        running.callback(control.down, settings)
-        control.up(settings)
+        running.callback(lifecycle.down, settings)
+        lifecycle.up(settings)
         db = running.enter_context(open_context(settings)).db
         backfills, alone = Backfills(folder, db, seconds), None
         print(f"{jobs_each} stand-in builds a worker, each with {seconds:g} s of sleep.")

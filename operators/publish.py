@@ -8,10 +8,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from operators.context import task_context
 from operators.defaults import on
 from patchwatt.errors import UsageError
-from patchwatt.notifications.message import Message
-from patchwatt.notifications.webhook import Webhook
 from patchwatt.stages import listed_sweeps
-from patchwatt.stages.notify import Send, notify
+from patchwatt.stages.notify import Message, Send, Webhook, notify
 from patchwatt.web.links import in_airflow
 
 
@@ -20,7 +18,12 @@ def publish() -> None:
     base_url = conf.get("api", "base_url", fallback="http://localhost:8080")
     with task_context() as context:
         try:
-            notify(context, _channels(), lambda cve: in_airflow(base_url, "show", name=cve))
+            notify(
+                context.db,
+                context.settings.notify_above_pct,
+                _channels(),
+                lambda cve: in_airflow(base_url, "show", name=cve),
+            )
         finally:
             listed_sweeps.catch_up(context)
 

@@ -2,21 +2,27 @@
 
 import hashlib
 import logging
+import os
 import re
+import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from patchwatt.errors import InfraError
 from patchwatt.hashing import hash_of_file
-from patchwatt.settings import Settings
+from patchwatt.settings import StoreSettings
 from patchwatt.store import Store, StoredObject, open_store
-from patchwatt.store.cache import Cache
-from patchwatt.store.folder import FolderStore
-from patchwatt.store.interface import INSTALLATIONS, on_disk
-from patchwatt.store.owners import UNKNOWN, Owners
+from patchwatt.store.folder import Cache, FolderStore
+from patchwatt.store.interface import INSTALLATIONS, OWNERS, on_disk
 
 log = logging.getLogger(__name__)
 
+UNKNOWN = "unknown"
+"""Stands for whoever stored an artifact and left no claim, as version 0.1.0 did."""
+_SETTLED_SECONDS = 2
+"""A file system's clock is coarse, so a second write within this time may leave the time of change as it is."""
 _NAME = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 
 
@@ -85,10 +91,15 @@ class Artifacts:
         """The folder is the store, so there is no more to do."""
 
     def _is_here(self, digest: str) -> bool:
-        if not (file := self._local.open(name_of(digest))):
+        """A process hashes a file again when it has changed, and each hour, for damage that leaves no such sign."""
+        if not (file := self._local.open(name := name_of(digest))):
             return False
-        with on_disk(self._local.folder), file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == digest
+        with on_disk(self._local.folder), file, suppress(FileNotFoundError):
+            status, now = os.fstat(file.fileno()), time.time()
+            moment = now // 3600 if now - status.st_mtime > _SETTLED_SECONDS else now
+            state = (status.st_ino, status.st_size, status.st_mtime_ns, moment)
+            return _hash_in_state(self._local.path(name), state) == digest
+        return False
 
 
 class CachedArtifacts(Artifacts):
@@ -136,7 +147,12 @@ class CachedArtifacts(Artifacts):
         return False
 
 
-def open_artifacts(settings: Settings, installation: str = UNKNOWN) -> Artifacts:
+@lru_cache(maxsize=4096)
+def _hash_in_state(path: Path, _state: object) -> str:
+    return hash_of_file(path)
+
+
+def open_artifacts(settings: StoreSettings, installation: str = UNKNOWN) -> Artifacts:
     store = open_store(settings)
     if isinstance(store, FolderStore):
         return Artifacts(store.folder, installation, may_be_a_mount=settings.broker_url is not None)
@@ -150,3 +166,35 @@ def name_of(digest: str) -> str:
 def digest_in(name: str) -> str | None:
     """None if the stored object of that name is no artifact."""
     return found[1] if (found := _NAME.fullmatch(name)) else None
+
+
+class Owners:
+    """Who has stored each artifact. Installations may share a store, and none knows what another's database names.
+
+    A claim is an empty object, `owners/NAME.INSTALLATION`.
+    """
+
+    def __init__(self, store: Store, us: str) -> None:
+        self._store, self._us = store, us
+
+    def claim(self, name: str) -> None:
+        """Call it before storing the artifact."""
+        if self._us in (owners := self._of(name)):
+            return
+        if not owners and self._store.exists(name):
+            self._store.put_bytes(f"{OWNERS}{name}.{UNKNOWN}", b"")
+        self._store.put_bytes(f"{OWNERS}{name}.{self._us}", b"")
+
+    def is_only_ours(self, name: str, *, unknown_is_us: bool = False) -> bool:
+        owners = self._of(name) or {UNKNOWN}
+        return owners <= ({self._us, UNKNOWN} if unknown_is_us else {self._us})
+
+    def disclaim(self, name: str, *, unknown_is_us: bool = False) -> None:
+        for owner in (self._us, UNKNOWN) if unknown_is_us else (self._us,):
+            self._store.remove(f"{OWNERS}{name}.{owner}")
+
+    def has_others(self) -> bool:
+        return any(each.name.rpartition(".")[2] not in (self._us, UNKNOWN) for each in self._store.list(OWNERS))
+
+    def _of(self, name: str) -> set[str]:
+        return {each.name.rpartition(".")[2] for each in self._store.list(f"{OWNERS}{name}.")}

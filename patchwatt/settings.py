@@ -36,14 +36,25 @@ def _default_lock_dir() -> Path:
     return shared if shared.is_dir() and shared.stat().st_mode & 0o002 else Path("/tmp")
 
 
-class Settings(BaseModel):
-    """docs/settings.md says what each means."""
+class StoreSettings(BaseModel):
+    """Where the store is, and whether other machines may share it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
     home: Path = Field(default_factory=_default_home)
-    database_url: str | None = Field(default=None, repr=False)
     broker_url: str | None = Field(default=None, repr=False)
+    artifacts_url: str | None = None
+    artifacts_budget_gb: float = Field(default=200, gt=0)
+    s3_endpoint: str | None = None
+    s3_region: str = "us-east-1"
+    s3_access_key: str | None = Field(default=None, repr=False)
+    s3_secret_key: str | None = Field(default=None, repr=False)
+
+
+class StackSettings(StoreSettings):
+    """Where the services are, and how they run."""
+
+    database_url: str | None = Field(default=None, repr=False)
     airflow_url: str | None = None
     airflow_database_url: str | None = Field(default=None, repr=False)
     secret: str | None = Field(default=None, repr=False, min_length=32)
@@ -54,16 +65,14 @@ class Settings(BaseModel):
     measure_password: str | None = Field(default=None, repr=False, min_length=8)
     metrics_listen: str | None = None
     keep_days: float = Field(default=30, ge=1)
-    sysfs: Path = Path("/sys")
-    lock_dir: Path = Field(default_factory=_default_lock_dir)
     lease_seconds: float = Field(default=40, gt=0)
 
-    artifacts_url: str | None = None
-    artifacts_budget_gb: float = Field(default=200, gt=0)
-    s3_endpoint: str | None = None
-    s3_region: str = "us-east-1"
-    s3_access_key: str | None = Field(default=None, repr=False)
-    s3_secret_key: str | None = Field(default=None, repr=False)
+
+class Settings(StackSettings):
+    """docs/settings.md says what each means. A part that needs only the store's or the stack's asks for those."""
+
+    sysfs: Path = Path("/sys")
+    lock_dir: Path = Field(default_factory=_default_lock_dir)
 
     profile: str | None = None
     feeds: tuple[str, ...] = ()
@@ -155,7 +164,11 @@ class Settings(BaseModel):
 
 
 def load_settings(**options: object) -> Settings:
-    """`options` come from the command line; one that is None was not given."""
+    """`options` come from the command line; one that is None was not given.
+
+    pydantic-settings would replace only the line that reads the environment. It knows no `_FILE` variables, no profile
+    that another source names, and not where a wrong value came from.
+    """
     file = _default_home() / FILE_NAME
     written = {key: (value, f"{key} in {file}") for key, value in _read(file).items()}
     given: dict[str, tuple[object, str]] = {}

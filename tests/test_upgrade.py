@@ -15,9 +15,9 @@ import typer
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.cli.main import app
+from patchwatt.database import postgres
 from patchwatt.database.connection import connect
 from patchwatt.settings import Settings
-from patchwatt.stack import postgres
 from tests.support import tiny
 from tests.support.pipeline import CommandLine, write_fixes
 

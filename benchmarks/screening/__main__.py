@@ -17,10 +17,10 @@ from benchmarks.screening.phases import PHASES, Sizes, run_phases
 from benchmarks.screening.record import Record
 from benchmarks.screening.summary import summary
 from benchmarks.screening.tiers import Tiers
+from patchwatt.database import postgres
 from patchwatt.errors import PatchwattError, UsageError
 from patchwatt.locks import file_lock
 from patchwatt.settings import Settings, load_settings
-from patchwatt.stack import postgres
 from patchwatt.stages.context import open_context
 
 SEED = 1

@@ -1,4 +1,4 @@
-# The bundled Redis of the chart and of docker-compose.yml. It saves nothing: the keeper sends lost tasks again.
+# The bundled Redis of the chart and of docker-compose.yml. It saves nothing: Airflow sends lost tasks again.
 set -eu
 
 password=$(sed -n 's|^redis://:\([A-Za-z0-9._~-]\{1,\}\)@.*|\1|p' /secrets/broker_url | grep .) || {

@@ -1,4 +1,4 @@
-"""pg_dump and pg_restore, in a version that suits the server."""
+"""pg_dump and pg_restore in a version that suits the server, and what a database holds in any version of the schema."""
 
 import os
 import re
@@ -6,14 +6,15 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from patchwatt.backup.contents import drop_all
-from patchwatt.database.connection import Database
+from patchwatt.database.connection import Database, one
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.processes import output_of
 
 PACKAGED = Path("/usr/lib/postgresql")
+COUNTED = ("cves", "comparisons", "samples", "verdicts")
 
 
 @dataclass(frozen=True, order=True)
@@ -56,7 +57,7 @@ def restorer_for(db: Database, dump_major: int) -> Program:
 
 def replace_contents(db: Database, url: str, program: Program, dump: Path) -> None:
     """Empty tables may be there, from this version, while the dump has those of an older one."""
-    drop_all(db)
+    _drop_all(db)
     program.run(url, "--single-transaction", "--no-owner", "--no-privileges", "--no-tablespaces", dump)
 
 
@@ -66,3 +67,25 @@ def _identified(path: Path) -> Program | None:
     except InfraError:  # Debian's wrapper, with no client behind it
         return None
     return Program(int(version[1]), path) if version else None
+
+
+def has_rows(db: Database, table: str) -> bool:
+    return db.execute(sql.SQL("select from {} limit 1").format(sql.Identifier(table))).rowcount > 0
+
+
+def row_counts(db: Database) -> dict[str, int]:
+    return {table: one(db, f"select count(*) from {table}")["count"] for table in COUNTED}
+
+
+def _drop_all(db: Database) -> None:
+    """The schema itself stays, with its owner and its extensions."""
+    rows = db.execute(
+        """select type, identity from pg_depend d, pg_identify_object(classid, objid, 0)
+           where (refclassid, refobjid) = ('pg_namespace'::regclass, current_schema()::regnamespace)
+             and classid in ('pg_class'::regclass, 'pg_proc'::regclass, 'pg_type'::regclass)
+             and not exists (select from pg_depend where (classid, objid, deptype) = (d.classid, d.objid, 'e'))
+           order by type = 'sequence'"""
+    ).fetchall()
+    with db.transaction():
+        for row in rows:
+            db.execute(f"drop {row['type']} if exists {row['identity']} cascade")  # the server has quoted the names

@@ -7,25 +7,24 @@ from typing import BinaryIO
 
 from patchwatt import __version__
 from patchwatt.artifacts import digest_in, name_of
-from patchwatt.backup import contents, dumps
+from patchwatt.backup import dumps
 from patchwatt.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Writer
-from patchwatt.database import kernels, roles
-from patchwatt.database.connection import Database, connect, one
+from patchwatt.database import kernels, postgres, roles
+from patchwatt.database.connection import Database, connect, one, tables
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.hashing import hash_of_file
 from patchwatt.progress import Progress
-from patchwatt.settings import Settings
-from patchwatt.stack import databases, postgres
-from patchwatt.store import Store, airflow_logs, open_store
-from patchwatt.store.interface import INSTALLATIONS
-from patchwatt.store.owners import OWNERS
+from patchwatt.settings import StackSettings
+from patchwatt.stack import airflow_database
+from patchwatt.store import Store, open_store
+from patchwatt.store.interface import INSTALLATIONS, LOGS, OWNERS
 
 Warn = Callable[[str], None]
 MARKS = (INSTALLATIONS, OWNERS)
 """They say who uses one store, and would be false in another."""
 
 
-def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Progress, warn: Warn) -> Manifest:
+def take(settings: StackSettings, file: BinaryIO, *, everything: bool, progress: Progress, warn: Warn) -> Manifest:
     if not (settings.database_url or postgres.Server(settings.home).exists()):
         raise UsageError(f"{settings.home} has no database, and database_url is not set. There is nothing to back up.")
     url, store, archive = postgres.database_url(settings), open_store(settings), Writer(file)
@@ -33,14 +32,14 @@ def take(settings: Settings, file: BinaryIO, *, everything: bool, progress: Prog
     with connect(url) as db, tempfile.TemporaryDirectory(prefix=".partial-", dir=settings.home) as folder:
         if roles.is_measuring(db):
             raise UsageError("The measuring role cannot read the whole database. Take backups on the control plane.")
-        if "samples" not in contents.tables(db):
+        if "samples" not in tables(db):
             raise UsageError("patchwatt has never used this database, so there is nothing to back up.")
         scratch = Path(folder, "member")
         with db.transaction():
             db.execute("set transaction isolation level repeatable read, read only")
             snapshot = one(db, "select pg_export_snapshot() as id, now()")
             migrations = [row["number"] for row in db.execute("select number from migrations order by 1")]
-            rows, needed = contents.row_counts(db), kernels.irreplaceable_artifacts(db)
+            rows, needed = dumps.row_counts(db), kernels.irreplaceable_artifacts(db)
             progress("dumping the database")
             majors = {DUMP: _dump(db, url, scratch, warn, f"--snapshot={snapshot['id']}")}
         archive.add(DUMP, scratch)
@@ -78,13 +77,13 @@ def _dump(db: Database, url: str, target: Path, warn: Warn, *options: str) -> in
     return program.major
 
 
-def _dump_airflow(settings: Settings, target: Path, warn: Warn) -> int | None:
+def _dump_airflow(settings: StackSettings, target: Path, warn: Warn) -> int | None:
     """It holds no result, so a backup without it is better than none."""
     try:
-        if not databases.knows_airflow(settings):
+        if not airflow_database.is_known(settings):
             raise InfraError("airflow_database_url is not set, and this home has no stack.")
-        with connect(url := databases.airflow_url(settings)) as db:
-            return _dump(db, url, target, lambda _: None) if contents.tables(db) else None
+        with connect(url := airflow_database.url_of(settings)) as db:
+            return _dump(db, url, target, lambda _: None) if tables(db) else None
     except InfraError as error:
         warn(f"Airflow's database is left out. {error}")
         return None
@@ -92,7 +91,7 @@ def _dump_airflow(settings: Settings, target: Path, warn: Warn) -> int | None:
 
 def _is_lasting(name: str) -> bool:
     """No row names made commits, workloads or guest images. An image made again would be another setting."""
-    return not (digest_in(name) or name.startswith(airflow_logs.PREFIX))
+    return not (digest_in(name) or name.startswith(LOGS))
 
 
 def _add_objects(archive: Writer, store: Store, names: list[str], scratch: Path, progress: Progress) -> None:

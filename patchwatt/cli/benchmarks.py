@@ -60,7 +60,7 @@ def benchmarks(
 
 
 def _reach(settings: Settings, ref: str | None, listed: Sequence[Benchmark]) -> KernelReach | None:
-    from patchwatt.stack.postgres import Server
+    from patchwatt.database.postgres import Server
 
     if not (ref or settings.database_url or Server(settings.home).exists()):
         return None

@@ -27,7 +27,7 @@ def demo(
     """Run the whole pipeline on real Linux source and real CVE fixes, through Airflow."""
     from patchwatt.demo.history import demo_repository
     from patchwatt.settings import load_settings
-    from patchwatt.stack import control
+    from patchwatt.stack import lifecycle
 
     settings = load_settings()
     with showing_progress() as display:
@@ -35,7 +35,7 @@ def demo(
     tell(f"Linux with twelve real CVE fixes, from {linux.origin}, is in {linux.repository}")
     tree = ["--tree", str(linux.repository)]
     one_kernel = ["compare", *tree, "--pre", linux.base, "--post", linux.base]
-    was_up = control.state(settings).is_up
+    was_up = lifecycle.state(settings).is_up
     try:
         _type("up")
         _type("ingest", str(linux.fixes_csv))
@@ -48,7 +48,7 @@ def demo(
         _type("up")
     except KeyboardInterrupt:
         if not was_up:
-            control.down(settings)
+            lifecycle.down(settings)
         raise
     tell("\nOpen that address to see the DAG runs. `patchwatt down` stops the stack.")
 

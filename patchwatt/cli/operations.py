@@ -70,7 +70,7 @@ def clean(
     """Remove old task logs and runs, unused artifacts and unfinished files. Samples always stay."""
     from patchwatt.cli.output import print_rows, tell
     from patchwatt.settings import load_settings
-    from patchwatt.stages import clean as cleaning
+    from patchwatt.stack import clean as cleaning
 
     removed = cleaning.clean(load_settings(keep_days=keep_days), dry_run=dry_run)
     print_rows([vars(each) for each in removed], ["what", "count", "bytes"], form)

@@ -20,31 +20,34 @@ Bundle = Annotated[Path, typer.Option(hidden=True)]
 
 def up() -> None:
     """Start PostgreSQL, Redis, Airflow and the workers, on loopback."""
-    from patchwatt.stack import control
+    from patchwatt.stack import lifecycle
 
     with session() as (context, display):
-        access = control.up(context.settings, display)
+        access = lifecycle.up(context.settings, display)
     say(f"Airflow:  {access.url}", f"User:     {access.user}", f"Password: {access.password}")
 
 
 def down() -> None:
     """Stop everything that patchwatt started. Results stay, and unfinished work goes on later."""
     from patchwatt.settings import Settings
-    from patchwatt.stack import control
+    from patchwatt.stack import lifecycle
 
     # Only the home matters, so a mistake in the settings cannot keep the stack running.
-    control.down(Settings())
+    lifecycle.down(Settings())
     tell("Stopped.")
 
 
 def status(form: FormatOption = Format.TABLE) -> None:
     """Show the stack, the funnel, the queue and the time left."""
     from patchwatt.settings import load_settings
+    from patchwatt.stack import lifecycle
     from patchwatt.stages.context import open_context
     from patchwatt.stages.evidence import overview
 
     with open_context(load_settings()) as context:
-        facts = overview(context)
+        stack = lifecycle.state(context.settings)
+        facts = {"stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services}}
+        facts |= overview(context)
     if form is Format.JSON:
         write_json(facts)
     elif form is Format.CSV:
@@ -111,7 +114,7 @@ class Name(StrEnum):
     SCHEDULER = "scheduler"
     DAG_PROCESSOR = "dag-processor"
     WORKER_CONTROL = "worker-control"
-    KEEPER = "keeper"
+    UPKEEP = "keeper"
 
 
 def worker(
@@ -126,8 +129,8 @@ def worker(
 ) -> None:
     """Join a stack or a deployment, and work for it until stopped."""
     from patchwatt.settings import load_settings
-    from patchwatt.stack import health, joining
-    from patchwatt.stack.invitation import invitation
+    from patchwatt.stack import joining
+    from patchwatt.stack.local import invitation
 
     if invite:
         say(*invitation(load_settings()).splitlines())
@@ -135,7 +138,7 @@ def worker(
         raise UsageError(f"Name a role ({', '.join(Role)}), or give --invite on the stack's machine.")
     elif check:
         for queue in joining.BUILDER_QUEUES if role is Role.BUILDER else [role]:
-            health.check(load_settings(), f"worker-{queue}")
+            joining.check(load_settings(), f"worker-{queue}")
     elif role is Role.BUILDER:
         joining.join_as_builder(bundle)
     else:
@@ -150,25 +153,25 @@ def service(
     """Run one part of a deployment's control plane."""
 
     from patchwatt.settings import load_settings
-    from patchwatt.stack import health, joining
-    from patchwatt.stack.queues import DEFAULT_QUEUE
+    from patchwatt.stack import joining
+    from patchwatt.stack.services import DEFAULT_QUEUE
 
     settings = load_settings()
     if check:
-        health.check(settings, name.value)
+        joining.check(settings, name.value)
     elif name is Name.MIGRATE:
-        from patchwatt.stack.set_up import set_up
+        from patchwatt.stack.joining import set_up
 
         set_up(settings, bundle)
-    elif name is Name.KEEPER:
-        from patchwatt.stages.keeper import keep
+    elif name is Name.UPKEEP:
+        from patchwatt.stack.upkeep import keep_going
 
         handler = logging.StreamHandler()
         handler.setFormatter(LogFormatter("%(asctime)s %(message)s"))
         logging.basicConfig(handlers=[handler])
         logging.getLogger("patchwatt").setLevel(logging.INFO)
         joining.await_set_up(settings)
-        keep(settings)
+        keep_going(settings)
     elif name is Name.WORKER_CONTROL:
         joining.join(settings, DEFAULT_QUEUE, bundle)
     else:

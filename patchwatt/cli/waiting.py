@@ -13,7 +13,7 @@ from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
-from patchwatt.stack import control
+from patchwatt.stack import lifecycle
 from patchwatt.stages import durations, worker
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import CveOutcome, outcomes_of
@@ -38,7 +38,7 @@ def work_here(context: Context, display: Display, scope: Scope, kinds: Collectio
 def is_served(context: Context) -> bool:
     """Whether workers will take the jobs. A team's machine never does them itself, even in an outage."""
     settings = context.settings
-    return bool(settings.broker_url or control_plane.workers(context.db) or control.state(settings).is_up)
+    return bool(settings.broker_url or control_plane.workers(context.db) or lifecycle.state(settings).is_up)
 
 
 def see_through(context: Context, display: Display, scope: Scope, *, wait: bool = True) -> None:

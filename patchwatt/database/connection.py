@@ -45,6 +45,11 @@ def one(db: Database, query: str, *values: object) -> Row:
     return row
 
 
+def tables(db: Database) -> list[str]:
+    rows = db.execute("select tablename from pg_tables where schemaname = current_schema() order by 1")
+    return [row["tablename"] for row in rows]
+
+
 def insert(db: Database, table: str, row: Mapping[str, object]) -> bool:
     """Add a row unless it is there already, and say whether it was added."""
     query = sql.SQL("insert into {} ({}) values ({}) on conflict do nothing").format(

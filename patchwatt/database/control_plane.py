@@ -1,4 +1,4 @@
-"""The control plane's row: its version, its workers, and whether its keeper is alive."""
+"""The control plane's row, with its version and its workers, and its mark in the store."""
 
 from collections.abc import Mapping
 
@@ -7,6 +7,7 @@ from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, Row, one
 from patchwatt.hashing import hash_of
+from patchwatt.store.interface import INSTALLATIONS, Store
 
 SILENT_SECONDS = 60
 
@@ -18,11 +19,22 @@ def installation_of(db: Database) -> str:
     return hash_of(*one(db, query).values())[:16]
 
 
-def register(db: Database, version: str) -> str:
-    """Returns the id of its mark in the store."""
+def register(db: Database, store: Store, version: str) -> None:
+    """The last step of setting a deployment up, for which its other parts wait."""
     query = """insert into control_plane (version) values (%s)
                on conflict (only_row) do update set version = excluded.version returning id"""
-    return str(one(db, query, version)["id"])
+    with db.transaction():
+        store.put_bytes(mark_of(one(db, query, version)), version.encode())
+
+
+def mark_of(plane: Row) -> str:
+    return f"{INSTALLATIONS}{plane['id']}"
+
+
+def foreign_marks(db: Database, store: Store) -> list[str]:
+    """Those of other control planes that use the store."""
+    plane = get(db)
+    return [each.name for each in store.list(INSTALLATIONS) if not plane or each.name != mark_of(plane)]
 
 
 def get(db: Database) -> Row | None:
@@ -42,7 +54,7 @@ def note_stop(db: Database) -> None:
 
 
 def workers(db: Database) -> dict[str, int]:
-    """By queue. Empty unless a keeper is alive."""
+    """By queue. Empty while the upkeep service is silent."""
     query = "select workers from control_plane where seen_at > now() - make_interval(secs => %s)"
     row = db.execute(query, [SILENT_SECONDS]).fetchone()
     return dict(row["workers"]) if row else {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from patchwatt.database.connection import Database
+from patchwatt.database.connection import Database, one
 from patchwatt.errors import InfraError
 from patchwatt.kinds import SUCCESSORS, Kind
 from patchwatt.outcomes import Outcome
@@ -70,6 +70,10 @@ def _resume_measuring(db: Database, job: Job) -> None:
                              where (comparison_id, plan_id) = (%(comparison_id)s, %(plan_id)s))""",
         vars(job),
     )
+
+
+def has_tries_left(db: Database, job: Job) -> bool:
+    return bool(one(db, "select attempts from jobs where id = %s", job.id)["attempts"] < MAX_ATTEMPTS)
 
 
 def kind_of(db: Database, job_id: int) -> Kind | None:

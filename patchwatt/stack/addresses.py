@@ -6,7 +6,7 @@ import ipaddress
 from urllib.parse import urlsplit
 
 from patchwatt.errors import UsageError
-from patchwatt.settings import Settings
+from patchwatt.settings import StackSettings
 
 OF_WORKERS = ("airflow_url", "broker_url", "database_url")
 OF_THE_CONTROL_PLANE = (*OF_WORKERS, "airflow_database_url", "secret")
@@ -14,33 +14,33 @@ OF_THE_CONTROL_PLANE = (*OF_WORKERS, "airflow_database_url", "secret")
 _HELP = "For a local stack, `patchwatt worker --invite` prints a worker's settings. For a team, see docs/deployment.md."
 
 
-def require(settings: Settings, keys: tuple[str, ...]) -> None:
+def require(settings: StackSettings, keys: tuple[str, ...]) -> None:
     if missing := [key for key in keys if not getattr(settings, key)]:
         raise UsageError(f"Not set: {', '.join(missing)}. {_HELP}")
     airflow_url(settings)
     broker_url(settings)
 
 
-def airflow_url(settings: Settings) -> str:
+def airflow_url(settings: StackSettings) -> str:
     return _server("airflow_url", settings.airflow_url, "http")
 
 
-def public_url(settings: Settings) -> str:
+def public_url(settings: StackSettings) -> str:
     return _server("public_url", settings.public_url, "http") if settings.public_url else airflow_url(settings)
 
 
-def broker_url(settings: Settings) -> str:
+def broker_url(settings: StackSettings) -> str:
     return _server("broker_url", settings.broker_url, "redis")
 
 
-def airflow_database_url(settings: Settings) -> str:
+def airflow_database_url(settings: StackSettings) -> str:
     scheme, _, rest = (settings.airflow_database_url or "").partition("://")
     if scheme not in ("postgresql", "postgres") or not rest.partition("?")[0].partition("/")[2]:
         raise UsageError("airflow_database_url must look like postgresql://USER:PASSWORD@HOST:PORT/NAME.")
     return f"postgresql://{rest}"
 
 
-def listen(settings: Settings) -> tuple[str, int]:
+def listen(settings: StackSettings) -> tuple[str, int]:
     host, port = host_and_port("listen", settings.listen, 8080)
     if not (ipaddress.ip_address(host).is_loopback or settings.admin_password):
         raise UsageError("To listen beyond loopback, set admin_password, which turns on team logins.")

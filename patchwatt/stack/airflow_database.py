@@ -1,11 +1,37 @@
-"""What patchwatt needs of Airflow's own database, and its API does not offer."""
+"""Airflow's database as a whole: where it is, making it, and removing old runs. Only Airflow writes its tables."""
 
-import psycopg
+import os
+import tempfile
+from datetime import datetime
+
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from patchwatt.database.connection import Database, connect, one
+from patchwatt.database import postgres
+from patchwatt.database.connection import Database, connect, one, tables
 from patchwatt.errors import InfraError
+from patchwatt.processes import output_of
+from patchwatt.settings import StackSettings
+from patchwatt.stack import addresses
+from patchwatt.stack.programs import AIRFLOW, as_variables
+
+_PREPARED = "patchwatt_prepared"
+_TABLES = ("dag_run", "task_instance", "task_instance_history", "xcom", "asset_event", "job", "log")
+# Airflow keeps each DAG's last run that was not started by hand, since its schedule goes on from there. Its API
+# cannot count the others, since `clean` also works while the stack is down.
+_OLD = """select count(*) from dag_run r where start_date < %s and (run_type = 'manual' or start_date < (
+              select max(start_date) from dag_run where dag_id = r.dag_id and run_type <> 'manual'))"""
+
+
+def url_of(settings: StackSettings) -> str:
+    """The one in the settings, else the local stack's, whose server is made and started if need be."""
+    if settings.airflow_database_url:
+        return addresses.airflow_database_url(settings)
+    return postgres.private_url(settings, "airflow")
+
+
+def is_known(settings: StackSettings) -> bool:
+    return bool(settings.airflow_database_url) or postgres.Server(settings.home).exists()
 
 
 def create_if_missing(url: str, neighbour: Database) -> None:
@@ -20,53 +46,38 @@ def create_if_missing(url: str, neighbour: Database) -> None:
             db.execute(sql.SQL("create database {}").format(sql.Identifier(str(name))))
 
 
-def note(url: str) -> str | None:
-    """What the database was last prepared for. Airflow takes seconds to find that there is nothing to do."""
+def prepared_for(url: str) -> str | None:
+    """Airflow takes seconds to find that it has nothing to migrate, so a table of ours in its database remembers."""
     with connect(url) as db:
-        noted: str | None = one(db, "select obj_description(to_regclass('dag_run'), 'pg_class') as note")["note"]
-        return noted
+        if not {"dag_run", _PREPARED} <= set(tables(db)):
+            return None
+        return next((row["version"] for row in db.execute(f"select version from {_PREPARED}")), None)
 
 
-def set_note(url: str, text: str) -> None:
+def set_prepared_for(url: str, version: str) -> None:
+    with connect(url) as db, db.transaction():
+        db.execute(f"create table if not exists {_PREPARED} (version text); delete from {_PREPARED}")
+        db.execute(f"insert into {_PREPARED} values (%s)", [version])
+
+
+def remove_runs(url: str, before: datetime, *, dry_run: bool) -> int:
+    """Returns how many. Airflow goes by age alone, so the limit is moved to before any run that is still going."""
     with connect(url) as db:
-        db.execute(sql.SQL("comment on table dag_run is {}").format(text))
+        if "dag_run" not in tables(db):
+            return 0
+        query = "select least(%s, min(start_date)) from dag_run where state in ('queued', 'running')"
+        before = one(db, query, before)["least"]
+        old: int = one(db, _OLD, before)["count"]
+        if dry_run or not old:
+            return old
+        _clean(url, before)
+        return old - int(one(db, _OLD, before)["count"])
 
 
-def give_up_old_schedulers(url: str) -> None:
-    """A new scheduler leaves the tasks of one that crashed alone, for minutes, unless it is known to be dead."""
-    with connect(url) as db:
-        db.execute("update job set state = 'failed' where job_type = 'SchedulerJob' and state = 'running'")
-
-
-def give_up_silent_tasks(db: Database, seconds: float) -> list[str]:
-    """The scheduler then fails them at once, and does not wait out an outage of the API server that there was not."""
-    rows = db.execute(
-        """update task_instance set last_heartbeat_at = now() - interval '1 day'
-           where state in ('running', 'restarting')
-             and last_heartbeat_at between now() - interval '12 hours' and now() - make_interval(secs => %s)
-           returning dag_id, task_id, hostname""",
-        [seconds],
-    )
-    return [f"{row['dag_id']}.{row['task_id']} on {row['hostname']}" for row in rows]
-
-
-def idle_assets(db: Database) -> set[str]:
-    """Those whose DAG would start if it were woken: it is not paused, and has no run going or due."""
-    rows = db.execute(
-        """select a.uri from asset a
-           join dag_schedule_asset_reference s on s.asset_id = a.id join dag d using (dag_id)
-           where not d.is_paused and not d.is_stale
-             and not exists (select from dag_run r where r.dag_id = d.dag_id and r.state in ('queued', 'running'))
-             and not exists (select from asset_dag_run_queue q where q.target_dag_id = d.dag_id)"""
-    )
-    return {row["uri"] for row in rows}
-
-
-def has_heartbeat(url: str, job_type: str, host: str, seconds: float) -> bool:
-    query = """select from job where job_type = %s and hostname = %s and state = 'running'
-               and latest_heartbeat > now() - make_interval(secs => %s)"""
-    with connect(url) as db:
-        try:
-            return db.execute(query, [job_type, host, seconds]).rowcount > 0
-        except psycopg.errors.UndefinedTable:
-            return False
+def _clean(url: str, before: datetime) -> None:
+    options = (f"--clean-before-timestamp={before.isoformat()}", f"--tables={','.join(_TABLES)}", "--batch-size=5000")
+    ours = as_variables({"database.sql_alchemy_conn": url.replace("postgresql:", "postgresql+psycopg:", 1)})
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("AIRFLOW", "_AIRFLOW"))}
+    with tempfile.TemporaryDirectory() as home:
+        command = (*AIRFLOW, "db", "clean", *options, "--skip-archive", "--yes")
+        output_of(command, env=inherited | ours | {"AIRFLOW_HOME": home})

@@ -1,4 +1,8 @@
-"""Services as background processes of this machine, which outlive the command that starts them."""
+"""Services as background processes of this machine, which outlive the command that starts them.
+
+supervisor could not replace this. It leaves a worker's tasks running, since they leave its process group, and cannot
+claim a port or migrate before a restart. It also wakes every second, on a machine that may be measuring.
+"""
 
 import os
 import signal
@@ -7,16 +11,15 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cached_property
 
 import psutil
 from pydantic import BaseModel
 
 from patchwatt.hashing import hash_of
-from patchwatt.stack.folder import StackFolder, write_private
-from patchwatt.stack.logs import open_new_log
-from patchwatt.stack.marks import mark_for, mark_of, marked
-from patchwatt.stack.process_list import end_processes, is_alive
+from patchwatt.process_list import end_processes, is_alive, mark_for, mark_of, marked
 from patchwatt.stack.services import Service
+from patchwatt.stack_folder import StackFolder, open_new_log, write_private
 
 _STOP_SECONDS = 10
 _STRAY_SECONDS = 3
@@ -32,9 +35,12 @@ class Daemon:
     def __init__(self, folder: StackFolder, name: str) -> None:
         self.name = name
         self.log = folder.log(name)
-        self.mark = mark_for(folder.id, name)
         self._folder = folder
         self._record = folder.path / "started" / f"{name}.json"
+
+    @cached_property
+    def mark(self) -> int:
+        return mark_for(self._folder.id, self.name)
 
     def process(self) -> psutil.Process | None:
         """The service's main process, while it runs."""

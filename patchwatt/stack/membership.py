@@ -2,18 +2,21 @@
 
 import os
 import signal
+import time
+from collections.abc import Callable
 from importlib.metadata import version
 
 from patchwatt import __version__
 from patchwatt.database import control_plane
-from patchwatt.database.connection import Database, Row, connect
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.settings import Settings
-from patchwatt.store import Store, open_store
-from patchwatt.store.interface import INSTALLATIONS
+from patchwatt.database.connection import Row, connect
+from patchwatt.errors import InfraError, PatchwattError, UsageError
+from patchwatt.settings import StackSettings
+from patchwatt.store import open_store
 
 WORKER_VARIABLE = "_PATCHWATT_WORKER_PID"
 STARTED_AS_VARIABLE = "_PATCHWATT_WORKER_VERSION"
+WAIT_SECONDS = 300.0
+_POLL_SECONDS = 1
 
 
 class WrongVersion(UsageError):
@@ -24,16 +27,9 @@ def our_version() -> str:
     return f"patchwatt {__version__} with Airflow {version('apache-airflow-core')}"
 
 
-def found(settings: Settings, db: Database) -> None:
-    """The last step of setting a deployment up, for which its other parts wait."""
-    store = open_store(settings)
-    with db.transaction():
-        store.put_bytes(_sign(control_plane.register(db, our_version())), our_version().encode())
-
-
-def require_member(settings: Settings) -> None:
+def require_member(settings: StackSettings) -> None:
     """A worker without the store would take every job of its queue and fail it."""
-    if not open_store(settings).exists(_sign(_same_version(settings, our_version())["id"])):
+    if not open_store(settings).exists(control_plane.mark_of(_same_version(settings, our_version()))):
         if settings.artifacts_url:
             raise InfraError("artifacts_url and s3_endpoint do not name the store that the control plane uses.")
         raise InfraError(
@@ -41,13 +37,7 @@ def require_member(settings: Settings) -> None:
         )
 
 
-def foreign_marks(db: Database, store: Store) -> list[str]:
-    """Those of other control planes that use the store."""
-    plane = control_plane.get(db)
-    return [each.name for each in store.list(INSTALLATIONS) if not plane or each.name != _sign(plane["id"])]
-
-
-def retire_if_outdated(settings: Settings) -> None:
+def retire_if_outdated(settings: StackSettings) -> None:
     """Ends a worker that has outlived an upgrade, before it touches a job. Started again, it says why it refuses."""
     if worker := os.environ.get(WORKER_VARIABLE):
         try:
@@ -57,7 +47,7 @@ def retire_if_outdated(settings: Settings) -> None:
             raise
 
 
-def _same_version(settings: Settings, ours: str) -> Row:
+def _same_version(settings: StackSettings, ours: str) -> Row:
     assert settings.database_url
     with connect(settings.database_url) as db:
         plane = control_plane.get(db)
@@ -68,5 +58,18 @@ def _same_version(settings: Settings, ours: str) -> Row:
     return plane
 
 
-def _sign(installation: object) -> str:
-    return f"{INSTALLATIONS}{installation}"
+def wait_for(check: Callable[[], object], *also: type[PatchwattError]) -> None:
+    """The parts of a deployment start in any order. Says each cause once, and in the end raises the last."""
+    end, said = time.monotonic() + WAIT_SECONDS, set()
+    passing: tuple[type[PatchwattError], ...] = (InfraError, *also)
+    while True:
+        try:
+            check()
+            return
+        except passing as error:
+            if time.monotonic() > end:
+                raise
+            if str(error) not in said:
+                said.add(str(error))
+                print(f"Waiting: {error}", flush=True)
+        time.sleep(_POLL_SECONDS)

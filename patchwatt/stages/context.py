@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from patchwatt.artifacts import Artifacts, open_artifacts
-from patchwatt.database import control_plane, verdicts
+from patchwatt.database import control_plane, postgres, verdicts
 from patchwatt.database.connection import Database, connect
 from patchwatt.database.migrations import migrate
 from patchwatt.database.roles import is_measuring
@@ -15,7 +15,6 @@ from patchwatt.kernel.origin import with_login
 from patchwatt.kernel.repository import Repository
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
-from patchwatt.stack import postgres
 from patchwatt.suite.benchmark import Benchmark
 from patchwatt.suite.catalog import select
 

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from patchwatt.artifacts import CachedArtifacts
-from patchwatt.database import kernels
+from patchwatt.database import control_plane, kernels
 from patchwatt.database.connection import advisory_lock
 from patchwatt.kernel.workspace import WorkFolder, remove_work_folder, work_folders
-from patchwatt.stack import membership
 from patchwatt.stages.context import Context
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ def _free(budget: str, excess: float, removals: Iterable[int]) -> None:
 
 def _removing_kernels(context: Context) -> Iterator[int]:
     db, artifacts = context.db, context.artifacts
-    is_alone = not (membership.foreign_marks(db, artifacts.store) or artifacts.owners.has_others())
+    is_alone = not (control_plane.foreign_marks(db, artifacts.store) or artifacts.owners.has_others())
     for kernel_id in kernels.spare(db):
         yield sum(artifacts.give_up(digest, unknown_is_us=is_alone) for digest in kernels.give_up(db, kernel_id))
 

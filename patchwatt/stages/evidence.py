@@ -23,7 +23,6 @@ from patchwatt.database.samples import ConditionsUsed
 from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
 from patchwatt.outcomes import Outcome
-from patchwatt.stack import control
 from patchwatt.stages import durations
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import counter_tables
@@ -205,10 +204,9 @@ def outcomes_of(context: Context, request_id: int) -> Iterator[CveOutcome]:
 
 
 def overview(context: Context) -> dict[str, Any]:
-    db, stack = context.db, control.state(context.settings)
+    db = context.db
     queue = backlog.unfinished(db, backlog.EVERYTHING)
     return {
-        "stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services},
         "workers": control_plane.workers(db),
         "feeds": cves.feeds(db),
         "known": cves.count(db),

@@ -8,7 +8,7 @@ from functools import partial
 from patchwatt.analysis.stopping import Rule
 from patchwatt.counters.events import HERZOG
 from patchwatt.counters.perf import passes_for, why_unavailable
-from patchwatt.database import comparisons, rebuilds, results, samples, sweeps
+from patchwatt.database import comparisons, jobs, results, samples, sweeps
 from patchwatt.database.comparisons import Comparison
 from patchwatt.database.jobs import Job
 from patchwatt.database.spool import Spool
@@ -93,12 +93,10 @@ def back_to_a_builder(context: Context, job: Job) -> Result | None:
     lacking = [each for each in _layouts(context, job) if not bootable_kernels(context, comparison, each)]
     if not lacking or comparison.is_ready:
         return None
-    if not rebuilds.has_tries_left(db, job):
+    if not jobs.has_tries_left(db, job):
         raise InfraError("A kernel is still missing or damaged. Does this machine share the builders' artifacts?")
     stage = Kind.BUILD if None in lacking else Kind.RELAYOUT
-    return Result(
-        None, "A kernel is missing or damaged, and is built again.", lambda: rebuilds.send_back(db, job, stage)
-    )
+    return Result(stage, "A kernel is missing or damaged, and is built again.")
 
 
 @contextmanager

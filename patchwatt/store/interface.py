@@ -1,16 +1,24 @@
 """What every store does."""
 
+import io
+import os
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import BinaryIO
 
 from patchwatt.errors import InfraError
+from patchwatt.files import atomically
 
 INSTALLATIONS = "installations/"
 """Under it, each control plane marks the store as its own."""
+OWNERS = "owners/"
+"""Under it, each installation claims the artifacts that it has stored."""
+LOGS = "logs/"
 
 
 @dataclass(frozen=True)
@@ -35,17 +43,10 @@ class Store(ABC):
         """Makes the bucket or the folder, unless it is there."""
 
     @abstractmethod
-    def put_file(self, name: str, path: Path) -> None: ...
+    def _put(self, name: str, content: BinaryIO, size: int) -> None: ...
 
     @abstractmethod
-    def put_bytes(self, name: str, content: bytes) -> None: ...
-
-    @abstractmethod
-    def get_file(self, name: str, path: Path) -> bool:
-        """`path` gets the whole object, or stays as it was."""
-
-    @abstractmethod
-    def get_bytes(self, name: str) -> bytes | None: ...
+    def _reading(self, name: str) -> AbstractContextManager[BinaryIO | None]: ...
 
     @abstractmethod
     def size_of(self, name: str) -> int | None: ...
@@ -60,6 +61,25 @@ class Store(ABC):
 
     def exists(self, name: str) -> bool:
         return self.size_of(name) is not None
+
+    def put_file(self, name: str, path: Path) -> None:
+        with on_disk(path.parent), path.open("rb") as file:
+            self._put(name, file, os.fstat(file.fileno()).st_size)
+
+    def put_bytes(self, name: str, content: bytes) -> None:
+        self._put(name, io.BytesIO(content), len(content))
+
+    def get_file(self, name: str, path: Path) -> bool:
+        """`path` gets the whole object, or stays as it was."""
+        with self._reading(name) as stored:
+            if stored is not None:
+                with on_disk(path.parent), atomically(path) as draft, draft.open("wb") as copy:
+                    shutil.copyfileobj(stored, copy)
+            return stored is not None
+
+    def get_bytes(self, name: str) -> bytes | None:
+        with self._reading(name) as stored:
+            return None if stored is None else stored.read()
 
 
 def checked(name: str) -> str:

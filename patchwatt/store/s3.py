@@ -1,13 +1,10 @@
 """A store in a bucket. It talks to `s3_endpoint` alone, with the keys of the settings and no others."""
 
-import io
-import os
 import re
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 from urllib.parse import urlsplit
 from xml.etree.ElementTree import ParseError
 
@@ -16,14 +13,12 @@ from minio import Minio
 from minio.error import MinioException, S3Error
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.files import atomically
-from patchwatt.settings import Settings
-from patchwatt.store.interface import Store, StoredObject, checked, on_disk
+from patchwatt.settings import StoreSettings
+from patchwatt.store.interface import Store, StoredObject, checked
 
 _PART_BYTES = 32 << 20
-_CHUNK_BYTES = 1 << 20
 _URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w-][\w.=-]*)*)/?", re.ASCII)
-_CURES = {
+_REMEDIES = {
     "NoSuchBucket": "Check artifacts_url. `patchwatt service migrate` creates the bucket.",
     **dict.fromkeys(
         ("AccessDenied", "InvalidAccessKeyId", "SignatureDoesNotMatch"),
@@ -34,7 +29,7 @@ _CURES = {
 
 
 class S3Store(Store):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: StoreSettings) -> None:
         if not (url := _URL.fullmatch(settings.artifacts_url or "")) or re.search(r"\.[.-]|-\.|^[\d.]+$", url[1]):
             raise UsageError("artifacts_url must be s3://BUCKET or s3://BUCKET/PREFIX, with the bucket in lower case.")
         self._bucket, self._prefix = url[1], f"{url[2]}/".lstrip("/")
@@ -51,24 +46,6 @@ class S3Store(Store):
                 if not self._client.bucket_exists(self._bucket):  # Or another service was quicker.
                     raise
 
-    def put_file(self, name: str, path: Path) -> None:
-        with on_disk(path.parent), path.open("rb") as file:
-            self._put(name, file, os.fstat(file.fileno()).st_size)
-
-    def put_bytes(self, name: str, content: bytes) -> None:
-        self._put(name, io.BytesIO(content), len(content))
-
-    def get_file(self, name: str, path: Path) -> bool:
-        with self._reading(name) as chunks:
-            if chunks is not None:
-                with on_disk(path.parent), atomically(path) as draft, draft.open("wb") as file:
-                    file.writelines(chunks)
-        return chunks is not None
-
-    def get_bytes(self, name: str) -> bytes | None:
-        with self._reading(name) as chunks:
-            return None if chunks is None else b"".join(chunks)
-
     def size_of(self, name: str) -> int | None:
         with self._asking():
             try:
@@ -77,8 +54,7 @@ class S3Store(Store):
                 if error.code != "NoSuchKey":
                     raise
         # The answer to HEAD has no body, so a missing bucket, or a proxy's 404, looks the same. That to GET has.
-        with self._reading(name) as chunks:
-            return None if chunks is None else sum(map(len, chunks))
+        return None if (content := self.get_bytes(name)) is None else len(content)
 
     def remove(self, name: str) -> None:
         with self._asking():
@@ -104,7 +80,7 @@ class S3Store(Store):
             raise InfraError(f"The store {self.place} took the parts of {name}, but failed to join them.")
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[Iterator[bytes] | None]:
+    def _reading(self, name: str) -> Iterator[BinaryIO | None]:
         with self._asking():
             try:
                 response = self._client.get_object(self._bucket, self._key(name))
@@ -113,7 +89,7 @@ class S3Store(Store):
                     raise
                 response = None
             try:
-                yield response.stream(_CHUNK_BYTES) if response else None
+                yield cast(BinaryIO | None, response)
             finally:
                 if response:
                     response.close()
@@ -124,15 +100,15 @@ class S3Store(Store):
         try:
             yield
         except S3Error as error:
-            cure = _CURES.get(error.code or "", error.message or "")
-            raise InfraError(f"The store {self.place} answered {error.code}. {cure}") from None
+            remedy = _REMEDIES.get(error.code or "", error.message or "")
+            raise InfraError(f"The store {self.place} answered {error.code}. {remedy}") from None
         except (MinioException, ParseError) as error:
             raise InfraError(f"The store {self.place} did not answer as S3 does: {str(error)[:200]}") from None
         except urllib3.exceptions.HTTPError as error:
             raise InfraError(f"The store {self.place} failed: {getattr(error, 'reason', error)}") from None
 
 
-def _client_for(settings: Settings) -> Minio:
+def _client_for(settings: StoreSettings) -> Minio:
     if missing := [key for key in ("s3_endpoint", "s3_access_key", "s3_secret_key") if not getattr(settings, key)]:
         raise UsageError(f"artifacts_url names a bucket, so these must be set too: {', '.join(missing)}.")
     if not re.fullmatch(r"[!-~]+", settings.s3_access_key or ""):

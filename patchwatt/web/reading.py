@@ -8,11 +8,10 @@ from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
 
 from patchwatt.artifacts import open_artifacts
-from patchwatt.database import listing
+from patchwatt.database import listing, postgres
 from patchwatt.database.connection import Database
 from patchwatt.progress import silent
 from patchwatt.settings import load_settings
-from patchwatt.stack import postgres
 from patchwatt.stages.context import Context, open_context
 
 _MOST_CONNECTIONS = 4

@@ -9,7 +9,7 @@ import pytest
 
 from patchwatt.bundle import BUNDLE
 from patchwatt.kinds import Kind
-from patchwatt.stack.queues import QUEUES
+from patchwatt.stack.services import QUEUES
 
 # In a process of its own, because importing Airflow takes over logging and writes to its home.
 DESCRIBE = """

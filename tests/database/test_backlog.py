@@ -56,7 +56,7 @@ def test_builds_wait_for_measurements_and_go_on_with_them(db):
     finish_one(db, Kind.MEASURE, Kind.BUILD)
     assert len(offered(db)) == 3, "a measurement that waits for a build holds none back"
     assert build_all_that_is_offered(db) == 2 == len(offered(db, Kind.MEASURE))
-    control_plane.register(db, "1")
+    db.execute("insert into control_plane (version) values ('1')")
     control_plane.note_round(db, {"measure": 2})
     assert build_all_that_is_offered(db) == 1
     with pytest.raises(ValueError, match="cannot follow"):

@@ -9,7 +9,8 @@ import httpx
 import pytest
 
 from patchwatt.stack import api
-from patchwatt.stack.folder import StackFolder
+from patchwatt.stack.local import access
+from patchwatt.stack_folder import StackFolder
 from patchwatt.web.app import Host, create_app
 from patchwatt.web.render import PAGES, TABS
 from tests.support import dashboard
@@ -41,7 +42,7 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
 
         patchwatt.settings.file.write_text("stack_workers = []")
         patchwatt("up")
-        url, folder = api.access(patchwatt.settings).url, StackFolder(patchwatt.settings.home)
+        url, folder = access(patchwatt.settings).url, StackFolder(patchwatt.settings.home)
         assert api.get(patchwatt.settings, "plugins/importErrors")["import_errors"] == []
         every_route_refuses_strangers(url)
         add_connections(patchwatt.settings, hook.url, port)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from patchwatt.stack import api
+from patchwatt.stack.local import access
 from tests.support.every_benchmark import check_every_benchmark
 
 pytestmark = [pytest.mark.stack, pytest.mark.linux]
@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.stack, pytest.mark.linux]
 
 def test_the_demo(patchwatt):
     printed = patchwatt("demo")
-    assert api.access(patchwatt.settings).url in printed.splitlines()[-3]
+    assert access(patchwatt.settings).url in printed.splitlines()[-3]
 
     assert {row["cve"]: row["outcome"] for row in patchwatt.json("cves") if row["outcome"]} == {
         "CVE-2026-43303": "measured",

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from patchwatt.database.connection import connect
+from patchwatt.database.postgres import database_url
 from patchwatt.stack import api
-from patchwatt.stack.postgres import database_url
 from tests.support import tiny
 from tests.support.airflow import trigger
 from tests.support.vulns import Vulns

@@ -4,8 +4,8 @@ import httpx
 import pytest
 
 from patchwatt.database.connection import connect
-from patchwatt.stack import databases
-from patchwatt.stack.postgres import database_url
+from patchwatt.database.postgres import database_url
+from patchwatt.stack import airflow_database
 from tests.end_to_end.conftest import Installation
 from tests.pipeline.test_measuring import column
 from tests.support import tiny
@@ -39,7 +39,7 @@ def test_a_new_home_finishes_what_the_backup_interrupted(patchwatt, linux, tmp_p
     try:
         new("restore", file)
         new("up")
-        with connect(database_url(new.settings)) as db, connect(databases.airflow_url(new.settings)) as airflow:
+        with connect(database_url(new.settings)) as db, connect(airflow_database.url_of(new.settings)) as airflow:
             new.wait_until(lambda: column(db, "select outcome from cve_outcomes") != ["pending"])
             assert column(db, "select n_pairs from verdicts") == [PAIRS]
             assert set(early) < set(samples := column(db, "select id from samples"))

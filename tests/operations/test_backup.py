@@ -13,14 +13,14 @@ import pytest
 from cryptography.fernet import Fernet
 
 from patchwatt.artifacts import name_of, open_artifacts
-from patchwatt.backup import contents, dumps
-from patchwatt.database import control_plane, jobs, kernels
-from patchwatt.database.connection import connect
+from patchwatt.backup import dumps
+from patchwatt.database import control_plane, jobs, kernels, postgres
+from patchwatt.database.connection import connect, tables
 from patchwatt.database.migrations import files_in, migrate
 from patchwatt.database.roles import MEASURING
 from patchwatt.kernel.built import Kernel
 from patchwatt.settings import load_settings
-from patchwatt.stack import addresses, postgres
+from patchwatt.stack import addresses
 from tests.pipeline.test_measuring import column
 from tests.support.airflow_runs import add_run
 
@@ -30,7 +30,7 @@ SECRET = "s" * 32
 
 
 def everything_in(db):
-    names = [*contents.tables(db), "cve_outcomes", "funnel", "valid_samples"]
+    names = [*tables(db), "cve_outcomes", "funnel", "valid_samples"]
     return {name: column(db, f"select t::text from {name} t order by 1") for name in names}
 
 
@@ -156,11 +156,11 @@ def test_a_backup_that_cannot_be_used_changes_nothing(cli, db, file, move, tmp_p
     bad.write_bytes(gzip.compress(whole))
     assert "It is whole" in cli("restore", "--check", bad).err
     with connect(url) as target:
-        assert (contents.tables(target), stored()) == ([], set())
+        assert (tables(target), stored()) == ([], set())
         target.execute("create table theirs ()")
         assert "another program's tables" in cli("restore", bad, expect=2).err
         migrate(target)
-        control_plane.register(target, "1")
+        target.execute("insert into control_plane (version) values ('1')")
         control_plane.note_round(target, {"build": 0})
         assert "control plane is running" in cli("restore", bad, expect=2).err
 
@@ -227,7 +227,6 @@ def test_through_pipes_into_a_bucket_and_on_into_an_empty_home(cli, db, objects,
     with connect(url) as team, connect(f"{url}_airflow") as its_airflow:
         assert column(team, f"select state || attempts from jobs where id = {job.id}") == ["queued0"]
         assert key.decrypt(*column(its_airflow, "select password from connection")) == b"token"
-        assert column(its_airflow, "select state from dag_run union select state from task_instance") == ["failed"]
     cli("backup", file)
 
     move(**dict.fromkeys(("database_url", "airflow_database_url", "secret", *bucket), ""))

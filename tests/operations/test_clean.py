@@ -13,9 +13,8 @@ from patchwatt.artifacts import name_of, open_artifacts
 from patchwatt.database import control_plane, jobs, kernels
 from patchwatt.kernel.built import Kernel
 from patchwatt.settings import load_settings
-from patchwatt.stack import membership
-from patchwatt.stack.folder import StackFolder
-from patchwatt.stages import clean
+from patchwatt.stack import clean
+from patchwatt.stack_folder import StackFolder
 from patchwatt.stages.context import open_context
 from patchwatt.stages.disk_budget import keep_to_budget
 from tests.database.conftest import HASH
@@ -107,7 +106,7 @@ def test_nothing_of_another_installation_goes(cli, db, add, settings, new_databa
     with open_context(load_settings(database_url=new_database())) as theirs:
         for content in (b"theirs", b"of both", b"their ready image"):
             aged(theirs.artifacts.path(theirs.artifacts.add_bytes(content)), 9)
-        membership.found(settings, theirs.db)
+        control_plane.register(theirs.db, theirs.artifacts.store, "1")
     aged(settings.home / "artifacts/logs/dag_id=build/theirs.log", 90, "theirs")
     add(b"of both", 9)
     built = Kernel(id=HASH, image=add(b"their ready image", 9), symbols=add(b"ours", 9), config=add(b"unclaimed", 9))
@@ -157,7 +156,7 @@ def test_on_a_full_disk_with_postgresql_down():
     assert run.returncode == 0 and "unfinished files,1,1" in run.stdout
 
 
-def test_the_keeper_goes_on_after_a_clean_up_that_failed(cli, db, add, settings, monkeypatch, caplog):
+def test_the_daily_one_goes_on_after_a_clean_up_that_failed(cli, db, add, settings, monkeypatch, caplog):
     unused, naps = settings.home / "artifacts" / name_of(add(b"unused", 9)), []
 
     def sleep(seconds):

@@ -6,11 +6,11 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from patchwatt import metrics
 from patchwatt.bundle import BUNDLE
 from patchwatt.database import control_plane, cves, jobs, machines
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import Settings
+from patchwatt.stack import metrics
 from tests.support.ports import free_port
 
 
@@ -46,7 +46,7 @@ def test_the_queue_failures_machines_and_feeds(db, scrape, request):
     jobs.claim(db, dead, "dead", -1)
     machines.pause(db, machine := machines.listed(db)[0]["name"], "It drifted.")
     cves.save_feed(db, feed := 'a "feed"\n\\', "", 1, [])
-    control_plane.register(db, "1")
+    db.execute("insert into control_plane (version) values ('1')")
     control_plane.note_round(db, {"build": 2, "measure": 0})
 
     found = scrape()

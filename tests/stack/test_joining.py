@@ -5,17 +5,17 @@ import subprocess
 import pytest
 
 from patchwatt.bundle import BUNDLE
+from patchwatt.database import control_plane
 from patchwatt.database.connection import connect
+from patchwatt.database.postgres import CLIENT_OPTIONS
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import load_settings
-from patchwatt.stack import addresses, membership, patience
-from patchwatt.stack.airflow_config import server_environment, worker_environment
+from patchwatt.stack import addresses, membership
 from patchwatt.stack.joining import join, worker_cpus
 from patchwatt.stack.local import inherited_environment
-from patchwatt.stack.postgres import CLIENT_OPTIONS
-from patchwatt.stack.programs import environment_for, program_for
-from patchwatt.stack.queues import client_name, workers_by_queue
-from patchwatt.stack.services import SCHEDULER
+from patchwatt.stack.programs import environment_for, program_for, server_environment, worker_environment
+from patchwatt.stack.services import SCHEDULER, client_name, workers_by_queue
+from patchwatt.store import open_store
 from tests.support.hosts import tuned_i7
 
 URLS = {
@@ -48,8 +48,8 @@ def test_a_bad_address_is_named_without_its_password(url, settings):
 
 
 def test_a_stack_that_is_away_is_waited_for_and_worth_another_try(settings, monkeypatch, capsys):
-    monkeypatch.setattr(patience, "SECONDS", 0.2)
-    monkeypatch.setattr(patience, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(membership, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(membership, "_POLL_SECONDS", 0.01)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"redis://:hush@127.0.0.1:{deaf.getsockname()[1]}"
@@ -69,7 +69,7 @@ def test_a_worker_does_not_set_up_the_database(settings, database_url):
 
 def test_the_store_and_the_version_must_be_the_control_planes(settings, db, database_url, tmp_path, monkeypatch):
     settings = settings.model_copy(update={"database_url": database_url})
-    membership.found(settings, db)
+    control_plane.register(db, open_store(settings), membership.our_version())
     membership.require_member(settings)
     with pytest.raises(InfraError, match="not the control plane's store"):
         membership.require_member(settings.model_copy(update={"home": tmp_path / "other"}))
@@ -80,7 +80,7 @@ def test_the_store_and_the_version_must_be_the_control_planes(settings, db, data
 
 def test_a_worker_that_outlived_an_upgrade_is_ended(settings, db, database_url, monkeypatch):
     settings = settings.model_copy(update={"database_url": database_url})
-    membership.found(settings, db)
+    control_plane.register(db, open_store(settings), membership.our_version())
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as worker:
         monkeypatch.setenv(membership.WORKER_VARIABLE, str(worker.pid))
         monkeypatch.setenv(membership.STARTED_AS_VARIABLE, membership.our_version())

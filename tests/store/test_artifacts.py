@@ -1,11 +1,13 @@
 """Workers with caches of their own around one store. A folder stands in for the bucket, which behaves alike."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
 from patchwatt.artifacts import Artifacts, CachedArtifacts, name_of, open_artifacts
 from patchwatt.errors import InfraError
+from patchwatt.hashing import hash_of_file
 from patchwatt.store.folder import FolderStore
 
 
@@ -17,6 +19,29 @@ def store(tmp_path):
 @pytest.fixture
 def worker(store, tmp_path):
     return lambda name: CachedArtifacts(store, tmp_path / name)
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_file_is_hashed_once_until_it_changes(worker, store, is_cached, monkeypatch):
+    artifacts, hashed, clock = worker("a") if is_cached else Artifacts(store.folder), [], [7200]
+    file = artifacts.path(digest := artifacts.add_bytes(b"kernel"))
+    os.utime(file, (1, 1))
+    monkeypatch.setattr("patchwatt.artifacts.time", SimpleNamespace(time=lambda: clock[0]))
+    monkeypatch.setattr("patchwatt.artifacts.hash_of_file", lambda path: hashed.append(path) or hash_of_file(path))
+    assert [artifacts.path(digest) for _ in range(5)] == [file] * 5 and hashed == [file]
+
+    def damage_is_found():
+        return not artifacts.is_intact(digest) or file.read_bytes() == b"kernel"
+
+    file.write_bytes(b"kernal")
+    os.utime(file, (1, 1))  # as when the disk itself decays
+    clock[0] += 3600
+    assert damage_is_found()
+    artifacts.add_bytes(b"kernel")
+    os.utime(file, (2, 2))
+    artifacts.path(digest)
+    file.write_bytes(b"kernal")
+    assert damage_is_found()
 
 
 def test_a_damaged_copy_is_fetched_again(worker):

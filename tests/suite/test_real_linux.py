@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from patchwatt.bundle import BUNDLE
+from patchwatt.database.postgres import Server
 from patchwatt.demo.history import demo_repository
 from patchwatt.mitigations.cells import CONTROL
 from patchwatt.settings import load_settings
-from patchwatt.stack.postgres import Server
 from tests.support.every_benchmark import check_every_benchmark
 from tests.support.pipeline import CommandLine
 

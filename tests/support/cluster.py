@@ -15,11 +15,11 @@ import psycopg
 
 from patchwatt.database import control_plane
 from patchwatt.database.connection import connect
+from patchwatt.database.postgres import find_programs
 from patchwatt.database.roles import MEASURING
 from patchwatt.errors import InfraError
 from patchwatt.processes import find_program
 from patchwatt.settings import Settings
-from patchwatt.stack.postgres_programs import find_programs
 from patchwatt.stack.services import CONTROL_PLANE
 from tests.support.network import Container, Network
 from tests.support.pipeline import write_fixes

@@ -3,13 +3,8 @@
 import pytest
 
 from patchwatt.database.listing import catch_up
-from patchwatt.database.notifications import due
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.notifications.message import Message
-from patchwatt.notifications.webhook import Webhook
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
-from patchwatt.stages.notify import notify
+from patchwatt.stages.notify import Message, Webhook, due, notify
 from tests.support.dashboard import MARKUP, webhook
 
 
@@ -37,15 +32,15 @@ def test_a_confirmed_fix_is_announced_once_on_each_channel(invented):
     invented.execute("update cves set state = 'rejected' where id = %s", [fixes[6]["cve"]])
 
     mails = []
-    with webhook() as server, open_context(load_settings()) as context:
+    with webhook() as server:
         channels = {"webhook": Webhook(f"{server.url}/secret", password="token").send, "email": mails.append}
         server.status = 503
         with pytest.raises(InfraError, match="answered 503") as refusal:
-            notify(context, channels, lambda cve: f"https://dashboard.example/{cve}")
+            notify(invented, 1, channels, lambda cve: f"https://dashboard.example/{cve}")
         assert len(mails) == 1 and "secret" not in str(refusal.value)
         server.status = 200
         for _ in range(2):
-            notify(context, channels, lambda cve: f"https://dashboard.example/{cve}")
+            notify(invented, 1, channels, lambda cve: f"https://dashboard.example/{cve}")
 
     (_, _, refused), (path, headers, body) = server.posts
     assert (path, headers["Authorization"], headers["Idempotency-Key"]) == ("/secret", "Bearer token", refused["id"])
@@ -58,7 +53,8 @@ def test_a_confirmed_fix_is_announced_once_on_each_channel(invented):
 
 
 def test_a_fix_is_announced_though_its_cve_was_since_asked_for_on_another_branch(invented):
-    invented.execute("update verdicts set confirmation = 'confirmed', machine = 'emulated on lab'")
+    invented.execute("update verdicts set confirmation = 'confirmed'")
+    invented.execute("update settings set mode = 'emulated', why_emulated = 'asked for'")
     before = due(invented, "email", 0)
     invented.execute(
         """with target as (

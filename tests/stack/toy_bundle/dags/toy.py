@@ -9,7 +9,7 @@ from pathlib import Path
 
 from airflow.sdk import DAG, Asset, task
 
-from patchwatt.stack.queues import QUEUES
+from patchwatt.stack.services import QUEUES
 
 
 @task

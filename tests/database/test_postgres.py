@@ -9,10 +9,10 @@ import psutil
 import psycopg
 import pytest
 
+from patchwatt.database import postgres
 from patchwatt.errors import InfraError
+from patchwatt.process_list import is_alive
 from patchwatt.settings import Settings
-from patchwatt.stack import postgres
-from patchwatt.stack.process_list import is_alive
 from tests.support import tiny
 from tests.support.postgres import database_url, postgres_server  # noqa: F401
 
@@ -77,7 +77,7 @@ def test_the_server_outlives_its_starter_keeps_its_port_and_stops_whole(private)
     postgres.stop(private)
     assert not any(map(is_alive, processes))
 
-    script = "import sys, pathlib, patchwatt.stack.postgres as p; p.Server(pathlib.Path(sys.argv[1])).start()"
+    script = "import sys, pathlib, patchwatt.database.postgres as p; p.Server(pathlib.Path(sys.argv[1])).start()"
     subprocess.run([sys.executable, "-c", script, private.home], check=True, capture_output=True)
     assert ask(url, "SELECT current_database()") == "patchwatt"
 

@@ -1,17 +1,25 @@
-"""Finding and ending processes by what they are. A remembered pid may be another process's by now."""
+"""Finding and ending processes by what they are. A remembered pid may be another process's by now.
+
+A mark is a number that a process and all its descendants carry. It is kept in the limit on file locks, which children
+inherit and Linux has not enforced since 2.4. Nothing else follows a task: tasks leave their process group, tools get a
+clean environment, and Airflow's own processes overwrite theirs with a title and make it unreadable.
+"""
 
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import psutil
 
 from patchwatt.errors import InfraError
+from patchwatt.hashing import hash_of
+from patchwatt.processes import find_program
 
 Match = Callable[[psutil.Process], bool]
 
+NO_MARK = 0
 _KILL_SECONDS = 30
 
 
@@ -59,3 +67,16 @@ def _wait(processes: list[psutil.Process], seconds: float) -> bool:
             return False
         time.sleep(0.02)
     return True
+
+
+def mark_for(*names: str) -> int:
+    return int(hash_of(*names)[:15], 16)
+
+
+def marked(mark: int, command: Sequence[str]) -> list[str]:
+    return [find_program("prlimit"), f"--locks={mark}:", "--", *command]
+
+
+def mark_of(process: psutil.Process) -> int:
+    soft_limit, _ = process.rlimit(psutil.RLIMIT_LOCKS)
+    return int(soft_limit)

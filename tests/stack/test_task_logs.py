@@ -7,7 +7,7 @@ import structlog
 
 from patchwatt.errors import InfraError
 from patchwatt.locks import machine_lock
-from patchwatt.store.task_logs import TaskLogs
+from patchwatt.stack.task_logs import TaskLogs
 
 PATH = "dag_id=build/run_id=manual__2026-01-01T00:00:00+00:00/task_id=build/map_index=0/attempt=1.log"
 
@@ -24,7 +24,7 @@ def shown(tmp_path):
 
 
 def test_a_log_is_shown_while_it_grows_except_during_a_measurement(worker, shown, tmp_path, monkeypatch):
-    monkeypatch.setattr("patchwatt.store.task_logs.SECONDS_BETWEEN_COPIES", 0)
+    monkeypatch.setattr("patchwatt.stack.task_logs.SECONDS_BETWEEN_COPIES", 0)
     with (tmp_path / "worker" / PATH).open("ab") as file:
 
         def write(line):

@@ -11,15 +11,15 @@ import psycopg
 import pytest
 from tenacity import retry, retry_if_result, stop_after_delay, wait_fixed
 
+from patchwatt.database.postgres import Server
 from patchwatt.errors import InfraError
+from patchwatt.process_list import is_alive
 from patchwatt.processes import child
-from patchwatt.stack import api, control, watchdog
+from patchwatt.stack import api, lifecycle, upkeep
 from patchwatt.stack.daemons import Daemon
-from patchwatt.stack.folder import StackFolder
-from patchwatt.stack.invitation import invitation
-from patchwatt.stack.postgres import Server
-from patchwatt.stack.process_list import is_alive
-from patchwatt.stack.queues import QUEUES
+from patchwatt.stack.local import invitation
+from patchwatt.stack.services import QUEUES
+from patchwatt.stack_folder import StackFolder
 from tests.support.airflow import trigger
 
 TOY_BUNDLE = Path(__file__).parent / "toy_bundle"
@@ -31,7 +31,7 @@ def eventually(look):
 
 
 def main_processes(settings):
-    names = set(control.state(settings).services) - {"postgres"}
+    names = set(lifecycle.state(settings).services) - {"postgres"}
     return {name: Daemon(StackFolder(settings.home), name).process() for name in names}
 
 
@@ -50,18 +50,18 @@ def task_log(settings, dag, run, task):
 
 
 def test_a_stack_that_never_ran_is_down_and_looking_creates_nothing(settings):
-    state = control.state(settings)
+    state = lifecycle.state(settings)
     assert (state.access, state.is_up, any(state.services.values())) == (None, False, False)
-    control.down(settings)
+    lifecycle.down(settings)
     with pytest.raises(InfraError, match="patchwatt up"):
         api.get(settings, "dags")
     assert not settings.home.exists()
 
 
 def test_a_watchdog_whose_home_is_gone_ends_and_starts_nothing(settings, monkeypatch):
-    monkeypatch.setattr(watchdog, "POLL_SECONDS", 0)
-    monkeypatch.setattr(control, "revive", lambda *_: pytest.fail("it started a stack"))
-    watchdog.watch(settings, TOY_BUNDLE)
+    monkeypatch.setattr(lifecycle, "WATCH_SECONDS", 0)
+    monkeypatch.setattr(lifecycle, "_start_what_is_due", lambda *_: pytest.fail("it started a stack"))
+    lifecycle.watch(settings, TOY_BUNDLE)
     assert not settings.home.exists()
 
 
@@ -73,8 +73,8 @@ def test_the_life_of_a_stack(settings, tmp_path, monkeypatch):
     monkeypatch.setenv("AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_ALL_ADMINS", "True")
     try:
         with ThreadPoolExecutor() as pool:
-            (access,) = set(pool.map(lambda _: control.up(settings, bundle=TOY_BUNDLE), range(2)))
-        assert control.state(settings).is_up
+            (access,) = set(pool.map(lambda _: lifecycle.up(settings, bundle=TOY_BUNDLE), range(2)))
+        assert lifecycle.state(settings).is_up
         assert not (tmp_path / "their-airflow").exists()
         check_privacy(settings, access)
         check_only_what_died_is_restarted(settings, access)
@@ -82,10 +82,10 @@ def test_the_life_of_a_stack(settings, tmp_path, monkeypatch):
         settings = check_another_worker_takes_over_measuring(settings, tmp_path / "other home")
         processes = start_lingering_task(settings, tmp_path)
     finally:
-        control.down(settings)
+        lifecycle.down(settings)
     assert (tmp_path / "released").exists()
     assert [process for process in processes if is_alive(process)] == []
-    assert not any(control.state(settings).services.values())
+    assert not any(lifecycle.state(settings).services.values())
 
 
 def check_privacy(settings, access):
@@ -107,7 +107,7 @@ def check_only_what_died_is_restarted(settings, access):
     before["worker-measure"].kill()
     eventually(lambda: main_processes(settings)["worker-measure"] not in (None, before["worker-measure"]))
 
-    assert control.up(settings, bundle=TOY_BUNDLE) == access
+    assert lifecycle.up(settings, bundle=TOY_BUNDLE) == access
     assert [name for name, process in main_processes(settings).items() if process != before[name]] == ["worker-measure"]
     assert not any(map(is_alive, orphans))
 
@@ -115,9 +115,9 @@ def check_only_what_died_is_restarted(settings, access):
 def check_every_queue_runs_tasks(settings):
     eventually(lambda: pool_slots(settings).items() >= QUEUES.items())
     scheduler = main_processes(settings)["scheduler"]
-    with psycopg.connect(Server(settings.home).url("airflow")) as airflow:  # as when the keeper resizes a pool
+    with psycopg.connect(Server(settings.home).url("airflow")) as airflow:  # as when a pool is resized
         airflow.execute("select from slot_pool for update")
-        api.wake(settings, "patchwatt://jobs/toy")
+        upkeep.wake(settings, ["patchwatt://jobs/toy"])
         eventually(lambda: "could not obtain lock" in StackFolder(settings.home).log("postgres").read_text())
     (run,) = eventually(lambda: api.get(settings, "dags/everywhere/dagRuns", state=["success", "failed"])["dag_runs"])
     assert (run["state"], main_processes(settings)["scheduler"]) == ("success", scheduler)
@@ -139,7 +139,7 @@ def check_another_worker_takes_over_measuring(settings, home):
         assert password not in " ".join(psutil.Process(worker.pid).cmdline())
 
         settings = settings.model_copy(update={"stack_workers": ("build", "prefilter")})
-        control.up(settings, bundle=TOY_BUNDLE)
+        lifecycle.up(settings, bundle=TOY_BUNDLE)
         eventually(lambda: pool_slots(settings)["measure"] == 1)
         run = trigger(settings, "measuring", {})
         (task,) = eventually(
@@ -151,7 +151,7 @@ def check_another_worker_takes_over_measuring(settings, home):
         eventually(lambda: f"home={home}" in task_log(settings, "measuring", run, "report"))
         worker.kill()
     eventually(lambda: pool_slots(settings)["measure"] == 0)
-    assert control.state(settings).is_up
+    assert lifecycle.state(settings).is_up
     return settings
 
 

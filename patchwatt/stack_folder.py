@@ -1,24 +1,27 @@
-"""The stack's private folder, and what it remembers between runs: secrets and ports."""
+"""The private folder of a home's services, PostgreSQL among them: their secrets, ports and logs."""
 
 import os
 import random
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
+from typing import BinaryIO
 
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically, free_mb
 from patchwatt.hashing import hash_of
 from patchwatt.locks import file_lock
-from patchwatt.stack.services import API_SERVER, REDIS
 
 LOOPBACK = "127.0.0.1"
 
 # Below the range that Linux lends to outgoing connections, which could take a port before its service binds it.
 _PORTS = range(20000, 32768)
 _RESERVE_MB = 24
+_TELLING = re.compile(r"(?i)\b(fatal|panic|critical|failed|could not)\b|(error|exception)\b")
+_LINES = 8
 
 
 class StackFolder:
@@ -34,14 +37,6 @@ class StackFolder:
         """Marks this stack's processes. The same by any path to the folder, and different for a copy of it."""
         status = self.path.stat()
         return hash_of(status.st_dev, status.st_ino, self.secret("stack"))[:16]
-
-    @property
-    def api_url(self) -> str:
-        return f"http://{LOOPBACK}:{self.port(API_SERVER)}"
-
-    @property
-    def redis_url(self) -> str:
-        return f"redis://:{self.secret(REDIS)}@{LOOPBACK}:{self.port(REDIS)}"
 
     def airflow_home(self) -> Path:
         self.create()
@@ -106,3 +101,16 @@ def write_private(path: Path, text: str) -> None:
     with atomically(path) as draft:
         draft.touch(mode=0o600)
         draft.write_text(text)
+
+
+def open_new_log(path: Path) -> BinaryIO:
+    """The log of the last run is kept as NAME.previous.log."""
+    if path.exists():
+        path.replace(path.with_suffix(".previous.log"))
+    return path.open("ab")
+
+
+def failure(what: str, log: Path) -> InfraError:
+    lines = [line[:300] for line in log.read_text(errors="replace").splitlines()[-200:] if line.strip()]
+    telling = [line for line in lines if _TELLING.search(line)] or lines
+    return InfraError("\n".join([f"{what}:", *(f"  {line}" for line in telling[-_LINES:]), f"The full log is {log}"]))

@@ -9,36 +9,72 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from patchwatt.database import vitals
-from patchwatt.database.connection import connect
+from patchwatt.database import control_plane, postgres
+from patchwatt.database.connection import Database, Row, connect
 from patchwatt.errors import InfraError
-from patchwatt.settings import Settings
-from patchwatt.stack import addresses, postgres
+from patchwatt.kinds import Kind
+from patchwatt.settings import StackSettings
+from patchwatt.stack import addresses
 
 log = logging.getLogger(__name__)
 
+
+def _jobs(db: Database) -> list[Row]:
+    return db.execute(
+        """select kind, count(*) filter (where is_waiting) as jobs_waiting,
+                  extract(epoch from now() - min(queued_at) filter (where is_waiting))
+                      as oldest_waiting_job_age_seconds,
+                  count(*) filter (where lease_until >= now()) as jobs_running,
+                  count(*) filter (where state = 'failed') as jobs_failed,
+                  extract(epoch from max(finished_at) filter (where state = 'done')) as last_job_done_timestamp_seconds
+           from unnest(%s::text[]) kinds (kind) left join (
+               select *, job_id is not null and (state = 'queued' or lease_until < now()) as is_waiting
+               from jobs left join (select distinct job_id from wanted_jobs) wanted on job_id = id
+           ) each_job using (kind) group by kind order by kind""",
+        [list(map(str, Kind))],
+    ).fetchall()
+
+
+def _workers(db: Database) -> list[Row]:
+    return [{"queue": queue, "workers": count} for queue, count in control_plane.workers(db).items()]
+
+
+def _machines(db: Database) -> list[Row]:
+    return db.execute(
+        """select name as machine, paused_reason is not null as machine_paused,
+                  extract(epoch from seen_at) as machine_seen_timestamp_seconds from machines order by name"""
+    ).fetchall()
+
+
+def _feeds(db: Database) -> list[Row]:
+    return db.execute(
+        """select source as feed, error is not null as feed_failing,
+                  extract(epoch from read_at) as feed_read_timestamp_seconds from feeds order by source"""
+    ).fetchall()
+
+
 _GAUGES = {
-    vitals.jobs: {
+    _jobs: {
         "jobs_waiting": "Jobs that an active request waits for, and that no live worker holds.",
         "oldest_waiting_job_age_seconds": "How long ago the oldest of those was queued. Absent if none waits.",
         "jobs_running": "Jobs that a live worker holds.",
         "jobs_failed": "Jobs that have ended as infrastructure failed, and have not been retried.",
         "last_job_done_timestamp_seconds": "When a job was last done. Absent before the first.",
     },
-    vitals.workers: {"workers": "Workers that are connected. Absent while the keeper cannot tell."},
-    vitals.machines: {
+    _workers: {"workers": "Workers that are connected. Absent while the control plane cannot tell."},
+    _machines: {
         "machine_paused": "1 if drift or silence has paused the measuring machine.",
         "machine_seen_timestamp_seconds": "When it last began or ended a job.",
     },
-    vitals.feeds: {
+    _feeds: {
         "feed_failing": "1 if the latest try at reading the feed failed.",
         "feed_read_timestamp_seconds": "When it was last read. Absent before the first time.",
     },
 }
-"""A query's first column is the label of its gauges."""
+"""A query's first column is the label of its gauges, and each other is named after one."""
 
 
-def serve(settings: Settings) -> WSGIServer:
+def serve(settings: StackSettings) -> WSGIServer:
     """Answers from a thread, for as long as this process lives."""
     host, port = addresses.host_and_port("metrics_listen", settings.metrics_listen or "", 9464)
     registry = CollectorRegistry()

@@ -12,18 +12,19 @@ from pathlib import Path
 from typing import NoReturn
 
 from patchwatt.artifacts import Artifacts, name_of
-from patchwatt.database import kernels, roles
+from patchwatt.database import control_plane, kernels, roles
 from patchwatt.database.connection import one
 from patchwatt.files import free_mb
 from patchwatt.locks import machine_lock
 from patchwatt.settings import Settings
-from patchwatt.stack import databases, membership, old_runs
-from patchwatt.stack.folder import StackFolder
+from patchwatt.stack import airflow_database
+from patchwatt.stack_folder import StackFolder
 from patchwatt.stages.context import Context, open_context
 from patchwatt.stages.disk_budget import keep_to_budget
 from patchwatt.stages.worker import LEAST_FREE_MB
-from patchwatt.store import Store, StoredObject, airflow_logs
+from patchwatt.store import Store, StoredObject
 from patchwatt.store.folder import FolderStore
+from patchwatt.store.interface import LOGS
 
 log = logging.getLogger(__name__)
 
@@ -75,14 +76,14 @@ def clean(settings: Settings, *, dry_run: bool = False) -> list[Removed]:
             removed.append(remove("unused artifacts", _unused(context, settled)))
             if is_full and not dry_run:  # Otherwise each build does it, but none starts on a full disk.
                 keep_to_budget(context)
-        if databases.knows_airflow(settings):
-            runs = old_runs.remove_runs(databases.airflow_url(settings), old, dry_run=dry_run)
+        if airflow_database.is_known(settings):
+            runs = airflow_database.remove_runs(airflow_database.url_of(settings), old, dry_run=dry_run)
             removed.append(Removed("Airflow runs", runs, None))
     return removed
 
 
 def clean_daily(settings: Settings) -> NoReturn:
-    """The keeper's thread. It lets the stack start first, and waits for the end of a measurement on this machine."""
+    """It lets the stack start first, and waits for the end of a measurement on this machine."""
     time.sleep(FIRST_AFTER_SECONDS)
     while True:
         try:
@@ -110,10 +111,10 @@ def _remove_log(store: Store, name: str) -> None:
 def _stored_logs(context: Context, before: datetime) -> Iterator[_Item]:
     """A log's name does not say whose it is."""
     store = context.artifacts.store
-    if marks := membership.foreign_marks(context.db, store):
+    if marks := control_plane.foreign_marks(context.db, store):
         log.warning("Task logs stay in %s, since another control plane has marked it: %s.", store.place, marks[0])
     else:
-        yield from _old_logs(store, f"{airflow_logs.PREFIX}dag_id=", before)
+        yield from _old_logs(store, f"{LOGS}dag_id=", before)
 
 
 def _unused(context: Context, before: datetime) -> Iterator[_Item]:

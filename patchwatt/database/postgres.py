@@ -1,6 +1,13 @@
 """The private PostgreSQL server of a home folder. It outlives the command that starts it."""
 
+import os
+import pwd
+import re
+import shutil
 import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -8,10 +15,10 @@ import psutil
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
 from patchwatt.locks import file_lock
-from patchwatt.settings import Settings
-from patchwatt.stack.folder import LOOPBACK, StackFolder, is_free
-from patchwatt.stack.postgres_programs import find_programs, make_data_folder, run_on
-from patchwatt.stack.process_list import end_processes
+from patchwatt.process_list import NO_MARK, end_processes, marked
+from patchwatt.processes import output_of
+from patchwatt.settings import StackSettings
+from patchwatt.stack_folder import LOOPBACK, StackFolder, failure, is_free, open_new_log
 
 USER = "patchwatt"
 DATABASES = ("patchwatt", "airflow")
@@ -22,21 +29,21 @@ _START_SECONDS = 600  # Recovery after a crash comes first.
 _STOP_SECONDS = 60
 
 
-def database_url(settings: Settings) -> str:
+def database_url(settings: StackSettings) -> str:
     """Where patchwatt's tables are: the server in the settings, else the private one, started if need be."""
     if settings.database_url:
         return settings.database_url
     return private_url(settings, "patchwatt")
 
 
-def private_url(settings: Settings, database: str) -> str:
+def private_url(settings: StackSettings, database: str) -> str:
     """The server is made and started if need be."""
     server = Server(settings.home)
     server.start()
     return f"{server.url(database)}?{CLIENT_OPTIONS}"
 
 
-def stop(settings: Settings) -> None:
+def stop(settings: StackSettings) -> None:
     Server(settings.home).stop()
 
 
@@ -98,9 +105,9 @@ class Server:
         statements = "".join(f"CREATE DATABASE {name}\n" for name in DATABASES)
         single_user = ["--single", "-c", "exit_on_error=on", "-c", f"fsync={self._durable}", "postgres"]
         with atomically(self._data) as data:
-            make_data_folder(data)
-            run_on(data, programs / "initdb", options, self._log, self._folder.secret("postgres"))
-            run_on(data, programs / "postgres", single_user, self._log, statements)
+            data.mkdir(mode=0o700)
+            _run_on(data, programs / "initdb", options, self._log, self._folder.secret("postgres"))
+            _run_on(data, programs / "postgres", single_user, self._log, statements)
 
     def _listen(self, programs: Path, port: int) -> bool:
         """False if something else took the port first."""
@@ -114,7 +121,7 @@ class Server:
         }
         options = " ".join(f"-c {name}={value}" for name, value in parameters.items())
         try:
-            run_on(self._data, programs / "pg_ctl", ["start", f"--timeout={_START_SECONDS}", "-o", options], self._log)
+            _run_on(self._data, programs / "pg_ctl", ["start", f"--timeout={_START_SECONDS}", "-o", options], self._log)
         except InfraError:
             self._end_processes()
             if is_free(port):
@@ -133,3 +140,67 @@ class Server:
 
         end_processes(is_postmaster, signal.SIGINT, _STOP_SECONDS)  # INT asks for a fast, clean shutdown.
         end_processes(is_ours, signal.SIGQUIT, _STOP_SECONDS)
+
+
+def find_programs(data: Path) -> Path:
+    """The folder of the programs that made `data`, which no other major version can read; any for a new one."""
+    version_file = data / "PG_VERSION"
+    wanted = version_file.read_text().strip() if version_file.exists() else None
+    for programs in _installations():
+        if wanted is None or wanted == _major_version(programs):
+            return programs
+    if wanted is None:
+        raise InfraError("The PostgreSQL server is not installed. Run scripts/setup, which installs what is missing.")
+    raise InfraError(f"{data} was made by PostgreSQL {wanted}, which is not installed. Install postgresql-{wanted}.")
+
+
+def _run_on(data: Path, program: Path, arguments: Sequence[str], log: Path, stdin_text: str = "") -> None:
+    """Run a server program as the owner of `data`, with none of our environment."""
+    if os.geteuid() == 0 and data.stat().st_uid == 0:
+        _give_away(data)
+    owner = data.stat()
+    is_other_user = os.geteuid() == 0
+    with ExitStack() as opened:
+        # Named by its descriptor, the folder is in reach even when its parents are closed to its owner, as /root is.
+        descriptor = os.open(data, os.O_RDONLY | os.O_DIRECTORY)
+        opened.callback(os.close, descriptor)
+        # Unlike a pipe, a memory file can be opened again as /dev/stdin by another user.
+        stdin = opened.enter_context(os.fdopen(os.memfd_create("stdin"), "w+"))
+        stdin.write(stdin_text)
+        stdin.seek(0)
+        status = subprocess.call(
+            marked(NO_MARK, [str(program), *arguments]),  # A task may start the server, but does not own it.
+            env={"PGDATA": f"/proc/self/fd/{descriptor}", "PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
+            cwd="/",
+            pass_fds=[descriptor],
+            stdin=stdin,
+            stdout=opened.enter_context(open_new_log(log)),
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            user=owner.st_uid if is_other_user else None,
+            group=owner.st_gid if is_other_user else None,
+            extra_groups=[] if is_other_user else None,
+        )
+    if status:
+        raise failure(f"PostgreSQL's {program.name} failed", log)
+
+
+def _installations() -> Iterator[Path]:
+    if on_path := shutil.which("initdb"):
+        yield Path(on_path).resolve().parent
+    packaged = [initdb.parent for initdb in Path("/usr/lib/postgresql").glob("[1-9][0-9]/bin/initdb")]
+    yield from sorted(packaged, reverse=True)
+
+
+def _major_version(programs: Path) -> str:
+    return str(re.findall(r"\d+", output_of([programs / "pg_ctl", "--version"]))[0])
+
+
+def _give_away(data: Path) -> None:
+    """A new folder, or a home that root copied or restored, belongs to root, as whom the server refuses to run."""
+    try:
+        account = pwd.getpwnam("postgres")
+    except KeyError:
+        account = pwd.getpwnam("nobody")
+    for path in [*data.rglob("*"), data]:
+        os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)

@@ -10,7 +10,7 @@ from patchwatt.errors import PatchwattError
 from patchwatt.locks import is_measuring
 from patchwatt.settings import load_settings
 from patchwatt.store import open_store
-from patchwatt.store.airflow_logs import PREFIX
+from patchwatt.store.interface import LOGS
 
 SECONDS_BETWEEN_COPIES = 20
 
@@ -46,12 +46,12 @@ class TaskLogs:
             return [], []  # Airflow reads this one itself, and it is the newer.
         try:
             store = open_store(load_settings())
-            content = store.get_bytes(PREFIX + relative_path)
+            content = store.get_bytes(LOGS + relative_path)
         except PatchwattError as error:
             return [], [f"The log cannot be read now. {error}"]
         if content is None:
             return ["The store has no such log. That of a measurement arrives when its task ends."], []
-        return [f"{PREFIX}{relative_path} in {store.place}"], [content.decode(errors="replace")]
+        return [f"{LOGS}{relative_path} in {store.place}"], [content.decode(errors="replace")]
 
     def _note_line(self, logger: Any, level: str, event: Any) -> Any:
         name = getattr(getattr(logger, "_file", None), "name", None)
@@ -69,4 +69,4 @@ class TaskLogs:
 
     def _copy(self, file: Path) -> None:
         whole_lines = b"".join(file.read_bytes().rpartition(b"\n")[:2])
-        open_store(load_settings()).put_bytes(PREFIX + file.relative_to(self._folder).as_posix(), whole_lines)
+        open_store(load_settings()).put_bytes(LOGS + file.relative_to(self._folder).as_posix(), whole_lines)
