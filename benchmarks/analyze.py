@@ -1,6 +1,6 @@
 """CPU time and memory of `patchwatt analyze` on a million samples, and on ten times as many.
 
-    python benchmarks/analyze.py [--database] [--pairs N] [--format table|json|csv] [--millions M ...]
+    python benchmarks/analyze.py [--pairs N] [--format table|json|csv] [--millions M ...]
 
 The file has every column that `export` writes, with time and energy, and one run a boot. Fewer pairs mean more
 verdicts to compute and print. The baseline is what no reader can avoid: pandas parsing the same file.
@@ -20,7 +20,6 @@ import psutil
 import pyarrow
 import pyarrow.csv
 
-from patchwatt.database import postgres
 from patchwatt.settings import load_settings
 from patchwatt.stages.context import open_context
 
@@ -123,21 +122,8 @@ def of_file(home: str, options: argparse.Namespace) -> Iterator[float]:
         yield timed(f"analyze {millions:g} million", home, *_ANALYZE, options.format, str(path))
 
 
-def of_database(home: str, options: argparse.Namespace) -> Iterator[float]:
-    try:
-        for millions in sorted(options.millions):
-            fill_database(round(millions * 1e6), options.pairs)
-            yield timed(f"analyze {millions:g} million", home, *_ANALYZE, options.format)
-            if millions == min(options.millions):
-                timed("again, with nothing new", home, *_ANALYZE, options.format)
-                timed("export the samples", home, "-m", "patchwatt", "export")
-    finally:
-        postgres.Server(Path(home)).stop()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--database", action="store_true", help="from a private PostgreSQL instead of a file")
     parser.add_argument("--pairs", type=int, default=19, help="pairs of boots for each comparison and benchmark")
     parser.add_argument("--format", default="json")
     parser.add_argument("--millions", type=float, nargs="+", default=[1, 10])
@@ -145,7 +131,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as home:
         os.environ["PATCHWATT_HOME"] = home
         os.environ.pop("PATCHWATT_DATABASE_URL", None)
-        seconds = list((of_database if options.database else of_file)(home, options))
+        seconds = list(of_file(home, options))
     if len(seconds) > 1:
         print(f"The last took {seconds[-1] / seconds[0]:.1f} times as long as the first.")
 

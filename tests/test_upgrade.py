@@ -142,7 +142,8 @@ def assert_is_whole(release, cli, home):
         assert keys_of(old) - keys_of(cli.json(*question)) == set(), question
     assert only(FIGURES, cli.json("analyze")) == only(FIGURES, release.answers["analyze",]) != []
     assert [cli.outcomes()[cve] for cve in (MEASURED, BROKEN)] == ["measured", "did not compile"]
-    assert cli("export").out == (release.folder / "samples.csv").read_bytes().decode()
+    old, new = (release.folder / "samples.csv").read_text().splitlines(), cli("export").out.splitlines()
+    assert all(f"{now},".startswith(f"{then},") for now, then in zip(new, old, strict=True))
     assert len(release.views) == 9
     with database_of(home) as db:
         for view, (columns, rows) in release.views.items():

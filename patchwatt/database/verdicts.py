@@ -12,7 +12,8 @@ from patchwatt.analysis.columns import FALSE_DISCOVERY_RATE, FINDING_COLUMNS, ME
 from patchwatt.analysis.results import Verdict
 from patchwatt.database.connection import Database, Row, one
 
-EXPORT_COLUMNS = (*SAMPLE_COLUMNS, "core_joules", "dram_joules", "wall_joules")
+EXPORT_COLUMNS = (*SAMPLE_COLUMNS[:-2], "core_joules", "dram_joules", "wall_joules", *SAMPLE_COLUMNS[-2:])
+"""A released column keeps its position."""
 _STORED = [*(column for column in FINDING_COLUMNS if column != "comparison"), "verdict", "power_verdict"]
 _TESTS = ("", "power_")
 """How the columns of each kind of test start. Each kind is corrected apart."""
