@@ -8,7 +8,6 @@ from psycopg.types.json import Jsonb
 from patchwatt.database.connection import Database, from_json, insert
 from patchwatt.measure.records import SKIPPED, BootRecord, Conditions, Count, Record, Sample
 from patchwatt.sides import Side
-from patchwatt.suite.features import LACKS_A_PACKAGE
 from patchwatt.text import storable
 
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
@@ -67,8 +66,7 @@ class ConditionsUsed(Conditions):
     @property
     def is_gap(self) -> bool:
         """No run counts, and not because the kernel lacks a feature."""
-        why = self.why_invalid or ""
-        return not self.valid_runs and (not why.startswith(SKIPPED) or LACKS_A_PACKAGE in why)
+        return not self.valid_runs and not (self.why_invalid or "").startswith(SKIPPED)
 
 
 def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from patchwatt import protocol
 from patchwatt.errors import KernelError
-from patchwatt.guest import console
-from patchwatt.guest.link import GuestLost, Link
+from patchwatt.guest.link import GuestLost, Link, explain
 from patchwatt.mitigations.judgement import Evidence
 from patchwatt.outcomes import Outcome
 from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Reply, do_nothing
@@ -44,4 +43,4 @@ def failing_as(outcome: Outcome, when: str, link: Link) -> Iterator[None]:
         yield
     except (GuestLost, ProtocolError) as error:
         what = f"{error} {when}" if isinstance(error, GuestLost) else f"garbled the serial line {when}: {error}"
-        raise KernelError(outcome, console.explain(f"The kernel {what}.", link.console), link.console) from None
+        raise KernelError(outcome, explain(f"The kernel {what}.", link.console), link.console) from None

@@ -11,8 +11,8 @@ from patchwatt.errors import InfraError, KernelError, UsageError
 from patchwatt.files import atomically
 from patchwatt.guest.boot import boot
 from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import HERE, Launcher
 from patchwatt.guest.qemu import Hypervisor
-from patchwatt.guest.wires import HERE, Launcher
 from patchwatt.hashing import hash_of
 from patchwatt.host.access import Host, LocalHost
 from patchwatt.locks import file_lock

@@ -14,7 +14,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -54,7 +54,7 @@ class GuestImage:
     """The hash of everything that went in."""
     tools: dict[str, str]
     """The version of each Debian package."""
-    missing: dict[str, str]
+    missing: dict[str, str] = field(default_factory=dict)
     """The packages that could not be had, each with the reason."""
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from patchwatt.errors import InfraError
-from patchwatt.guest.link import GuestLost, Link
-from patchwatt.guest.wires import HERE, Launcher
+from patchwatt.guest.link import HERE, GuestLost, Launcher, Link
 from patchwatt.mitigations.judgement import Evidence
 
 _BAD_IMAGE = ("invalid kernel header", "without PVH ELF Note", "Cannot load x86-64 image", "Error while loading elf")

@@ -16,7 +16,7 @@ import numpy as np
 from patchwatt import protocol
 from patchwatt.artifacts import Artifacts
 from patchwatt.errors import InfraError
-from patchwatt.guest import console
+from patchwatt.guest import link
 from patchwatt.guest.boot import KEEP_LOCKS, joined_options
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.link import GuestLost
@@ -138,7 +138,7 @@ def _explained(error: Exception, printed: str) -> str:
     if "Unable to mount root fs" in printed:
         return "The kernel did not start from an initramfs. Counting instructions needs CONFIG_BLK_DEV_INITRD."
     what = error if isinstance(error, GuestLost) else f"garbled the serial line: {error}"
-    return console.explain(f"The kernel {what}.", printed)
+    return link.explain(f"The kernel {what}.", printed)
 
 
 def _read_counts(dump: Path) -> Counts:

@@ -11,8 +11,8 @@ from patchwatt.errors import InfraError
 from patchwatt.guest.boot import KEEP_LOCKS, boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import Edges
 from patchwatt.guest.qemu import Hypervisor
-from patchwatt.guest.wires import Edges
 from patchwatt.host.access import Host
 from patchwatt.host.cpus import Cores, cpu_list
 from patchwatt.modes import Mode

@@ -10,10 +10,10 @@ from typing import Self
 from patchwatt import protocol
 from patchwatt.energy.rapl import NotMeasured, device_of, read_registers
 from patchwatt.errors import InfraError, KernelError, PatchwattError, UsageError
-from patchwatt.guest import clock, console
+from patchwatt.guest import clock
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.link import Link
+from patchwatt.guest.link import Link, explain
 from patchwatt.host.access import Host
 from patchwatt.host.cpus import Cores, cpu_model_of
 from patchwatt.host.ssh import Running, SshHost
@@ -154,7 +154,7 @@ class NativeMachine(Machine):
         log = self._reclaim()
         what = "panicked or was never started" if log is None else "started, but could not be reached over SSH"
         reason = f"The kernel {what}, and {host.name} came back on its own kernel. {_DRIVERS}"
-        raise KernelError(Outcome.DID_NOT_BOOT, console.explain(reason, log) if log else reason, log)
+        raise KernelError(Outcome.DID_NOT_BOOT, explain(reason, log) if log else reason, log)
 
     def _confirm(self, variant: Bootable, line: CommandLine) -> None:
         name, running, release = self._host.name, self._host.running, release_of(variant.image)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from patchwatt.errors import InfraError
-from patchwatt.guest.wires import CommandFor, Edges, Wire, Wires
+from patchwatt.guest.link import CommandFor, Edges, Wire, Wires
 from patchwatt.host.access import Host, Process, compiled
 from patchwatt.host.cpus import cpu_list
 

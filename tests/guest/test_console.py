@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from patchwatt.guest.console import MAX_LINES, shows_death, telling_lines
+from patchwatt.guest.link import MAX_LINES, shows_death, telling_lines
 
 RECORDED = Path(__file__).with_name("recorded")
 GOOD_BOOT = (RECORDED / "boot.console").read_text()
