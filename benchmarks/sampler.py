@@ -25,7 +25,7 @@ from patchwatt.energy.meter import Meter
 from patchwatt.energy.rapl import PACKAGE, Counter, NotMeasured, find_zones
 from patchwatt.energy.sampler import Sampler
 from patchwatt.guest.boot import boot
-from patchwatt.guest.contents import compile_agent
+from patchwatt.guest.contents import AGENT_SOURCE, compile_program
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import GuestImage
 from patchwatt.host.access import LocalHost, compiled
@@ -129,7 +129,7 @@ def the_commands_own_time() -> float:
 
 @contextmanager
 def real_agent(folder: Path) -> Iterator[Stream]:
-    compile_agent(folder / "agent")
+    compile_program(AGENT_SOURCE, folder / "agent")
     with child([folder / "agent", "--stdio"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=folder) as process:
         await_ready(pipes := Pipes(process))
         yield pipes

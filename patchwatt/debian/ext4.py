@@ -48,9 +48,9 @@ def make_ext4(image: Path, folder: Path, identity: str) -> None:
         "mke2fs", "-q", "-F", *layout, "-O", f"none,{_FEATURES}", "-U", str(volume), "-E", extended, "-d", folder, image
     )
     # A new file system hands out its inodes in order.
-    used = _statistic(image, "Inode count") - _statistic(image, "Free inodes")
+    total, free = re.findall(r"(?m)^(?:Inode count|Free inodes): +(\d+)", _run("dumpe2fs", "-h", image))
     fields = {"uid": "0", "gid": "0"} | dict.fromkeys(("atime", "mtime", "ctime"), f"@{FIXED_TIME}")
-    numbers = (_ROOT_INODE, *range(_FIRST_INODE, used + 1))
+    numbers = (_ROOT_INODE, *range(_FIRST_INODE, int(total) - int(free) + 1))
     _edit(image, (f"sif <{number}> {field} {value}" for number in numbers for field, value in fields.items()))
 
 
@@ -76,10 +76,6 @@ def copy_with(image: Path, copy: Path, archive: Path, folder: str) -> None:
 
 def _room_for(sizes: list[int]) -> int:
     return (sum(size // _BLOCK + 2 for size in sizes) * 21 // 20) * _BLOCK
-
-
-def _statistic(image: Path, name: str) -> int:
-    return int(re.findall(rf"^{name}: +(\d+)", _run("dumpe2fs", "-h", image), re.MULTILINE)[0])
 
 
 def _edit(image: Path, commands: Iterable[str], folder: Path | None = None) -> None:

@@ -50,15 +50,11 @@ def files_for(needs: Needs, folder: Path) -> dict[str, Path]:
     def program_of(source: Path) -> Path:
         if not (program := folder / hash_of(_inputs_of(source), compiler, _flags_for(source))).exists():
             with atomically(program) as partial:
-                _compile(source, partial)
+                compile_program(source, partial)
         return program
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return dict(zip(sources, pool.map(program_of, sources.values()), strict=True)) | dict(needs.files)
-
-
-def compile_agent(target: Path) -> None:
-    _compile(AGENT_SOURCE, target)
 
 
 def _flags_for(source: Path) -> Sequence[str]:
@@ -74,7 +70,7 @@ def _c_files(source: Path) -> list[Path]:
     return sorted(source.glob("*.c")) if source.is_dir() else [source]
 
 
-def _compile(source: Path, target: Path) -> None:
+def compile_program(source: Path, target: Path) -> None:
     try:
         output_of(["gcc", "-o", target, *_c_files(source), *_flags_for(source)])
     except InfraError as error:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import shutil
 import tarfile
 import tomllib
 from collections.abc import Collection, Iterable, Mapping
@@ -19,6 +18,8 @@ from patchwatt.toml_file import read_toml
 
 ALL = "all"
 SUITES = ("quick", "paper", "herzog", "extra", OWN, ALL)
+DECLARATION = "workload.toml"
+"""Its name in a workload's archive."""
 
 _ORIGINS = ("stress-ng", "sysbench", "ours")
 """Each has a file of declarations."""
@@ -87,17 +88,12 @@ def _built_in() -> tuple[Benchmark, ...]:
     return tuple(benchmarks)
 
 
-DECLARATION = "workload.toml"
-
-
 def pack(file: Path, workload: Benchmark, target: Path) -> None:
-    """`workload` is what `file` declares."""
+    """The `workload` that `file` declares, with all the files that it names, for any machine to unpack anywhere."""
     contents = {f"files/{name}": path for name, path in workload.files}
     programs = [f"programs/{number}/{source.name}" for number, source in enumerate(workload.programs)]
     for name, source in zip(programs, workload.programs, strict=True):
-        contents |= {
-            str(PurePosixPath(name).with_name(each.name)): each for each in (source, *source.parent.glob("*.h"))
-        }
+        contents |= {f"{Path(name).parent}/{each.name}": each for each in (source, *source.parent.glob("*.h"))}
     table = {keyword(key): value for key, value in read_toml(file, "workload").items()} | {
         "name": workload.name,
         "files": sorted({f"files/{name.partition('/')[0]}" for name, _ in workload.files}),
@@ -116,16 +112,10 @@ def unpack(archive: Path, folder: Path) -> None:
     with tarfile.open(archive, "r:") as tar:
         for member in tar:
             name = PurePosixPath(member.name)
-            if (
-                not member.isfile()
-                or name.is_absolute()
-                or ".." in name.parts
-                or not (content := tar.extractfile(member))
-            ):
+            if not member.isfile() or name.is_absolute() or ".." in name.parts:
                 raise tarfile.ReadError(f"{member.name!r} does not belong in a workload")
             (file := folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with file.open("wb") as copy:
-                shutil.copyfileobj(content, copy)
+            tar.makefile(member, str(file))
             file.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 

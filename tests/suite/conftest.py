@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from patchwatt.guest.contents import compile_agent
+from patchwatt.guest.contents import AGENT_SOURCE, compile_program
 from patchwatt.guest.guest import Guest
 from patchwatt.processes import child
 from patchwatt.protocol import await_ready
@@ -29,7 +29,7 @@ class Pipes:
 @pytest.fixture(scope="session")
 def program(tmp_path_factory):
     path = tmp_path_factory.mktemp("agent") / "agent"
-    compile_agent(path)
+    compile_program(AGENT_SOURCE, path)
     return path
 
 
