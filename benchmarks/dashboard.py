@@ -29,8 +29,9 @@ from benchmarks.dashboard_data import Size, fill
 from patchwatt.database import listing, postgres
 from patchwatt.database.connection import one
 from patchwatt.settings import load_settings
-from patchwatt.stages import evidence, listed_sweeps
+from patchwatt.stages import evidence
 from patchwatt.stages.context import Context, open_context
+from patchwatt.stages.sweep import keep_results
 from patchwatt.web.app import Host, create_app
 from patchwatt.web.report import report
 
@@ -84,7 +85,7 @@ def measure_pages(context: Context) -> bool:
     print("| ms | CPU, first time | CPU | Wall |\n|---|---|---|---|")
     db.execute("insert into unlisted_changes select id from cves; delete from listed_sweeps")
     timed(context, "Listing all CVEs anew", partial(listing.catch_up, db), repeats=0)
-    timed(context, "Computing the sweep anew", partial(listed_sweeps.catch_up, context), repeats=0)
+    timed(context, "Computing the sweep anew", partial(keep_results, context), repeats=0)
     timed(context, "Baseline: what `status` computes", partial(evidence.overview, context))
     query = "select avg(seconds) from samples group by comparison_id, benchmark, side"
     timed(context, "Baseline: one pass over the samples", partial(db.execute, query), repeats=0)

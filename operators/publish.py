@@ -8,8 +8,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from operators.context import task_context
 from operators.defaults import on
 from patchwatt.errors import UsageError
-from patchwatt.stages import listed_sweeps
 from patchwatt.stages.notify import Message, Send, Webhook, notify
+from patchwatt.stages.sweep import keep_results
 from patchwatt.web.links import in_airflow
 
 
@@ -25,7 +25,7 @@ def publish() -> None:
                 lambda cve: in_airflow(base_url, "show", name=cve),
             )
         finally:
-            listed_sweeps.catch_up(context)
+            keep_results(context)
 
 
 def _channels() -> dict[str, Send]:

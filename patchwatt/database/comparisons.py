@@ -1,7 +1,10 @@
 """Comparisons, and the variants, configs and plans that they refer to."""
 
 import logging
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from psycopg.types.json import Jsonb
 
@@ -107,10 +110,10 @@ def _row_of(db: Database, comparison: Comparison) -> Row:
     row = asdict(comparison)
     for side in SIDES:
         variant = row.pop(side)
-        given = {"options": variant["options"], **variant["kernel"]}
-        query = f"select add_variant({', '.join(f'{name} => %s' for name in given)}) as id"
-        row[f"{side}_variant"] = one(db, query, *given.values())["id"]
-        row[f"{side}_kernel"] = given.get("image")
+        columns = {"options": variant["options"], **variant["kernel"]}
+        query = f"select add_variant({', '.join(f'{name} => %s' for name in columns)}) as id"
+        row[f"{side}_variant"] = one(db, query, *columns.values())["id"]
+        row[f"{side}_kernel"] = columns.get("image")
     return row
 
 
@@ -192,3 +195,29 @@ def add_plan(db: Database, plan: Plan) -> str:
 
 def get_plan(db: Database, plan_id: str) -> Plan:
     return from_json(Plan, one(db, "select plan from plans where id = %s", plan_id)["plan"])
+
+
+def remember_given(db: Database, key: str, values: Iterable[str | Path]) -> None:
+    """What a user gave for a config, a patch, a ready image or a gate. Files count only while they are unchanged."""
+    words = [storable(str(each.resolve() if isinstance(each, Path) else each)) for each in values]
+    if fingerprint := _fingerprint(words):
+        db.execute(
+            """insert into given values (%s, %s, %s)
+               on conflict (key) do update set words = excluded.words, fingerprint = excluded.fingerprint""",
+            [key, words, fingerprint],
+        )
+
+
+def given(db: Database, key: str) -> list[str]:
+    row = db.execute("select words, fingerprint from given where key = %s", [key]).fetchone()
+    return row["words"] if row and row["fingerprint"] == _fingerprint(row["words"]) else []
+
+
+def _fingerprint(words: list[str]) -> str | None:
+    """None if a file is gone, or is a pipe, which cannot be read twice."""
+    places = [Path(word) for word in words if word.startswith("/")]
+    with suppress(OSError):
+        if all(place.is_file() or place.is_dir() for place in places):
+            files = [file for place in places for file in (place, *sorted(place.rglob("*")))]
+            return hash_of([(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files])
+    return None

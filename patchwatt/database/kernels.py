@@ -31,10 +31,6 @@ def artifacts_of(kernel: Kernel) -> list[str]:
     return list(filter(None, (kernel.image, kernel.symbols, kernel.used_files, kernel.config, kernel.modules)))
 
 
-def boot_files_of(kernel: Kernel) -> list[str]:
-    return list(filter(None, (kernel.image, kernel.modules)))
-
-
 def any_built(db: Database) -> bool:
     return db.execute("select from kernels where toolchain is not null limit 1").rowcount > 0
 

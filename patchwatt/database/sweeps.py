@@ -6,6 +6,7 @@ from psycopg.types.json import Jsonb
 
 from patchwatt.database import jobs
 from patchwatt.database.connection import Database, Row
+from patchwatt.errors import UsageError
 from patchwatt.outcomes import REFUSALS
 
 
@@ -23,6 +24,15 @@ def every(db: Database) -> list[Row]:
         """select r.id, s.kernel, s.groups, r.state, r.requested_at
            from sweeps s join requests r on r.id = s.request_id order by r.requested_at, r.id"""
     ).fetchall()
+
+
+def get(db: Database, sweep_id: int | None) -> Row:
+    """Without a number, the one that was asked for last."""
+    by_id = {row["id"]: row for row in every(db)}
+    if found := by_id.get(next(reversed(by_id), None) if sweep_id is None else sweep_id):
+        return found
+    present = ", ".join(map(str, by_id)) or "none"
+    raise UsageError(f"There is no sweep{'' if sweep_id is None else f' {sweep_id}'}. Present ones: {present}.")
 
 
 def cells(db: Database, sweep_id: int) -> list[Row]:

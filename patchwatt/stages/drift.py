@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from patchwatt.database import jobs, kernels, machines
+from patchwatt.database import jobs, machines
 from patchwatt.database.backlog import Scope
 from patchwatt.database.comparisons import Comparison, add_control, add_plan
 from patchwatt.errors import InfraError, UsageError
@@ -14,6 +14,7 @@ from patchwatt.measure.policy import drift_of, policy_for
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
 from patchwatt.stages.context import Context
+from patchwatt.stages.kernels import stored_kernel
 
 BENCHMARKS = ("context", "cpu")
 """System calls, and user space alone."""
@@ -60,8 +61,7 @@ def is_due(context: Context) -> bool:
     hours, last = policy_for(context.settings, machine["mode"]).control_hours, machine["controlled_at"]
     if not hours or (last and last > machine["resumed_at"] and machine["now"] - last < timedelta(hours=hours)):
         return False
-    kernel = kernels.use(context.db, machine["control_kernel"])
-    if not (kernel and all(map(context.artifacts.is_intact, kernels.boot_files_of(kernel)))):
+    if not stored_kernel(context, machine["control_kernel"]):
         machines.forget(context.db, machine["name"])
         return False
     return True

@@ -1,7 +1,5 @@
 """Gives a job the kernels that it needs, building each only once, and gets their commits into its worker's mirror."""
 
-from collections.abc import Callable
-
 from patchwatt.database import comparisons, kernels
 from patchwatt.database.comparisons import Comparison
 from patchwatt.database.connection import advisory_lock
@@ -16,12 +14,10 @@ from patchwatt.sides import SIDES, Side, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.disk_budget import keep_cache_to_budget, keep_to_budget
 
-Files = Callable[[Kernel], list[str]]
-
 
 def kernel_for(context: Context, repository: Repository, commit: str, recipe: Recipe) -> Kernel:
     with advisory_lock(context.db, recipe.id):
-        if kernel := _stored(context, recipe.id):
+        if kernel := stored_kernel(context, recipe.id, whole=True):
             return kernel
         kernel = build_kernel(context.settings, context.artifacts, repository, commit, recipe, context.progress)
         kernels.save(context.db, kernel, recipe.toolchain.name)
@@ -31,7 +27,7 @@ def kernel_for(context: Context, repository: Repository, commit: str, recipe: Re
 
 def kernels_of(context: Context, comparison: Comparison, layout: str | None = None) -> dict[Side, Kernel]:
     """Also builds again what was cleaned up or damaged since the build job."""
-    if stored := _both_stored(context, comparison, layout, kernels.artifacts_of):
+    if stored := bootable_kernels(context, comparison, layout, whole=True):
         return stored
     built = {side: _kernel_of(context, comparison, side, layout) for side in SIDES}
     comparisons.set_kernels(context.db, comparison.id, built["pre"].id, built["post"].id, layout)
@@ -52,9 +48,24 @@ def with_toolchain(context: Context, source: Source) -> Context:
     return context.with_settings(toolchain=source.toolchain or context.settings.toolchain)
 
 
-def bootable_kernels(context: Context, comparison: Comparison, layout: str | None) -> dict[Side, Kernel] | None:
-    """Builds nothing, and fetches no symbols, which are most of a kernel's bytes."""
-    return _both_stored(context, comparison, layout, kernels.boot_files_of)
+def bootable_kernels(
+    context: Context, comparison: Comparison, layout: str | None, *, whole: bool = False
+) -> dict[Side, Kernel] | None:
+    known = (comparison.pre_kernel, comparison.post_kernel)
+    ids = comparisons.layouts(context.db, comparison.id)[layout] if layout else known
+    pre, post = (stored_kernel(context, each, whole=whole) if each else None for each in ids)
+    return {"pre": pre, "post": post} if pre and post else None
+
+
+def stored_kernel(context: Context, kernel_id: str, *, whole: bool = False) -> Kernel | None:
+    """Builds nothing. Only the `whole` kernel has its symbols fetched, which are most of its bytes."""
+    if not (kernel := kernels.use(context.db, kernel_id)):
+        return None
+    files = kernels.artifacts_of(kernel) if whole else filter(None, (kernel.image, kernel.modules))
+    if not all(map(context.artifacts.is_intact, files)):
+        return None
+    keep_cache_to_budget(context)
+    return kernel
 
 
 def share_commit(context: Context, repository: Repository, commit: str) -> None:
@@ -74,7 +85,7 @@ def repository_with(context: Context, source: str, *commits: str) -> Repository:
 def _kernel_of(context: Context, comparison: Comparison, side: Side, layout: str | None) -> Kernel:
     wanted = comparison.variant(side).kernel
     if isinstance(wanted, Image):
-        if kernel := _stored(context, wanted.image):
+        if kernel := stored_kernel(context, wanted.image):
             return kernel
         raise UsageError("The stored copy of a kernel image is gone. Run `patchwatt compare` with the images again.")
     context, (pre, post) = with_toolchain(context, wanted), comparison.sources or (wanted, wanted)
@@ -83,24 +94,6 @@ def _kernel_of(context: Context, comparison: Comparison, side: Side, layout: str
     recipe = recipes_for(context.settings, repository, pre.commit, post.commit, config, layout)[SIDES.index(side)]
     with blaming(side):
         return kernel_for(context, repository, wanted.commit, recipe)
-
-
-def _both_stored(
-    context: Context, comparison: Comparison, layout: str | None, files: Files
-) -> dict[Side, Kernel] | None:
-    known = (comparison.pre_kernel, comparison.post_kernel)
-    if layout:
-        known = comparisons.layouts(context.db, comparison.id)[layout]
-    pre, post = (_stored(context, kernel_id, files) for kernel_id in known)
-    return {"pre": pre, "post": post} if pre and post else None
-
-
-def _stored(context: Context, kernel_id: str | None, files: Files = kernels.artifacts_of) -> Kernel | None:
-    kernel = kernels.use(context.db, kernel_id) if kernel_id else None
-    if not (kernel and all(map(context.artifacts.is_intact, files(kernel)))):
-        return None
-    keep_cache_to_budget(context)
-    return kernel
 
 
 def _get_commit(context: Context, repository: Repository, commit: str) -> None:

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from patchwatt.database import comparisons, given, requests
+from patchwatt.database import comparisons, requests
 from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import PatchwattError
 from patchwatt.files import atomically
@@ -46,7 +46,7 @@ def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str
             words += [] if comparison.sources else [f"--{side}", kernel.commit]
             words += [] if common else _each(f"--{side}-config", _config_files(context, kernel.config_id))
             words += _each(f"--{side}-toolchain", [kernel.toolchain or ""])
-        elif image := given.recall(context.db, kernel.image):
+        elif image := comparisons.given(context.db, kernel.image):
             words += [f"--{side}-image", *image]
         else:
             return None
@@ -56,14 +56,14 @@ def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str
     words += ["--no-prefilter"] * (plan.prefilter is Prefilter.NONE)
     if plan.limit_pct is not None:
         words += ["--fail-above", f"{plan.limit_pct:.15g}"]
-        words += _each("--allow", given.recall(context.db, _gate_key(comparison.id, plan.id)))
+        words += _each("--allow", comparisons.given(context.db, _gate_key(comparison.id, plan.id)))
     by_setting = next((each.config_id for each in sources if not each.toolchain), None)
     return _command(words, plan, _toolchain_setting(context, by_setting))
 
 
 def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed: Iterable[str]) -> None:
     """They are no part of the plan, since they change no job."""
-    given.remember(context.db, _gate_key(comparison_id, plan_id), allowed)
+    comparisons.remember_given(context.db, _gate_key(comparison_id, plan_id), allowed)
 
 
 def _gate_key(comparison_id: str, plan_id: str) -> str:
@@ -71,7 +71,7 @@ def _gate_key(comparison_id: str, plan_id: str) -> str:
 
 
 def _toolchain_setting(context: Context, config_id: str | None) -> dict[str, str]:
-    words = given.recall(context.db, hash_of("toolchain", config_id))
+    words = comparisons.given(context.db, hash_of("toolchain", config_id))
     return dict(word.split("=", 1) for word in words)
 
 
@@ -94,13 +94,13 @@ def _config_files(context: Context, config_id: str) -> list[str]:
     config = comparisons.get_config(context.db, config_id)
     if config.name in BUNDLED and not config.own_text:
         return [config.name]
-    return given.recall(context.db, config_id) or [_copy(context, config_id, config.name, lambda: as_file(config))]
+    return comparisons.given(context.db, config_id) or [_copy(context, config_id, config.name, lambda: as_file(config))]
 
 
 def _commits(context: Context, source: Source, changed: Source) -> list[str]:
     """A commit made from a patch or from uncommitted changes is in no clone, so it is named as a patch."""
     pre, post = source.commit, changed.commit
-    if patches := given.recall(context.db, hash_of(pre, post)):
+    if patches := comparisons.given(context.db, hash_of(pre, post)):
         return ["--pre", pre, *_each("--patch", patches)]
     with suppress(PatchwattError):
         repository = Repository.if_mirrored(context.settings.home, source.repository)

@@ -1,9 +1,11 @@
 """A sweep: one kernel, and a comparison for each mitigation, as one request."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
-from patchwatt.database import comparisons, jobs, kernels, outcomes, requests, sweeps
+from patchwatt import __version__
+from patchwatt.database import comparisons, jobs, kernels, listing, outcomes, requests, sweeps
 from patchwatt.database.comparisons import Comparison
 from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
@@ -57,18 +59,9 @@ def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int
 
 def steer(db: Database, sweep_id: int | None, *, on_the_stack: bool) -> str:
     """Hand a sweep to the workers, or take it from them."""
-    sweep = stored(db, sweep_id)
+    sweep = sweeps.get(db, sweep_id)
     requests.set_state(db, sweep["id"], "active" if on_the_stack else "paused")
     return f"Sweep {sweep['id']} of {sweep['kernel']} is {'queued' if on_the_stack else 'paused'}."
-
-
-def stored(db: Database, sweep_id: int | None) -> Row:
-    """Without a number, the one that was asked for last."""
-    every = sweeps.every(db)
-    if not (matching := [row for row in every if sweep_id in (None, row["id"])]):
-        present = ", ".join(str(row["id"]) for row in every) or "none"
-        raise UsageError(f"There is no sweep{'' if sweep_id is None else f' {sweep_id}'}. Present ones: {present}.")
-    return matching[-1]
 
 
 def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
@@ -93,6 +86,25 @@ def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
         estimated_seconds=round(building + fewest * per_boot),
         most_seconds=round(building + most * per_boot),
     )
+
+
+def kept_result(context: Context, sweep: Row) -> dict[str, Any]:
+    """As JSON. Its means take seconds to compute, so it is kept until what it rests on changes."""
+    db = context.db
+    cells = sweeps.cells(db, sweep["id"])
+    verdicts = listing.verdicts_digest(db, [cell["comparison_id"] for cell in cells])
+    fingerprint = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts)
+    if (result := listing.sweep(db, sweep["id"], fingerprint)) is None:
+        from patchwatt.stages import sweep_results  # a task that finds nothing to do should not pay for pandas
+
+        result = asdict(sweep_results.result_of(context, sweep["id"]))
+        listing.save_sweep(db, sweep["id"], fingerprint, result)
+    return result
+
+
+def keep_results(context: Context) -> None:
+    for sweep in sweeps.every(context.db):
+        kept_result(context, sweep)
 
 
 def _plan(context: Context) -> Plan:

@@ -15,7 +15,6 @@ from patchwatt.database.connection import Database, Row
 from patchwatt.database.samples import ConditionsUsed
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
-from patchwatt.stages.sweep import stored
 from patchwatt.stages.verdicts import stored_samples
 
 ALL_BENCHMARKS = "all"
@@ -101,7 +100,7 @@ def listing(db: Database) -> list[SweepState]:
 
 
 def result_of(context: Context, sweep_id: int | None) -> SweepResult:
-    db, sweep = context.db, stored(context.db, sweep_id)
+    db, sweep = context.db, sweeps.get(context.db, sweep_id)
     groups = dict(sorted(sweep["groups"].items(), key=lambda item: (item[1], item[0])))
     standing = sweeps.cells(db, sweep["id"])
     options = [_Option(db, row, standing[0]) for row in standing]
@@ -181,10 +180,8 @@ def _ratios(runs: pd.DataFrame, column: str) -> dict[str, dict[int, float]]:
     """Of post to pre per unit of work, by benchmark and block."""
     values = (runs[column] / runs["work"].astype(float)).groupby([runs["benchmark"], runs["block"], runs["side"]])
     sides = values.mean().unstack("side").reindex(columns=["pre", "post"]).dropna()
-    ratios: dict[str, dict[int, float]] = {}
-    for (benchmark, block), ratio in zip(sides.index, sides["post"] / sides["pre"], strict=True):
-        ratios.setdefault(benchmark, {})[block] = ratio
-    return ratios
+    ratios = sides["post"] / sides["pre"]
+    return {name: ratios[name].to_dict() for name in ratios.index.unique("benchmark")}
 
 
 def _finding(verdict: str) -> str:

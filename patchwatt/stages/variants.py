@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from patchwatt.database import comparisons, given, kernels
+from patchwatt.database import comparisons, kernels
 from patchwatt.database.comparisons import Comparison
 from patchwatt.errors import UsageError
 from patchwatt.hashing import hash_of
@@ -118,7 +118,7 @@ def of_sides(context: Context, sides: Sides) -> Comparison:
     comparison = with_options(of_kernels(context, pre, post, name, subject), sides.pre.options, sides.post.options)
     share(context, comparison)
     if sides.patches:
-        given.remember(context.db, hash_of(first, second), sides.patches)
+        comparisons.remember_given(context.db, hash_of(first, second), sides.patches)
     if not comparison.files:
         name = _what_differs(context, comparison) or name
     return replace(comparison, name=storable((sides.name or "").strip() or name[:LONGEST_NAME].strip()))
@@ -153,9 +153,10 @@ def _add_config(context: Context, common: KernelConfig, side: Choice) -> str:
     config = load_config(*names) if names == tuple(side.configs) else on_top_of(common, *side.configs)
     toolchain = own_toolchain(settings).name if settings.toolchain or settings.build_container else None
     config_id = comparisons.add_config(context.db, config, toolchain)
-    given.remember(context.db, config_id, [each if is_bundled(each) else Path(each).expanduser() for each in names])
+    files = [each if is_bundled(each) else Path(each).expanduser() for each in names]
+    comparisons.remember_given(context.db, config_id, files)
     if place := _located(context, settings.toolchain):
-        given.remember(context.db, hash_of("toolchain", config_id), [f"toolchain={place}"])
+        comparisons.remember_given(context.db, hash_of("toolchain", config_id), [f"toolchain={place}"])
     return config_id
 
 
@@ -203,7 +204,7 @@ def _kernel_named(context: Context, image: Path | None, ref: str | None) -> tupl
     require_kernel(image)
     digest = context.artifacts.add_file(image)
     kernels.save(context.db, Kernel(id=digest, image=digest), toolchain=None)
-    given.remember(context.db, digest, [image])
+    comparisons.remember_given(context.db, digest, [image])
     return digest, image.name
 
 

@@ -1,8 +1,8 @@
 """A sweep's two tables, or the paper's."""
 
 from patchwatt.database import costs, sweeps
-from patchwatt.stages import listed_sweeps
 from patchwatt.stages.context import Context
+from patchwatt.stages.sweep import kept_result
 from patchwatt.stages.sweep_results import INSIGNIFICANT
 from patchwatt.stages.verdicts import rows_of
 from patchwatt.study import published
@@ -19,7 +19,7 @@ def gather(context: Context, query: Query) -> Facts:
     if chosen == PAPER:
         return facts | {"result": _published(), "single": []}
     return facts | {
-        "result": listed_sweeps.result_of(context, stored[chosen]) if chosen else None,
+        "result": kept_result(context, stored[chosen]) if chosen else None,
         "single": costs.other_comparisons(context.db, MOST_SINGLE, of_boot_options=True),
     }
 
