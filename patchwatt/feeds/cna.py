@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from patchwatt.errors import UsageError
 from patchwatt.feeds import documents
 from patchwatt.feeds.documents import Document, english, list_of, spelled, text_of, text_with_links, version_of
-from patchwatt.feeds.record import Backport, Period, Record, State, commit_id, distinct, kernel_links
+from patchwatt.feeds.record import Backport, CveState, Period, Record, commit_id, distinct, kernel_links
 from patchwatt.text import decode, storable
 from patchwatt.versions import Version
 
@@ -122,7 +122,7 @@ class _Files:
     """What is kept of one CVE's files, which may come in any order."""
 
     cve: str
-    state: State
+    state: CveState
     described: Record | None = None
     """From the JSON. Its ranges are filled in only if there was no .dyad yet."""
     dyad: str = ""
@@ -142,7 +142,7 @@ class Vulns:
         if not path:
             return False
         self.is_snapshot |= path.start() >= len(self.source)
-        state: State = "rejected" if path[1] == "rejected" else "published"
+        state: CveState = "rejected" if path[1] == "rejected" else "published"
         files = self._files.setdefault(name[:-5], _Files(path[2], state))
         try:
             text = decode(data, name)

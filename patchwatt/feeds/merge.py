@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
-from patchwatt.feeds.record import Backport, Disagreement, Format, Period, Record, distinct
+from patchwatt.feeds.record import Backport, Disagreement, FeedFormat, Period, Record, distinct
 from patchwatt.versions import Version
 
-PRECEDENCE: tuple[Format, ...] = get_args(Format)
+PRECEDENCE: tuple[FeedFormat, ...] = get_args(FeedFormat)
 
 
 def merge(records: Iterable[Record], *, last_name_wins: bool = False) -> Record:

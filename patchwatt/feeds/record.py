@@ -11,8 +11,8 @@ from typing import Literal
 from patchwatt.errors import UsageError
 from patchwatt.text import trimmed
 
-State = Literal["published", "rejected"]
-Format = Literal["team", "kernel-vulns", "cve5", "linuxkernelcves", "cve5-other", "osv", "nvd"]
+CveState = Literal["published", "rejected"]
+FeedFormat = Literal["team", "kernel-vulns", "cve5", "linuxkernelcves", "cve5-other", "osv", "nvd"]
 """In order of precedence. "cve5" is the kernel CNA's own record, "cve5-other" that of any other CNA."""
 
 CVE_PATTERN = re.compile(r"CVE[-_ \u2010-\u2015\u2212]?([0-9]{4})[-_ \u2010-\u2015\u2212]([0-9]{4,19})(?![0-9])", re.I)
@@ -62,7 +62,7 @@ class Disagreement:
 @dataclass(frozen=True, slots=True)
 class Record:
     cve: str
-    state: State = "published"
+    state: CveState = "published"
     fixes: tuple[str, ...] = ()
     """Mainline commits."""
     fixed_in: str | None = None
@@ -89,7 +89,7 @@ class Record:
     """False where "published" only means that the feed does not say."""
     is_about_kernel: bool = True
     """False for a rejection that names no product. It counts only for a CVE that is known otherwise."""
-    format: Format = "team"
+    format: FeedFormat = "team"
     feed: str = ""
     sources: dict[str, str] = field(default_factory=dict)
     """After a merge, the feed of each fact."""

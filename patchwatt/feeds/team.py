@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from patchwatt import tables
 from patchwatt.errors import UsageError
 from patchwatt.feeds.documents import OnProblem, spelled
-from patchwatt.feeds.record import CVE_PATTERN, Backport, Record, State, commit_id, commit_in_link, distinct
+from patchwatt.feeds.record import CVE_PATTERN, Backport, CveState, Record, commit_id, commit_in_link, distinct
 from patchwatt.text import decode, keyword, storable
 from patchwatt.versions import MAINLINE, Version, branch_name
 
@@ -142,7 +142,7 @@ def _record(cve: str, entries: list[_Entry]) -> Record:
             backports.append(Backport(branch, commits, spelled(max((v for v in versions if v.branch), default=None))))
     is_unplaced = len(groups) == 1 and not any(entry.branch for entry in entries)
     states = {keyword(entry.cells.get("state", "")) for entry in entries}
-    state: State = "rejected" if states & {"rejected", "reject", "withdrawn"} else "published"
+    state: CveState = "rejected" if states & {"rejected", "reject", "withdrawn"} else "published"
     return Record(
         cve=cve,
         state=state,
