@@ -10,9 +10,10 @@ insert into kernels select id, 'gcc 12', jsonb_build_object('id', id, 'image', i
 insert into machines (name, mode, energy_source, findings, control_kernel, control_options, resumed_at)
 values ('invented', 'kvm', 'simulated', '[{"check": "turbo", "status": "ok", "detail": "off", "cure": null}]',
         pg_temp.id('kernel'), '', now() - interval '2 years');
-insert into settings (id, label, machine, mode, host_cpu, host_kernel, benchmark_version, energy_source)
+insert into settings (id, label, machine, mode, host_cpu, host_kernel, benchmark_version, energy_source,
+                      simulated_energy)
 select pg_temp.id(name), format('kvm on invented, simulated energy (%%s)', name), 'invented', 'kvm', 'no CPU', '6.12',
-       name, 'simulated'
+       name, 'simulated', true
 from unnest(%(benchmarks)s::text[]) name;
 
 -- One backfill. Of each 100 CVEs, 10 are measured and 15 pending.
@@ -109,10 +110,11 @@ from (select * from planted order by id) planted, generate_series(1, pairs) bloc
 
 insert into verdicts (comparison_id, setting, benchmark, metric, overhead_pct, ci_low, ci_high, n_pre, n_post, n_pairs,
                       verdict, uncorrected_verdict, method, margin_pct, confirmation, machine, design, control, family,
-                      p_value)
+                      mode, simulated_energy, p_value)
 select p.id, s.label, benchmark, metric, value, value - reach, value + reach, pairs, pairs, pairs, verdict, verdict,
        'invented', 1, case when verdict in ('higher', 'lower') then 'confirmed' end, split_part(s.label, ' (', 1),
-       'fixed', control, family, case when abs(value) > reach then 0.000001 else 0.6 end
+       'fixed', control, family, s.mode, s.simulated_energy,
+       case when abs(value) > reach then 0.000001 else 0.6 end
 from planted p
 join settings s on s.id = p.setting_id,
 lateral (values ('runtime', time), ('energy', energy)) metrics (metric, value),

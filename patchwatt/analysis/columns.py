@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import get_args
 
 from patchwatt.analysis.results import Verdict
+from patchwatt.modes import Mode
 
 METHOD = "revision 3"
 """Stored verdicts of another method are computed again. Raise the revision with any change to a result."""
@@ -11,10 +12,10 @@ FALSE_DISCOVERY_RATE = 0.05
 
 SAMPLE_COLUMNS = (
     *("comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work"),
-    *("design", "layout", "control", "machine", "family", "withdrawn", "energy_withdrawn"),
+    *("design", "layout", "control", "machine", "family", "mode", "simulated_energy", "withdrawn", "energy_withdrawn"),
 )
 
-_PANDAS_TYPES: dict[object, str] = {str: "string", float: "Float64", int: "Int64", bool: "boolean"}
+_PANDAS_TYPES: dict[object, str] = {str: "string", Mode: "string", float: "Float64", int: "Int64", bool: "boolean"}
 _TYPES = {each.name: _PANDAS_TYPES[(*get_args(each.type), each.type)[0]] for each in fields(Verdict)}
 VERDICT_COLUMNS = tuple(_TYPES)
 

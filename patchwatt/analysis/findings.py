@@ -100,7 +100,7 @@ def _finished(rows: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     rows = _fold_layouts(rows.assign(uncorrected_verdict=rows["call"]))
     words = [(notes.method_of(row), notes.note_on(row)) for row in rows[notes.NEEDS].astype(object).itertuples()]
     rows[["method", "note"]] = pd.DataFrame(words, index=rows.index)
-    names = ["setting", "machine", "family"]
+    names = ["setting", "machine", "family", "mode"]
     rows[names] = rows[names].mask(rows[names] == "")
     return rows[list(FINDING_COLUMNS)].astype(FINDING_COLUMNS).reset_index(drop=True)
 

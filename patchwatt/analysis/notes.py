@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from patchwatt.analysis.intervals import CONFIDENCE, TRIM
-from patchwatt.analysis.results import INDEPENDENT_RUNS, is_emulated
+from patchwatt.analysis.results import INDEPENDENT_RUNS
 from patchwatt.analysis.units import FEW_UNITS
+from patchwatt.modes import Mode
 
 NEEDS = [
     *("paired", "units", "n_pre", "n_post", "lone_runs", "failed", "no_energy", "no_work", "no_partner", "mismatch"),
-    *("call", "sem_pct", "overhead_pct", "mean_overhead_pct", "margin_pct", "metric", "setting", "layout"),
+    *("call", "sem_pct", "overhead_pct", "mean_overhead_pct", "margin_pct", "metric", "mode", "layout"),
 ]
 """The attributes of a `result`."""
 _INTERVAL = f"{CONFIDENCE * 100:g} % interval"
@@ -76,7 +77,7 @@ def _on_runs(result: Any) -> Iterator[str]:
 def _on_setting(result: Any) -> Iterator[str]:
     if result.layout:
         yield f'This is the code layout "{result.layout}"; the ordinary build has no samples.'
-    if is_emulated(result.setting):
+    if result.mode == Mode.EMULATED:
         yield "Emulated time says little about hardware."
         if result.metric == "energy":
             yield "The energy is the emulator's, not the guest's."

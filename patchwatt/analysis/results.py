@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from patchwatt.modes import Mode
+
 LAYOUT_EFFECT = "layout effect"
 INDEPENDENT_RUNS = "independent runs"
 
@@ -10,15 +12,6 @@ INDEPENDENT_RUNS = "independent runs"
 def place_of(machine: str | None, setting: str | None) -> str:
     """Where a result was measured. A samples file may have only the setting, which also names a benchmark's version."""
     return machine or (setting or "").partition(" (")[0]
-
-
-def is_emulated(label: str | None) -> bool:
-    """Of a machine or a setting, as a samples file names it."""
-    return (label or "").casefold().startswith("emulated")
-
-
-def has_simulated_energy(label: str | None) -> bool:
-    return "simulated" in (label or "")
 
 
 @dataclass(kw_only=True)
@@ -62,14 +55,12 @@ class Verdict:
     power_verdict: str | None = None
     noise_floor_pct: float | None = None
     noise_floor_from: str | None = None
+    mode: Mode | None = None
+    simulated_energy: bool = False
 
     @property
     def is_emulated(self) -> bool:
-        return is_emulated(self.setting) or is_emulated(self.machine)
-
-    @property
-    def has_simulated_energy(self) -> bool:
-        return has_simulated_energy(self.machine)
+        return self.mode == Mode.EMULATED
 
     @property
     def is_layout_effect(self) -> bool:

@@ -12,6 +12,7 @@ from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.sheet import NumberColumn, Sheet, per_value, read_sheet
 from patchwatt.errors import UsageError
 from patchwatt.formats import FORMULA
+from patchwatt.modes import Mode
 
 _REQUIRED = {
     "comparison": (),
@@ -61,6 +62,8 @@ def read_samples(path: Path) -> pd.DataFrame:
         **{column: reader.names(column) for column in ("setting", "machine", "family")},
         "design": reader.designs(),
         "control": reader.flags("control", default=False),
+        "mode": reader.modes(),
+        "simulated_energy": reader.flags("simulated_energy", default=False),
     }
     columns |= reader.figures([columns["comparison"], columns["benchmark"]], columns["side"])
     return pd.DataFrame(columns, copy=False)[list(SAMPLE_COLUMNS)].reset_index(drop=True)
@@ -123,6 +126,15 @@ class _Reader:
         names = per_value(self._text("design"), lambda text: text.str.lower().map(_design_name))
         self._refuse(names.isna(), "design", "Write fixed, or sequential with the floor and cap: sequential 6-138.")
         return names
+
+    def modes(self) -> pd.Series:
+        """Many files have it only as the first word of a label, and some mean something else by their column `mode`."""
+        pattern, modes = f"^({'|'.join(Mode)})", pd.Series(None, index=self._cells.index, dtype="string")
+        for column in ("mode", "setting", "machine"):
+            modes = modes.fillna(
+                per_value(self._words(column), lambda words: words.str.extract(pattern)[0]).astype("string")
+            )
+        return modes
 
     def sides(self) -> pd.Series:
         sides = self._sides()

@@ -78,6 +78,7 @@ def of_means(values: pd.DataFrame) -> pd.DataFrame:
 
 
 _SUBJECT = ["comparison", "benchmark", "layout"]
+_FLAGS = ["control", "simulated_energy"]
 _WHERE = ["machine", "setting"]
 
 
@@ -89,7 +90,7 @@ def group(samples: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     if not samples["side"].isin(["pre", "post"]).all():
         raise ValueError("every side must be pre or post")
     post = (samples["side"] == "post").to_numpy(bool)
-    kind, kinds = _distinct(samples, [*_SUBJECT, *_WHERE, "side", "design", "family", "control"])
+    kind, kinds = _distinct(samples, [*_SUBJECT, *_WHERE, "side", "design", "family", *_FLAGS, "mode"])
     kinds["has_post"] = (kinds["side"] == "post").astype(bool)
     kinds["has_pre"] = ~kinds["has_post"]
     kinds["shared"] = kinds.groupby(_SUBJECT + _WHERE)[["has_pre", "has_post"]].transform("any").all(axis="columns")
@@ -98,10 +99,11 @@ def group(samples: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     kinds["mismatch"] = _mismatch_notes(kinds[is_mismatch])
     kinds.loc[is_mismatch, _WHERE] = ""
 
-    kinds["control"] = (kinds["control"] == "True").astype(bool)
+    kinds[_FLAGS] = (kinds[_FLAGS] == "True").astype(bool)
     by_group = kinds.join(_looks(kinds["design"])).groupby(_SUBJECT + _WHERE)
     groups = by_group.agg(
         {"mismatch": "first", "family": "max", "control": "all", "floor": "min", "cap": "max"}
+        | {"mode": "first", "simulated_energy": "any"}
     ).reset_index()
     runs = {"group": by_group.ngroup().to_numpy()[kind], "post": post}
     return pd.DataFrame(runs | {column: _codes(samples, column) for column in ("boot", "block")}), groups

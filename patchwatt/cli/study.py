@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from patchwatt.analysis.results import is_emulated
 from patchwatt.cli.options import Format, FormatOption
 from patchwatt.cli.output import figure, print_table, say, say_wrapped, write_csv, write_json
 from patchwatt.cli.results import print_verdicts
@@ -93,7 +92,7 @@ def _print_funnel(funnel: Funnel) -> None:
 def _print_section(section: Section) -> None:
     title = ", ".join(filter(None, (section.family, section.place)))
     say(f"{title[0].upper()}{title[1:]}")
-    if is_emulated(section.place):
+    if section.is_emulated:
         say("Emulated time says little about hardware, and the energy there is the emulator's.")
     say(f"Comparisons: {section.comparisons}; with a significant result: {section.significant_comparisons}.")
     if not section.results:

@@ -1,6 +1,6 @@
 """What comparisons cost, cut down to what a list or a chart shows."""
 
-from patchwatt.database.connection import Database, Row
+from patchwatt.database.connection import Database, Row, one
 from patchwatt.database.outcomes import LATEST_FIRST
 
 CVE_FAMILY = "all CVE fixes"
@@ -57,6 +57,16 @@ def choices(db: Database) -> list[Row]:
                  where machine is not null group by 1, 2) each_benchmark
            group by machine order by sum(count) desc, machine"""
     ).fetchall()
+
+
+def caveats(db: Database) -> Row:
+    """The machines, as verdicts name them, that are `emulated`, and those whose energy is `simulated`."""
+    return one(
+        db,
+        """select coalesce(array_agg(distinct name) filter (where mode = 'emulated'), '{}') as emulated,
+                  coalesce(array_agg(distinct name) filter (where simulated_energy), '{}') as simulated
+           from settings, split_part(label, ' (', 1) name""",
+    )
 
 
 def other_comparisons(db: Database, most: int, *, of_boot_options: bool = False) -> list[Row]:

@@ -8,8 +8,6 @@ from patchwatt.database.connection import Database, Row, insert, to_plain
 from patchwatt.measure.records import Conditions
 from patchwatt.text import storable
 
-_UNREACHABLE = "It does not answer."
-
 
 def report_in(db: Database, setting: Conditions, findings: Sequence[object], kernel_id: str, options: str) -> None:
     """The first variant that a machine boots is that of its controls, for as long as its image is stored."""
@@ -51,15 +49,17 @@ def forget(db: Database, name: str) -> None:
 
 
 def pause(db: Database, name: str, reason: str) -> None:
-    db.execute("update machines set paused_reason = %s where name = %s", [storable(reason), name])
+    db.execute(
+        "update machines set (paused_reason, is_unreachable) = (%s, false) where name = %s", [storable(reason), name]
+    )
 
 
 def note_reachability(db: Database, name: str, trouble: str | None) -> None:
     """This pause ends by itself, and does not replace one for drift."""
     db.execute(
-        """update machines set paused_reason = %s
-           where name = %s and (paused_reason is null or starts_with(paused_reason, %s))""",
-        [trouble and storable(f"{_UNREACHABLE} {trouble}"), name, _UNREACHABLE],
+        """update machines set (paused_reason, is_unreachable) = (%s, %s)
+           where name = %s and (paused_reason is null or is_unreachable)""",
+        [trouble and storable(f"It does not answer. {trouble}"), bool(trouble), name],
     )
 
 

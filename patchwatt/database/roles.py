@@ -14,6 +14,7 @@ MEASURING = "patchwatt_measure"
 
 _JOB_STATE = """state, attempts, token, worker, lease_until, activity, steps_done, steps, outcome, reason, log,
                 queued_at, started_at, finished_at, machine, not_before"""
+_MACHINE_STATE = "mode, energy_source, findings, paused_reason, is_unreachable, resumed_at, seen_at"
 _PRIVILEGES = {
     "samples, boots, counts, settings, calibrations": "select, insert",
     "jobs": f"select, insert (kind, comparison_id, plan_id), update ({_JOB_STATE})",
@@ -22,7 +23,7 @@ _PRIVILEGES = {
     "layouts": "select, insert (comparison_id, layout)",
     "kernels": "select, update (used_at)",
     # A machine reports in, pauses itself and makes its own controls. It starts afresh if their kernel is gone.
-    "machines": "select, insert, delete, update (mode, energy_source, findings, paused_reason, resumed_at, seen_at)",
+    "machines": f"select, insert, delete, update ({_MACHINE_STATE})",
     "controls": "select, insert, delete",
     "comparisons, variants, plans": "select, insert",
     "migrations, control_plane, hits, wanted_jobs, requested_comparisons, sweeps": "select",

@@ -6,7 +6,7 @@ from datetime import datetime
 from psycopg.types.json import Jsonb
 
 from patchwatt.database.connection import Database, from_json, insert
-from patchwatt.measure.records import SKIPPED, BootRecord, Conditions, Count, Record, Sample
+from patchwatt.measure.records import BootRecord, Conditions, Count, Record, Sample
 from patchwatt.sides import Side
 from patchwatt.text import storable
 
@@ -30,12 +30,12 @@ def taken(db: Database, comparison_id: str, setting_ids: list[str], since: datet
     """The valid and skipped runs, and the others `since` the job was last queued: a retry gets its tries anew."""
     rows = db.execute(
         """select id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules, energy_missing, work,
-                  invalid
+                  invalid, fault
            from samples
            where comparison_id = %s and setting_id = any(%s)
-                 and (invalid is null or starts_with(invalid, %s) or taken_at >= %s)
+                 and (invalid is null or fault = 'skipped' or taken_at >= %s)
            order by taken_at""",
-        [comparison_id, setting_ids, SKIPPED, since],
+        [comparison_id, setting_ids, since],
     )
     return [from_json(Sample, row) for row in rows]
 
@@ -62,11 +62,8 @@ class ConditionsUsed(Conditions):
     caveats: str | None
     mitigations: dict[str, dict[str, str] | None]
     """The active ones of each side."""
-
-    @property
-    def is_gap(self) -> bool:
-        """No run counts, and not because the kernel lacks a feature."""
-        return not self.valid_runs and not (self.why_invalid or "").startswith(SKIPPED)
+    is_gap: bool
+    """No run counts, and not because the kernel lacks a feature."""
 
 
 def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
@@ -76,24 +73,26 @@ def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
                   min(left_out) as why_invalid, min(s.benchmark) as benchmark,
                   count(*) filter (where left_out is null and s.disturbances <> '{}') as disturbed_runs,
                   avg(b.idle_watts) as idle_watts, min(array_to_string(b.caveats, '; ')) as caveats,
-                  jsonb_object_agg(s.side, b.evidence->'active' order by b.booted_at) as mitigations
+                  jsonb_object_agg(s.side, b.evidence->'active' order by b.booted_at) as mitigations,
+                  count(*) = count(left_out) and count(k.id) = 0 as is_gap
            from judged_samples s cross join coalesce(s.invalid, s.withdrawn) left_out
            join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
+           left join samples k on k.id = s.id and k.fault = 'skipped'
            where s.comparison_id = %s group by t.id order by benchmark, t.label""",
         [comparison_id],
     )
     return [from_json(ConditionsUsed, row) for row in rows]
 
 
-def latest_settings(db: Database, comparison_id: str, plan_id: str) -> list[str]:
-    """The labels of those in which its measure job last ran."""
+def latest_settings(db: Database, comparison_id: str, plan_id: str) -> dict[str, Conditions]:
+    """Those in which its measure job last ran, by label."""
     rows = db.execute(
-        """select t.label from jobs j join job_settings js on js.job_id = j.id
+        """select t.* from jobs j join job_settings js on js.job_id = j.id
            join settings t on t.id = any(setting_ids)
-           where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by 1""",
+           where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by label""",
         [comparison_id, plan_id],
     )
-    return [row["label"] for row in rows]
+    return {row["label"]: from_json(Conditions, row) for row in rows}
 
 
 def _row(values: dict[str, object]) -> dict[str, object]:

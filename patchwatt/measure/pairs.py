@@ -10,7 +10,7 @@ from patchwatt.analysis.stopping import Decision, Rule, decide
 from patchwatt.counters.events import is_the_kernels
 from patchwatt.counters.perf import counting, counting_inside
 from patchwatt.machines.machine import Bootable
-from patchwatt.measure.records import DISTURBED, SKIPPED, Count, Sample
+from patchwatt.measure.records import Count, Fault, Sample
 from patchwatt.measure.testbed import MeteredBoot, Testbed
 from patchwatt.modes import Mode
 from patchwatt.progress import Progress
@@ -37,28 +37,28 @@ class RunsTaken:
     def __init__(self, rule: Rule, repeats: int | None, samples: Iterable[Sample]) -> None:
         self.rule, self._repeats = rule, repeats or 0
         self._valid: dict[_Slot, Sample] = {}
-        self._failed: Counter[_Slot] = Counter()
-        self._disturbed: Counter[_Slot] = Counter()
+        self._faults: Counter[tuple[_Slot, Fault | None]] = Counter()
         self._skipped: set[tuple[str, Side]] = set()
-        self.problems: dict[str, str] = {}
+        self.last_invalid: dict[str, Sample] = {}
         for sample in samples:
             self.add(sample)
 
     def add(self, sample: Sample) -> None:
-        place = (sample.benchmark, sample.side, sample.block)
-        if sample.invalid:
-            (self._disturbed if sample.invalid.startswith(DISTURBED) else self._failed)[place] += 1
-            self.problems[sample.benchmark] = sample.invalid
-            if sample.invalid.startswith(SKIPPED):
-                self._skipped.add((sample.benchmark, sample.side))
-        else:
-            self._valid[place] = sample
+        slot = (sample.benchmark, sample.side, sample.block)
+        if not sample.invalid:
+            self._valid[slot] = sample
+            return
+        self._faults[slot, sample.fault] += 1
+        self.last_invalid[sample.benchmark] = sample
+        if sample.fault is Fault.SKIPPED:
+            self._skipped.add((sample.benchmark, sample.side))
 
     def is_missing(self, benchmark: str, side: Side, block: int) -> bool:
-        place = (benchmark, side, block)
-        has_tries = self._failed[place] < TRIES_PER_RUN and self._disturbed[place] <= self._repeats
+        slot = (benchmark, side, block)
+        failed, disturbed = self._faults[slot, Fault.FAILED], self._faults[slot, Fault.DISTURBED]
+        has_tries = failed < TRIES_PER_RUN and disturbed <= self._repeats
         # The other side still gets its run, which shows whether the change took the feature away.
-        return place not in self._valid and has_tries and (benchmark, side) not in self._skipped
+        return slot not in self._valid and has_tries and (benchmark, side) not in self._skipped
 
     def needs(self, benchmark: str, block: int) -> bool:
         """Judged by the earlier blocks alone, so that a pair is never left half done."""
@@ -117,9 +117,11 @@ def _sample(booted: MeteredBoot, benchmark: Benchmark, layout: str | None, block
     booted.warm_up(benchmark)
     metered = booted.metered(benchmark, benchmark.work)
     testbed, reading, run = booted.testbed, metered.reading, metered.run
-    invalid = SKIPPED + run.skipped if run.skipped else run.problem
-    if not invalid and metered.disturbances and testbed.policy.repeats is not None:
-        invalid = DISTURBED + "; ".join(metered.disturbances)
+    fault, invalid = (Fault.FAILED, run.problem) if run.problem else (None, None)
+    if run.skipped:
+        fault, invalid = Fault.SKIPPED, f"skipped: {run.skipped}"
+    elif not fault and metered.disturbances and testbed.policy.repeats is not None:
+        fault, invalid = Fault.DISTURBED, f"disturbed: {'; '.join(metered.disturbances)}"
     domains = reading.domains if reading else {}
     return Sample(
         setting_id=testbed.conditions_of(benchmark, layout).id,
@@ -138,6 +140,7 @@ def _sample(booted: MeteredBoot, benchmark: Benchmark, layout: str | None, block
         power_trace=list(reading.trace) if reading and reading.trace else None,
         work=run.work,
         invalid=invalid,
+        fault=fault,
         disturbances=metered.disturbances,
     )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field
 from datetime import UTC, datetime
+from enum import StrEnum
 from typing import Any
 from uuid import UUID, uuid4
 
@@ -11,9 +12,14 @@ from patchwatt.hashing import hash_of
 from patchwatt.modes import Mode
 from patchwatt.sides import Side
 
-# How the reason of an invalid sample may begin.
-SKIPPED = "skipped: "
-DISTURBED = "disturbed: "
+
+class Fault(StrEnum):
+    """Why a run is invalid."""
+
+    SKIPPED = "skipped"
+    """The kernel lacks what the benchmark needs."""
+    DISTURBED = "disturbed"
+    FAILED = "failed"
 
 
 def _now() -> datetime:
@@ -31,6 +37,7 @@ class Conditions:
     microcode: str | None = None
     untuned: tuple[str, ...] = ()
     energy_source: str | None = None
+    simulated_energy: bool = False
     qemu_version: str | None = None
     guest_cpu: str | None = None
     guest_memory_mb: int | None = None
@@ -47,12 +54,14 @@ class Conditions:
         return hash_of(astuple(self))
 
     @property
+    def place(self) -> str:
+        """Analysis matches layouts and controls by it."""
+        words = [f"{self.mode} on {self.machine}"] + ["untuned"] * bool(self.untuned and self.mode != Mode.EMULATED)
+        return ", ".join(words + ["simulated energy"] * self.simulated_energy)
+
+    @property
     def label(self) -> str:
-        """Analysis matches layouts and controls by what stands before the brackets."""
-        place = [f"{self.mode} on {self.machine}"]
-        place += ["untuned"] * bool(self.untuned and self.mode != Mode.EMULATED)
-        place += ["simulated energy"] * ("simulated" in (self.energy_source or ""))
-        return f"{', '.join(place)} ({', '.join(filter(None, (self.tools, self.layout, self.id[:8])))})"
+        return f"{self.place} ({', '.join(filter(None, (self.tools, self.layout, self.id[:8])))})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +101,7 @@ class Sample:
     power_trace: Sequence[float] | None = None
     work: int | None
     invalid: str | None
+    fault: Fault | None = None
     disturbances: tuple[str, ...] = ()
     taken_at: datetime = field(default_factory=_now)
 

@@ -159,6 +159,7 @@ def open_testbed(
                 microcode=facts.microcode,
                 untuned=facts.untuned,
                 energy_source=meter.source,
+                simulated_energy=bool(meter.source) and host.is_simulated,
                 qemu_version=machine.qemu_version,
                 guest_cpu=machine.guest_cpu,
                 guest_memory_mb=machine.guest_memory_mb,

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from patchwatt.analysis.findings import findings
-from patchwatt.analysis.results import has_simulated_energy, is_emulated, place_of
 from patchwatt.database import comparisons, outcomes, requests, samples, sweeps, verdicts
 from patchwatt.database.connection import Row
+from patchwatt.measure.records import Conditions
+from patchwatt.modes import Mode
 from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.profiles import load_profile
 from patchwatt.stages.context import Context
@@ -130,7 +131,7 @@ def _config_of(context: Context, comparison: comparisons.Comparison) -> str | No
     return comparison.sources and comparisons.get_config(context.db, comparison.sources[0].config_id).name
 
 
-def _latest_settings(context: Context, standing: Row) -> list[str]:
+def _latest_settings(context: Context, standing: Row) -> dict[str, Conditions]:
     """A first look with shorter runs must not stand beside the real one."""
     return samples.latest_settings(context.db, standing["comparison_id"], standing["plan_id"])
 
@@ -138,31 +139,32 @@ def _latest_settings(context: Context, standing: Row) -> list[str]:
 def _per_run(context: Context, standing: Row) -> Iterator[Figure]:
     """The means of each run's total, whatever work it did, and Mann-Whitney's test."""
     runs = stored_samples(context.db, [standing["comparison_id"]]).drop(columns="work")
-    runs = runs[runs["setting"].isin(_latest_settings(context, standing))]
+    settings = _latest_settings(context, standing)
+    runs = runs[runs["setting"].isin(list(settings))]
     stored = verdicts.of(context.db, standing["comparison_id"])
     ours = {(row.benchmark, row.metric, row.setting): row.verdict for row in stored}
     for row in rows_of(findings(runs, context.settings.margin_pct)):
         if row["mean_overhead_pct"] is not None:
             key, n = (row["benchmark"], row["metric"], row["setting"]), min(row["n_pre"], row["n_post"])
             figures = row["mean_overhead_pct"], row["mean_sem_pct"], n, row["mannwhitney_significant"]
-            yield Figure(*_about(*key), *figures, ours.get(key))
+            yield Figure(*_about(*key[:2], settings[row["setting"]]), *figures, ours.get(key))
 
 
 def _counters(context: Context, standing: Row) -> Iterator[Figure]:
     settings = _latest_settings(context, standing)
     for table in counter_tables(context.db, standing["comparison_id"]):
         for row in table.events if table.setting in settings else ():
-            about = _about(str(table.benchmark), row.event, str(table.setting))
+            about = _about(str(table.benchmark), row.event, settings[str(table.setting)])
             yield Figure(*about, row.change_pct, row.sem_pct, min(row.n_pre, row.n_post), row.significant)
 
 
-def _about(benchmark: str, metric: str, setting: str) -> tuple[str, str | None, str, str, list[str]]:
-    machine, known = place_of(None, setting), load_benchmarks().get(benchmark)
+def _about(benchmark: str, metric: str, used: Conditions) -> tuple[str, str | None, str, str, list[str]]:
+    machine, known = used.place, load_benchmarks().get(benchmark)
     reasons = {
         "substitute": known is not None and known.is_substitute,
-        "emulated": is_emulated(machine),
-        "native": machine.startswith("native"),
-        "simulated": metric == "energy" and has_simulated_energy(setting),
+        "emulated": used.mode is Mode.EMULATED,
+        "native": used.mode is Mode.NATIVE,
+        "simulated": metric == "energy" and used.simulated_energy,
     }
     return benchmark, _paper_name(benchmark), metric, machine, [reason for reason, holds in reasons.items() if holds]
 

@@ -183,7 +183,7 @@ def about_comparison(
         benchmarks=hits,
         verdicts=[row for row in verdicts.of(db, comparison_id) if plan.pairs and row.benchmark in plan.benchmarks],
         settings=settings,
-        measured_in=measured_in,
+        measured_in=list(measured_in),
         unmeasured=[f"{row.name} {row.reason}" for row in hits if row.is_gap]
         + [f"{each.benchmark} has no valid run: {each.why_invalid}" for each in failed],
         counters=counter_tables(db, comparison_id) if plan.pairs and counters else [],

@@ -5,7 +5,7 @@ from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.recipe import LAYOUTS
 from patchwatt.kinds import Kind
 from patchwatt.measure.pairs import RunsTaken
-from patchwatt.measure.records import DISTURBED
+from patchwatt.measure.records import Fault
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.stages.measuring import back_to_a_builder, measuring
@@ -31,7 +31,7 @@ def run(context: Context, job: jobs.Job) -> Result:
 
 
 def _failure(runs: RunsTaken) -> Result:
-    problems = "\n".join(f"{name}: {why}" for name, why in runs.problems.items())
-    if any(why.startswith(DISTURBED) for why in runs.problems.values()):
+    problems = "\n".join(f"{name}: {each.invalid}" for name, each in runs.last_invalid.items())
+    if any(each.fault is Fault.DISTURBED for each in runs.last_invalid.values()):
         raise InfraError(f"The machine was too disturbed to measure. See `patchwatt doctor`.\n{problems}")
     return Result(Outcome.BENCHMARKS_FAILED, problems)

@@ -141,7 +141,7 @@ def _fewest(training: Training) -> int:
 def _rates_in(db: Database, cell: Row) -> pd.DataFrame:
     """By benchmark, from Herzog's pass in the settings in which the cell last ran."""
     found = counts.of(db, [cell["comparison_id"]])
-    found = found[found["setting"].isin(samples.latest_settings(db, cell["comparison_id"], cell["plan_id"]))]
+    found = found[found["setting"].isin([*samples.latest_settings(db, cell["comparison_id"], cell["plan_id"])])]
     found = found[(found["pass"] == 1) & ((found["side"] == "post") | (cell["label"] == CONTROL))]
     by_benchmark = {
         benchmark: rates_of(dict(run[["event", "value"]].to_numpy()) for _, run in part.groupby("boot"))

@@ -9,6 +9,7 @@ from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.analysis.results import CounterTable, Verdict, place_of
 from patchwatt.database import outcomes, verdicts
 from patchwatt.errors import UsageError
+from patchwatt.modes import Mode
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import comparison_called, counter_tables
 from patchwatt.stages.verdicts import current_verdicts
@@ -23,6 +24,7 @@ _OF_ONE_COMPARISON = "the benchmarks of "
 class Section(Relation):
     family: str
     place: str | None
+    is_emulated: bool
     comparisons: int
     significant_comparisons: int
     without_energy: int
@@ -69,7 +71,7 @@ def of_published() -> Study:
     """An insignificant figure is not published, and counts as 0."""
     points = published.mitigation_overheads().fillna(0).rename(columns={"option": "comparison"})
     where = {"machine": published.RAUSCHER_MACHINE, "setting": None, "family": "Rauscher et al.'s mitigation options"}
-    return Study(Significance.PAPER, _sections(points.assign(**where)), published.RAUSCHER)
+    return Study(Significance.PAPER, _sections(points.assign(mode=Mode.KVM, **where)), published.RAUSCHER)
 
 
 def _sections(points: pd.DataFrame) -> list[Section]:
@@ -82,6 +84,7 @@ def _sections(points: pd.DataFrame) -> list[Section]:
             **vars(relation(part)),
             family=str(name),
             place=str(machine) or None,
+            is_emulated=bool(part["mode"].isin([Mode.EMULATED]).any()),
             comparisons=part["comparison"].nunique(),
             significant_comparisons=part["comparison"][_is_significant(part)].nunique(),
             without_energy=int(part["energy_pct"].isna().sum()),

@@ -9,7 +9,6 @@ import pandas as pd
 from patchwatt.analysis import intervals
 from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.findings import METRICS, without_withdrawn
-from patchwatt.analysis.results import place_of
 from patchwatt.database import samples, sweeps, verdicts
 from patchwatt.database.connection import Database, Row
 from patchwatt.database.samples import ConditionsUsed
@@ -189,8 +188,9 @@ def _finding(verdict: str) -> str:
 
 
 def _place(each: ConditionsUsed) -> Place:
-    label = place_of(None, each.label)
-    return Place(label, each.machine, each.mode, each.why_emulated, each.host_cpu, each.guest_cpu, each.energy_source)
+    return Place(
+        each.place, each.machine, each.mode, each.why_emulated, each.host_cpu, each.guest_cpu, each.energy_source
+    )
 
 
 def _summary(sweep: Row, standing: list[Row]) -> SweepState:

@@ -64,7 +64,12 @@ def stored_samples(db: Database, comparison_ids: Sequence[str] | None = None) ->
 def sample_batches(db: Database, comparison_ids: Sequence[str] | None = None) -> Iterator[pyarrow.RecordBatchReader]:
     kinds = {column: pyarrow.string() for column in (*verdicts.EXPORT_COLUMNS, "comparison_id")}
     kinds |= {column: pyarrow.float64() for column in kinds if column.endswith(("seconds", "joules"))}
-    kinds |= {"block": pyarrow.int64(), "work": pyarrow.int64(), "control": pyarrow.bool_()}
+    kinds |= {
+        "block": pyarrow.int64(),
+        "work": pyarrow.int64(),
+        "control": pyarrow.bool_(),
+        "simulated_energy": pyarrow.bool_(),
+    }
     as_postgres_writes = pyarrow.csv.ConvertOptions(
         column_types=kinds,
         true_values=["t"],

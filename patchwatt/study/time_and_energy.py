@@ -60,7 +60,7 @@ def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.
     """One row for each result, from its verdicts on runtime and on energy. Controls are left out.
 
     Columns: machine, family, comparison, benchmark, setting, runtime_pct, runtime_significant, energy_pct,
-    energy_significant, power_verdict. Where energy was not measured, `energy_pct` is NaN.
+    energy_significant, mode, power_verdict. Where energy was not measured, `energy_pct` is NaN.
     """
     rows = verdicts[~verdicts["control"].astype(bool) & verdicts["overhead_pct"].notna()]
     if significance is Significance.PAPER:
@@ -73,7 +73,7 @@ def points_of(verdicts: pd.DataFrame, significance: Significance = Significance.
         names = {name: f"{metric}_{name}" for name in ("pct", "significant")}
         return rows.loc[rows["metric"] == metric, [*_RESULT, *names, *more]].rename(columns=names)
 
-    points = of("runtime").merge(of("energy", "power_verdict"), how="left", on=_RESULT)
+    points = of("runtime", "mode").merge(of("energy", "power_verdict"), how="left", on=_RESULT)
     flags = ["runtime_significant", "energy_significant"]
     points[flags] = points[flags].astype("boolean").fillna(False).astype(bool)
     return points

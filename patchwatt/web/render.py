@@ -13,7 +13,6 @@ import jinja2
 from markupsafe import Markup, escape
 
 from patchwatt import __version__
-from patchwatt.analysis.results import has_simulated_energy, is_emulated
 from patchwatt.formats import duration, plain
 from patchwatt.stages.context import Context
 from patchwatt.web import scales, words
@@ -82,7 +81,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {function.__name__: function for function in filters}
     functions: Iterable[Callable[..., Any]] = (
         *(scales.Scale, scales.path, scales.on_line, scales.thinned, scales.apart),
-        *(address, words.prefix_for, is_emulated, has_simulated_energy),
+        *(address, words.prefix_for),
     )
     environment.globals |= {function.__name__: function for function in functions}
     environment.tests["holding"] = operator.contains

@@ -50,8 +50,46 @@ def test_a_clean_file(read):
     samples = read(CLEAN)
     assert tuple(samples) == SAMPLE_COLUMNS
     assert [list(row.values()) for row in samples.to_dict("records")] == [
-        ["NA", "café", "pre", 10.5, 1200.25, "a", "1", "kvm", 50000, "fixed", None, False, *[None] * 4],
-        ["NA", "café", "post", 11.125, None, "b", "1", "kvm", 50000, "fixed", None, False, *[None] * 4],
+        [
+            "NA",
+            "café",
+            "pre",
+            10.5,
+            1200.25,
+            "a",
+            "1",
+            "kvm",
+            50000,
+            "fixed",
+            None,
+            False,
+            None,
+            None,
+            "kvm",
+            False,
+            None,
+            None,
+        ],
+        [
+            "NA",
+            "café",
+            "post",
+            11.125,
+            None,
+            "b",
+            "1",
+            "kvm",
+            50000,
+            "fixed",
+            None,
+            False,
+            None,
+            None,
+            "kvm",
+            False,
+            None,
+            None,
+        ],
     ]
 
 

@@ -160,7 +160,11 @@ def test_sides_that_share_no_setting_are_not_compared():
 
 
 def test_settings_are_never_pooled():
-    parts = [pairs(PRE, POST, setting=None), pairs(POST, PRE, setting="emulated x"), pairs(PRE, [], setting="kvm")]
+    parts = [
+        pairs(PRE, POST, setting=None),
+        pairs(POST, PRE, setting="emulated x", mode="emulated"),
+        pairs(PRE, [], setting="kvm"),
+    ]
     found = rows(pd.concat(parts))
     alone = {"q_value": None, "family_size": None}
     assert [row | alone for row in found] == [only(part) | alone for part in parts]

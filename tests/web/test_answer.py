@@ -42,7 +42,7 @@ def test_the_sentence_claims_no_more_than_the_verdicts():
     )
     assert "happens to lie" in sentence(result("higher", 4.2, confirmation="layout effect"))
     assert sentence(result("higher", 4.2, control=True)).startswith("Chance or drift")
-    assert sentence(result("inconclusive", 2.0, machine="emulated on desk"), added=(27.2, "more")) == (
+    assert sentence(result("inconclusive", 2.0, mode="emulated"), added=(27.2, "more")) == (
         "This change adds 27.2 kernel instructions per fork, "
         "but no change in the time of fork stands out from the noise in emulation."
     )

@@ -162,11 +162,11 @@ def test_a_carriage_return_starts_no_row_with_a_formula(site, invented):
 
 def test_emulated_simulated_and_contradicted_figures_say_so(site, invented):
     invented.execute("update jobs set finished_at = now() where outcome = 'measured'")
-    invented.execute("update verdicts set machine = 'emulated on lab'")
+    invented.execute("update settings set mode = 'emulated'")
     assert "costs more, emulated" in text_of(site.get("/overview"))
     assert "the costliest fix, in %, emulated" in text_of(site.get("/history?metric=time"))
 
-    invented.execute("update verdicts set machine = 'kvm on lab, simulated energy'")
+    invented.execute("update settings set mode = 'kvm', simulated_energy = true")
     for page in ("scatter", "history?metric=energy"):
         assert "Energy overhead in %, simulated" in text_of(site.get(f"/{page}"))
     assert "in %, simulated" not in text_of(site.get("/history?metric=time"))

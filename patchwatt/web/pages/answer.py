@@ -95,7 +95,7 @@ def _effects(effects: list[Verdict]) -> str:
 
 
 def _energy(row: Verdict) -> str:
-    return "simulated energy" if row.has_simulated_energy else "energy"
+    return "simulated energy" if row.simulated_energy else "energy"
 
 
 def clearest_count(facts: Evidence) -> InstructionCost | None:

@@ -32,6 +32,7 @@ def gather(context: Context, query: Query) -> Facts:
     machines = costs.choices(db)
     return {
         "filters": {name: query[name] for name in FILTERS if query.get(name)},
+        **costs.caveats(context.db),
         "sort": sort,
         "page": page,
         "pages": math.ceil(total / ROWS_PER_PAGE),

@@ -29,6 +29,7 @@ def gather(context: Context, query: Query) -> Facts:
     return {
         "machines": list(machines),
         "machine": machine,
+        **costs.caveats(context.db),
         "metrics": metrics,
         "metric": metric,
         "energy_missing": costs.energy_missing(context.db),

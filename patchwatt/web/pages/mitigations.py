@@ -20,6 +20,7 @@ def gather(context: Context, query: Query) -> Facts:
         return facts | {"result": _published(), "single": []}
     return facts | {
         "result": kept_result(context, stored[chosen]) if chosen else None,
+        **costs.caveats(context.db),
         "single": costs.other_comparisons(context.db, MOST_SINGLE, of_boot_options=True),
     }
 

@@ -19,6 +19,7 @@ def gather(context: Context, query: Query) -> Facts:
         "funnel": funnel(digest["outcomes"], digest["cost_more"]),
         "others": costs.other_comparisons(db, ROWS),
         "energy_missing": costs.energy_missing(db),
+        **costs.caveats(context.db),
         "feeds": cves.feeds(db),
         "machines": machines.listed(db),
     }

@@ -24,6 +24,7 @@ def gather(context: Context, query: Query) -> Facts:
         "machines": machines,
         "machine": machine,
         "of": family,
+        **costs.caveats(context.db),
         "zoom": zoom,
         "small_pct": SMALL_PCT,
         "against": "energy" if has_energy else "instructions",
