@@ -27,23 +27,27 @@ _NAME = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 
 
 class Artifacts:
-    """In a folder, where they are used as they lie."""
+    """In a folder, where they are used as they lie.
+
+    Installations may share a store, and none knows what another's database names. So each claims what it stores, by an
+    empty object `owners/NAME.INSTALLATION`.
+    """
 
     def __init__(self, folder: Path, installation: str = UNKNOWN, *, may_be_a_mount: bool = False) -> None:
         self._local, self._may_be_a_mount = FolderStore(folder), may_be_a_mount
         self.store: Store = self._local
-        self.owners = Owners(self.store, installation)
+        self._us = installation
 
     def add_file(self, source: Path) -> str:
         digest = hash_of_file(source)
-        self.owners.claim(name_of(digest))
+        self.claim(name_of(digest))
         self._local.put_file(name_of(digest), source)
         self._added(digest)
         return digest
 
     def add_bytes(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
-        self.owners.claim(name_of(digest))
+        self.claim(name_of(digest))
         self._local.put_bytes(name_of(digest), content)
         self._added(digest)
         return digest
@@ -71,17 +75,35 @@ class Artifacts:
     def size(self) -> int:
         return sum(each.size for each in self.list())
 
+    def claim(self, name: str) -> None:
+        """Call it before storing the artifact."""
+        owners = self._owners(f"{name}.")
+        if not owners and self.store.exists(name):
+            self.store.put_bytes(f"{OWNERS}{name}.{UNKNOWN}", b"")
+        if self._us not in owners:
+            self.store.put_bytes(f"{OWNERS}{name}.{self._us}", b"")
+
+    def is_only_ours(self, name: str) -> bool:
+        return self._owners(f"{name}.") == {self._us}
+
+    def has_other_owners(self) -> bool:
+        return bool(self._owners("") - {self._us, UNKNOWN})
+
     def give_up(self, digest: str, *, unknown_is_us: bool = False) -> int:
         """It stays if another installation has stored it too. Returns the bytes that this frees in the store."""
-        name, size = name_of(digest), 0
-        if self.owners.is_only_ours(name, unknown_is_us=unknown_is_us):
+        name, size, us = name_of(digest), 0, {self._us, UNKNOWN} if unknown_is_us else {self._us}
+        if (self._owners(f"{name}.") or {UNKNOWN}) <= us:
             size = self.store.size_of(name) or 0
             self._remove(name)
-        self.owners.disclaim(name, unknown_is_us=unknown_is_us)
+        for owner in us:
+            self.store.remove(f"{OWNERS}{name}.{owner}")
         return size
 
     def release(self) -> None:
         """The paths that were handed out are no longer in use."""
+
+    def _owners(self, prefix: str) -> set[str]:
+        return {each.name.rpartition(".")[2] for each in self.store.list(OWNERS + prefix)}
 
     def _remove(self, name: str) -> None:
         self.store.remove(name)
@@ -107,7 +129,7 @@ class CachedArtifacts(Artifacts):
 
     def __init__(self, store: Store, cache: Path, installation: str = UNKNOWN) -> None:
         self._local = self.cache = Cache(cache)
-        self.store, self.owners = store, Owners(store, installation)
+        self.store, self._us = store, installation
 
     def is_intact(self, digest: str) -> bool:
         """Whichever copy is sound mends the other."""
@@ -166,35 +188,3 @@ def name_of(digest: str) -> str:
 def digest_in(name: str) -> str | None:
     """None if the stored object of that name is no artifact."""
     return found[1] if (found := _NAME.fullmatch(name)) else None
-
-
-class Owners:
-    """Who has stored each artifact. Installations may share a store, and none knows what another's database names.
-
-    A claim is an empty object, `owners/NAME.INSTALLATION`.
-    """
-
-    def __init__(self, store: Store, us: str) -> None:
-        self._store, self._us = store, us
-
-    def claim(self, name: str) -> None:
-        """Call it before storing the artifact."""
-        if self._us in (owners := self._of(name)):
-            return
-        if not owners and self._store.exists(name):
-            self._store.put_bytes(f"{OWNERS}{name}.{UNKNOWN}", b"")
-        self._store.put_bytes(f"{OWNERS}{name}.{self._us}", b"")
-
-    def is_only_ours(self, name: str, *, unknown_is_us: bool = False) -> bool:
-        owners = self._of(name) or {UNKNOWN}
-        return owners <= ({self._us, UNKNOWN} if unknown_is_us else {self._us})
-
-    def disclaim(self, name: str, *, unknown_is_us: bool = False) -> None:
-        for owner in (self._us, UNKNOWN) if unknown_is_us else (self._us,):
-            self._store.remove(f"{OWNERS}{name}.{owner}")
-
-    def has_others(self) -> bool:
-        return any(each.name.rpartition(".")[2] not in (self._us, UNKNOWN) for each in self._store.list(OWNERS))
-
-    def _of(self, name: str) -> set[str]:
-        return {each.name.rpartition(".")[2] for each in self._store.list(f"{OWNERS}{name}.")}

@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -24,6 +24,15 @@ def atomically(target: Path) -> Iterator[Path]:
             _flush(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def abandoned_bytes(draft: Path, before: float) -> int | None:
+    """The size of what a killed `atomically` has left. None if it has been written since."""
+    with suppress(FileNotFoundError):
+        files = [each.lstat() for each in (draft, *draft.rglob("*"))]
+        if max(each.st_mtime for each in files) < before:
+            return sum(each.st_size for each in files[1:])
+    return None
 
 
 def nearest_existing(path: Path) -> Path:

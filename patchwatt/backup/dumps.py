@@ -1,19 +1,17 @@
 """pg_dump and pg_restore in a version that suits the server, and what a database holds in any version of the schema."""
 
 import os
-import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from patchwatt.database import postgres
 from patchwatt.database.connection import Database, one
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.processes import output_of
 
-PACKAGED = Path("/usr/lib/postgresql")
 COUNTED = ("cves", "comparisons", "samples", "verdicts")
 
 
@@ -38,8 +36,7 @@ def major_of(db: Database) -> int:
 
 def find(name: str, least_major: int) -> Program:
     """The oldest that will do, since an older server may refuse what a newer program writes."""
-    paths = {*PACKAGED.glob(f"*/bin/{name}"), *map(Path, filter(None, [shutil.which(name)]))}
-    installed = sorted(program for path in paths if (program := _identified(path)))
+    installed = sorted(Program(*each) for each in postgres.installed(name))
     if suitable := [program for program in installed if program.major >= least_major]:
         return suitable[0]
     found = f"the newest here is {installed[-1].major}" if installed else "none is installed"
@@ -59,14 +56,6 @@ def replace_contents(db: Database, url: str, program: Program, dump: Path) -> No
     """Empty tables may be there, from this version, while the dump has those of an older one."""
     _drop_all(db)
     program.run(url, "--single-transaction", "--no-owner", "--no-privileges", "--no-tablespaces", dump)
-
-
-def _identified(path: Path) -> Program | None:
-    try:
-        version = re.search(r"\(PostgreSQL\) (\d+)", output_of([path, "--version"]))
-    except InfraError:  # Debian's wrapper, with no client behind it
-        return None
-    return Program(int(version[1]), path) if version else None
 
 
 def has_rows(db: Database, table: str) -> bool:

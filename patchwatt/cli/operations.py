@@ -24,7 +24,7 @@ def backup(
     everything: Annotated[bool, typer.Option("--all", help="Also built kernels, maps and task logs.")] = False,
 ) -> None:
     """Save both databases and the files that cannot be made again. The pipeline may go on meanwhile."""
-    from patchwatt.backup.take import take
+    from patchwatt.backup.actions import take
     from patchwatt.cli.output import tell
     from patchwatt.cli.session import showing_progress
     from patchwatt.settings import load_settings
@@ -41,7 +41,7 @@ def restore(
     no_airflow: Annotated[bool, typer.Option("--no-airflow", help="Leave Airflow's database as it is.")] = False,
 ) -> None:
     """Put a backup into a home or deployment that has no data yet."""
-    from patchwatt.backup import restore as restoring
+    from patchwatt.backup import actions as restoring
     from patchwatt.backup.archive import checked_archive
     from patchwatt.cli.output import tell
     from patchwatt.cli.session import showing_progress

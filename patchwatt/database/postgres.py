@@ -7,7 +7,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -22,6 +22,7 @@ from patchwatt.stack_folder import LOOPBACK, StackFolder, failure, is_free, open
 
 USER = "patchwatt"
 DATABASES = ("patchwatt", "airflow")
+PACKAGED = Path("/usr/lib/postgresql")
 
 # What a URL leaves out, libpq takes from the user's PG* variables, which are meant for another server.
 CLIENT_OPTIONS = f"hostaddr={LOOPBACK}&sslmode=disable&gssencmode=disable&channel_binding=disable&options="
@@ -48,14 +49,12 @@ def stop(settings: StackSettings) -> None:
 
 
 class Server:
-    def __init__(self, home: Path, *, durable: bool = True) -> None:
-        """A server that is not `durable` is quicker, and loses its data if the machine crashes."""
+    def __init__(self, home: Path) -> None:
         self._folder = StackFolder(home)
         self._data = self._folder.path / "postgres"
         self._pid_file = self._data / "postmaster.pid"
         self._lock = self._folder.path / "postgres.lock"
         self._log = self._folder.log("postgres")
-        self._durable = durable
 
     def url(self, database: str) -> str:
         """While it runs."""
@@ -100,13 +99,11 @@ class Server:
 
     def _create(self, programs: Path) -> None:
         options = [f"--username={USER}", "--auth=scram-sha-256", "--pwfile=/dev/stdin", "--encoding=UTF8", "--locale=C"]
-        if not self._durable:
-            options.append("--no-sync")
         statements = "".join(f"CREATE DATABASE {name}\n" for name in DATABASES)
-        single_user = ["--single", "-c", "exit_on_error=on", "-c", f"fsync={self._durable}", "postgres"]
-        with atomically(self._data) as data:
+        single_user = ["--single", "-c", "exit_on_error=on", "-c", "fsync=off", "postgres"]
+        with atomically(self._data) as data:  # which flushes it all at the end
             data.mkdir(mode=0o700)
-            _run_on(data, programs / "initdb", options, self._log, self._folder.secret("postgres"))
+            _run_on(data, programs / "initdb", [*options, "--no-sync"], self._log, self._folder.secret("postgres"))
             _run_on(data, programs / "postgres", single_user, self._log, statements)
 
     def _listen(self, programs: Path, port: int) -> bool:
@@ -116,7 +113,6 @@ class Server:
             "listen_addresses": LOOPBACK,
             "port": port,
             "unix_socket_directories": "",
-            "fsync": self._durable,
             "jit": "off",
         }
         options = " ".join(f"-c {name}={value}" for name, value in parameters.items())
@@ -142,13 +138,22 @@ class Server:
         end_processes(is_ours, signal.SIGQUIT, _STOP_SECONDS)
 
 
+def installed(program: str) -> Iterator[tuple[int, Path]]:
+    """Each version of one of PostgreSQL's programs: the one on PATH, and then the newest first."""
+    packaged = sorted(PACKAGED.glob(f"[1-9][0-9]/bin/{program}"), reverse=True)
+    for path in [*map(Path, filter(None, [shutil.which(program)])), *packaged]:
+        with suppress(InfraError):  # Debian's wrapper may have no client behind it.
+            if version := re.search(r"\(PostgreSQL\) (\d+)", output_of([path, "--version"])):
+                yield int(version[1]), path
+
+
 def find_programs(data: Path) -> Path:
     """The folder of the programs that made `data`, which no other major version can read; any for a new one."""
     version_file = data / "PG_VERSION"
     wanted = version_file.read_text().strip() if version_file.exists() else None
-    for programs in _installations():
-        if wanted is None or wanted == _major_version(programs):
-            return programs
+    for major, initdb in installed("initdb"):
+        if wanted in (None, str(major)):
+            return initdb.resolve().parent
     if wanted is None:
         raise InfraError("The PostgreSQL server is not installed. Run scripts/setup, which installs what is missing.")
     raise InfraError(f"{data} was made by PostgreSQL {wanted}, which is not installed. Install postgresql-{wanted}.")
@@ -183,17 +188,6 @@ def _run_on(data: Path, program: Path, arguments: Sequence[str], log: Path, stdi
         )
     if status:
         raise failure(f"PostgreSQL's {program.name} failed", log)
-
-
-def _installations() -> Iterator[Path]:
-    if on_path := shutil.which("initdb"):
-        yield Path(on_path).resolve().parent
-    packaged = [initdb.parent for initdb in Path("/usr/lib/postgresql").glob("[1-9][0-9]/bin/initdb")]
-    yield from sorted(packaged, reverse=True)
-
-
-def _major_version(programs: Path) -> str:
-    return str(re.findall(r"\d+", output_of([programs / "pg_ctl", "--version"]))[0])
 
 
 def _give_away(data: Path) -> None:

@@ -12,7 +12,7 @@ from patchwatt.database.connection import Database, connect, one, tables
 from patchwatt.errors import InfraError
 from patchwatt.processes import output_of
 from patchwatt.settings import StackSettings
-from patchwatt.stack import addresses
+from patchwatt.stack import services
 from patchwatt.stack.programs import AIRFLOW, as_variables
 
 _PREPARED = "patchwatt_prepared"
@@ -26,7 +26,7 @@ _OLD = """select count(*) from dag_run r where start_date < %s and (run_type = '
 def url_of(settings: StackSettings) -> str:
     """The one in the settings, else the local stack's, whose server is made and started if need be."""
     if settings.airflow_database_url:
-        return addresses.airflow_database_url(settings)
+        return services.airflow_database_url(settings)
     return postgres.private_url(settings, "airflow")
 
 

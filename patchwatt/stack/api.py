@@ -8,7 +8,7 @@ import httpx
 
 from patchwatt.errors import InfraError
 from patchwatt.settings import StackSettings
-from patchwatt.stack import addresses, local, logins
+from patchwatt.stack import local, services
 from patchwatt.stack_folder import StackFolder
 
 _REPLY_SECONDS = 60
@@ -21,7 +21,7 @@ def get(settings: StackSettings, path: str, **params: Any) -> dict[str, Any]:
 
 def call(settings: StackSettings, method: str, path: str, **request: Any) -> dict[str, Any]:
     if settings.secret and settings.airflow_url:
-        url, secret = addresses.airflow_url(settings), settings.secret
+        url, secret = services.airflow_url(settings), settings.secret
     elif access := local.access(settings):
         url, secret = access.url, StackFolder(settings.home).secret("secret")
     else:
@@ -38,7 +38,7 @@ def require_answer(url: str) -> None:
 @lru_cache(maxsize=1)
 def _token(url: str, secret: str, hour: int) -> str:
     """A token lasts a day; `hour` makes the cache ask for a new one long before."""
-    login = {"username": logins.OUR_USER, "password": logins.our_password(secret)}
+    login = {"username": services.OUR_USER, "password": services.derived_secret(secret, services.OUR_USER)}
     return str(send("POST", f"{url}/auth/token", json=login)["access_token"])
 
 

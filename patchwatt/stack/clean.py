@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from patchwatt.artifacts import Artifacts, name_of
+from patchwatt.artifacts import name_of
 from patchwatt.database import control_plane, kernels, roles
 from patchwatt.database.connection import one
-from patchwatt.files import free_mb
+from patchwatt.files import abandoned_bytes, free_mb
 from patchwatt.locks import machine_lock
 from patchwatt.settings import Settings
 from patchwatt.stack import airflow_database
@@ -22,7 +22,7 @@ from patchwatt.stack_folder import StackFolder
 from patchwatt.stages.context import Context, open_context
 from patchwatt.stages.disk_budget import keep_to_budget
 from patchwatt.stages.worker import LEAST_FREE_MB
-from patchwatt.store import Store, StoredObject
+from patchwatt.store import Store
 from patchwatt.store.folder import FolderStore
 from patchwatt.store.interface import LOGS
 
@@ -34,6 +34,8 @@ FIRST_AFTER_SECONDS = 600
 EVERY_SECONDS = 24 * 3600
 _DRAFT_DEPTH = 3
 """Deeper in a home lie kernel trees, which take long to walk."""
+_Item = tuple[int, Callable[[], object]]
+"""Its size, and what removes it."""
 
 
 @dataclass(frozen=True)
@@ -43,21 +45,15 @@ class Removed:
     bytes: int | None
 
 
-@dataclass(frozen=True)
-class _Item:
-    size: int
-    remove: Callable[[], object]
-
-
 def clean(settings: Settings, *, dry_run: bool = False) -> list[Removed]:
     """The home comes first and needs no database, which may be unable to work until there is room."""
 
     def remove(what: str, items: Iterable[_Item]) -> Removed:
         sizes = []
-        for item in items:
+        for size, removal in items:
             if not dry_run:
-                item.remove()
-            sizes.append(item.size)
+                removal()
+            sizes.append(size)
         return Removed(what, len(sizes), sum(sizes))
 
     folder, kept, now = StackFolder(settings.home), timedelta(days=settings.keep_days), datetime.now(UTC)
@@ -96,7 +92,7 @@ def clean_daily(settings: Settings) -> NoReturn:
 
 def _old_logs(store: Store, prefix: str, before: datetime) -> Iterator[_Item]:
     for each in [each for each in store.list(prefix) if each.time < before]:
-        yield _Item(each.size, partial(_remove_log, store, each.name))
+        yield each.size, partial(_remove_log, store, each.name)
 
 
 def _remove_log(store: Store, name: str) -> None:
@@ -122,21 +118,14 @@ def _unused(context: Context, before: datetime) -> Iterator[_Item]:
     listed = [each for each in artifacts.list() if each.time < before]
     named = set(map(name_of, kernels.all_artifacts(context.db)))
     for each in listed:
-        if each.name not in named and artifacts.owners.is_only_ours(each.name) and _is_untouched(artifacts, each):
-            yield _Item(each.size, partial(artifacts.give_up, each.name.rpartition("/")[2]))
-
-
-def _is_untouched(artifacts: Artifacts, listed: StoredObject) -> bool:
-    """A job may have stored the same content again since the list was made."""
-    return listed in artifacts.store.list(listed.name)
+        # A job may have stored the same content again since the list was made.
+        if each.name not in named and artifacts.is_only_ours(each.name) and each in artifacts.store.list(each.name):
+            yield each.size, partial(artifacts.give_up, each.name.rpartition("/")[2])
 
 
 def _drafts(home: Path, before: datetime) -> Iterator[_Item]:
     patterns = [f"{'*/' * depth}.partial-*" for depth in range(_DRAFT_DEPTH + 1)] + ["artifacts/logs/**/.partial-*"]
     for draft in sorted({draft for pattern in patterns for draft in home.glob(pattern)}):
-        if draft.parent == home / "spool":
-            continue  # it may hold a sample
-        with suppress(FileNotFoundError):
-            files = [each.lstat() for each in (draft, *draft.rglob("*"))]
-            if max(each.st_mtime for each in files) < before.timestamp():
-                yield _Item(sum(each.st_size for each in files[1:]), partial(shutil.rmtree, draft, ignore_errors=True))
+        # One in the spool may hold a sample.
+        if draft.parent != home / "spool" and (size := abandoned_bytes(draft, before.timestamp())) is not None:
+            yield size, partial(shutil.rmtree, draft, ignore_errors=True)

@@ -9,7 +9,7 @@ import psutil
 from airflow.config_templates.airflow_local_settings import BASE_LOG_FOLDER, DEFAULT_LOGGING_CONFIG
 from celery.signals import worker_shutting_down
 
-from patchwatt.stack.logins import ADMIN, OUR_USER
+from patchwatt.stack.services import ADMIN, OUR_USER
 from patchwatt.stack.task_logs import TaskLogs
 
 LOGGING_CONFIG = DEFAULT_LOGGING_CONFIG

@@ -20,7 +20,7 @@ from patchwatt.host.access import LocalHost
 from patchwatt.host.cpus import choose_cores
 from patchwatt.processes import child, output_of
 from patchwatt.settings import Settings
-from patchwatt.stack import addresses, airflow_database, api, logins, membership
+from patchwatt.stack import airflow_database, api, membership, services
 from patchwatt.stack.membership import wait_for
 from patchwatt.stack.programs import AIRFLOW, IN_AIRFLOW, PYTHON, become, environment_for, program_for, worker_name
 from patchwatt.stack.services import API_SERVER, CONTROL_WORKER, DAG_PROCESSOR, SCHEDULER, UPKEEP, WORKERS, client_names
@@ -34,33 +34,32 @@ _OWN_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def serve(settings: Settings, name: str, bundle: Path) -> NoReturn:
     """One of Airflow's servers."""
     await_set_up(settings)
-    program = program_for(settings, name, bundle)
     if name == API_SERVER and not settings.admin_password:
-        logins.write_local_passwords(settings)
-    become(settings, program)
+        services.write_local_passwords(settings)
+    become(settings, name, bundle)
 
 
 def await_set_up(settings: Settings) -> None:
     """In an upgrade the control plane may start before its migration, so another version is worth waiting out."""
-    addresses.require(settings, addresses.OF_THE_CONTROL_PLANE)
+    services.require(settings, services.OF_THE_CONTROL_PLANE)
     wait_for(lambda: membership.require_member(settings), membership.WrongVersion)
 
 
 def join(settings: Settings, queue: str, bundle: Path) -> NoReturn:
-    addresses.require(settings, addresses.OF_WORKERS)
+    services.require(settings, services.OF_WORKERS)
     cpus, name = worker_cpus(settings, queue), f"worker-{queue}"
 
     def require_all() -> None:
-        client_names(addresses.broker_url(settings))
+        client_names(services.broker_url(settings))
         membership.require_member(settings)
-        api.require_answer(addresses.airflow_url(settings))
+        api.require_answer(services.airflow_url(settings))
 
     wait_for(require_all, *[membership.WrongVersion] * (name == CONTROL_WORKER))
     if cpus:
         os.sched_setaffinity(0, cpus)
     os.environ[membership.WORKER_VARIABLE] = str(os.getpid())
     os.environ[membership.STARTED_AS_VARIABLE] = membership.our_version()
-    become(settings, program_for(settings, name, bundle))
+    become(settings, name, bundle)
 
 
 def join_as_builder(bundle: Path) -> NoReturn:
@@ -87,9 +86,9 @@ def worker_cpus(settings: Settings, queue: str) -> frozenset[int]:
 
 def check(settings: Settings, name: str) -> None:
     """Whether a service on this machine works, for a container's probe. Raises the cause."""
-    addresses.require(settings, addresses.OF_WORKERS)
+    services.require(settings, services.OF_WORKERS)
     if name in WORKERS:
-        if worker_name(settings, WORKERS[name]) not in client_names(addresses.broker_url(settings)):
+        if worker_name(settings, WORKERS[name]) not in client_names(services.broker_url(settings)):
             raise InfraError(f"{name} is not connected to Redis.")
     elif name in _JOB_TYPES:
         command = (*AIRFLOW, "jobs", "check", "--local", f"--job-type={_JOB_TYPES[name]}")
@@ -98,7 +97,7 @@ def check(settings: Settings, name: str) -> None:
         except InfraError as error:
             raise InfraError(f"{name} is silent, or has not started: {str(error).splitlines()[-1]}") from None
     elif name == API_SERVER:
-        host, port = addresses.listen(settings)
+        host, port = services.listen(settings)
         host = _OWN_ADDRESS.get(host, host)
         api.require_answer(f"http://{f'[{host}]' if ':' in host else host}:{port}")
     elif name == UPKEEP:
@@ -111,8 +110,8 @@ def check(settings: Settings, name: str) -> None:
 
 def set_up(settings: Settings, bundle: Path) -> None:
     """`service migrate`: everything that a new or upgraded deployment needs before its other parts start."""
-    addresses.require(settings, addresses.OF_THE_CONTROL_PLANE)
-    url, airflow_url = str(settings.database_url), addresses.airflow_database_url(settings)
+    services.require(settings, services.OF_THE_CONTROL_PLANE)
+    url, airflow_url = str(settings.database_url), services.airflow_database_url(settings)
     environment = environment_for(settings, program_for(settings, API_SERVER, bundle))
     wait_for(lambda: connect(url).close())
     with connect(url) as db, advisory_lock(db, "set-up"):
@@ -127,12 +126,12 @@ def set_up(settings: Settings, bundle: Path) -> None:
 
 
 def _prepare_airflow(settings: Settings, url: str, environment: dict[str, str]) -> None:
-    our_password = logins.our_password(settings.secret)
+    our_password = services.derived_secret(settings.secret, services.OUR_USER)
     wanted = f"{membership.our_version()}, logins {hash_of(our_password, bool(settings.admin_password))[:16]}"
     if airflow_database.prepared_for(url) != wanted:
         _run("create its tables", (*AIRFLOW, "db", "migrate"), environment)
         if settings.admin_password:
-            passwords = json.dumps({logins.ADMIN: settings.admin_password, logins.OUR_USER: our_password})
+            passwords = json.dumps({services.ADMIN: settings.admin_password, services.OUR_USER: our_password})
             _run("make its users", (*PYTHON, IN_AIRFLOW, "make-users"), environment, passwords)
         airflow_database.set_prepared_for(url, wanted)
 

@@ -1,9 +1,8 @@
 """Starting, stopping and inspecting the local stack. As a program, it is the watchdog that restarts what has died."""
 
-import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,27 +14,16 @@ from patchwatt.locks import file_lock
 from patchwatt.processes import child
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import StackSettings, load_settings
-from patchwatt.stack import api, local
-from patchwatt.stack.daemons import Daemon, stop_daemons
-from patchwatt.stack.local import NO_LOG_SERVER, Access, inherited_environment, local_services
-from patchwatt.stack.services import (
-    API_SERVER,
-    DAG_PROCESSOR,
-    DEFAULT_QUEUE,
-    MIGRATE,
-    REDIS,
-    SCHEDULER,
-    SERVERS,
-    UPKEEP,
-    WATCHDOG,
-    WORKERS,
-    Service,
-)
+from patchwatt.stack import api, local, services
+from patchwatt.stack.local import NO_LOG_SERVER, Access, Daemon, inherited_environment, local_services, stop_daemons
+from patchwatt.stack.services import API_SERVER, DAG_PROCESSOR, REDIS, SCHEDULER, UPKEEP, WATCHDOG, WORKERS
 from patchwatt.stack_folder import StackFolder, failure, open_new_log
 
-_DAEMONS = (REDIS, *SERVERS, *WORKERS, UPKEEP, WATCHDOG)
+_DAEMONS = (REDIS, *services.SERVERS, *WORKERS, UPKEEP, WATCHDOG)
 # Tasks report their end to the API server and to Redis, so those go last.
 _STOP_ORDER = ((WATCHDOG,), (SCHEDULER, DAG_PROCESSOR, UPKEEP, *WORKERS), (API_SERVER, REDIS))
+_LOGGED_WHEN_READY = {REDIS: b"Ready to accept", UPKEEP: b"workers: ", **dict.fromkeys(WORKERS, b" ready.")}
+_LOCK = "control.lock"
 _START_SECONDS = 600
 _POLL_SECONDS = 0.5
 WATCH_SECONDS = 10
@@ -57,13 +45,12 @@ def up(settings: StackSettings, progress: Progress = silent, bundle: Path = BUND
     """Start what is not running, and return once the stack can do work."""
     folder = StackFolder(settings.home)
     folder.create()
-    with file_lock(folder.path / "control.lock", on_wait=lambda: progress("waiting for another start or stop")):
-        daemons = _daemons(folder)
+    with file_lock(folder.path / _LOCK, on_wait=lambda: progress("waiting for another start or stop")):
         started = _start_what_is_due(settings, bundle, progress)
         try:
-            _wait_until_ready(settings, {name: daemons[name] for name in _wanted(settings)}, bundle, progress)
+            _wait_until_ready(settings, bundle, progress)
         except InfraError:
-            _stop(daemons, started | {WATCHDOG})  # so that the next try starts them afresh
+            _stop(folder, started | {WATCHDOG})  # so that the next try starts them afresh
             raise
         access = local.access(settings)
         assert access
@@ -73,9 +60,9 @@ def up(settings: StackSettings, progress: Progress = silent, bundle: Path = BUND
 def down(settings: StackSettings) -> None:
     folder = StackFolder(settings.home)
     if folder.path.exists():
-        _stop(_daemons(folder), {WATCHDOG})  # It may hold the lock, while it waits for a server that is away.
-        with file_lock(folder.path / "control.lock"):
-            _stop(_daemons(folder), set(_DAEMONS))
+        _stop(folder, {WATCHDOG})  # It may hold the lock, while it waits for a server that is away.
+        with file_lock(folder.path / _LOCK):
+            _stop(folder, set(_DAEMONS))
             Server(settings.home).stop()
 
 
@@ -85,96 +72,65 @@ def state(settings: StackSettings) -> StackState:
     return StackState(local.access(settings), {"postgres": Server(settings.home).is_running(), **running})
 
 
-def _daemons(folder: StackFolder) -> dict[str, Daemon]:
-    return {name: Daemon(folder, name) for name in _DAEMONS}
-
-
-def _claim_ports(folder: StackFolder, daemons: dict[str, Daemon]) -> None:
-    for name in (REDIS, API_SERVER):
-        if daemons[name].process() is None:
-            stop_daemons([daemons[name]])  # What is left of it may still hold its port.
-            folder.claim_port(name)
-            if name == API_SERVER:
-                folder.claim_port(NO_LOG_SERVER)
-
-
-def _stop(daemons: dict[str, Daemon], names: set[str]) -> None:
+def _stop(folder: StackFolder, names: set[str]) -> None:
     for group in _STOP_ORDER:
-        stop_daemons(daemons[name] for name in group if name in names)
+        stop_daemons(Daemon(folder, name) for name in group if name in names)
 
 
 def _start_what_is_due(settings: StackSettings, bundle: Path, progress: Progress) -> set[str]:
-    folder, postgres, wanted = StackFolder(settings.home), Server(settings.home), _wanted(settings)
-    if not postgres.is_running():
-        progress("starting PostgreSQL")
-        postgres.start()
-    daemons = _daemons(folder)
-    _claim_ports(folder, daemons)
-    services = local_services(settings, bundle)
-    due = {name for name in wanted if not daemons[name].runs(services[name])}
-    _stop(daemons, due | (daemons.keys() - wanted))
+    folder, wanted = StackFolder(settings.home), set(_wanted(settings))
     progress("preparing the databases")
-    _set_up(settings, services[MIGRATE])
-    for name in filter(due.__contains__, _DAEMONS):
-        daemons[name].start(services[name], inherited_environment(settings))
-    return due
-
-
-def _set_up(settings: StackSettings, service: Service) -> None:
-    log, environment = StackFolder(settings.home).log(MIGRATE), inherited_environment(settings)
+    for name, ports in ((REDIS, [REDIS]), (API_SERVER, [API_SERVER, NO_LOG_SERVER])):
+        if Daemon(folder, name).process() is None:
+            _stop(folder, {name})  # What is left of it may still hold its port.
+            for port in ports:
+                folder.claim_port(port)
+    defined, inherited = local_services(settings, bundle), inherited_environment(settings)
+    due = {name for name in wanted if not Daemon(folder, name).runs(defined[name])}
+    _stop(folder, due | (set(_DAEMONS) - wanted))
+    set_up, log = defined[services.MIGRATE], folder.log(services.MIGRATE)
     with (
         open_new_log(log) as output,
-        child(
-            service.command, env={**environment, **service.environment}, stdout=output, stderr=subprocess.STDOUT
-        ) as run,
+        child(set_up.command, env={**inherited, **set_up.environment}, stdout=output, stderr=output) as run,
     ):
         if run.wait():
             raise failure("The databases and the store could not be prepared", log)
+    for name in filter(due.__contains__, _DAEMONS):
+        Daemon(folder, name).start(defined[name], inherited)
+    return due
 
 
 def _wanted(settings: StackSettings) -> list[str]:
-    queues = (DEFAULT_QUEUE, *settings.stack_workers)
+    queues = (services.DEFAULT_QUEUE, *settings.stack_workers)
     return [name for name in _DAEMONS if name not in WORKERS or WORKERS[name] in queues]
 
 
-def _wait_until_ready(settings: StackSettings, daemons: Mapping[str, Daemon], bundle: Path, progress: Progress) -> None:
-    checks: dict[str, Callable[[Daemon], bool]] = {
-        REDIS: lambda daemon: _has_logged(daemon, b"Ready to accept connections"),
-        **dict.fromkeys(filter(daemons.__contains__, WORKERS), lambda daemon: _has_logged(daemon, b" ready.")),
-        API_SERVER: lambda daemon: _answers(settings),
-        SCHEDULER: lambda daemon: _is_scheduling(settings, daemon),
-        DAG_PROCESSOR: lambda daemon: _has_parsed(settings, daemon, bundle),
-        UPKEEP: lambda daemon: _has_logged(daemon, b"workers: "),
-    }
+def _wait_until_ready(settings: StackSettings, bundle: Path, progress: Progress) -> None:
+    daemons = [Daemon(StackFolder(settings.home), name) for name in _wanted(settings)]
     deadline = time.monotonic() + _START_SECONDS
-    for done, (name, is_ready) in enumerate(checks.items()):
+    for done, daemon in enumerate(daemons):
         while True:
-            for daemon in daemons.values():
-                if daemon.process() is None:
-                    raise failure(f"{daemon.name} stopped while the stack was starting", daemon.log)
-            if is_ready(daemons[name]):
+            if dead := next((each for each in daemons if each.process() is None), None):
+                raise failure(f"{dead.name} stopped while the stack was starting", dead.log)
+            if _is_ready(settings, daemon, bundle):
                 break
             if time.monotonic() > deadline:
-                raise failure(f"{name} was not ready within {_START_SECONDS} s", daemons[name].log)
-            progress(f"waiting for {name}", done, len(checks))
+                raise failure(f"{daemon.name} was not ready within {_START_SECONDS} s", daemon.log)
+            progress(f"waiting for {daemon.name}", done, len(daemons))
             time.sleep(_POLL_SECONDS)
 
 
-def _has_logged(daemon: Daemon, text: bytes) -> bool:
-    with daemon.log.open("rb") as log:
-        return any(text in line for line in log)
-
-
-def _answers(settings: StackSettings) -> bool:
-    try:
-        return bool(api.get(settings, "monitor/health")["metadatabase"]["status"] == "healthy")
-    except InfraError:
+def _is_ready(settings: StackSettings, daemon: Daemon, bundle: Path) -> bool:
+    if daemon.name == API_SERVER:
+        with suppress(InfraError):
+            return bool(api.get(settings, "monitor/health")["metadatabase"]["status"] == "healthy")
         return False
-
-
-def _is_scheduling(settings: StackSettings, daemon: Daemon) -> bool:
-    health = api.get(settings, "monitor/health")["scheduler"]
-    return health["status"] == "healthy" and _is_from(daemon, health["latest_scheduler_heartbeat"])
+    if daemon.name == SCHEDULER:
+        health = api.get(settings, "monitor/health")["scheduler"]
+        return health["status"] == "healthy" and _is_from(daemon, health["latest_scheduler_heartbeat"])
+    if daemon.name == DAG_PROCESSOR:
+        return _has_parsed(settings, daemon, bundle)
+    return daemon.name == WATCHDOG or _LOGGED_WHEN_READY[daemon.name] in daemon.log.read_bytes()
 
 
 def _has_parsed(settings: StackSettings, daemon: Daemon, bundle: Path) -> bool:
@@ -196,13 +152,13 @@ def watch(settings: StackSettings, bundle: Path) -> None:
     pause = WATCH_SECONDS
     while True:
         time.sleep(pause)
-        services = state(settings).services
-        if not services[WATCHDOG]:
+        running = state(settings).services
+        if not running[WATCHDOG]:
             return  # Its home was removed or moved. It would start a new stack there, also after every `down`.
-        if dead := [name for name, is_running in services.items() if not is_running]:
+        if dead := [name for name, is_running in running.items() if not is_running]:
             print(time.strftime("%F %T"), "starting again:", *dead)
             try:
-                with file_lock(StackFolder(settings.home).path / "control.lock"):
+                with file_lock(StackFolder(settings.home).path / _LOCK):
                     _start_what_is_due(settings, bundle, silent)
             except (PatchwattError, OSError) as error:
                 print(error)

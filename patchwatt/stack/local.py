@@ -1,43 +1,124 @@
-"""The services of a stack that runs whole on this machine, on loopback, and how others reach it."""
+"""The services of a stack that runs whole on this machine, on loopback, as processes that outlive their command.
+
+supervisor could not replace `Daemon`. It leaves a worker's tasks running, since they leave its process group, and
+cannot claim a port or migrate before a restart. It also wakes every second, on a machine that may be measuring.
+"""
 
 import getpass
 import json
 import os
 import shlex
 import shutil
+import signal
 import socket
+import subprocess
 import sys
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from patchwatt.bundle import BUNDLE
+import psutil
+from pydantic import BaseModel
+
 from patchwatt.database import postgres
 from patchwatt.errors import InfraError
+from patchwatt.hashing import hash_of
+from patchwatt.process_list import end_processes, is_alive, mark_for, mark_of, marked
 from patchwatt.processes import find_program
 from patchwatt.settings import StackSettings
-from patchwatt.stack.daemons import Daemon
-from patchwatt.stack.logins import ADMIN
+from patchwatt.stack import services
 from patchwatt.stack.membership import our_version
 from patchwatt.stack.programs import PYTHON, as_variables
-from patchwatt.stack.services import (
-    API_SERVER,
-    MIGRATE,
-    REDIS,
-    SERVERS,
-    UPKEEP,
-    WATCHDOG,
-    WORKERS,
-    Service,
-    command_for,
-)
-from patchwatt.stack_folder import LOOPBACK, StackFolder, write_private
+from patchwatt.stack.services import ADMIN, API_SERVER, REDIS, WORKERS, Service
+from patchwatt.stack_folder import LOOPBACK, StackFolder, open_new_log, write_private
 
 # Airflow asks a worker's log server for a running task's log even when it has the file. We run none, since it
 # would listen on every interface, so this is an unused port, lest the question go to another Airflow's.
 NO_LOG_SERVER = "no-log-server"
+_STOP_SECONDS = 10
+_STRAY_SECONDS = 3
 _OF_THE_STORE = ("artifacts_url", "s3_endpoint", "s3_region", "s3_access_key", "s3_secret_key")
+
+
+class _Start(BaseModel):
+    pid: int
+    time: datetime
+    definition: str
+
+
+class Daemon:
+    def __init__(self, folder: StackFolder, name: str) -> None:
+        self.name = name
+        self.log = folder.log(name)
+        self._folder = folder
+        self._record = folder.path / "started" / f"{name}.json"
+
+    @cached_property
+    def mark(self) -> int:
+        return mark_for(self._folder.id, self.name)
+
+    def process(self) -> psutil.Process | None:
+        """The service's main process, while it runs."""
+        with suppress(FileNotFoundError, ValueError, psutil.Error):
+            process = psutil.Process(self._last_start().pid)
+            if mark_of(process) == self.mark and is_alive(process):
+                return process
+        return None
+
+    @property
+    def started_at(self) -> datetime:
+        return self._last_start().time
+
+    def runs(self, service: Service) -> bool:
+        """False also if it runs as it was defined before, say with a port that has changed since."""
+        return self.process() is not None and self._last_start().definition == _definition(service)
+
+    def start(self, service: Service, inherited: Mapping[str, str]) -> None:
+        now = datetime.now(UTC)
+        with open_new_log(self.log) as log:
+            process = subprocess.Popen(
+                marked(self.mark, service.command),
+                env={**inherited, **service.environment},
+                cwd=self._folder.path,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        write_private(
+            self._record, _Start(pid=process.pid, time=now, definition=_definition(service)).model_dump_json()
+        )
+        while process.poll() is None and self.process() is None:  # until it has taken its mark
+            time.sleep(0.005)
+        process.returncode = 0  # Nobody is to wait for it.
+
+    def _last_start(self) -> _Start:
+        return _Start.model_validate_json(self._record.read_text())
+
+
+def stop_daemons(daemons: Iterable[Daemon]) -> None:
+    """End the services, with their tasks and all that those started."""
+    mains = {daemon.mark: daemon.process() for daemon in daemons}
+    pids = {process.pid for process in mains.values() if process}
+
+    def is_ours(process: psutil.Process) -> bool:
+        return mark_of(process) in mains
+
+    end_processes(lambda process: process.pid in pids and is_ours(process), signal.SIGTERM, _STOP_SECONDS)
+    end_processes(is_ours, signal.SIGTERM, _STRAY_SECONDS)
+    for pid in pids:
+        with suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+
+
+def _definition(service: Service) -> str:
+    return hash_of(service.command, dict(service.environment))
 
 
 @dataclass(frozen=True)
@@ -89,23 +170,15 @@ def local_services(settings: StackSettings, bundle: Path) -> dict[str, Service]:
         "PATCHWATT_LISTEN": f"{LOOPBACK}:{folder.port(API_SERVER)}",
         "PATCHWATT_ADMIN_PASSWORD": settings.admin_password or "",
     }
-    options = [f"--bundle={bundle}"] * (bundle != BUNDLE)
-    services = [
-        Service(
-            name, (*PYTHON, "patchwatt", *command_for(name), *options), of_workers if name in WORKERS else of_servers
-        )
-        for name in (MIGRATE, *SERVERS, *WORKERS, UPKEEP)
-    ]
+    found = {REDIS: redis_service(folder)}
+    for name in (services.MIGRATE, *services.SERVERS, *WORKERS, services.UPKEEP):
+        command = (*PYTHON, "patchwatt", *services.command_for(name), f"--bundle={bundle}")
+        found[name] = Service(name, command, of_workers if name in WORKERS else of_servers)
     # It has all that the definitions above depend on, so it starts again whenever one of those changes.
-    watchdog = Service(
-        WATCHDOG,
-        (*PYTHON, "patchwatt.stack.lifecycle", str(bundle), *settings.stack_workers),
-        {
-            "PATCHWATT_DATABASE_URL": settings.database_url or "",
-            **{key: of_servers[key] for key in ("PATCHWATT_ADMIN_PASSWORD", "_PATCHWATT_VERSION")},
-        },
-    )
-    return {service.name: service for service in [redis_service(folder), *services, watchdog]}
+    of_watchdog = {key: of_servers[key] for key in ("PATCHWATT_ADMIN_PASSWORD", "_PATCHWATT_VERSION")}
+    of_watchdog["PATCHWATT_DATABASE_URL"] = settings.database_url or ""
+    command = (*PYTHON, "patchwatt.stack.lifecycle", str(bundle), *settings.stack_workers)
+    return found | {services.WATCHDOG: Service(services.WATCHDOG, command, of_watchdog)}
 
 
 def inherited_environment(settings: StackSettings) -> dict[str, str]:

@@ -14,7 +14,7 @@ from patchwatt.database.connection import Database, Row, connect
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import StackSettings
-from patchwatt.stack import addresses
+from patchwatt.stack import services
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ _GAUGES = {
 
 def serve(settings: StackSettings) -> WSGIServer:
     """Answers from a thread, for as long as this process lives."""
-    host, port = addresses.host_and_port("metrics_listen", settings.metrics_listen or "", 9464)
+    host, port = services.host_and_port("metrics_listen", settings.metrics_listen or "", 9464)
     registry = CollectorRegistry()
     registry.register(_Pipeline(postgres.database_url(settings)))
     try:

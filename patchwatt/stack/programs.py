@@ -6,21 +6,13 @@ import socket
 import sys
 from pathlib import Path
 from typing import NoReturn
+from urllib.parse import urlsplit
 
 from patchwatt.database.postgres import CLIENT_OPTIONS
 from patchwatt.hashing import hash_of
 from patchwatt.settings import StackSettings
-from patchwatt.stack import addresses, logins
-from patchwatt.stack.services import (
-    API_SERVER,
-    DEFAULT_QUEUE,
-    QUEUES,
-    SCHEDULER,
-    SERVERS,
-    WORKERS,
-    Service,
-    client_name,
-)
+from patchwatt.stack import services
+from patchwatt.stack.services import API_SERVER, DEFAULT_QUEUE, QUEUES, SCHEDULER, SERVERS, WORKERS, Service
 from patchwatt.stack_folder import StackFolder
 
 Options = dict[str, object]
@@ -102,12 +94,13 @@ def program_for(settings: StackSettings, name: str, bundle: Path) -> Service:
         command = (*PYTHON, IN_AIRFLOW, name, "--skip-serve-logs")
         return Service(name, command, server_environment(settings, bundle))
     # Airflow has no TLS here, so an https address means a proxy. Its header makes cookies secure and redirects right.
-    flags = ["--proxy-headers"] * (name == API_SERVER and addresses.public_url(settings).startswith("https:"))
+    flags = ["--proxy-headers"] * (name == API_SERVER and services.public_url(settings).startswith("https:"))
     return Service(name, (*AIRFLOW, name, *flags), server_environment(settings, bundle))
 
 
 def worker_name(settings: StackSettings, queue: str) -> str:
-    return client_name(queue, hash_of(socket.gethostname(), str(settings.home.resolve()))[:16])
+    """What a worker calls its connections to Redis. So it can be counted without sending heartbeats."""
+    return f"{queue}@{hash_of(socket.gethostname(), str(settings.home.resolve()))[:16]}"
 
 
 def environment_for(settings: StackSettings, program: Service) -> dict[str, str]:
@@ -120,13 +113,14 @@ def environment_for(settings: StackSettings, program: Service) -> dict[str, str]
         # Airflow's database is the private one, and these are meant for another server.
         environment = {name: value for name, value in environment.items() if not name.startswith("PG")}
     if (bypassed := environment.get("no_proxy") or environment.get("NO_PROXY")) != "*":
-        host = (settings.airflow_url or "").partition("://")[2].partition("/")[0].partition(":")[0]
+        host = urlsplit(settings.airflow_url or "").hostname
         environment["no_proxy"] = environment["NO_PROXY"] = ",".join(filter(None, [bypassed, host]))
     return environment
 
 
-def become(settings: StackSettings, program: Service) -> NoReturn:
+def become(settings: StackSettings, name: str, bundle: Path) -> NoReturn:
     """Nothing of this process stays to run beside a measurement, or to stand between the program and its signals."""
+    program = program_for(settings, name, bundle)
     os.chdir(StackFolder(settings.home).path)
     os.execve(program.command[0], program.command, environment_for(settings, program))
 
@@ -150,15 +144,15 @@ def _worker_command(queue: str, preloaded: tuple[str, ...]) -> tuple[str, ...]:
 
 def worker_environment(settings: StackSettings, bundle: Path) -> dict[str, str]:
     """A worker knows neither Airflow's database nor its secrets."""
-    home, broker = StackFolder(settings.home).airflow_home(), addresses.broker_url(settings)
+    home, broker = StackFolder(settings.home).airflow_home(), services.broker_url(settings)
     local_bundle = {
         "name": "patchwatt",
         "classpath": "airflow.dag_processing.bundles.local.LocalDagBundle",
         "kwargs": {"path": str(bundle)},
     }
     ours: Options = {
-        "api.base_url": addresses.public_url(settings),
-        "core.execution_api_server_url": f"{addresses.airflow_url(settings)}/execution/",
+        "api.base_url": services.public_url(settings),
+        "core.execution_api_server_url": f"{services.airflow_url(settings)}/execution/",
         "celery.broker_url": f"{broker}/0",
         "celery.result_backend": f"{broker}/1",
         "dag_processor.dag_bundle_config_list": json.dumps([local_bundle]),
@@ -170,17 +164,17 @@ def worker_environment(settings: StackSettings, bundle: Path) -> dict[str, str]:
 
 
 def server_environment(settings: StackSettings, bundle: Path) -> dict[str, str]:
-    host, port = addresses.listen(settings)
-    database_url = addresses.airflow_database_url(settings).removesuffix(f"?{CLIENT_OPTIONS}")  # asyncpg lacks them
+    host, port = services.listen(settings)
+    database_url = services.airflow_database_url(settings).removesuffix(f"?{CLIENT_OPTIONS}")  # asyncpg lacks them
     return worker_environment(settings, bundle) | as_variables(
         {
             "database.sql_alchemy_conn": database_url.replace("postgresql:", "postgresql+psycopg:", 1),
             "api.host": host,
             "api.port": port,
-            "api.secret_key": addresses.derived_secret(settings.secret, "api"),
-            "api_auth.jwt_secret": addresses.derived_secret(settings.secret, "jwt"),
-            "core.fernet_key": addresses.fernet_key(settings.secret),
-            **logins.options(settings),
+            "api.secret_key": services.derived_secret(settings.secret, "api"),
+            "api_auth.jwt_secret": services.derived_secret(settings.secret, "jwt"),
+            "core.fernet_key": services.fernet_key(settings.secret),
+            **services.login_options(settings),
         }
     )
 

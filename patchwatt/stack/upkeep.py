@@ -16,7 +16,7 @@ from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError
 from patchwatt.kinds import Kind
 from patchwatt.settings import Settings, StackSettings
-from patchwatt.stack import addresses, api, metrics
+from patchwatt.stack import api, metrics, services
 from patchwatt.stack.clean import clean_daily
 from patchwatt.stack.services import QUEUES, client_names, workers_by_queue
 
@@ -60,9 +60,9 @@ def _while_all_answer(settings: StackSettings) -> Iterator[dict[str, int]]:
     silence, last = LEASES_OF_SILENCE * settings.lease_seconds, None
     with connect(str(settings.database_url)) as db:
         for number in count():
-            workers = workers_by_queue(client_names(addresses.broker_url(settings)))
+            workers = workers_by_queue(client_names(services.broker_url(settings)))
             control_plane.note_round(db, workers)
-            api.require_answer(addresses.airflow_url(settings))
+            api.require_answer(services.airflow_url(settings))
             due = {kind.asset for kind in Kind if backlog.waiting(db, backlog.EVERYTHING, [kind], 1)}
             if time.monotonic() > published + PUBLISH_SECONDS:
                 published = time.monotonic()

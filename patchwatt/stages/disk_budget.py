@@ -66,7 +66,7 @@ def _free(budget: str, excess: float, removals: Iterable[int]) -> None:
 
 def _removing_kernels(context: Context) -> Iterator[int]:
     db, artifacts = context.db, context.artifacts
-    is_alone = not (control_plane.foreign_marks(db, artifacts.store) or artifacts.owners.has_others())
+    is_alone = not (control_plane.foreign_marks(db, artifacts.store) or artifacts.has_other_owners())
     for kernel_id in kernels.spare(db):
         yield sum(artifacts.give_up(digest, unknown_is_us=is_alone) for digest in kernels.give_up(db, kernel_id))
 

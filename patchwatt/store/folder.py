@@ -14,7 +14,7 @@ from threading import Lock
 from typing import BinaryIO
 from weakref import finalize
 
-from patchwatt.files import atomically
+from patchwatt.files import abandoned_bytes, atomically
 from patchwatt.store.interface import Store, StoredObject, checked, on_disk
 
 FILES_HELD = 64
@@ -106,7 +106,9 @@ class Cache(FolderStore):
     def trim(self, most_bytes: float) -> int:
         """Removes what was used longest ago. Returns the bytes that are left."""
         self.has_grown = False
-        self._remove_abandoned_drafts()
+        for draft in self.folder.glob("*/.partial-*"):
+            if abandoned_bytes(draft, time.time() - _ABANDONED_SECONDS) is not None:
+                shutil.rmtree(draft, ignore_errors=True)
         copies = sorted(self.list(), key=self._last_used)
         size = sum(each.size for each in copies)
         for each in copies:
@@ -122,20 +124,12 @@ class Cache(FolderStore):
         return 0
 
     def _remove_unless_held(self, name: str) -> bool:
-        if file := self.open(name):
-            with file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    return False
+        with suppress(BlockingIOError), self.open(name) or nullcontext() as file:
+            if file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self.remove(name)
-        return True
-
-    def _remove_abandoned_drafts(self) -> None:
-        for draft in self.folder.glob("*/.partial-*"):
-            with suppress(FileNotFoundError):
-                if max(each.stat().st_mtime for each in (draft, *draft.iterdir())) < time.time() - _ABANDONED_SECONDS:
-                    shutil.rmtree(draft, ignore_errors=True)
+            return True
+        return False
 
 
 def _close_all(files: dict[str, BinaryIO]) -> None:

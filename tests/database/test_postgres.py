@@ -25,7 +25,7 @@ def private(tmp_path_factory):
     settings = Settings(home=closed / ('a user\'s "long" hôme $PATH ' * 6))
     try:
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda _: postgres.Server(settings.home, durable=False).start(), range(3)))
+            list(pool.map(lambda _: postgres.Server(settings.home).start(), range(3)))
         assert closed.stat().st_mode & 0o777 == 0o700
         yield settings
     finally:

@@ -11,7 +11,7 @@ import yaml
 from patchwatt import __version__
 from patchwatt.cli.main import app
 from patchwatt.settings import Settings, load_settings
-from patchwatt.stack import addresses
+from patchwatt.stack import services
 from patchwatt.stack.services import CONTROL_PLANE, MIGRATE, command_for
 from tests.deploy import chart, compose
 from tests.deploy.container import CHECKOUT
@@ -69,8 +69,8 @@ def test_each_has_the_settings_that_it_needs_and_they_lead_to_the_servers(contai
     servers = {"database_url": "postgres", "broker_url": "redis", "s3_endpoint": "s3", "airflow_url": "api-server"}
     for container in ours(containers).values():
         settings = settings_of(container)
-        addresses.require(
-            settings, addresses.OF_WORKERS if container.stage == "worker" else addresses.OF_THE_CONTROL_PLANE
+        services.require(
+            settings, services.OF_WORKERS if container.stage == "worker" else services.OF_THE_CONTROL_PLANE
         )
         hosts = {key: re.search(r"([\w-]+):\d+(/\w*)?$", getattr(settings, key))[1] for key in servers}
         assert {key: reached[host] for key, host in hosts.items()} == servers

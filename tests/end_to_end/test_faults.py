@@ -112,6 +112,7 @@ def test_a_short_campaign(campaign):
     campaign.finish()
     counted_by = team.rows("select worker from jobs where kind = 'count'")
     assert {first, counted_by[0]["worker"].partition(":")[0]} == set(BUILDERS)
+    team.wait_until(lambda: f"on {first} has been silent" in (team.folder / "logs/keeper.log").read_text())
     assert "measure job" in log_in_the_ui(team, "benchmark", "measure")
 
 

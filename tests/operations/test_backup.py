@@ -20,7 +20,7 @@ from patchwatt.database.migrations import files_in, migrate
 from patchwatt.database.roles import MEASURING
 from patchwatt.kernel.built import Kernel
 from patchwatt.settings import load_settings
-from patchwatt.stack import addresses
+from patchwatt.stack import services
 from tests.pipeline.test_measuring import column
 from tests.support.airflow_runs import add_run
 
@@ -177,7 +177,7 @@ def test_zeros_are_refused_unread(cli, tmp_path):
 def test_a_pg_dump_that_is_missing_old_or_failing(cli, db, file, tmp_path, monkeypatch):
     (programs := tmp_path / "bin").mkdir()
     (programs / "setpriv").symlink_to(shutil.which("setpriv"))
-    monkeypatch.setattr(dumps, "PACKAGED", tmp_path)
+    monkeypatch.setattr(postgres, "PACKAGED", tmp_path)
     monkeypatch.setenv("PATH", str(programs))
     major = dumps.major_of(db)
     assert f"none is installed. Install postgresql-client-{major}" in cli("backup", file, expect=3).err
@@ -207,7 +207,7 @@ def test_a_damaged_artifact_is_named_and_left_out(cli, objects, settings, file, 
 
 @pytest.mark.slow
 def test_through_pipes_into_a_bucket_and_on_into_an_empty_home(cli, db, objects, airflow, bucket, move, file):
-    key = Fernet(addresses.fernet_key(SECRET))
+    key = Fernet(services.fernet_key(SECRET))
     airflow.execute(
         """insert into connection (conn_id, conn_type, password, is_encrypted, is_extra_encrypted)
            values ('hook', 'generic', %s, true, false)""",

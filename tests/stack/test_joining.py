@@ -10,11 +10,11 @@ from patchwatt.database.connection import connect
 from patchwatt.database.postgres import CLIENT_OPTIONS
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.settings import load_settings
-from patchwatt.stack import addresses, membership
+from patchwatt.stack import membership, services
 from patchwatt.stack.joining import join, worker_cpus
 from patchwatt.stack.local import inherited_environment
 from patchwatt.stack.programs import environment_for, program_for, server_environment, worker_environment
-from patchwatt.stack.services import SCHEDULER, client_name, workers_by_queue
+from patchwatt.stack.services import SCHEDULER, workers_by_queue
 from patchwatt.store import open_store
 from tests.support.hosts import tuned_i7
 
@@ -27,7 +27,7 @@ PLANE = {**URLS, "airflow_database_url": "postgres://127.0.0.1:1/airflow", "secr
 
 
 def test_a_worker_counts_once_however_many_connections_it_has():
-    names = ["", *3 * [client_name("measure", "a")], client_name("measure", "b"), client_name("control", "a")]
+    names = ["", *3 * ["measure@a"], "measure@b", "control@a"]
     assert workers_by_queue(names) == {"build": 0, "prefilter": 0, "measure": 2, "control": 1}
 
 
@@ -101,14 +101,14 @@ def test_each_key_is_its_own_and_no_worker_gets_one(settings):
 
 
 def test_only_team_logins_may_face_a_network(settings):
-    assert addresses.listen(settings.model_copy(update={"listen": "[::1]:80"})) == ("::1", 80)
+    assert services.listen(settings.model_copy(update={"listen": "[::1]:80"})) == ("::1", 80)
     open_to_all = settings.model_copy(update={"listen": "0.0.0.0:8080"})
     with pytest.raises(UsageError, match="admin_password"):
-        addresses.listen(open_to_all)
-    assert addresses.listen(open_to_all.model_copy(update={"admin_password": "x" * 8})) == ("0.0.0.0", 8080)
+        services.listen(open_to_all)
+    assert services.listen(open_to_all.model_copy(update={"admin_password": "x" * 8})) == ("0.0.0.0", 8080)
     for text in ("8080", "localhost:80", "127.0.0.1:0", "127.0.0.1"):
         with pytest.raises(UsageError, match="IP address and a port"):
-            addresses.listen(settings.model_copy(update={"listen": text}))
+            services.listen(settings.model_copy(update={"listen": text}))
 
 
 def test_a_setting_may_be_in_a_file(tmp_path, monkeypatch):
@@ -126,7 +126,7 @@ def test_a_setting_may_be_in_a_file(tmp_path, monkeypatch):
 
 def test_an_address_that_messages_quote_may_hold_no_login(settings):
     with pytest.raises(UsageError, match="without a login"):
-        addresses.airflow_url(settings.model_copy(update={"airflow_url": "http://me:hush@127.0.0.1:1"}))
+        services.airflow_url(settings.model_copy(update={"airflow_url": "http://me:hush@127.0.0.1:1"}))
 
 
 def test_variables_for_another_postgresql_reach_patchwatt_but_not_airflows_servers(settings, monkeypatch):

@@ -1,6 +1,7 @@
 import ipaddress
 import os
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,8 +17,7 @@ from patchwatt.errors import InfraError
 from patchwatt.process_list import is_alive
 from patchwatt.processes import child
 from patchwatt.stack import api, lifecycle, upkeep
-from patchwatt.stack.daemons import Daemon
-from patchwatt.stack.local import invitation
+from patchwatt.stack.local import Daemon, inherited_environment, invitation, local_services
 from patchwatt.stack.services import QUEUES
 from patchwatt.stack_folder import StackFolder
 from tests.support.airflow import trigger
@@ -77,6 +77,7 @@ def test_the_life_of_a_stack(settings, tmp_path, monkeypatch):
         assert lifecycle.state(settings).is_up
         assert not (tmp_path / "their-airflow").exists()
         check_privacy(settings, access)
+        assert probe(settings, "scheduler") == 0
         check_only_what_died_is_restarted(settings, access)
         check_every_queue_runs_tasks(settings)
         settings = check_another_worker_takes_over_measuring(settings, tmp_path / "other home")
@@ -86,6 +87,11 @@ def test_the_life_of_a_stack(settings, tmp_path, monkeypatch):
     assert (tmp_path / "released").exists()
     assert [process for process in processes if is_alive(process)] == []
     assert not any(lifecycle.state(settings).services.values())
+
+
+def probe(settings, name):
+    environment = inherited_environment(settings) | local_services(settings, TOY_BUNDLE)[name].environment
+    return subprocess.call([sys.executable, "-m", "patchwatt", "service", name, "--check"], env=environment)
 
 
 def check_privacy(settings, access):

@@ -10,9 +10,12 @@ from patchwatt.database.postgres import Server
 
 @pytest.fixture(scope="session")
 def postgres_server(tmp_path_factory):
-    server = Server(tmp_path_factory.mktemp("postgres"), durable=False)
+    server = Server(tmp_path_factory.mktemp("postgres"))
     try:
         server.start()
+        with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
+            connection.execute("alter system set fsync = off")
+            connection.execute("select pg_reload_conf()")
         yield server
     finally:
         server.stop()
