@@ -1,4 +1,4 @@
-"""Screens fixes against their base release, and counts which benchmarks execute the rest."""
+"""Screens fixes against their parent, profiles the kernels of the rest, and counts what each benchmark executes."""
 
 from airflow.sdk import DAG
 
@@ -6,5 +6,5 @@ from operators.defaults import DAG_DEFAULTS, woken_by
 from operators.jobs import run_jobs
 from patchwatt.kinds import Kind
 
-with DAG("prefilter", description=__doc__, schedule=woken_by(Kind.SCREEN, Kind.COUNT), **DAG_DEFAULTS):
-    run_jobs("prefilter", [Kind.SCREEN, Kind.COUNT], queue="prefilter")
+with DAG("prefilter", description=__doc__, schedule=woken_by(Kind.SCREEN, Kind.PROFILE, Kind.COUNT), **DAG_DEFAULTS):
+    run_jobs("prefilter", [Kind.SCREEN, Kind.PROFILE, Kind.COUNT], queue="prefilter")

@@ -7,6 +7,7 @@ class Kind(StrEnum):
     INGEST = "ingest"
     SCREEN = "screen"
     BUILD = "build"
+    PROFILE = "profile"
     COUNT = "count"
     MEASURE = "measure"
     RELAYOUT = "relayout"
@@ -30,7 +31,8 @@ class Kind(StrEnum):
 SUCCESSORS: dict[Kind, tuple[Kind, ...]] = {
     Kind.INGEST: (Kind.SCREEN, Kind.BUILD),
     Kind.SCREEN: (Kind.BUILD,),
-    Kind.BUILD: (Kind.COUNT, Kind.MEASURE),
+    Kind.BUILD: (Kind.PROFILE, Kind.COUNT, Kind.MEASURE),
+    Kind.PROFILE: (Kind.COUNT, Kind.MEASURE),
     Kind.COUNT: (Kind.MEASURE,),
     Kind.MEASURE: (Kind.RELAYOUT, Kind.ANALYZE, Kind.BUILD),
     Kind.RELAYOUT: (Kind.CONFIRM, Kind.ANALYZE),

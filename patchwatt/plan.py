@@ -42,6 +42,12 @@ class Plan:
     """The file and version of each of the user's own benchmarks, so that an edited one is prefiltered again."""
     suite: str = ""
     """A hash of the versions of its benchmarks, which does the same for the built-in ones."""
+    run_seconds: float | None = 30
+    """The length of a measured run, for which the threshold is. None: each benchmark's declared work."""
+
+    @property
+    def measures_all(self) -> bool:
+        return self.prefilter is Prefilter.NONE and self.pairs > 0
 
     @property
     def is_screened(self) -> bool:

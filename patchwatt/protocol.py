@@ -16,7 +16,7 @@ The other requests have no window, and get only the result:
     drop                         drop the page cache
     clear                        kill all that is still running, and empty the work folder
 
-An agent that finds SCRIPT_FILE reads the host's lines there and ignores the stream's. It says the same, but only once
+An agent that is given a script reads the host's lines there and ignores the stream's. It says the same, but only once
 the script has ended, which it does at the first status other than 0.
 """
 
@@ -34,8 +34,10 @@ END_MARK = 0x0A5A0040
 REPORT_FILE = "/proc/self/fd/3"
 """What a command writes here comes back apart from its standard output and error."""
 
-SCRIPT_FILE = "script"
-"""In the guest's root."""
+SCRIPT_OPTION = "patchwatt_script"
+"""The kernel option that names the disk with the script."""
+SCRIPT_BEGINS = "patchwatt-agent plays its script"
+"""On the console."""
 
 MAX_REQUEST_BYTES = 65535
 

@@ -15,7 +15,7 @@ from patchwatt.kernel.kbuild import Kbuild
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.workspace import open_workspace, resumable
 from patchwatt.locks import machine_lock
-from patchwatt.prefilter.gdb_guest import debugged_guest, emulated_guest
+from patchwatt.prefilter.gdb import debugged_guest, emulated_guest
 from patchwatt.prefilter.gdb_method import breakpoints_of
 from patchwatt.progress import silent
 from patchwatt.sides import SIDES

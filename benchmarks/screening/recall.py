@@ -13,8 +13,8 @@ from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.locks import machine_lock
 from patchwatt.prefilter.gdb_method import count_with_gdb
-from patchwatt.prefilter.hits import Hits
 from patchwatt.prefilter.machine_code import compare_code
+from patchwatt.prefilter.results import Hits
 from patchwatt.sides import SIDES, Side
 
 log = logging.getLogger("screening")
@@ -57,7 +57,7 @@ def _count(tiers: Tiers, change: Change, kernels: Mapping[Side, Kernel]) -> list
         hits = count_with_gdb(
             context.settings, context.artifacts, kernels, no_options, files, benchmarks, tiers.plan.threshold
         )
-    log.info("gdb, %s: keeps %s", change.name, [each.benchmark for each in hits if each.selected])
+    log.info("gdb, %s: keeps %s", change.name, [each.name for each in hits if each.selected])
     return hits
 
 
@@ -65,11 +65,11 @@ def _beside_tiers(tiers: Tiers, change: Change, theirs: list[Hits]) -> Entry:
     context = tiers.context
     ours = results.hits(context.db, tiers.record.entry("changes", change.name)["id"], tiers.plan.id)
     found: Entry = {
-        "gdb keeps": [each.benchmark for each in theirs if each.selected],
-        "gdb in doubt": [each.benchmark for each in theirs if each.selected and each.line_hits is None],
-        "gdb failed": [each.benchmark for each in theirs if each.has_failed],
+        "gdb keeps": [each.name for each in theirs if each.selected],
+        "gdb in doubt": [each.name for each in theirs if each.selected and each.hits is None],
+        "gdb failed": [each.name for each in theirs if each.has_failed],
         "tiers keep": [row.name for row in ours if row.selected],
-        "gdb reasons": {each.benchmark: each.reason for each in theirs},
+        "gdb reasons": {each.name: each.reason for each in theirs},
         "tier 3 reasons": {row.name: row.reason for row in ours},
     }
     if set(found["gdb keeps"]) - set(found["tiers keep"]):

@@ -53,7 +53,7 @@ class Tiers:
             base = self.base()
         log.info("mapping the base kernel")
         with self.record.timing("once", "base map"):
-            bases.map_of(self.context, self._first_source(), base, self.plan.benchmarks)
+            bases.map_of(self.context, self._first_source(), base, self.plan, ())
 
     def is_in_build(self, change: Change) -> bool:
         """Tier 1 does not tell: it passes on some files that the build does not use, such as self-tests."""

@@ -14,7 +14,7 @@ from patchwatt.errors import InfraError, UsageError
 
 if TYPE_CHECKING:
     from patchwatt.settings import Settings
-    from patchwatt.stages.reach import KernelReach
+    from patchwatt.stages.coverage import KernelCoverage
     from patchwatt.suite.benchmark import Benchmark
 
 _HINT = "`patchwatt benchmarks --tree DIR --ref REF` builds a kernel and counts what each benchmark executes."
@@ -46,7 +46,7 @@ def benchmarks(
         raise UsageError("Name the commit to build and count, as in --ref HEAD.")
     settings = load_settings(repository=tree, config=config, workloads=workloads)
     listed = select(names or (), settings.workloads)
-    found = _reach(settings, ref, listed)
+    found = _coverage(settings, ref, listed)
     if subsystems:
         print_rows(_subsystem_rows(found) if found else [], _SUBSYSTEM_COLUMNS, form)
     else:
@@ -59,17 +59,17 @@ def benchmarks(
         (say_wrapped if form is Format.TABLE else tell)(note)
 
 
-def _reach(settings: Settings, ref: str | None, listed: Sequence[Benchmark]) -> KernelReach | None:
+def _coverage(settings: Settings, ref: str | None, listed: Sequence[Benchmark]) -> KernelCoverage | None:
     from patchwatt.database.postgres import Server
 
     if not (ref or settings.database_url or Server(settings.home).exists()):
         return None
 
-    from patchwatt.stages.reach import reach_at, stored_reach
+    from patchwatt.stages.coverage import coverage_at, stored_coverage
 
     try:
         with session(settings) as (context, _):
-            return reach_at(context, ref, listed) if ref else stored_reach(context, listed)
+            return coverage_at(context, ref, listed) if ref else stored_coverage(context, listed)
     except InfraError as error:
         if ref:
             raise
@@ -77,20 +77,20 @@ def _reach(settings: Settings, ref: str | None, listed: Sequence[Benchmark]) -> 
         return None
 
 
-def _row(benchmark: Benchmark, found: KernelReach | None) -> dict[str, Any]:
+def _row(benchmark: Benchmark, found: KernelCoverage | None) -> dict[str, Any]:
     keys = ("name", "description", "suites", "group", "origin", "paper_name", "work", "max_work", "unit", "needs")
-    lines = found.reach.by_benchmark.get(benchmark.name) if found else None
+    lines = found.coverage.by_benchmark.get(benchmark.name) if found else None
     return {key: getattr(benchmark, key) for key in keys} | {
         "substitute_for": benchmark.paper_name if benchmark.is_substitute else None,
         "version": benchmark.version,
         "kernel": found.kernel if found else None,
         "emulated_lines": lines,
-        "emulated_pct": _percent(lines, found.reach.lines) if found and lines is not None else None,
+        "emulated_pct": _percent(lines, found.coverage.lines) if found and lines is not None else None,
         "problem": found.problems.get(benchmark.name) if found else None,
     }
 
 
-def _subsystem_rows(found: KernelReach) -> list[dict[str, Any]]:
+def _subsystem_rows(found: KernelCoverage) -> list[dict[str, Any]]:
     return [
         {
             "subsystem": each.name,
@@ -101,20 +101,20 @@ def _subsystem_rows(found: KernelReach) -> list[dict[str, Any]]:
             "benchmarks": len(each.benchmarks),
             "most_by": next(iter(each.benchmarks), None),
         }
-        for each in found.reach.subsystems
+        for each in found.coverage.subsystems
     ]
 
 
-def _summary(found: KernelReach, listed: Sequence[Benchmark], threshold: int) -> list[str]:
-    reach = found.reach
+def _summary(found: KernelCoverage, listed: Sequence[Benchmark], threshold: int) -> list[str]:
+    lines, executed = found.coverage.lines, found.coverage.executed
     notes = [f"{name}: {problem}" for name, problem in found.problems.items()]
     notes.append(
-        f"Counted in emulation on {found.kernel}: together they execute {reach.executed:,} of its {reach.lines:,} "
-        f"lines of C ({_percent(reach.executed, reach.lines):g} %). A line counts from {threshold} hits in a run."
+        f"Counted in emulation on {found.kernel}: together they execute {executed:,} of its {lines:,} "
+        f"lines of C ({_percent(executed, lines):g} %). A line counts from {threshold} hits in a run."
     )
-    if untouched := [each.name for each in reach.subsystems if not each.executed]:
+    if untouched := [each.name for each in found.coverage.subsystems if not each.executed]:
         notes.append(f"None executes {', '.join(untouched)}. A change there is not exercised, which is not free.")
-    if uncounted := [each.name for each in listed if each.name not in reach.by_benchmark | found.problems]:
+    if uncounted := [each.name for each in listed if each.name not in found.coverage.by_benchmark | found.problems]:
         notes.append(f"Skipped on this kernel, or not counted yet: {', '.join(uncounted)}. {_HINT}")
     return notes
 

@@ -12,9 +12,9 @@ from patchwatt.cli.session import Display, session
 from patchwatt.cli.show import print_counts, print_instructions
 from patchwatt.cli.waiting import work_here
 from patchwatt.database.backlog import Scope
-from patchwatt.database.results import BenchmarkHits
 from patchwatt.kinds import Kind
 from patchwatt.plan import Plan
+from patchwatt.prefilter.results import Hits
 from patchwatt.settings import Settings
 from patchwatt.stages.evidence import Evidence, about_comparison
 from patchwatt.stages.repeat import note_allowances
@@ -30,7 +30,7 @@ class _EarlyCounts:
         self._display, self._stream = display, stream
         self.costs_shown: set[str] | None = None
 
-    def show(self, rows: list[BenchmarkHits], then: str = "") -> None:
+    def show(self, rows: list[Hits], then: str = "") -> None:
         with self._display.paused(), redirect_stdout(self._stream):
             if self.costs_shown is None:
                 print_counts(rows)
@@ -55,7 +55,7 @@ def see_to_the_end(
         comparison_id, plan_id = submit_comparison(context, sides, plan)
         note_allowances(context, comparison_id, plan_id, allowed)
         scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
-        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.COUNT))
+        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.PROFILE, Kind.COUNT))
         facts = about_comparison(context, comparison_id, plan_id)
         is_pending = facts.is_pending
         if facts.benchmarks and (is_pending or early.costs_shown is not None):

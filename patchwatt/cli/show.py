@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from patchwatt.analysis.results import CounterTable, EventChange
-    from patchwatt.database.results import BenchmarkHits
-    from patchwatt.instructions.cost import Added, InstructionCost, WholeKernel
+    from patchwatt.prefilter.results import Added, Hits, InstructionCost, WholeKernel
     from patchwatt.stages.evidence import Evidence
 
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
@@ -63,27 +62,29 @@ def print_evidence(facts: Evidence, form: Format, *, with_counts: bool = True) -
         say(f"{label + ':':<13} {value}")
 
 
-def print_counts(benchmarks: Sequence[BenchmarkHits]) -> None:
+def print_counts(benchmarks: Sequence[Hits]) -> None:
     """The prefilter's result, and the instruction cost."""
     cold = [row.name for row in benchmarks if row.hits == 0 and not row.code_hits and not row.selected]
     if len(cold) <= MOST_COLD_ROWS:
         cold = []
-    say("Executions in one run: of the changed lines (hits) and of the changed machine code, counted emulated")
-    if rows := [row for row in benchmarks if row.name not in cold]:
-        print_table(rows, HIT_COLUMNS)
+    if not all(row.is_unfiltered for row in benchmarks):
+        say("Executions in one run: of the changed lines (hits) and of the changed machine code, counted emulated")
+        if rows := [row for row in benchmarks if row.name not in cold]:
+            print_table(rows, HIT_COLUMNS)
     if cold:
         say_wrapped(f"No execution in {len(cold)} benchmarks: {', '.join(cold)}.")
     print_instructions(benchmarks)
 
 
-def print_instructions(benchmarks: Sequence[BenchmarkHits]) -> None:
+def print_instructions(benchmarks: Sequence[Hits]) -> None:
     costs = [row.instructions for row in benchmarks if row.instructions]
     if lines := [_instructions_line(cost, cost.whole) for cost in costs if cost.whole]:
         say(f"\nKernel instructions added per unit of work, emulated from {costs[0].states} start states (not time)")
-        print_table(lines, list(lines[0]), right=["whole kernel", "spread", "out of", _PART])
-    for cost in costs:
-        if cost.problem:
-            say(f"Instructions of {cost.benchmark}: not counted: {cost.problem}")
+        columns = [column for column in lines[0] if any(line[column] for line in lines)]
+        print_table(lines, columns, right=["whole kernel", "spread", "out of", _PART])
+    for problem in dict.fromkeys(cost.problem for cost in costs if cost.problem):
+        names = ", ".join(cost.benchmark for cost in costs if cost.problem == problem)
+        say(f"Instructions of {names}: not counted: {problem}")
 
 
 def _instructions_line(cost: InstructionCost, whole: WholeKernel) -> dict[str, str | None]:

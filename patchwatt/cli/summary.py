@@ -11,8 +11,8 @@ from patchwatt.analysis.gate import Decision, Gate
 from patchwatt.analysis.intervals import CONFIDENCE
 from patchwatt.analysis.results import Verdict, place_of
 from patchwatt.cli.output import percent
-from patchwatt.database.results import BenchmarkHits
 from patchwatt.formats import lines_of, one_line, printable
+from patchwatt.prefilter.results import Hits
 from patchwatt.provenance import provenance
 from patchwatt.stages.evidence import Evidence
 
@@ -79,7 +79,7 @@ def _cells(row: Verdict) -> dict[str, str]:
     }
 
 
-def _instruction_costs(benchmarks: Sequence[BenchmarkHits]) -> Iterator[str]:
+def _instruction_costs(benchmarks: Sequence[Hits]) -> Iterator[str]:
     for cost in (row.instructions for row in benchmarks):
         if cost and (whole := cost.whole):
             added = cost.changed

@@ -1,32 +1,11 @@
 """Hit counts, and the audits of the screen."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.database.connection import Database, Row, from_json, insert, one
-from patchwatt.instructions.cost import InstructionCost
-from patchwatt.prefilter.hits import LineHits
-from patchwatt.suite.features import LACKS_A_PACKAGE
-
-
-@dataclass(frozen=True)
-class BenchmarkHits:
-    """What counting found for one benchmark. The fields are its keys in JSON."""
-
-    name: str
-    hits: int | None = None
-    code_hits: int | None = None
-    selected: bool = False
-    reason: str = "not counted"
-    lines: tuple[LineHits, ...] = ()
-    instructions: InstructionCost | None = None
-
-    @property
-    def is_gap(self) -> bool:
-        """It failed or lacks a package. One that the kernel lacks a feature for leaves no gap."""
-        return self.reason.startswith("failed") or LACKS_A_PACKAGE in self.reason
+from patchwatt.database.connection import Database, Row, from_json, insert, one, to_plain
+from patchwatt.prefilter.results import Hits
 
 
 def rule_out(db: Database, comparison_id: str, plan_id: str, benchmarks: Iterable[str]) -> None:
@@ -43,23 +22,25 @@ def ruled_out(db: Database, comparison_id: str, plan_id: str) -> set[str]:
     return {row["benchmark"] for row in db.execute(query, [comparison_id, plan_id])}
 
 
-def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[Mapping[str, object]]) -> None:
+def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[Hits]) -> None:
     """What tier 2 ruled out stays."""
     db.execute(
         "delete from hits where comparison_id = %s and plan_id = %s and not is_ruled_out", [comparison_id, plan_id]
     )
-    for row in hits:
+    for row in map(to_plain, hits):
+        row |= {"benchmark": row.pop("name"), "line_hits": row.pop("hits")}
         details = {column: Jsonb(row[column]) for column in ("lines", "instructions") if row[column] is not None}
         insert(db, "hits", {**row, **details, "comparison_id": comparison_id, "plan_id": plan_id})
 
 
-def hits(db: Database, comparison_id: str, plan_id: str) -> list[BenchmarkHits]:
+def hits(db: Database, comparison_id: str, plan_id: str) -> list[Hits]:
     rows = db.execute(
-        """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines, instructions from hits
-           where comparison_id = %s and plan_id = %s order by benchmark""",
+        """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines, instructions,
+                  has_failed, is_unfiltered
+           from hits where comparison_id = %s and plan_id = %s order by benchmark""",
         [comparison_id, plan_id],
     )
-    return [from_json(BenchmarkHits, row) for row in rows]
+    return [from_json(Hits, row) for row in rows]
 
 
 def add_audit(db: Database, comparison_id: str, plan_id: str) -> None:

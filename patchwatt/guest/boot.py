@@ -19,7 +19,7 @@ MAX_COMMAND_LINE_BYTES = 2047  # x86 drops the rest without a word.
 KEEP_LOCKS = "noreplace-smp"
 """With one CPU, Linux would patch out every `lock` prefix, and a lock or a refcount would cost nothing."""
 
-_BASE_OPTIONS = (
+BASE_OPTIONS = (
     *("console=ttyS0", "earlycon=uart8250,io,0x3f8"),
     *("root=/dev/vda", "rootfstype=ext4", "rw", "init=/sbin/init"),
     *("oops=panic", "panic=-1", KEEP_LOCKS),
@@ -61,7 +61,7 @@ def _command_line(hypervisor: Hypervisor, options: str) -> str:
     watchdog = ["nmi_watchdog=0"] if hypervisor.mode == "kvm" else []
     for_kernel, dashes, for_init = f" {options} ".partition(" -- ")
     matched = " ".join([for_kernel, *hypervisor.words_to_match_host(for_kernel), dashes, for_init])
-    return joined_options([*_BASE_OPTIONS, *clock_options, *watchdog], matched)
+    return joined_options([*BASE_OPTIONS, *clock_options, *watchdog], matched)
 
 
 def joined_options(ours: Sequence[str], options: str) -> str:

@@ -8,7 +8,6 @@ from patchwatt.artifacts import Artifacts
 from patchwatt.debian.ext4 import copy_with, is_whole
 from patchwatt.errors import InfraError
 from patchwatt.files import atomically
-from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage, keep_in_use, locked
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
@@ -47,10 +46,6 @@ def image_with_modules(image: GuestImage, artifacts: Artifacts, kernel: Kernel) 
         held = keep_in_use(disk)
     with held:
         yield replace(image, path=disk)
-
-
-def loaded_modules(guest: Guest) -> Loaded:
-    return modules_listed(guest.execute(LIST_MODULES, "while listing its modules"))
 
 
 def modules_listed(result: Reply) -> Loaded:

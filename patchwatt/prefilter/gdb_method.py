@@ -9,12 +9,18 @@ from patchwatt.kernel.change import FileChange
 from patchwatt.prefilter.counts import LOW_32
 from patchwatt.prefilter.elf import Vmlinux, vmlinux_of
 from patchwatt.prefilter.function_diff import CodeDifference
-from patchwatt.prefilter.gdb_guest import DebuggedGuest, TooHotError, debugged_guest, emulated_guest
-from patchwatt.prefilter.gdb_process import Breakpoint, find_breakpoints
-from patchwatt.prefilter.hits import Hits, LineHits
+from patchwatt.prefilter.gdb import (
+    Breakpoint,
+    DebuggedGuest,
+    NotRunError,
+    TooHotError,
+    debugged_guest,
+    emulated_guest,
+    find_breakpoints,
+)
 from patchwatt.prefilter.line_table import breakpoints as stops_of
 from patchwatt.prefilter.line_table import line_tables_of
-from patchwatt.prefilter.session import BenchmarkFailedError, BenchmarkSkippedError
+from patchwatt.prefilter.results import Hits, LineHits
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 from patchwatt.sides import SIDES, Side, blaming
@@ -103,17 +109,15 @@ def _functions_at(vmlinux: Vmlinux, addresses: Iterable[int]) -> set[str]:
 
 def _count(guest: DebuggedGuest, side: Side, benchmark: Benchmark, threshold: int, found: _Findings) -> None:
     try:
-        tally = guest.net_hits(benchmark, threshold)
-    except (BenchmarkFailedError, BenchmarkSkippedError) as error:
-        found.absent = Hits.absent(
-            benchmark.name, side, str(error), is_skipped=isinstance(error, BenchmarkSkippedError)
-        )
+        net = guest.net_hits(benchmark, threshold)
+    except NotRunError as error:
+        found.absent = Hits.absent(benchmark.name, side, error.why.problem, is_skipped=error.why.is_skipped)
     except TooHotError as doubt:
         found.doubt = str(doubt)
     else:
-        counted = zip(guest.breakpoints, tally.hits, strict=True)
+        counted = zip(guest.breakpoints, net.hits, strict=True)
         found.lines += [LineHits(each.path, each.line, side, hits) for each, hits in counted if hits]
-        found.is_cut_short = tally.is_cut_short
+        found.is_cut_short = net.is_cut_short
 
 
 def _judge(

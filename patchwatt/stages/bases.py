@@ -5,19 +5,18 @@ from contextlib import contextmanager
 from functools import partial
 
 from patchwatt.database import comparisons, kernels
-from patchwatt.database.connection import advisory_lock
 from patchwatt.errors import KernelError
-from patchwatt.hashing import hash_of
 from patchwatt.kernel.build import configured_options
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.recipe import Recipe, recipe_for
 from patchwatt.kernel.variant import Source
-from patchwatt.prefilter.heat_map import HeatMap, load_map, store_map
+from patchwatt.plan import Plan
+from patchwatt.prefilter.heat_map import HeatMap, heat_map_of
 from patchwatt.prefilter.in_build import ParentBuild
 from patchwatt.stages.context import Context
-from patchwatt.stages.coverage import coverage_of, derived
 from patchwatt.stages.kernels import kernel_for, repository_with
+from patchwatt.stages.profile import profiles_of
 
 
 def base_for(context: Context, source: Source) -> ParentBuild:
@@ -44,16 +43,11 @@ def options_at(context: Context, source: Source, commit: str) -> Options:
     return configured_options(context.settings, repository, commit, recipe, context.progress)
 
 
-def map_of(context: Context, source: Source, build: ParentBuild, names: Sequence[str]) -> HeatMap:
-    benchmarks, kernel = context.benchmarks(names), build.kernel
-    key = hash_of("map", kernel.id, {benchmark.name: benchmark.version for benchmark in benchmarks})
-    with advisory_lock(context.db, key), _replaced_if_broken(context, source.config_id, build.base):
-        if not (artifact := derived(context, key)):
-            coverage = coverage_of(context, kernel, "", benchmarks)
-            context.progress("mapping the kernel before the change")
-            artifact = store_map(context.artifacts, kernel, coverage)
-            kernels.save_derived(context.db, key, kernel.id, artifact)
-    return load_map(context.artifacts, artifact)
+def map_of(context: Context, source: Source, build: ParentBuild, plan: Plan, paths: Sequence[str]) -> HeatMap:
+    context = context.with_settings(guest_cpu=plan.guest_cpu)
+    with _replaced_if_broken(context, source.config_id, build.base):
+        (profiles,) = profiles_of(context, build.kernel, "", context.benchmarks(plan.benchmarks))
+    return heat_map_of(context.artifacts, build.kernel, profiles, plan.run_seconds, paths)
 
 
 def _parent_build(context: Context, source: Source, kernel: Kernel, commit: str) -> ParentBuild:

@@ -1,10 +1,11 @@
 """The build job: the kernels before and after a change."""
 
 from patchwatt.database import comparisons
+from patchwatt.database.comparisons import Comparison
 from patchwatt.database.jobs import Job
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
-from patchwatt.plan import Prefilter
+from patchwatt.plan import Method, Plan
 from patchwatt.stages.context import Context
 from patchwatt.stages.guests import share_images
 from patchwatt.stages.kernels import kernels_of, why_configs_agree
@@ -16,7 +17,15 @@ def run(context: Context, job: Job) -> Result:
     if reason := why_configs_agree(context, comparison, kernels_of(context, comparison)):
         return Result(Outcome.DOES_NOT_APPLY, reason)
     plan = comparisons.get_plan(context.db, job.plan_id)
-    if plan.prefilter is Prefilter.NONE and plan.pairs:
+    if (following := job_after_build(comparison, plan)) is Kind.MEASURE:
         share_images(context, plan)
-        return Result(Kind.MEASURE)
-    return Result(Kind.COUNT)
+    return Result(following)
+
+
+def job_after_build(comparison: Comparison, plan: Plan) -> Kind:
+    """Where every benchmark is measured, profiles give only instruction counts, and only of variants without a diff."""
+    if not plan.measures_all:
+        return Kind.COUNT if plan.method is Method.GDB else Kind.PROFILE
+    is_one_variant = comparison.has_one_kernel and comparison.pre.options == comparison.post.options
+    is_counted = plan.count_instructions and plan.method is Method.PLUGIN
+    return Kind.PROFILE if is_counted and not (is_one_variant or comparison.differs_only_in_code) else Kind.MEASURE

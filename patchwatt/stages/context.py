@@ -19,7 +19,7 @@ from patchwatt.suite.benchmark import Benchmark
 from patchwatt.suite.catalog import select
 
 if TYPE_CHECKING:
-    from patchwatt.database.results import BenchmarkHits
+    from patchwatt.prefilter.results import Hits
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class Context:
     artifacts: Artifacts
     progress: Progress
     _memory: dict[Hashable, Any] = field(default_factory=dict)
-    on_first_counts: "Callable[[list[BenchmarkHits]], None] | None" = None
+    on_first_counts: "Callable[[list[Hits]], None] | None" = None
     """For someone who waits: gets all hits and the first instruction costs, while many more are still to be counted."""
 
     @property

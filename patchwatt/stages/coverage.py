@@ -1,56 +1,71 @@
-"""Gives a stage a kernel's coverage, counting each benchmark only once."""
+"""How much of one kernel the benchmarks execute, from its stored profiles or from new ones."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from patchwatt.database import kernels
+from pydantic import TypeAdapter
+
+from patchwatt.database import comparisons, kernels
 from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel
-from patchwatt.prefilter.coverage import Coverage, record_coverage
+from patchwatt.kernel.recipe import recipe_for
+from patchwatt.measure.policy import policy_for
+from patchwatt.prefilter.elf import vmlinux_of
+from patchwatt.prefilter.heat_map import Coverage, coverage_of, heat_map_of
+from patchwatt.prefilter.profile import NoProfile, Profiles, made
 from patchwatt.stages.context import Context
-from patchwatt.stages.guests import image_for
+from patchwatt.stages.kernels import kernel_for
+from patchwatt.stages.profile import derived, latest_profiles, profiles_of
+from patchwatt.stages.variants import config_from, open_repository
 from patchwatt.suite.benchmark import Benchmark
 
-Run = TypeVar("Run")
+_KERNELS_LOOKED_AT = 20
+_FORMAT = TypeAdapter(Coverage)
 
 
-def coverage_of(context: Context, kernel: Kernel, options: str, benchmarks: Sequence[Benchmark]) -> dict[str, Coverage]:
-    settings = context.settings
-
-    def count(missing: list[str]) -> dict[str, Coverage]:
-        wanted = [benchmark for benchmark in benchmarks if benchmark.name in missing]
-        return record_coverage(settings, context.artifacts, kernel, options, wanted, context.progress)
-
-    return counted_once(context, kernel, _keys(context, kernel, options, benchmarks), count)
-
-
-def stored_coverage(context: Context, kernel: Kernel, benchmarks: Sequence[Benchmark]) -> dict[str, Coverage]:
-    """Of those that have been counted without boot options."""
-    return _stored(context, _keys(context, kernel, "", benchmarks))
+@dataclass(frozen=True)
+class KernelCoverage:
+    kernel: str
+    """Its release and the start of its id."""
+    coverage: Coverage
+    problems: dict[str, str]
+    """Why a benchmark that was tried has no count."""
 
 
-def counted_once(
-    context: Context, kernel: Kernel, keys: Mapping[Run, str], count: Callable[[list[Run]], Mapping[Run, Coverage]]
-) -> dict[Run, Coverage]:
-    """`count` gets the runs that are not stored under their key. One that fails is tried again next time."""
-    known = _stored(context, keys)
-    if missing := [run for run in keys if run not in known]:
-        for run, coverage in count(missing).items():
-            known[run] = coverage
-            if coverage.artifact:
-                kernels.save_derived(context.db, keys[run], kernel.id, coverage.artifact)
-    return {run: known[run] for run in keys}
+def coverage_at(context: Context, ref: str, benchmarks: Sequence[Benchmark]) -> KernelCoverage:
+    repository = open_repository(context)
+    commit, config = repository.resolve(ref), comparisons.get_config(context.db, config_from(context))
+    kernel = kernel_for(context, repository, commit, recipe_for(context.settings, repository, commit, config))
+    return _covered(context, kernel, profiles_of(context, kernel, "", benchmarks)[0])
 
 
-def derived(context: Context, key: str) -> str | None:
-    artifact = kernels.derived(context.db, key)
-    return artifact if artifact and context.artifacts.is_intact(artifact) else None
+def stored_coverage(context: Context, benchmarks: Sequence[Benchmark]) -> KernelCoverage | None:
+    """Of the kernel on which most of them were profiled. Among equals, the latest base."""
+    profiled = kernels.counted(context.db, _KERNELS_LOOKED_AT)
+    stored = [(kernel, latest_profiles(context, kernel, benchmarks)) for kernel in profiled]
+    for kernel, profiles in sorted(stored, key=lambda pair: -len(pair[1])):
+        if profiles and kernel.symbols and context.artifacts.is_intact(kernel.symbols):
+            return _covered(context, kernel, profiles)
+    return None
 
 
-def _keys(context: Context, kernel: Kernel, options: str, benchmarks: Sequence[Benchmark]) -> dict[str, str]:
-    image = image_for(context, benchmarks)
-    return {each.name: hash_of("coverage", kernel.id, options, each.version, image.id) for each in benchmarks}
-
-
-def _stored(context: Context, keys: Mapping[Run, str]) -> dict[Run, Coverage]:
-    return {run: Coverage(artifact, None) for run, key in keys.items() if (artifact := derived(context, key))}
+def _covered(context: Context, kernel: Kernel, profiles: Profiles) -> KernelCoverage:
+    """Reading all line tables takes long, so the answer is kept."""
+    settings, artifacts = context.settings, context.artifacts
+    run_seconds = policy_for(settings, settings.mode).run_seconds
+    contents = {name: each.path.name for name, each in made(profiles).items()}
+    key = hash_of("coverage", kernel.id, contents, settings.threshold, run_seconds)
+    if not (artifact := derived(context, key)):
+        context.progress("mapping what the benchmarks execute")
+        coverage = coverage_of(heat_map_of(artifacts, kernel, profiles, run_seconds), settings.threshold)
+        kernels.save_derived(context.db, key, kernel.id, artifact := artifacts.add_bytes(_FORMAT.dump_json(coverage)))
+    release = vmlinux_of(artifacts, kernel).release or b"kernel"
+    return KernelCoverage(
+        f"{release.decode(errors='replace')} ({kernel.id[:12]})",
+        _FORMAT.validate_json(artifacts.path(artifact).read_bytes()),
+        {
+            name: f"{'skipped' if each.is_skipped else 'failed'}: {each.problem}"
+            for name, each in profiles.items()
+            if isinstance(each, NoProfile)
+        },
+    )

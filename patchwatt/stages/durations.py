@@ -15,7 +15,8 @@ FIRST_GUESS = {
     Kind.INGEST: (0.05, 0.98),
     Kind.SCREEN: (0.05, 0.06),
     Kind.BUILD: (20.0, 0.95),
-    Kind.COUNT: (90.0, 0.5),
+    Kind.PROFILE: (50.0, 1.0),
+    Kind.COUNT: (40.0, 0.5),
     Kind.MEASURE: (70.0, 1.0),
     Kind.ANALYZE: (1.0, 0.0),
 }

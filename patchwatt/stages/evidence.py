@@ -18,11 +18,11 @@ from patchwatt.database import (
     verdicts,
 )
 from patchwatt.database.connection import Row, from_json
-from patchwatt.database.results import BenchmarkHits
 from patchwatt.database.samples import ConditionsUsed
 from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
 from patchwatt.outcomes import Outcome
+from patchwatt.prefilter.results import Hits
 from patchwatt.stages import durations
 from patchwatt.stages.context import Context
 from patchwatt.stages.counters import counter_tables
@@ -87,7 +87,7 @@ class Evidence:
     stage: str | None = None
     log: str | None = None
     comparison: Compared | None = None
-    benchmarks: list[BenchmarkHits] = field(default_factory=list)
+    benchmarks: list[Hits] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     settings: list[ConditionsUsed] = field(default_factory=list)
     measured_in: list[str] = field(default_factory=list)
@@ -172,7 +172,7 @@ def about_comparison(
     hits = results.hits(db, comparison_id, standing["plan_id"])
     if not plan.pairs:
         counted = {row.name: row for row in hits}
-        hits = [counted.get(name, BenchmarkHits(name)) for name in plan.benchmarks]
+        hits = [counted.get(name, Hits(name)) for name in plan.benchmarks]
     settings = samples.settings_of(db, comparison_id) if plan.pairs else []
     measured_in = samples.latest_settings(db, comparison_id, standing["plan_id"])
     failed = [each for each in settings if each.label in measured_in and each.is_gap]
@@ -184,7 +184,7 @@ def about_comparison(
         verdicts=[row for row in verdicts.of(db, comparison_id) if plan.pairs and row.benchmark in plan.benchmarks],
         settings=settings,
         measured_in=list(measured_in),
-        unmeasured=[f"{row.name} {row.reason}" for row in hits if row.is_gap]
+        unmeasured=[f"{row.name} {row.reason}" for row in hits if row.has_failed]
         + [f"{each.benchmark} has no valid run: {each.why_invalid}" for each in failed],
         counters=counter_tables(db, comparison_id) if plan.pairs and counters else [],
         repeat=compare_command(context, comparison, plan),

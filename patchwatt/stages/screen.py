@@ -38,7 +38,7 @@ def run(context: Context, job: Job) -> Result:
             return Result(Kind.BUILD)
         change = change_between(repository, source.commit, post.commit)
         screening = screen(
-            build, post.commit, change, plan.threshold, lambda: map_of(context, source, build, plan.benchmarks)
+            build, post.commit, change, plan.threshold, lambda: map_of(context, source, build, plan, comparison.files)
         )
     except DoubtError as doubt:
         return Result(Kind.BUILD, f"Tier 2: passed on, because {doubt}")

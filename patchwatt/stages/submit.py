@@ -12,9 +12,11 @@ from patchwatt.hashing import hash_of
 from patchwatt.kernel.fixes import commits_on
 from patchwatt.kernel.origin import locate
 from patchwatt.kinds import Kind
+from patchwatt.measure.policy import policy_for
 from patchwatt.outcomes import REFUSALS, Outcome
 from patchwatt.plan import Plan, Prefilter
 from patchwatt.settings import Settings
+from patchwatt.stages.build import job_after_build
 from patchwatt.stages.context import Context
 from patchwatt.stages.variants import Choice, Sides, config_from, configs_for, of_sides, open_repository
 from patchwatt.stages.workloads import share_workloads
@@ -45,6 +47,7 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
         settings.guest_cpu,
         workloads=tuple(sorted((str(file), each.version) for file, each in own.items() if each.name in names)),
         suite=hash_of(sorted(versions.items())),
+        run_seconds=policy_for(settings, settings.mode).run_seconds,
     )
 
 
@@ -71,7 +74,9 @@ def start(
     db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False, is_fix: bool = False
 ) -> str:
     """Store a comparison and queue its first job, unless that was done before. Returns the plan's id."""
-    first = Kind.MEASURE if comparison.is_ready else Kind.SCREEN if plan.is_screened else Kind.BUILD
+    first = (
+        job_after_build(comparison, plan) if comparison.is_ready else Kind.SCREEN if plan.is_screened else Kind.BUILD
+    )
     comparisons.add(db, comparison, rename=rename, is_fix=is_fix)
     plan_id = comparisons.add_plan(db, plan)
     jobs.enqueue(db, first, comparison.id, plan_id)

@@ -66,7 +66,7 @@ def test_conventions(dags):
         ("sweep_mitigations", "request", list(Kind)),
         ("ingest_cves", "resolve", [Kind.INGEST, Kind.SCREEN, Kind.BUILD]),
         ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.MEASURE]),
-        ("build", "build", [Kind.BUILD, Kind.COUNT, Kind.MEASURE, Kind.CONFIRM, Kind.ANALYZE]),
+        ("build", "build", [Kind.BUILD, Kind.PROFILE, Kind.COUNT, Kind.MEASURE, Kind.CONFIRM, Kind.ANALYZE]),
         ("benchmark", "measure", [Kind.BUILD, Kind.MEASURE, Kind.RELAYOUT, Kind.ANALYZE]),
     ]:
         assert dags[dag]["tasks"][task]["wakes"] == [kind.asset for kind in successors]

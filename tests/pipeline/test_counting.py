@@ -33,8 +33,7 @@ def test_a_failed_download_and_emptied_files_are_repaired(cli, linux, settings, 
     package.write_bytes(good)
     assert cli.json("prefilter", *words)["outcome"] == "exercised"
 
-    emptied = [*settings.home.glob("plugins/*.so"), *tmp_path.glob("guest/*/*.ext4")]
-    for file in emptied:
+    for file in tmp_path.glob("guest/*/*.ext4"):
         file.write_bytes(b"")
     found = cli.json("prefilter", *words_for(linux, "fork", tiny.MACRO_FIX))
     assert (found["outcome"], found["benchmarks"][0]["code_hits"] > 0) == ("exercised", True)
@@ -86,6 +85,55 @@ def test_the_instruction_cost_holds_what_the_change_calls(cli, db, linux, monkey
     assert f"fork fork {whole:+,.1f} " in " ".join(cli("prefilter", *words).out.split())
     mail = " ".join(cli("compare", *words, "--mail", "-").out.split())
     assert f"fork: {whole:+,.1f} kernel instructions per fork" in mail
+
+
+def test_boot_options_get_instruction_counts_from_profiles_that_are_made_once(cli, db, linux, monkeypatch):
+    monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
+    words = ("--tree", linux.path, "--pre", "v6.1", "--pre-options", "pti=off", "--benchmark", "context")
+    found = cli.json("compare", *words, "--post-options", "pti=on")
+    (context,) = found["benchmarks"]
+    cost = context["instructions"]
+    assert (found["outcome"], context["hits"], cost["changed"], cost["whole"]["verdict"]) == (
+        "measured",
+        None,
+        None,
+        "more",
+    )
+    assert [(each["name"], each["added"]["mean"]) for each in cost["functions"]] == [
+        ("context_switch", pytest.approx(cost["whole"]["difference"], abs=1))
+    ]
+    shown = " ".join(cli("show", found["name"]).out.split())
+    assert "context_switch +" in shown and "Executions in one run" not in shown
+    kinds = [row["kind"] for row in db.execute("select kind from jobs order by id")]
+    assert kinds == ["build", "profile", "count", "measure", "analyze"]
+
+    monkeypatch.setattr("patchwatt.prefilter.emulator.Emulator.record", None)
+    again = cli.json("compare", *words, "--post-options", "pti=on", "--threshold", "7")
+    assert again["benchmarks"] == found["benchmarks"]
+
+
+def test_an_option_that_the_emulated_kernel_ignores_has_no_count(cli, linux, monkeypatch):
+    monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
+    words = ("--tree", linux.path, "--pre", "v6.1", "--pre-options", "mds=off", "--post-options", "mds=full")
+    found = cli.json("compare", *words, "--benchmark", "context")
+    cost = found["benchmarks"][0]["instructions"]
+    assert (found["outcome"], cost["whole"], "does not apply" in cost["problem"]) == ("does not apply", None, True)
+
+
+def test_two_ready_images_get_instruction_counts(cli, ready, tmp_path, monkeypatch):
+    monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
+    found = cli.json(*ready[:-1], tiny.kernel_with(tmp_path / "slow", tiny.HOT_FIX), "--benchmark", "sock")
+    cost = found["benchmarks"][0]["instructions"]
+    assert (found["outcome"], cost["whole"]["verdict"], cost["functions"]) == ("measured", "more", [])
+
+
+def test_another_benchmarks_package_leaves_a_profile_valid(cli, linux, tmp_path, monkeypatch):
+    words = words_for(linux, "sock", tiny.HOT_FIX)
+    first = cli.json("prefilter", *words)
+    (workload := tmp_path / "cache.toml").write_text('command = "true"\nrepeat = true\npackages = ["redis-tools"]\n')
+    monkeypatch.setattr("patchwatt.prefilter.emulator.Emulator.record", None)
+    again = cli.json("prefilter", *words, "--workload", workload, "--threshold", "7")
+    assert [row["hits"] for row in again["benchmarks"]] == [row["hits"] for row in first["benchmarks"]]
 
 
 def test_an_upgrade_reopens_what_a_fault_may_have_decided(database_url, tmp_path):

@@ -103,7 +103,6 @@ def test_the_busiest_benchmarks_instructions_come_first_and_each_figure_once(cli
     ("fix", "outcome"), [(tiny.HOT_FIX, "exercised"), (tiny.PANICS_IN_PIPE, "crashed in a benchmark")]
 )
 def test_several_guests_share_the_counting(cli, linux, monkeypatch, fix, outcome):
-    monkeypatch.setattr("patchwatt.prefilter.coverage.BENCHMARKS_WORTH_A_BOOT", 2)
     monkeypatch.setenv("PATCHWATT_BUILD_JOBS", "3")
     fix.apply(linux.path)
     found = cli.json("prefilter", "--tree", linux.path)

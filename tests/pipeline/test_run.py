@@ -164,4 +164,4 @@ def test_one_cve_is_taken_to_its_end_before_the_next_is_built(cli, db, linux, tm
     cli("ingest", write_fixes(tmp_path / "fixes.csv", fixes))
     cli("run", *fixes, "--tree", linux.path, "--benchmark", "cpu")
     kinds = [row["kind"] for row in db.execute("select kind from jobs order by finished_at")]
-    assert kinds[-4:] == ["build", "count", "build", "count"]
+    assert kinds[-6:] == ["build", "profile", "count"] * 2

@@ -1,15 +1,19 @@
 import json
 import subprocess
+from contextlib import nullcontext
 from functools import cache
 
 import pytest
 
 from patchwatt.artifacts import Artifacts
+from patchwatt.guest.hypervisor import emulator
+from patchwatt.guest.image import GuestImage
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.increment import Records
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.coverage import record_coverage
+from patchwatt.prefilter.emulator import START_STATES, Emulator
+from patchwatt.prefilter.profile import Profile
 from patchwatt.settings import Settings
 from patchwatt.suite.catalog import select
 from tests.support import tiny
@@ -18,7 +22,7 @@ BENCHMARKS = ["fork", "sock", "cpu"]
 
 
 class Lab:
-    """The stand-in kernel's history, and its kernels and their coverage, each made once."""
+    """The stand-in kernel's history, and its kernels and their profiles, each made once."""
 
     def __init__(self, folder):
         self.settings = Settings(home=folder / "a home, with=commas", lock_dir=folder / "locks", mode="emulated")
@@ -27,7 +31,10 @@ class Lab:
         self.base = self.linux.base
         self.repository = Repository.open(folder / "home", self.linux.path)
         self._tree, self._objects = folder / "tree", folder / "objects"
-        self.kernel, self.coverage = cache(self._build), cache(self._record)
+        self.kernel, self.profiles = cache(self._build), cache(self._profiles)
+        self.emulator = Emulator(emulator(self.settings), 256, self.settings.boot_timeout, self.settings.run_timeout)
+        (blank := folder / "a disk, with=commas").write_bytes(bytes(512))
+        self.disk_of = lambda benchmark: nullcontext(GuestImage(blank, "blank", {}, {}))
 
     def commit(self, *edits, parent=None):
         return self.repository.resolve(self.linux.commit(*edits, parent=parent or self.base))
@@ -45,8 +52,17 @@ class Lab:
         )
         return Kernel(commit, image, symbols, self.artifacts.add_bytes(used), config)
 
-    def _record(self, commit):
-        return record_coverage(self.settings, self.artifacts, self.kernel(commit), "", select(BENCHMARKS))
+    def record(self, kernel, wanted, machine=None):
+        image = self.artifacts.path(kernel.image)
+        found = dict((machine or self.emulator).record(image, "", wanted, self.disk_of, has_modules=False, jobs=2))
+        return [
+            Profile(self.artifacts.path(self.artifacts.add_bytes(each))) if isinstance(each, bytes) else each
+            for each in map(found.get, wanted)
+        ]
+
+    def _profiles(self, commit):
+        wanted = [(START_STATES[0], each) for each in select(BENCHMARKS)]
+        return dict(zip(BENCHMARKS, self.record(self.kernel(commit), wanted), strict=True))
 
 
 @pytest.fixture(scope="session")

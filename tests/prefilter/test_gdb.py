@@ -6,10 +6,10 @@ import pytest
 from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.change import FileChange, Hunk
 from patchwatt.outcomes import Outcome
-from patchwatt.prefilter import gdb_guest
+from patchwatt.prefilter import gdb
+from patchwatt.prefilter.gdb import find_breakpoints
 from patchwatt.prefilter.gdb_method import count_with_gdb
-from patchwatt.prefilter.gdb_process import find_breakpoints
-from patchwatt.prefilter.hits import LineHits
+from patchwatt.prefilter.results import LineHits
 from patchwatt.progress import silent
 from patchwatt.suite.catalog import select
 from tests.support import tiny
@@ -51,24 +51,24 @@ def test_a_replaced_line_counts_once_for_each_unit_of_work_and_not_at_boot(lab):
     )
     line = line_of(REPLACED.path, REPLACED.old)
     assert set(fork.lines) == {LineHits(REPLACED.path, line, side, 11) for side in kernels}
-    assert (fork.line_hits, fork.code_hits, fork.selected) == (11, None, False)
-    assert (cpu.line_hits, cpu.selected) == (0, False)
+    assert (fork.hits, fork.code_hits, fork.selected) == (11, None, False)
+    assert (cpu.hits, cpu.selected) == (0, False)
     assert not helpers()
 
 
 @pytest.mark.machine
 def test_counting_stops_at_the_threshold_and_says_so(lab):
     (sock,) = count(lab, [touching("net/core/sock.c", "sock_bytes +=", deleted=1, added=0)], [SOCK], threshold=20)
-    assert sock.selected and 20 <= sock.line_hits < 30
+    assert sock.selected and 20 <= sock.hits < 30
     assert "lower bound" in sock.reason
     assert [line.side for line in sock.lines] == ["pre"]
 
 
 @pytest.mark.slow
 def test_a_line_too_hot_to_count_is_kept_without_a_figure(lab, monkeypatch):
-    monkeypatch.setattr(gdb_guest, "MOST_STARTUP_HITS", 5)
+    monkeypatch.setattr(gdb, "MOST_STARTUP_HITS", 5)
     sock, cpu = count(lab, [SENDING], [SOCK, CPU])
-    assert (sock.selected, sock.line_hits, cpu.selected, cpu.line_hits) == (True, None, False, 0)
+    assert (sock.selected, sock.hits, cpu.selected, cpu.hits) == (True, None, False, 0)
 
 
 def test_a_comment_gets_no_breakpoint_and_nothing_boots(lab):
@@ -89,7 +89,7 @@ def test_a_file_name_is_only_a_whole_name(lab, tmp_path):
 @pytest.mark.slow
 def test_a_failed_benchmark_does_not_stop_the_next(lab):
     unknown, cpu = count(lab, [SENDING], [replace(CPU, name="unknown", stressor="unknown"), CPU])
-    assert (unknown.line_hits, unknown.selected, cpu.line_hits) == (None, False, 0)
+    assert (unknown.hits, unknown.selected, cpu.hits) == (None, False, 0)
     assert unknown.reason.startswith("failed on the post kernel")
 
 

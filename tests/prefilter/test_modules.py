@@ -7,26 +7,23 @@ import subprocess
 import tarfile
 from dataclasses import replace
 from functools import cache
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 from elftools.elf.elffile import ELFFile
 
 from patchwatt.errors import InfraError
 from patchwatt.guest.image import guest_image
-from patchwatt.guest.modules import image_with_modules, loaded_modules
-from patchwatt.instructions.tally import Tally
+from patchwatt.guest.modules import image_with_modules, modules_listed
 from patchwatt.kernel.change import FileChange, Hunk
-from patchwatt.prefilter.counts import Counts
-from patchwatt.prefilter.coverage import Coverage, load_counts
 from patchwatt.prefilter.elf import vmlinux_of
-from patchwatt.prefilter.heat_map import load_map, store_map
+from patchwatt.prefilter.heat_map import heat_map_of
 from patchwatt.prefilter.hits import count_hits
+from patchwatt.prefilter.instruction_cost import per_function
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.modules import modules_of
 from patchwatt.processes import output_of
 from patchwatt.protocol import Reply
+from tests.support.profiles import written
 
 SOURCE = """\
 extern int cpu_data[8];
@@ -74,15 +71,14 @@ class Bench:
             tar.addfile(entry, io.BytesIO(self.module(source)))
         return replace(self._core, modules=self.artifacts.add_bytes(archive.getvalue()))
 
-    def coverage(self, source, sections):
+    def profiles(self, source, sections):
         """`busy` loads the module and runs all of `transmit` 500 times. `idle` does not load it."""
         symbols = ELFFile(io.BytesIO(self.module(source))).get_section_by_name(".symtab")
         transmit = symbols.get_symbol_by_name("transmit")[0]
-        ran = LOADED_AT - 2**64 + transmit["st_value"] + np.arange(transmit["st_size"])
-        busy = replace(Counts.summed(ran, np.full(len(ran), 500)), modules={"a_proto": sections})
-        idle = Counts.summed(np.array([0x81000000]), np.array([9]))
-        counts = {"busy": busy, "idle": idle}
-        return {name: Coverage(self.artifacts.add_bytes(each.to_bytes()), None) for name, each in counts.items()}
+        start = LOADED_AT + transmit["st_value"]
+        ran = dict.fromkeys(range(start, start + transmit["st_size"]), 500)
+        busy = written(self.artifacts, ran, modules={"a_proto": sections})
+        return {"busy": busy, "idle": written(self.artifacts, {0xFFFFFFFF81000000: 9})}
 
     def compare(self, old, new):
         edited = SOURCE.replace(old, new)
@@ -94,12 +90,13 @@ class Bench:
     def hits(self, old, new, sections=None):
         edited, change, difference = self.compare(old, new)
         sections = {".text": LOADED_AT} if sections is None else sections
-        kernels, coverage = map(self.kernel, (SOURCE, edited)), (self.coverage(s, sections) for s in (SOURCE, edited))
-        return count_hits(self.artifacts, *kernels, change, difference, *coverage, 100, {"busy": 10, "idle": 10})
+        sources = {"pre": SOURCE, "post": edited}
+        kernels = {side: self.kernel(source) for side, source in sources.items()}
+        profiles = {side: self.profiles(source, sections) for side, source in sources.items()}
+        return count_hits(self.artifacts, kernels, change, difference, profiles, 100, None)
 
-    def heat(self, sections):
-        digest = store_map(self.artifacts, self.kernel(SOURCE), self.coverage(SOURCE, sections))
-        return load_map(self.artifacts, digest).files
+    def heat(self, sections, paths=None):
+        return heat_map_of(self.artifacts, self.kernel(SOURCE), self.profiles(SOURCE, sections), None, paths).files
 
 
 @pytest.fixture(scope="module")
@@ -120,8 +117,8 @@ def test_a_changed_function_is_found_and_counted(bench, edit):
     assert [function.name for function in difference.modules["a_proto"].functions] == ["transmit"]
     busy, idle = bench.hits(*edit)
     assert (busy.selected, busy.code_hits) == (True, 500)
-    assert busy.line_hits >= 500
-    assert (idle.selected, idle.line_hits, idle.code_hits) == (False, 0, 0)
+    assert busy.hits >= 500
+    assert (idle.selected, idle.hits, idle.code_hits) == (False, 0, 0)
 
 
 def test_a_cold_function_of_a_loaded_module_is_not_exercised(bench):
@@ -130,7 +127,7 @@ def test_a_cold_function_of_a_loaded_module_is_not_exercised(bench):
 
 def test_freed_start_up_code_does_not_get_the_hits_of_what_took_its_place(bench):
     busy, _ = bench.hits("enroll(limits);", "enroll(limits + 1);", {".text": LOADED_AT, ".init.text": LOADED_AT})
-    assert (busy.selected, busy.line_hits) == (False, 0)
+    assert (busy.selected, busy.hits) == (False, 0)
 
 
 @pytest.mark.parametrize(
@@ -145,6 +142,7 @@ def test_a_doubt_keeps_only_the_benchmarks_that_load_the_module(bench, edit, sec
 
 def test_the_map_holds_a_modules_hot_and_cold_lines(bench):
     file = bench.heat({".text": LOADED_AT})["proto.c"]
+    assert bench.heat({".text": LOADED_AT}, ["proto.c"]) == {"proto.c": file}
     assert file.hits[9] == [500, 0]
     assert 15 in file.lines_with_code
     assert 15 not in file.hits
@@ -156,9 +154,9 @@ def test_the_map_leaves_out_a_module_at_an_unknown_address(bench):
 
 def test_instructions_in_a_module_go_to_its_functions(bench):
     kernel = bench.kernel(SOURCE)
-    counts = load_counts(bench.artifacts, bench.coverage(SOURCE, {".text": LOADED_AT}))["busy"]
-    tally = Tally.of(vmlinux_of(bench.artifacts, kernel), 1, counts, modules_of(bench.artifacts, kernel).linked)
-    assert tally.functions == {"transmit [a_proto]": counts.executions.sum()}
+    busy = bench.profiles(SOURCE, {".text": LOADED_AT})["busy"]
+    functions = per_function(busy, vmlinux_of(bench.artifacts, kernel), modules_of(bench.artifacts, kernel).linked)
+    assert functions == {"transmit [a_proto]": busy.column("executions").sum() / busy.work}
 
 
 def test_the_guest_gets_thousands_of_modules_on_a_disk_that_is_made_once(bench, lab, tmp_path):
@@ -178,7 +176,7 @@ def test_the_guest_gets_thousands_of_modules_on_a_disk_that_is_made_once(bench, 
 
 def test_the_guests_list_of_modules_is_read_only_if_whole():
     def read(report):
-        return loaded_modules(SimpleNamespace(execute=lambda *_: Reply(0, "", report)))
+        return modules_listed(Reply(0, "", report))
 
     report = "sctp\nsctp .text 0xffffffffc0012000\nhidden\nhidden .text 0x0000000000000000\n\n"
     assert read(report) == {"sctp": {".text": LOADED_AT}, "hidden": {}}

@@ -3,10 +3,10 @@ import pytest
 from patchwatt.kernel.change import FileChange
 from patchwatt.prefilter.build_rules import missing_options
 from patchwatt.prefilter.c_source import is_configured_out, outline
-from patchwatt.prefilter.coverage import Coverage
-from patchwatt.prefilter.heat_map import load_map, store_map
+from patchwatt.prefilter.heat_map import heat_map_of
 from patchwatt.prefilter.hot_functions import DoubtError, Screening, screen
 from patchwatt.prefilter.in_build import ParentBuild, how_to_build
+from patchwatt.prefilter.profile import NoProfile
 from tests.support import tiny
 
 EVERY = ("fork", "sock", "cpu")
@@ -21,10 +21,10 @@ def dismissal(lab, *paths):
     return build_of(lab).dismissal(paths)
 
 
-def judged(lab, build, post, change, coverage=None):
+def judged(lab, build, post, change, profiles=None):
     def heat_map():
-        stored = store_map(lab.artifacts, lab.kernel(lab.base), coverage or lab.coverage(lab.base))
-        return load_map(lab.artifacts, stored)
+        paths = [file.path for file in change]
+        return heat_map_of(lab.artifacts, lab.kernel(lab.base), profiles or lab.profiles(lab.base), None, paths)
 
     try:
         return screen(build, post, change, 100, heat_map)
@@ -32,10 +32,10 @@ def judged(lab, build, post, change, coverage=None):
         return Screening(EVERY, str(doubt))
 
 
-def screened(lab, *edits, base=None, coverage=None):
+def screened(lab, *edits, base=None, profiles=None):
     pre = base or lab.base
     post = lab.commit(*edits, parent=pre)
-    return judged(lab, build_of(lab, base=pre), post, lab.change(pre, post), coverage)
+    return judged(lab, build_of(lab, base=pre), post, lab.change(pre, post), profiles)
 
 
 def with_files(lab, files, *edits):
@@ -211,15 +211,15 @@ def test_conditions_are_read_as_far_as_the_config_decides_them(directives, is_ou
 
 
 def test_a_benchmark_that_failed_on_the_base_stays_possible(lab):
-    coverage = lab.coverage(lab.base) | {"sock": Coverage(None, "no network")}
-    assert screened(lab, tiny.COLD_FIX, coverage=coverage).benchmarks == ("sock",)
+    profiles = lab.profiles(lab.base) | {"sock": NoProfile("no network")}
+    assert screened(lab, tiny.COLD_FIX, profiles=profiles).benchmarks == ("sock",)
 
 
 def test_a_benchmark_that_the_base_cannot_run_stays_possible_only_in_doubt(lab):
-    coverage = lab.coverage(lab.base) | {"sock": Coverage(None, "no network", is_skipped=True)}
-    cold = screened(lab, tiny.COLD_FIX, coverage=coverage)
+    profiles = lab.profiles(lab.base) | {"sock": NoProfile("no network", is_skipped=True)}
+    cold = screened(lab, tiny.COLD_FIX, profiles=profiles)
     assert (cold.benchmarks, "cannot run sock" in cold.reason) == ((), True)
-    assert "sock" in screened(lab, tiny.MACRO_FIX, coverage=coverage).benchmarks
+    assert "sock" in screened(lab, tiny.MACRO_FIX, profiles=profiles).benchmarks
 
 
 @pytest.mark.parametrize(("path", "possible"), [("tools/testing/selftests/a.c", ()), ("tools/objtool/check.c", EVERY)])

@@ -92,6 +92,7 @@ def test_a_fix_is_measured_and_shown_though_no_two_machines_share_a_disk(team, c
     team.work("control", Kind.INGEST)
     team.work("builder-1", Kind.SCREEN)
     team.work("builder-2", Kind.BUILD)
+    team.work("builder-2", Kind.PROFILE)
     team.work("builder-1", Kind.COUNT)
 
     (image,) = column(db, "select kernel ->> 'image' from kernels join comparisons c on post_kernel = kernels.id")
@@ -125,6 +126,7 @@ def test_a_builders_log_is_shown_and_a_lost_commit_and_kernel_are_made_again(tea
     team.work("builder-1", Kind.BUILD)
     for symbols in column(db, "select kernel ->> 'symbols' from kernels"):
         team.store.put_bytes(name_of(symbols), b"damaged")
+    team.work("builder-2", Kind.PROFILE)
     team.work("builder-2", Kind.COUNT)
     assert cli.outcomes() == {CVE: "not exercised", BROKEN: "did not compile"}
 

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from patchwatt.analysis.results import Verdict
-from patchwatt.database.results import BenchmarkHits
-from patchwatt.instructions.cost import Added, InstructionCost, WholeKernel
 from patchwatt.outcomes import Outcome
+from patchwatt.prefilter.results import Added, Hits, InstructionCost, WholeKernel
 from patchwatt.stages.evidence import Evidence
 from patchwatt.web import words
 from patchwatt.web.links import in_airflow
@@ -25,7 +24,7 @@ def sentence(*verdicts, added=None):
     cost = added and InstructionCost(
         "fork", "fork", 4, Added(2, 2, 2), (), WholeKernel(1e6, 1e6, added[0], 1, added[1])
     )
-    facts = Evidence("c", outcome="measured", verdicts=verdicts, benchmarks=[BenchmarkHits("fork", instructions=cost)])
+    facts = Evidence("c", outcome="measured", verdicts=verdicts, benchmarks=[Hits("fork", instructions=cost)])
     return answer(facts).sentence.replace("\N{NO-BREAK SPACE}", " ")
 
 

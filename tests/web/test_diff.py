@@ -2,9 +2,8 @@
 
 from dataclasses import fields
 
-from patchwatt.database.results import BenchmarkHits
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.hits import LineHits
+from patchwatt.prefilter.results import Hits, LineHits
 from patchwatt.settings import load_settings
 from patchwatt.stages.evidence import Compared
 from patchwatt.web.pages.diff import annotated_diff
@@ -25,7 +24,7 @@ def test_hits_stand_beside_their_lines(linux, settings, tmp_path):
     hits = [LineHits("a b.c", line, side, line * 10) for side, line in (("pre", 2), ("post", 3), ("post", 5))]
 
     def lines():
-        diff = annotated_diff(settings, pair, [BenchmarkHits("fork", 80, lines=hits)])
+        diff = annotated_diff(settings, pair, [Hits("fork", 80, lines=hits)])
         return diff["has_text"], [(line.kind, line.text, line.hits["fork"]) for line in diff["lines"] if line.hits]
 
     assert lines() == (False, [("removed", "", 20), ("added", "", 30), ("added", "", 50)])
@@ -55,5 +54,5 @@ def test_of_many_files_the_busiest_come_first(linux, settings):
     pair = compared(linux, linux.base, linux.commit(subject="Many"), names)
     Repository.open(settings.home, linux.path)
     hits = [LineHits(path, 1, "post", count) for path, count in (("25.c", 5), ("28.c", 90))]
-    diff = annotated_diff(settings, pair, [BenchmarkHits("fork", 95, lines=hits)])
+    diff = annotated_diff(settings, pair, [Hits("fork", 95, lines=hits)])
     assert [line.text for line in diff["lines"] if line.kind == "file"] == ["28.c", "25.c", *names[:18]]

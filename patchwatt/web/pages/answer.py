@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from patchwatt.analysis.results import Verdict
-from patchwatt.instructions.cost import InstructionCost
 from patchwatt.outcomes import Outcome
+from patchwatt.prefilter.results import InstructionCost
 from patchwatt.stages.evidence import Evidence
 from patchwatt.web.words import amount, counted, listed, percent, size
 

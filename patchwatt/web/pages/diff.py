@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 
-from patchwatt.database.results import BenchmarkHits
 from patchwatt.errors import InfraError
+from patchwatt.prefilter.results import Hits
 from patchwatt.settings import Settings
 from patchwatt.stages.diffs import diff_of, files_shown
 from patchwatt.stages.evidence import Compared
@@ -16,7 +16,7 @@ MOST_LINES = 600
 MOST_BENCHMARKS = 4
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)(?:,\d+)? @@ ?(.*)")
 
-Hits = dict[tuple[str, str, int], dict[str, int]]
+ByLine = dict[tuple[str, str, int], dict[str, int]]
 """By path, side and line, then by benchmark."""
 
 
@@ -29,9 +29,9 @@ class Line:
     hits: dict[str, int] = field(default_factory=dict)
 
 
-def annotated_diff(settings: Settings, pair: Compared, benchmarks: list[BenchmarkHits]) -> Facts:
+def annotated_diff(settings: Settings, pair: Compared, benchmarks: list[Hits]) -> Facts:
     busiest = sorted((row for row in benchmarks if row.lines), key=lambda row: -(row.hits or 0))[:MOST_BENCHMARKS]
-    hits: Hits = {}
+    hits: ByLine = {}
     for row in busiest:
         for line in row.lines:
             hits.setdefault((line.path, line.side, line.line), {})[row.name] = line.hits
@@ -53,7 +53,7 @@ def annotated_diff(settings: Settings, pair: Compared, benchmarks: list[Benchmar
     }
 
 
-def _lines(patch: str, hits: Hits) -> Iterator[Line]:
+def _lines(patch: str, hits: ByLine) -> Iterator[Line]:
     path, pre, post, in_hunk = "", 0, 0, False
     for text in patch.split("\n"):
         if text.startswith("diff --git "):
@@ -74,7 +74,7 @@ def _lines(patch: str, hits: Hits) -> Iterator[Line]:
             pre, post = pre + 1, post + 1
 
 
-def _bare(hits: Hits) -> Iterator[Line]:
+def _bare(hits: ByLine) -> Iterator[Line]:
     for path in sorted({path for path, _, _ in hits}):
         yield Line("file", path)
         for _, side, number in sorted((key for key in hits if key[0] == path), key=lambda key: key[2]):

@@ -4,8 +4,8 @@
  * As the kernel's init it prepares the machine and speaks on the second serial port. With --stdio it speaks on
  * standard input and output, so any byte stream can carry it.
  *
- * If its root holds a script, it takes the host's lines from there and keeps its own back until the script has ended,
- * so that nothing it runs depends on the host's timing.
+ * If the kernel's command line names a script, it takes the host's lines from there and keeps its own back until the
+ * script has ended, so that nothing it runs depends on the host's timing.
  */
 #include <fcntl.h>
 #include <stdlib.h>
@@ -14,7 +14,6 @@
 
 #include "agent.h"
 
-#define SCRIPT "/script"
 #define SETTLING_SECONDS 2
 
 #define TEXT(x) #x
@@ -73,16 +72,18 @@ static int serve_request(void)
 	return result.status;
 }
 
-static void play_script(void)
+/* The script is a disk, so zeros follow its last line. */
+static void play_script(const char *script)
 {
 	char *replies;
 	size_t length;
 
-	from_host = fdopen(private_fd(open(SCRIPT, O_RDONLY), SCRIPT), "r");
+	from_host = fdopen(private_fd(open(script, O_RDONLY), script), "r");
 	to_host = open_memstream(&replies, &length);
+	dprintf(STDOUT_FILENO, "patchwatt-agent plays its script\n");
 	sleep(SETTLING_SECONDS); /* the kernel leaves some of its start for later, such as refining the TSC's rate */
 	send_ready();
-	while (ungetc(fgetc(from_host), from_host) != EOF && !serve_request())
+	while (ungetc(fgetc(from_host), from_host) > 0 && !serve_request())
 		;
 	end_leftovers();
 
@@ -96,6 +97,7 @@ static void play_script(void)
 int main(int argc, char **argv)
 {
 	bool is_on_stdio = argc == 2 && !strcmp(argv[1], "--stdio");
+	const char *script = getenv("patchwatt_script");
 
 	if (!is_on_stdio && getpid() != 1) {
 		fprintf(stderr, "usage: %s --stdio\n", argv[0]);
@@ -113,8 +115,8 @@ int main(int argc, char **argv)
 	setenv("PATH", "/usr/bin:/bin:/usr/sbin:/sbin", 1);
 	setenv("HOME", "/tmp", 1);
 
-	if (is_init && !access(SCRIPT, F_OK))
-		play_script();
+	if (is_init && script)
+		play_script(script);
 	from_host = is_init ? fdopen(open_host_port(), "r") : stdin;
 	to_host = is_init ? fdopen(fileno(from_host), "w") : stdout;
 	send_ready();

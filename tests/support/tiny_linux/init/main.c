@@ -10,6 +10,16 @@ static void start_kernel_threads(void)
 		copy_process(0);
 }
 
+/* Selects a queue of the first virtio disk, as Linux's driver does. Nothing is ever read. */
+static void find_disk(void)
+{
+	unsigned int registers;
+
+	__asm__ volatile("outl %0, %w1" : : "a"(0x80001020), "Nd"(0xcf8)); /* PCI device 2, base address 4 */
+	__asm__ volatile("inl %w1, %0" : "=a"(registers) : "Nd"(0xcfc));
+	__asm__ volatile("movw %w0, 0x16(%1)" : : "r"(0), "r"(registers & ~15));
+}
+
 void start_kernel(const char *loader_line)
 {
 	/* The loader puts the image's path first. */
@@ -21,6 +31,7 @@ void start_kernel(const char *loader_line)
 	serial_init(HOST_PORT);
 	printk("Linux version " UTS_RELEASE " (a tiny stand-in)\r\n");
 	start_kernel_threads();
+	find_disk();
 	printk("Run /sbin/init as init process\r\n");
 	run_agent();
 }

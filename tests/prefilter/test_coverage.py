@@ -2,9 +2,7 @@
 
 import pytest
 
-from patchwatt.kernel.built import Kernel
-from patchwatt.prefilter.heat_map import FileHeat, HeatMap
-from patchwatt.prefilter.reach import Subsystem, reach_of
+from patchwatt.prefilter.heat_map import FileHeat, HeatMap, Subsystem, coverage_of
 from tests.support import tiny
 from tests.support.pipeline import CommandLine
 
@@ -17,9 +15,9 @@ def test_lines_are_counted_once_for_each_benchmark_that_runs_them():
         "fs/ext4/more/dir.c": FileHeat([7], {}),
         "arch/x86/kvm/x86.c": FileHeat([1, 2], {}),
     }
-    reach = reach_of(HeatMap(Kernel("id", "image"), ["fork", "io"], [], [], files), threshold=100)
-    assert (reach.lines, reach.executed, reach.by_benchmark) == (6, 2, {"fork": 1, "io": 2})
-    assert reach.subsystems == [Subsystem("fs/ext4", 4, 2, ("io", "fork")), Subsystem("arch/x86/kvm", 2, 0, ())]
+    coverage = coverage_of(HeatMap(["fork", "io"], [], [], files), threshold=100)
+    assert (coverage.lines, coverage.executed, coverage.by_benchmark) == (6, 2, {"fork": 1, "io": 2})
+    assert coverage.subsystems == [Subsystem("fs/ext4", 4, 2, ("io", "fork")), Subsystem("arch/x86/kvm", 2, 0, ())]
 
 
 def test_the_plain_list_starts_no_database_and_says_how_to_count(tmp_path):
