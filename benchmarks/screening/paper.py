@@ -15,8 +15,9 @@ from patchwatt.kernel.kbuild import Kbuild
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.workspace import open_workspace, resumable
 from patchwatt.locks import machine_lock
+from patchwatt.prefilter.elf import vmlinux_of
 from patchwatt.prefilter.gdb import debugged_guest, emulated_guest
-from patchwatt.prefilter.gdb_method import breakpoints_of
+from patchwatt.prefilter.hits import ChangedLines
 from patchwatt.progress import silent
 from patchwatt.sides import SIDES
 
@@ -40,13 +41,13 @@ def time_gdb(tiers: Tiers, sample: Sequence[Change]) -> None:
         with machine_lock(settings.lock_dir, alone=False):
             with record.timing("gdb seconds", change.name, "breakpoints"):
                 files = change_between(tiers.repository, change.pre, change.post)
-                breakpoints = breakpoints_of(artifacts, kernels["post"], "post", files)
+                breakpoints = sorted(ChangedLines("post", vmlinux_of(artifacts, kernels["post"]), files).addresses)
             with record.timing("gdb seconds", change.name, "guests"):
                 with emulated_guest(settings, artifacts, kernels["pre"], ""):
                     pass
                 with debugged_guest(settings, artifacts, kernels["post"], "", breakpoints) as guest:
                     for benchmark in tiers.context.benchmarks(tiers.plan.benchmarks):
-                        guest.gross_hits(benchmark, tiers.plan.threshold)
+                        guest.hits(benchmark, benchmark.work, tiers.plan.threshold)
         record.entry("gdb seconds", change.name)["has breakpoints"] = bool(breakpoints)
 
 

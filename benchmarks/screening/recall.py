@@ -12,7 +12,7 @@ from patchwatt.errors import KernelError
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.locks import machine_lock
-from patchwatt.prefilter.gdb_method import count_with_gdb
+from patchwatt.prefilter.gdb import count_with_gdb
 from patchwatt.prefilter.machine_code import compare_code
 from patchwatt.prefilter.results import Hits
 from patchwatt.sides import SIDES, Side

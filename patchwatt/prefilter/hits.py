@@ -1,7 +1,7 @@
 """Tier 3, second half: how often each benchmark executes a change."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from patchwatt.artifacts import Artifacts
@@ -59,6 +59,40 @@ def _doubts_about_modules(difference: CodeDifference, pre: Loaded, post: Loaded)
         yield from (f"in the module {name}, {doubt}" for doubt in difference.modules[name].doubts)
 
 
+class ChangedLines:
+    """Where a debugger would stop for each changed line of one side, in every copy that the compiler made of it."""
+
+    def __init__(
+        self, side: Side, program: Vmlinux, change: Sequence[FileChange], ran: Callable[[int], bool] = lambda _: True
+    ) -> None:
+        self._side, self._change, tables = side, change, line_tables_of(program)
+        self._stops = {
+            file.path: breakpoints(tables, file.path, file.pre_lines if side == "pre" else file.post_lines, ran)
+            for file in change
+        }
+        self.addresses = {address for lines in self._stops.values() for each in lines.values() for address in each}
+
+    def hits_by_hunk(self, counts: Counts) -> Iterator[int]:
+        for file in self._change:
+            for hunk in file.hunks:
+                is_pre = self._side == "pre"
+                start, count = (hunk.pre_start, hunk.pre_count) if is_pre else (hunk.post_start, hunk.post_count)
+                stops = (self._stops[file.path].get(line, ()) for line in range(start, start + count))
+                yield counts.total({address for each in stops for address in each})
+
+    def hits_by_line(self, counts: Counts) -> Iterator[LineHits]:
+        for path, lines in self._stops.items():
+            for line, addresses in lines.items():
+                if hits := counts.total(addresses):
+                    yield LineHits(path, line, self._side, hits)
+
+
+def hits_on_both_sides(sides: Iterable[Iterable[Iterable[int]]]) -> int:
+    """From the hits by side, program and hunk. A replaced line is on both sides, and counts once."""
+    old, new = (map(sum, zip(*programs, strict=True)) for programs in sides)
+    return sum(map(max, old, new))
+
+
 class _Program:
     """vmlinux or a module, on one side. Its counts are by benchmark, for the declared work and for a measured run."""
 
@@ -71,28 +105,9 @@ class _Program:
         change: Sequence[FileChange],
         difference: CodeDifference,
     ) -> None:
-        self._side, self._vmlinux, self._change = side, vmlinux, change
+        self._side, self._vmlinux, self._ran = side, vmlinux, executed_by_any(declared.values()).__contains__
         self.declared, self.measured, self.changed = declared, measured, (*difference.functions, *difference.data)
-        self._ran = executed_by_any(declared.values()).__contains__
-        tables = line_tables_of(vmlinux)
-        self._breakpoints = {
-            file.path: breakpoints(tables, file.path, file.pre_lines if side == "pre" else file.post_lines, self._ran)
-            for file in change
-        }
-
-    def hits_by_hunk(self, counts: Counts) -> Iterator[int]:
-        for file in self._change:
-            for hunk in file.hunks:
-                is_pre = self._side == "pre"
-                start, count = (hunk.pre_start, hunk.pre_count) if is_pre else (hunk.post_start, hunk.post_count)
-                stops = (self._breakpoints[file.path].get(line, ()) for line in range(start, start + count))
-                yield counts.total({address for each in stops for address in each})
-
-    def lines(self, benchmark: str) -> Iterator[LineHits]:
-        for path, lines in self._breakpoints.items():
-            for line, addresses in lines.items():
-                if hits := self.declared[benchmark].total(addresses):
-                    yield LineHits(path, line, self._side, hits)
+        self.lines = ChangedLines(side, vmlinux, change, self._ran)
 
     def cpu_test_hits(self, benchmark: str) -> int:
         """How often a measured run makes the busiest CPU test that keeps changed code from running."""
@@ -102,9 +117,8 @@ class _Program:
     def _cpu_tests(self) -> set[int]:
         spots = (spot for symbol in self.changed for spot in symbol.spots)
         changed = {address for spot in spots for address in (spot.pre if self._side == "pre" else spot.post)}
-        changed.update(*(addresses for lines in self._breakpoints.values() for addresses in lines.values()))
         behind = code_behind_cpu_tests(self._vmlinux, self._ran)
-        return {test for address in changed for test in behind.get(address, ())}
+        return {test for address in changed | self.lines.addresses for test in behind.get(address, ())}
 
 
 def _programs(
@@ -133,8 +147,10 @@ def _programs(
 
 def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts: list[str], threshold: int) -> Hits:
     programs, sides = (*old.values(), *new.values()), (old.values(), new.values())
-    line_hits = _once([each.hits_by_hunk(each.declared[name]) for each in side] for side in sides)
-    lines_in_a_run = _once([each.hits_by_hunk(each.measured[name]) for each in side] for side in sides)
+    line_hits = hits_on_both_sides([each.lines.hits_by_hunk(each.declared[name]) for each in side] for side in sides)
+    lines_in_a_run = hits_on_both_sides(
+        [each.lines.hits_by_hunk(each.measured[name]) for each in side] for side in sides
+    )
     by_symbol = [
         (max((_added_at(spot, name, old[program], new[program]) for spot in each.spots), default=(0, 0)), each.name)
         for program in old.keys() & new.keys()
@@ -155,15 +171,9 @@ def _judge(name: str, old: dict[str, _Program], new: dict[str, _Program], doubts
     else:
         selected, reason = False, f"{on_lines} and {code_hits:,} {on_code}, under {threshold:,}"
     lines: Counter[tuple[str, int, Side]] = Counter()
-    for line in (line for each in programs for line in each.lines(name)):
+    for line in (line for each in programs for line in each.lines.hits_by_line(each.declared[name])):
         lines[line.path, line.line, line.side] += line.hits
     return Hits(name, line_hits, code_hits, selected, reason, tuple(LineHits(*at, hits) for at, hits in lines.items()))
-
-
-def _once(sides: Iterable[Iterable[Iterable[int]]]) -> int:
-    """From the hits by side, program and hunk. A replaced line is on both sides, and counts once."""
-    old, new = (map(sum, zip(*programs, strict=True)) for programs in sides)
-    return sum(map(max, old, new))
 
 
 def _added_at(spot: Spot, benchmark: str, old: _Program, new: _Program) -> tuple[int, int]:

@@ -11,11 +11,11 @@ from patchwatt.outcomes import Outcome
 from patchwatt.plan import Method, Plan, Prefilter
 from patchwatt.prefilter.emulator import START_STATES
 from patchwatt.prefilter.function_diff import CodeDifference
-from patchwatt.prefilter.gdb_method import check_that_both_boot, count_with_gdb
+from patchwatt.prefilter.gdb import count_with_gdb, emulated_guest
 from patchwatt.prefilter.hits import count_hits
 from patchwatt.prefilter.instruction_cost import instruction_cost
 from patchwatt.prefilter.results import Hits, InstructionCost
-from patchwatt.sides import SIDES
+from patchwatt.sides import SIDES, blaming
 from patchwatt.stages.context import Context
 from patchwatt.stages.diffs import MOST_FILES, share_diff
 from patchwatt.stages.guests import image_for, share_images
@@ -64,7 +64,9 @@ def _with_gdb(pair: Pair, difference: CodeDifference) -> list[Hits]:
     context, options = pair.context, {side: pair.comparison.options(side) for side in SIDES}
     image_for(context, pair.benchmarks)
     if pair.plan.prefilter is Prefilter.EXHAUSTIVE:  # Counting boots only a kernel that has a breakpoint.
-        check_that_both_boot(context.settings, context.artifacts, pair.kernels, options)
+        for side in SIDES:
+            with blaming(side), emulated_guest(context.settings, context.artifacts, pair.kernels[side], options[side]):
+                pass
     if modules := ", ".join(difference.modules):
         doubt = f"kept in doubt: gdb sets no breakpoints in the modules {modules}"
         return [Hits(each.name, None, None, True, doubt) for each in pair.benchmarks]

@@ -7,8 +7,7 @@ from patchwatt.errors import InfraError, KernelError
 from patchwatt.kernel.change import FileChange, Hunk
 from patchwatt.outcomes import Outcome
 from patchwatt.prefilter import gdb
-from patchwatt.prefilter.gdb import find_breakpoints
-from patchwatt.prefilter.gdb_method import count_with_gdb
+from patchwatt.prefilter.gdb import count_with_gdb
 from patchwatt.prefilter.results import LineHits
 from patchwatt.progress import silent
 from patchwatt.suite.catalog import select
@@ -77,13 +76,14 @@ def test_a_comment_gets_no_breakpoint_and_nothing_boots(lab):
     assert not fork.selected and "no breakpoint" in fork.reason
 
 
-def test_a_file_name_is_only_a_whole_name(lab, tmp_path):
-    line, trace = line_of("net/core/sock.c", "sock_bytes +="), tmp_path / "trace"
-    odd = ["core/sock.c", f"x.c\nshell touch {trace}", "-function main", "a 'b\" if 1.c", "é%s.c"]
-    vmlinux = lab.artifacts.path(lab.kernel(lab.base).symbols)
-    found = find_breakpoints(vmlinux, {path: [line, 99_999] for path in [*odd, "net/core/sock.c"]})
-    assert [(each.path, each.line) for each in found] == [("net/core/sock.c", line)]
-    assert not trace.exists()
+@pytest.mark.machine
+def test_every_copy_of_a_line_is_watched(lab):
+    """gdb's own `break FILE:LINE` takes one in each block. So it saw 7 of CVE-2026-43303's 3,866 hits on sock."""
+    copies = '\t_Pragma("GCC unroll 3") for (int copy = 0; copy < 3; copy++)\n\t\t__asm__ volatile("cld");'
+    post = lab.commit(tiny.insertion("fork: unroll", REPLACED.path, REPLACED.old, copies))
+    line = line_of(REPLACED.path, REPLACED.old) + 1
+    change = [FileChange(REPLACED.path, "modified", (Hunk(line, 0, line, 1),))]
+    assert [each.hits for each in count(lab, change, [FORK], kernel=lab.kernel(post))] == [3 * FORK.work]
 
 
 @pytest.mark.slow
