@@ -130,7 +130,9 @@ def test_two_ready_images_get_instruction_counts(cli, ready, tmp_path, monkeypat
 def test_another_benchmarks_package_leaves_a_profile_valid(cli, linux, tmp_path, monkeypatch):
     words = words_for(linux, "sock", tiny.HOT_FIX)
     first = cli.json("prefilter", *words)
-    (workload := tmp_path / "cache.toml").write_text('command = "true"\nrepeat = true\npackages = ["redis-tools"]\n')
+    (workload := tmp_path / "cache.toml").write_text(
+        'command = "true"\nrepeat = true\nwork = 1\nunit = "run"\npackages = ["redis-tools"]\n'
+    )
     monkeypatch.setattr("patchwatt.prefilter.emulator.Emulator.record", None)
     again = cli.json("prefilter", *words, "--workload", workload, "--threshold", "7")
     assert [row["hits"] for row in again["benchmarks"]] == [row["hits"] for row in first["benchmarks"]]
