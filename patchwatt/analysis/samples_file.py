@@ -185,9 +185,7 @@ class _Reader:
         return per_value(self._text(column), lambda text: text.str.lower())
 
     def _numbers(self) -> dict[str, pd.Series]:
-        floats = self._cells.select_dtypes("number")
-        typed = {name: floats[name] for name in _UNITS if name in floats}
-        texts = {name: self._number_text(name) for name in _UNITS if name not in typed}
+        texts, typed = {name: self._number_text(name) for name in _UNITS}, {}
         written = {name: NumberColumn(cells, is_count=name == "work") for name, cells in texts.items()}
         marks = {mark for column in written.values() for mark in column.decimal_marks}
         if not marks and self._sheet.separator != ";":  # Semicolons go with decimal commas.

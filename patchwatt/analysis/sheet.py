@@ -1,27 +1,25 @@
 """The wanted columns of a CSV, TSV, xlsx, JSON or Parquet file, and numbers as people write them."""
 
-import json
 import re
 import unicodedata
 from array import array
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow
+import pyarrow.compute
 import pyarrow.parquet
 
 from patchwatt import tables
 from patchwatt.errors import UsageError
-from patchwatt.text import decode, storable, trimmed
+from patchwatt.text import json_documents, looks_like_json, storable, trimmed
 
-_JSON_START = re.compile(r'\s*(\[\s*[{\]]|\{\s*")')
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-_SPACES = re.compile(r"\s*")
 _ROWS_AT_ONCE = 1000
 _OTHER_MARK = {".": ",", ",": "."}
 _EXPONENT = r"(?:[eE][+-]?[0-9]+)?"
@@ -32,7 +30,7 @@ _SPACE = "[ '\N{RIGHT SINGLE QUOTATION MARK}\N{NARROW NO-BREAK SPACE}\N{THIN SPA
 @dataclass(frozen=True)
 class Sheet:
     cells: pd.DataFrame
-    """Trimmed text, or numbers where the format has them. The index is the row's number in the file."""
+    """Trimmed text. The index is the row's number in the file."""
     row_word: str
     is_table: bool = False
     separator: str | None = None
@@ -51,12 +49,11 @@ def read_sheet(path: Path, required: tables.Columns, optional: tables.Columns, v
     """The format is told from the content. Columns other than the `varied` repeat few values, and may be categories."""
     try:
         with path.open("rb") as file:
-            head = file.peek()
-            if head.startswith(b"PAR1"):
+            is_workbook = file.peek().startswith(tables.WORKBOOK_START)
+            if file.peek().startswith(b"PAR1"):
                 return Sheet(_read_parquet(path, required, optional, varied), "row")
-            is_workbook = head.startswith(tables.WORKBOOK_START)
-            if not is_workbook and (path.suffix.lower() == ".json" or _JSON_START.match(decode(head, path))):
-                return Sheet(_pick(_read_json(decode(file.read(), path), path), path, required, optional), "object")
+            if looks_like_json(file.peek()) or (path.suffix.lower() == ".json" and not is_workbook):
+                return Sheet(_read_json(file.read(), path, required, optional), "object")
             with tables.open_tables(file, str(path), required, optional) as found:
                 cells = _read_cells(found, path, varied)
             return Sheet(cells, "row" if is_workbook else "line", is_table=True, separator=found[0].separator)
@@ -82,70 +79,56 @@ def _read_cells(found: list[tables.Table], path: Path, varied: Collection[str]) 
                 at = table.columns.get(column)
                 texts = pyarrow.array([""] * len(batch) if at is None else [cells[at] for _, cells in batch])
                 part.append(texts if column in varied else texts.dictionary_encode())
-    joined = ((column, pyarrow.chunked_array(parts.pop(column)).to_pandas()) for column in list(parts) if numbers)
-    return pd.DataFrame({column: per_value(texts, _text) for column, texts in joined}).set_axis(np.array(numbers))
+    cells_by_column = {column: _text(pyarrow.chunked_array(parts.pop(column))) for column in list(parts) if numbers}
+    return pd.DataFrame(cells_by_column).set_axis(np.array(numbers))
 
 
-def _read_json(text: str, path: Path) -> pd.DataFrame:
+def _read_json(data: bytes, path: Path, required: tables.Columns, optional: tables.Columns) -> pd.DataFrame:
     """A list of objects, a list under "samples", or one object a line. Numbers stay as they were written."""
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
     objects: list[Any] = []
-    end = 0
-    try:
-        while (spaces := _SPACES.match(text, end)) and spaces.end() < len(text):
-            value, end = decoder.raw_decode(text, spaces.end())
-            value = value.get("samples", value) if isinstance(value, dict) else value
-            objects += value if isinstance(value, list) else [value]
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid JSON ({error}). Correct it, or export it again.") from None
+    for document in json_documents(data, str(path), None, parse_float=str, parse_int=str, parse_constant=str):
+        value = document.get("samples", document) if isinstance(document, dict) else document
+        objects += value if isinstance(value, list) else [value]
     for number, value in enumerate(objects, 1):
         if not isinstance(value, dict):
             raise UsageError(f"{path}, item {number}: this is not an object. The file must be a list of objects.")
-    return pd.DataFrame(objects, dtype=object)
+    cells, names = {}, list(dict.fromkeys(chain.from_iterable(objects)))
+    for column, keys in _keys(names, path, required if objects else {}, optional).items():
+        values = (next((each[key] for key in keys if each.get(key) is not None), "") for each in objects)
+        cells[column] = _text(pyarrow.array(storable(str(value).strip("\0")) for value in values))
+    return pd.DataFrame(cells).set_axis(pd.RangeIndex(1, len(objects) + 1))
 
 
 def _read_parquet(
     path: Path, required: tables.Columns, optional: tables.Columns, varied: Collection[str]
 ) -> pd.DataFrame:
-    wanted = {**required, **optional}
+    cells = {}
     try:
         file = pyarrow.parquet.ParquetFile(path)
-        table = pd.DataFrame(index=range(file.metadata.num_rows))
-        for column, aliases in wanted.items():
-            for key in tables.keys_named(file.schema_arrow.names, column, aliases):
-                values = file.read([key]).column(0).to_pandas()
-                if isinstance(values.dtype, pd.CategoricalDtype):
-                    values = values.astype(object)
-                table[key] = values if column in varied else _text(values).astype("category")
+        for column, keys in _keys(file.schema_arrow.names, path, required, optional).items():
+            texts = pyarrow.compute.coalesce(*(part.cast("string") for part in file.read(keys).columns), "")
+            cells[column] = _text(texts if column in varied else texts.dictionary_encode())
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"{path} is not a readable Parquet file ({error}). Export it again.") from None
-    return _pick(table, path, required, optional)
+    return pd.DataFrame(cells).set_axis(pd.RangeIndex(1, file.metadata.num_rows + 1))
 
 
-def _pick(table: pd.DataFrame, path: Path, required: tables.Columns, optional: tables.Columns) -> pd.DataFrame:
-    """The wanted columns, under any of the spellings that a table may use."""
-    cells = pd.DataFrame(index=table.index)
-    for column, aliases in {**required, **optional}.items():
-        if keys := tables.keys_named(list(table.columns), column, aliases):
-            values = table[keys[0]]
-            for key in keys[1:]:
-                values = values.astype(object).where(values.notna(), table[key].astype(object))
-            cells[column] = values if pd.api.types.is_float_dtype(values) else per_value(values, _text)
-        elif column in required and len(table):
-            raise UsageError(f"{path} has no column named {column}. It needs {', '.join(required)}.")
-    return cells.set_axis(pd.RangeIndex(1, len(cells) + 1))
+def _keys(names: list[str], path: Path, required: tables.Columns, optional: tables.Columns) -> dict[str, list[str]]:
+    """For each wanted column, the names that it has under any of the spellings that a table may use."""
+    found = {column: tables.keys_named(names, column, others) for column, others in {**required, **optional}.items()}
+    if lacking := next((column for column in required if not found[column]), None):
+        raise UsageError(f"{path} has no column named {lacking}. It needs {', '.join(required)}.")
+    return {column: keys for column, keys in found.items() if keys}
 
 
-def _text(values: pd.Series) -> pd.Series:
-    if values.dtype.kind in "biuf":
-        values = values.astype(str)
-    elif not isinstance(values.dtype, pd.StringDtype):
-        texts = values.astype(object).where(values.notna(), "")
-        values = pd.Series([storable(str(value).strip("\0")) for value in texts], index=values.index, dtype=str)
-    values = values.fillna("").str.strip()
-    if (is_unusual := values.str.contains("[^ -~]")).any():
-        values[is_unusual] = values[is_unusual].map(_cleaned)
-    return values
+def _text(cells: pyarrow.Array | pyarrow.ChunkedArray) -> pd.Series:
+    def clean(values: pd.Series) -> pd.Series:
+        values = values.astype(str).str.strip()
+        if (is_unusual := values.str.contains("[^ -~]")).any():
+            values[is_unusual] = values[is_unusual].map(_cleaned)
+        return values
+
+    return per_value(cells.to_pandas(), clean)
 
 
 def _cleaned(text: str) -> str:

@@ -115,6 +115,7 @@ FORMS = {
     "JSON padded with NUL": TABLE.assign(setting=["kvm\0", "kvm"]).to_json(orient="records"),
     "xlsx": workbook(TABLE),
     "JSON": TABLE.to_json(orient="records"),
+    "JSON in a code fence": f"```json\n{TABLE.to_json(orient='records')}\n```\n",
     "JSON lines": TABLE.to_json(orient="records", lines=True),
     "Parquet": TABLE.to_parquet(),
     "Parquet of categories, with empty columns": TABLE.assign(layout=None).astype("category").to_parquet(),
