@@ -1,9 +1,7 @@
 """Feeds, their records and the merged CVEs."""
 
-import hashlib
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import groupby
 
 from pydantic import TypeAdapter
 
@@ -12,6 +10,7 @@ from patchwatt.feeds.record import Record
 from patchwatt.text import storable
 
 _RECORD = TypeAdapter(Record)
+_RECORDS = TypeAdapter(list[Record])
 _PAGE = 1000
 
 
@@ -25,10 +24,8 @@ def feeds(db: Database) -> list[Row]:
 
 def save_feed(db: Database, source: str, fingerprint: str, records: int, problems: Sequence[str]) -> None:
     db.execute(
-        """insert into feeds values (%s, %s, %s, %s, now())
-           on conflict (source) do update set (fingerprint, records, problems, read_at)
-               = (excluded.fingerprint, excluded.records, excluded.problems, excluded.read_at)""",
-        [source, fingerprint, records, list(map(storable, problems))],
+        "update feeds set (fingerprint, records, problems, read_at) = (%s, %s, %s, now()) where source = %s",
+        [fingerprint, records, list(problems), source],
     )
 
 
@@ -43,24 +40,17 @@ def add_feed(db: Database, source: str) -> None:
     db.execute("insert into feeds (source) values (%s) on conflict do nothing", [source])
 
 
-def save_records(db: Database, source: str, records: Iterable[Record]) -> list[str]:
+def save_records(db: Database, source: str, records: list[Record]) -> list[str]:
     """Store the records that are new or differ, and return their CVEs. One that a feed stops listing stays."""
-    rows = db.execute("select cve_id, digest from feed_records where source = %s", [source])
-    known = {row["cve_id"]: row["digest"] for row in rows}
-    changed = []
-    db.execute("create temporary table arriving (like feed_records)")
-    with db.cursor().copy("copy arriving from stdin") as copy:
-        for record in records:
-            text = _RECORD.dump_json(record)
-            if (digest := hashlib.sha256(text).hexdigest()) != known.get(record.cve):
-                changed.append(record.cve)
-                copy.write_row((source, record.cve, digest, text.decode()))
-    db.execute(
-        """insert into feed_records select * from arriving
-           on conflict (cve_id, source) do update set digest = excluded.digest, record = excluded.record"""
+    rows = db.execute(
+        """insert into feed_records
+           select %s, r ->> 'cve', encode(sha256(convert_to(r::text, 'utf8')), 'hex'), r
+           from jsonb_array_elements(%s::jsonb) r
+           on conflict (cve_id, source) do update set digest = excluded.digest, record = excluded.record
+           where feed_records.digest <> excluded.digest returning cve_id""",
+        [source, _RECORDS.dump_json(records).decode()],
     )
-    db.execute("drop table arriving")
-    return changed
+    return [row["cve_id"] for row in rows]
 
 
 def remove_team_records(db: Database, source: str, kept: list[str]) -> set[str]:
@@ -75,15 +65,14 @@ def remove_team_records(db: Database, source: str, kept: list[str]) -> set[str]:
 def records_by_cve(db: Database, cves: Sequence[str]) -> list[list[Record]]:
     """What each feed says, for each of the CVEs."""
     rows = db.execute(
-        """select r.cve_id, r.record::text from unnest(%s::text[]) wanted
-           cross join lateral (select * from feed_records where cve_id = wanted order by source) r""",
+        """select (select jsonb_agg(record) from feed_records where cve_id = wanted)::text as records
+           from unnest(%s::text[]) wanted""",
         [list(cves)],
     )
-    groups = groupby(rows, lambda row: row["cve_id"])
-    return [[_RECORD.validate_json(row["record"]) for row in group] for _, group in groups]
+    return [_RECORDS.validate_json(row["records"]) for row in rows if row["records"]]
 
 
-def save_merged(db: Database, records: Sequence[Record]) -> None:
+def save_merged(db: Database, records: list[Record]) -> None:
     db.execute(
         """insert into cves (id, state, title, fixed_in, files, record)
            select r ->> 'cve', r ->> 'state', nullif(r ->> 'title', ''), r ->> 'fixed_in',
@@ -91,7 +80,7 @@ def save_merged(db: Database, records: Sequence[Record]) -> None:
            from jsonb_array_elements(%s::jsonb) r
            on conflict (id) do update set (state, title, fixed_in, files, record, changed_at)
                = (excluded.state, excluded.title, excluded.fixed_in, excluded.files, excluded.record, now())""",
-        [(b"[" + b",".join(map(_RECORD.dump_json, records)) + b"]").decode()],
+        [_RECORDS.dump_json(records).decode()],
     )
 
 

@@ -1,13 +1,11 @@
 """JSON as feeds and people write it, and values taken from it with their types checked."""
 
-import json
-import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from patchwatt.errors import UsageError
-from patchwatt.text import decode, storable
+from patchwatt.text import storable
 from patchwatt.versions import Version
 
 OnProblem = Callable[[str], None]
@@ -20,47 +18,11 @@ MANY_VALUES = 100_000
 LEAST_BYTES_PER_VALUE = 24
 """Objects and lists take 100 bytes or more of memory each. In real feeds there is one in 50 bytes or fewer."""
 
-# Comments and a code fence, around a document that was copied from somewhere.
-_LEAD = re.compile(r"(?:\s*+(?://|#|```)[^\n]*+)*+\s*+")
-_START = re.compile(_LEAD.pattern + r'(?:\{\s*(?:["}]|$)|\[\s*(?:[\[{\]]|$))')
-
-
-def looks_like_json(data: bytes) -> bool:
-    with suppress(UsageError):  # a workbook, or no text at all
-        return bool(_START.match(decode(data[:4096], "")))
-    return False
-
 
 def check_density(data: bytes, name: str) -> None:
     values = data.count(b"{") + data.count(b"[") if len(data) > MANY_VALUES else 0
     if values > max(MANY_VALUES, len(data) / LEAST_BYTES_PER_VALUE):
         raise UsageError(f"{name} has {values:,} JSON objects and lists, which are too small to be CVE records.")
-
-
-def documents_in(data: bytes, name: str, report: OnProblem) -> list[Any]:
-    """One document, or several in a row, as in JSON Lines or saved pages."""
-    check_density(data, name)
-    text = decode(data, name).strip().removesuffix("```").rstrip()
-    decoder, documents, at = json.JSONDecoder(strict=False), [], lead.end() if (lead := _LEAD.match(text)) else 0
-    is_one_a_line, line_end = False, -1
-    while True:
-        if line_end < at:  # Searching anew for each document of one long line would take quadratic time.
-            line_end = found if (found := text.find("\n", at)) >= 0 else len(text)
-        try:
-            document, at = decoder.raw_decode(text, at)
-            is_one_a_line = at <= line_end
-            documents.append(document)
-        except (ValueError, RecursionError) as error:
-            if not is_one_a_line or line_end == len(text):
-                raise UsageError(
-                    f"{name} is cut short or is not valid JSON ({error}). Mend it there, or get a whole copy."
-                ) from None
-            report(f"{name}: the line that starts with {text[at : at + 80].splitlines()[0]!r} is not valid JSON.")
-            at = line_end
-        while text[at : at + 1].isspace():
-            at += 1
-        if at == len(text):
-            return documents
 
 
 @contextmanager

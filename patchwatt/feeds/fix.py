@@ -28,7 +28,7 @@ def fix_on(record: Record, branch: str) -> Fix:
         return Fix(record.own_fix, placed.fixed_in if placed else record.fixed_in)
     if backport and backport.commits:
         return Fix(backport.commits, backport.fixed_in)
-    if record.unplaced and branch != MAINLINE and not _was_fixed_before(record, branch):
+    if record.unplaced and branch != MAINLINE and not _is_before(record.fixed_in, branch):
         return Fix(record.unplaced, backport.fixed_in if backport else None, are_candidates=True)
     if record.vendor_specific:
         return Fix(outcome=Outcome.NO_FIX_COMMIT, reason="The bug is in a vendor's kernel, and has no upstream fix.")
@@ -64,8 +64,8 @@ def _backport_on(record: Record, branch: str) -> Backport | None:
     return next((backport for backport in record.backports if backport.branch == branch), None)
 
 
-def _was_fixed_before(record: Record, branch: str) -> bool:
-    return record.fixed_in is not None and Version.parse(record.fixed_in) <= fork_of(branch)
+def _is_before(version: str | None, branch: str) -> bool:
+    return version is not None and Version.parse(version) <= fork_of(branch)
 
 
 def _on_mainline(record: Record) -> Fix:
@@ -100,11 +100,11 @@ def _without_backport(record: Record, branch: str) -> Fix:
 def _why_unaffected(record: Record, branch: str) -> str | None:
     if record.stable_only:
         return f"The bug is only in other stable branches ({', '.join(record.affected_branches)})."
-    fork, reasons = fork_of(branch), []
+    reasons = []
     for period in record.periods or (Period(None, record.fixed_in),):
-        if period.fixed_in and Version.parse(period.fixed_in) <= fork:
+        if _is_before(period.fixed_in, branch):
             reasons.append(f"Fixed in {period.fixed_in}, before {branch} forked.")
-        elif period.introduced_in and Version.parse(period.introduced_in) > fork:
+        elif period.introduced_in and not _is_before(period.introduced_in, branch):
             reasons.append(f"Introduced in {period.introduced_in}, after {branch} forked.")
         else:
             return None

@@ -15,17 +15,18 @@ from typing import IO, Any
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds import sources, team
 from patchwatt.feeds.advisories import page_in, recognise
-from patchwatt.feeds.archives import Member, Unpacker, is_searched, is_wanted
+from patchwatt.feeds.archives import Unpacker, is_searched, is_wanted
 from patchwatt.feeds.cna import Vulns, in_state_of_folder
-from patchwatt.feeds.documents import documents_in, looks_like_json, unless_malformed
+from patchwatt.feeds.documents import check_density, unless_malformed
 from patchwatt.feeds.linuxkernelcves import LinuxKernelCves
 from patchwatt.feeds.merge import merge
 from patchwatt.feeds.record import CVE_PATTERN, Record
-from patchwatt.feeds.sources import Validators, canonical, download, is_bare_repository, kind_of, local_path
+from patchwatt.feeds.sources import canonical, download, is_bare_repository, kind_of, local_path
 from patchwatt.hashing import hash_of, hash_of_file
+from patchwatt.kernel.isolated_git import Git
 from patchwatt.progress import Progress, silent
 from patchwatt.tables import NoHeaderError
-from patchwatt.text import MAX_TITLE, storable
+from patchwatt.text import MAX_TITLE, json_documents, looks_like_json, storable
 
 READER_VERSION = 2
 """Raise it when the same input gives other records, so that unchanged feeds are read again."""
@@ -43,6 +44,8 @@ _PUBLIC_LAYOUT = re.compile(
 )
 _WHOLE_FEED_FILE = re.compile(r"/(?:kernel_cves|stream_fixes|stream_data|cmts)[^/]*$")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+
+_File = tuple[str, IO[bytes]]
 
 
 @dataclass(frozen=True)
@@ -65,90 +68,74 @@ def read_feed(
 ) -> Feed | None:
     """None if the source still has `known_fingerprint`."""
     name, kind = canonical(source), kind_of(source)
-    reading = _Reading(name, known_fingerprint or "", progress)
+    collector, unpacker = _Collector(name), Unpacker()
+    # A fingerprint is the reader's version, a hash of the content, and for HTTP the server's validators.
+    version, _, rest = (known_fingerprint or "").partition(" ")
+    known_content, _, validators = (rest if version == str(READER_VERSION) else "").partition(" ")
+
+    def collect(content: str, files: Iterable[_File]) -> Feed | None:
+        if content == known_content:
+            return None
+        try:
+            for count, (path, data) in enumerate(member for file in files for member in unpacker.unpack(*file)):
+                if count % 500 == 0:
+                    progress(f"reading {name}", count)
+                collector.add(storable(path), data)
+            # The first page does not show whether the others have changed.
+            return collector.finish("" if collector.has_pages else f"{READER_VERSION} {content} {validators}")
+        except UsageError as error:  # The user cannot mend a server's feed, and the next try may find it whole.
+            raise (UsageError if kind == "local" else InfraError)(str(error)) from None
+
     try:
         if kind == "local":
-            return reading.local(local_path(source))
+            path = local_path(source)
+            return collect(*(_committed(name, path) if is_bare_repository(path) else _on_disk(path)))
         cache.mkdir(parents=True, exist_ok=True)
-        if kind == "http":
-            return reading.http(source, cache)
-        return reading.tree(*sources.update_mirror(source, cache, progress))
+        if kind == "git":
+            return collect(*_committed(name, sources.update_mirror(source, cache, progress)))
+        with tempfile.TemporaryFile(dir=cache) as file:
+            if (stated := download(source, {}, file, json.loads(validators or "{}"), progress)) is None:
+                return None
+            validators = json.dumps(stated)
+            file.seek(0)
+            return collect(hashlib.file_digest(file, "sha256").hexdigest(), _pages(source, file, collector, progress))
     except OSError as error:
         failure = UsageError if kind == "local" else InfraError
         raise failure(f"Cannot read {error.filename or name}: {error.strerror}.") from None
 
 
-class _Reading:
-    def __init__(self, name: str, known: str, progress: Progress) -> None:
-        self.name, self.progress = name, progress
-        # A fingerprint is the reader's version, a hash of the content, and for HTTP the server's validators.
-        version, _, rest = known.partition(" ")
-        self.known_content, _, self.known_validators = (rest if version == str(READER_VERSION) else "").partition(" ")
-        self.unpacker, self.collector = Unpacker(), _Collector(name)
-        self.later_pages: list[dict[str, str]] = []
+def _committed(name: str, git_dir: Path) -> tuple[str, Iterator[_File]]:
+    tree = Git.bare(git_dir)("rev-parse", "--verify", "HEAD^{tree}")
+    return tree, ((f"{name}/{path}", io.BytesIO(data)) for path, data in sources.files_of(git_dir, tree))
 
-    def local(self, path: Path) -> Feed | None:
-        if is_bare_repository(path):
-            return self.tree(path, sources.tree_of(path, "HEAD"))
-        if path.is_dir():
-            files = sorted(_files_under(path))
-            stamps = [(file, (stat := os.stat(file)).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files]  # noqa: PTH116
-            return self._collect(hash_of(stamps), self._members_of(files))
-        if not path.is_file():
-            raise UsageError(f"There is no file or folder {path}. Give the path or the URL of a feed.")
-        return self._collect(hash_of_file(path), self._members_of([str(path)]))
 
-    def tree(self, git_dir: Path, tree: str) -> Feed | None:
-        members = (
-            member
-            for path, data in sources.files_of(git_dir, tree)
-            for member in self.unpacker.unpack(f"{self.name}/{path}", io.BytesIO(data), len(data))
-        )
-        return self._collect(tree, members)
-
-    def http(self, url: str, cache: Path) -> Feed | None:
-        with tempfile.TemporaryFile(dir=cache) as file:
-            validators = download(url, {}, file, json.loads(self.known_validators or "{}"), self.progress)
-            if validators is None:
-                return None
-            file.seek(0)
-            content = hashlib.file_digest(file, "sha256").hexdigest()
-            return self._collect(content, self._pages(url, file), validators)
-
-    def _pages(self, url: str, file: IO[bytes]) -> Iterator[Member]:
-        """`file` holds the first. Each one, once it is collected, says how to ask for the next."""
-        while True:
-            size = file.tell()
-            file.seek(0)
-            yield from self.unpacker.unpack(self.name, file, size)
-            if not (page := self.collector.next_pages.pop(self.name, None)):
-                return
-            if page in self.later_pages or len(self.later_pages) == MAX_PAGES:
-                raise InfraError(f"The pages of {self.name} do not come to an end. Nothing was changed.")
-            self.later_pages.append(page)
-            time.sleep(PAGE_PAUSE_SECONDS if "startIndex" in page else 0)
-            download(url, page, file, {}, self.progress)
-
-    def _members_of(self, files: list[str]) -> Iterator[Member]:
-        for name in files:
+def _on_disk(path: Path) -> tuple[str, Iterator[_File]]:
+    def opened(names: list[str]) -> Iterator[_File]:
+        for name in names:
             with open(name, "rb") as file:  # noqa: PTH123  (Path objects cost a third of the time in a large folder)
-                yield from self.unpacker.unpack(name, file, os.fstat(file.fileno()).st_size)
+                yield name, file
 
-    def _collect(self, content: str, members: Iterable[Member], validators: Validators | None = None) -> Feed | None:
-        if content == self.known_content:
-            return None
-        try:
-            for count, (name, data) in enumerate(members):
-                if count % 500 == 0:
-                    self.progress(f"reading {self.name}", count)
-                self.collector.add(storable(name), data)
-            if self.later_pages:  # The first page does not show whether the others have changed.
-                content, validators = "pages", None
-            return self.collector.finish(f"{READER_VERSION} {content} {json.dumps(validators or {})}")
-        except UsageError as error:
-            if Path(self.name).is_absolute():
-                raise
-            raise InfraError(str(error)) from None  # The user cannot mend it, and the next try may find it whole.
+    if path.is_file():
+        return hash_of_file(path), opened([str(path)])
+    if not path.is_dir():
+        raise UsageError(f"There is no file or folder {path}. Give the path or the URL of a feed.")
+    files = sorted(_files_under(path))
+    stamps = [(file, (stat := os.stat(file)).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files]  # noqa: PTH116
+    return hash_of(stamps), opened(files)
+
+
+def _pages(url: str, file: IO[bytes], collector: "_Collector", progress: Progress) -> Iterator[_File]:
+    """`file` holds the first. Each one, once it is collected, says how to ask for the next."""
+    asked: list[dict[str, str]] = []
+    yield collector.source, file
+    while page := collector.next_pages.pop(collector.source, None):
+        if page in asked or len(asked) == MAX_PAGES:
+            raise InfraError(f"The pages of {collector.source} do not come to an end. Nothing was changed.")
+        asked.append(page)
+        collector.has_pages = True
+        time.sleep(PAGE_PAUSE_SECONDS if "startIndex" in page else 0)
+        download(url, page, file, {}, progress)
+        yield collector.source, file
 
 
 def _files_under(folder: Path) -> Iterator[str]:
@@ -170,6 +157,7 @@ class _Collector:
         self.problems: list[str] = []
         self.next_pages: dict[str, dict[str, str]] = {}
         """For each file that is a reply of an API, the query for the page after it."""
+        self.has_pages = False
         self._found: dict[str, list[tuple[str, Record]]] = {}
         self._left_out = self._untold = 0
         self._tables: list[tuple[str, list[Record], list[str]]] = []
@@ -185,7 +173,8 @@ class _Collector:
             return
         try:
             if looks_like_json(data) or (name.endswith(".json") and not data.strip()):
-                for document in documents_in(data, name, self._report):
+                check_density(data, name)
+                for document in json_documents(data, name, self._report):
                     self._add_document(name, document)
             else:
                 self._add_table(name, data, is_meant=is_alone or name.lower().endswith(_TABLE_SUFFIXES))

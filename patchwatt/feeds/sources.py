@@ -1,10 +1,7 @@
 """Where feeds come from: the kind and name of a source, downloads, and git mirrors."""
 
 import logging
-import os
 import re
-import subprocess
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,13 +13,13 @@ import tenacity
 
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.feeds.archives import Member, check_file_size, is_wanted
-from patchwatt.files import atomically
 from patchwatt.hashing import hash_of
+from patchwatt.kernel.isolated_git import Git, Objects
+from patchwatt.kernel.origin import Remote, transfer
 from patchwatt.locks import file_lock
-from patchwatt.processes import Command, child, output_of
 from patchwatt.progress import Progress
 from patchwatt.text import storable
-from patchwatt.urls import git_variables, split_login, without_secrets
+from patchwatt.urls import split_login, without_secrets
 
 DEFAULT_FEEDS = (
     "https://git.kernel.org/pub/scm/linux/security/vulns.git",
@@ -40,7 +37,6 @@ _FORGES = ("github.com", "gitlab.com", "codeberg.org")
 _VALIDATORS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _OSV_PACKAGE = ("ecosystem", "name", "purl")
 _REF = "refs/heads/feed"
-_OTHER_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 
 Validators = dict[str, str]
 """The request headers that ask for a file only if it has changed."""
@@ -148,68 +144,29 @@ def _attempt(
         return {ask: value for ask, value in stated.items() if value and value.isascii()}
 
 
-def update_mirror(url: str, cache: Path, progress: Progress) -> tuple[Path, str]:
-    """The mirror of the default branch, and the id of its tree."""
-    name = canonical(url)
-    mirror = cache / f"{hash_of(name)[:16]}.git"
+def update_mirror(url: str, cache: Path, progress: Progress) -> Path:
+    """A bare repository whose HEAD is the source's default branch, whatever that is called now."""
+    name, url = canonical(url), url.strip().removeprefix("git+")
+    mirror = cache.absolute() / f"{hash_of(name)[:16]}.git"
     with file_lock(mirror.with_suffix(".lock"), on_wait=lambda: progress(f"waiting for another fetch of {name}")):
-        if not mirror.exists():
-            with atomically(mirror) as fresh:
-                _git(fresh, "init", "--quiet", "--bare")
-        (mirror / f"{_REF}.lock").unlink(missing_ok=True)  # left by a fetch that was killed
-        progress(f"fetching {name}")
-        try:
-            _retrying(InfraError)(_fetch, mirror, url.strip().removeprefix("git+"))
-        except InfraError as error:
-            raise InfraError(f"Cannot fetch {name}, so nothing was changed. {without_secrets(str(error))}") from None
-        return mirror, tree_of(mirror, _REF)
-
-
-def tree_of(git_dir: Path, ref: str) -> str:
-    return _git(git_dir, "rev-parse", "--verify", f"{ref}^{{tree}}").strip()
+        for stale in mirror.glob("**/*.lock"):  # left by a git that was killed
+            stale.unlink()
+        Git(cache)("init", "--bare", "--template=", mirror)
+        git = Git.bare(mirror)
+        git("symbolic-ref", "HEAD", _REF)
+        fetch = ["fetch", "--progress", "--no-tags", "--", split_login(url)[0], f"+HEAD:{_REF}"]
+        _retrying(InfraError)(transfer, Remote(url), ["--git-dir", mirror, *fetch], progress)
+        git("-c", "gc.auto=6700", "-c", "gc.autoDetach=false", "gc", "--auto")  # Each fetch leaves a pack.
+    return mirror
 
 
 def files_of(git_dir: Path, tree: str) -> Iterator[Member]:
-    paths = []
-    with tempfile.TemporaryFile() as requests:
-        for entry in _git(git_dir, "ls-tree", "-r", "-z", tree).split("\0"):
-            details, _, path = entry.partition("\t")
-            if details.startswith("100") and is_wanted(path):  # not links or submodules
-                paths.append(path)
-                requests.write(f"{details.split()[2]}\n".encode())
-        requests.seek(0)
-        command: Command = ["git", "--git-dir", git_dir, "cat-file", "--batch", "--buffer"]
-        with child(command, stdin=requests, stdout=subprocess.PIPE, env=_environment()) as process:
-            assert process.stdout
-            for path in paths:
-                header = process.stdout.readline().split()
-                size = int(header[2]) if len(header) == 3 else 0
-                check_file_size(path, size)
-                data = process.stdout.read(size)
-                if len(header) != 3 or process.stdout.read(1) != b"\n":
-                    raise InfraError(f"git cannot read {path} from {git_dir}. If that is a mirror, delete it.")
-                yield path, data
-
-
-def _fetch(mirror: Path, url: str) -> None:
-    config = {
-        "remote.feed.url": split_login(url)[0],
-        "http.lowSpeedLimit": "1",
-        "http.lowSpeedTime": f"{SILENCE_SECONDS:.0f}",
-        "credential.interactive": "false",
-        "gc.autoDetach": "false",
-    }
-    count = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
-    inherited = [(os.environ[f"GIT_CONFIG_KEY_{n}"], os.environ[f"GIT_CONFIG_VALUE_{n}"]) for n in range(count)]
-    variables = git_variables(url, [*inherited, *config.items()])
-    _git(mirror, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "feed", f"+HEAD:{_REF}", **variables)
-
-
-def _git(git_dir: Path, *words: str, **variables: str) -> str:
-    return output_of(["git", "--git-dir", git_dir, *words], env=_environment() | variables, timeout=TOTAL_SECONDS)
-
-
-def _environment() -> dict[str, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
-    ssh = f"ssh -o BatchMode=yes -o ConnectTimeout={SILENCE_SECONDS:.0f}"
-    return {"GIT_SSH_COMMAND": ssh, **inherited, "GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "LC_ALL": "C"}
+    objects = Objects(git_dir)
+    for entry in Git.bare(git_dir)("ls-tree", "-r", "--long", "-z", tree).split("\0"):
+        details, _, path = entry.partition("\t")
+        if details.startswith("100") and is_wanted(path):  # not links or submodules
+            *_, blob, size = details.split()
+            check_file_size(path, int(size) if size.isdecimal() else 0)
+            if not (found := objects.get(blob)):
+                raise InfraError(f"git cannot read {path} from {git_dir}. If that is a mirror, delete it.")
+            yield path, found.content

@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from patchwatt import tables
@@ -38,12 +37,8 @@ _SUBJECT = re.compile(
 )
 _LOST_ZERO = ("3.1", "4.1", "4.2", "5.1", "6.1", "7.1")
 
-
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    cells: dict[str, str]
-    surplus: Sequence[str] = ()
+_Row = tuple[int, dict[str, str], list[str]]
+"""Its line, its cells by column, and any cells to the right of the header."""
 
 
 @dataclass(frozen=True)
@@ -59,25 +54,21 @@ def read(data: bytes, name: str, report: OnProblem, *, allow_headerless: bool) -
         raise UsageError(f"{name} is only a summary of linuxkernelcves. Give its repository, or kernel_cves.json.")
     try:
         with tables.open_tables(io.BufferedReader(io.BytesIO(data)), name, REQUIRED, OPTIONAL) as found:
-            rows = [
-                _Row(line, table.named(cells), table.surplus(cells)) for table in found for line, cells in table.lines()
-            ]
+            rows = [(line, each.named(cells), each.surplus(cells)) for each in found for line, cells in each.lines()]
     except tables.NoHeaderError:
         if not allow_headerless or not (rows := _headerless(data, name)):
             raise
     entries: dict[str, list[_Entry]] = {}
     spoiled: set[str] = set()
-    for row in rows:
-        cell, where = row.cells["cve"], f"{name}, line {row.line}"
-        if cell.startswith(("#", "```")):
+    for line, named, surplus in rows:
+        cell, where = named["cve"], f"{name}, line {line}"
+        if cell.startswith(("#", "```")) or not (cell or named["commit"]):
             continue
-        cves = _cves_in(cell)
-        if not cves:
-            if cell or row.cells["commit"]:
-                report(f"{where}: {cell[:60]!r} is not a CVE id, so the row is left out.")
+        if not (cves := _cves_in(cell)):
+            report(f"{where}: {cell[:60]!r} is not a CVE id, so the row is left out.")
             continue
         try:
-            entry = _entry(row, lambda problem: report(f"{where}: {problem}"))  # noqa: B023
+            entry = _entry(named, surplus, lambda problem: report(f"{where}: {problem}"))  # noqa: B023
         except UsageError as error:
             # The other rows alone would be a part of the fix, taken for the whole.
             report(f"{where}: {', '.join(cves)} is left out: {error}")
@@ -107,17 +98,17 @@ def _headerless(data: bytes, name: str) -> list[_Row]:
                 return []
             continue
         found = {"cve": " ".join(cves) or text, "commit": " ".join(commits), "fixed_in": " ".join(versions)}
-        rows.append(_Row(number, found))
+        rows.append((number, found, []))
     return rows
 
 
-def _entry(row: _Row, report: OnProblem) -> _Entry:
-    cells = {column: cell for column, cell in row.cells.items() if cell.lower() not in _NOTHING}
+def _entry(named: dict[str, str], surplus: list[str], report: OnProblem) -> _Entry:
+    cells = {column: cell for column, cell in named.items() if cell.lower() not in _NOTHING}
     words = _cited(cells.get("commit", ""))
-    whole = _cited(",".join([cells.get("commit", ""), *row.surplus]))
-    if row.surplus and list(row.cells) == ["cve", "commit"] and all(map(_commit, whole)):
+    whole = _cited(",".join([cells.get("commit", ""), *surplus]))
+    if surplus and list(named) == ["cve", "commit"] and all(map(_commit, whole)):
         words = whole
-    elif row.surplus and (_commit(row.surplus[0]) or any(_commit(cells.get(column, "")) for column in OPTIONAL)):
+    elif surplus and (_commit(surplus[0]) or any(_commit(cells.get(column, "")) for column in OPTIONAL)):
         raise UsageError("the row has more cells than the header. Put quotes around a cell with several commits.")
     if unreadable := next((word for word in words if not _commit(word)), None):
         raise UsageError(f"{unreadable[:60]!r} is not a commit. Give 7 to 40 hex digits, or a link, in a text cell.")

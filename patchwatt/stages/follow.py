@@ -143,11 +143,14 @@ def _ingest(context: Context, source: str, update: FeedUpdate, *, standing: bool
         own = [record.cve for record in feed.records if record.format == "team"]
         # Earlier releases took files of public feeds for a team's table, and followed every CVE in them.
         mistaken = cves.remove_team_records(db, update.source, own) if feed.complete else set()
-        touched = sorted({*mistaken, *cves.save_records(db, update.source, feed.all_records)})
         cves.save_feed(db, update.source, feed.fingerprint, len(feed.records), feed.problems)
-        for start in range(0, len(touched), CVES_AT_A_TIME):
-            context.progress("storing CVEs", start, len(touched))
-            changed, earlier = _merge(db, touched[start : start + CVES_AT_A_TIME])
+        touched = set(mistaken)
+        for start in range(0, len(feed.all_records), CVES_AT_A_TIME):
+            touched.update(cves.save_records(db, update.source, feed.all_records[start : start + CVES_AT_A_TIME]))
+        ordered = sorted(touched)
+        for start in range(0, len(ordered), CVES_AT_A_TIME):
+            context.progress("storing CVEs", start, len(ordered))
+            changed, earlier = _merge(db, ordered[start : start + CVES_AT_A_TIME])
             update.new += sum(record.cve not in earlier for record in changed)
             update.changed += sum(record.cve in earlier for record in changed)
             update.followed += _pass_on(db, changed, None if before["records"] is None else earlier, mistaken)

@@ -128,9 +128,9 @@ def nested(depth):
     return zipped({"a.zip": nested(depth - 1)}) if depth else TABLE
 
 
-def huge_header():
+def huge_header(kind=tarfile.REGTYPE):
     entry = tarfile.TarInfo("a.json")
-    entry.size = 1 << 32
+    entry.size, entry.type = 1 << 32, kind
     return entry.tobuf()
 
 
@@ -145,6 +145,8 @@ def huge_header():
         (lambda: zipped({"/a.csv": TABLE}), "escapes"),
         (lambda: nested(7), "6 layers"),
         (huge_header, "256 MiB"),
+        (lambda: huge_header(tarfile.XHDTYPE), "a header gives a size"),
+        (lambda: gzip.compress(tar(VULNS), 0).replace(A.encode(), B.encode(), 1), "damaged"),
         (lambda: gzip.compress(bytes(1 << 20)) * 100, "500 times"),
         (lambda: tar({str(number): b"" for number in range(21)}), "20 members"),
     ],
@@ -172,6 +174,7 @@ def test_a_git_url_gives_what_is_committed(tmp_path):
     assert len(read_feed(str(origin), cache).records) == 3
     git("add", ".")
     git("commit", "--amend", "-m", "rewritten")
+    git("branch", "--move", "renamed")
     assert len(read_feed(origin.as_uri(), cache, feed.fingerprint).records) == 3
 
 
@@ -262,7 +265,7 @@ def test_every_page_of_osv_is_read(tmp_path):
 
 def test_a_failed_fetch_keeps_the_password_to_itself(server, tmp_path):
     server.replies = [(401, b"", 0)]
-    with pytest.raises(InfraError, match="Cannot fetch") as caught:
+    with pytest.raises(InfraError, match="Could not fetch") as caught:
         read_feed(f"{server.url}.git", tmp_path)
     assert "hunter2" not in str(caught.value)
     assert not any(b"hunter2" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
