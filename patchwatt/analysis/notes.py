@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from patchwatt.analysis.intervals import CONFIDENCE, TRIM
-from patchwatt.analysis.results import INDEPENDENT_RUNS
+from patchwatt.analysis.results import EMULATED_NOTE, INDEPENDENT_RUNS
 from patchwatt.analysis.units import FEW_UNITS
 from patchwatt.modes import Mode
 
@@ -78,7 +78,7 @@ def _on_setting(result: Any) -> Iterator[str]:
     if result.layout:
         yield f'This is the code layout "{result.layout}"; the ordinary build has no samples.'
     if result.mode == Mode.EMULATED:
-        yield "Emulated time says little about hardware."
+        yield EMULATED_NOTE
         if result.metric == "energy":
             yield "The energy is the emulator's, not the guest's."
 

@@ -7,6 +7,7 @@ from patchwatt.modes import Mode
 
 LAYOUT_EFFECT = "layout effect"
 INDEPENDENT_RUNS = "independent runs"
+EMULATED_NOTE = "Emulated time says little about hardware."
 
 
 def place_of(machine: str | None, setting: str | None) -> str:

@@ -9,16 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from patchwatt.cli.options import Format, FormatOption, NoWait, Tree
-from patchwatt.cli.output import (
-    duration,
-    figure,
-    print_table,
-    say,
-    say_wrapped,
-    tell,
-    write_csv,
-    write_json,
-)
+from patchwatt.cli.output import duration, figure, print_table, say, say_wrapped, tell, write_csv, write_json
 from patchwatt.cli.session import session
 from patchwatt.errors import UsageError
 

@@ -10,6 +10,13 @@ from patchwatt.database.roles import is_measuring
 _MANY = 500
 
 
+def prepare(db: Database) -> None:
+    """For a connection that reads pages."""
+    # Sorts of all CVEs stay in memory, and other cores are left to the measurements.
+    db.execute("set jit = off; set work_mem = '64MB'; set max_parallel_workers_per_gather = 0")
+    db.prepare_threshold = None  # a plan that is made for any parameters cannot drop unused filters
+
+
 def catch_up(db: Database) -> None:
     """List anew the CVEs that have changed. A change that commits meanwhile stays noted for the next time."""
     if is_measuring(db) or not db.execute("select from unlisted_changes limit 1").rowcount:

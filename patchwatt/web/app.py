@@ -2,29 +2,34 @@
 
 import io
 import logging
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from threading import Lock
 from typing import Annotated, Any
 
 import psycopg
 import pydantic_core
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
+from psycopg.rows import dict_row
+from psycopg_pool import ConnectionPool
 
-from patchwatt.database import backlog, cve_list
+from patchwatt.artifacts import open_artifacts
+from patchwatt.database import backlog, cve_list, listing, postgres, requests
+from patchwatt.database.connection import Database
 from patchwatt.errors import PatchwattError, UsageError
 from patchwatt.feeds.record import cve_id
 from patchwatt.formats import write_csv
 from patchwatt.kinds import Kind
+from patchwatt.progress import silent
 from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
+from patchwatt.stages.context import Context, open_context
+from patchwatt.stages.submit import request_cves, requeue_failures
 from patchwatt.text import storable, trimmed
 from patchwatt.web import render
-from patchwatt.web.actions import ACTIONS
 from patchwatt.web.links import Links, address
 from patchwatt.web.pages import Query, cves, show
-from patchwatt.web.reading import Reader
-from patchwatt.web.same_origin import refuse_other_sites
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +39,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "private, no-cache",
 }
+_MOST_CONNECTIONS = 4
+_WAIT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,10 @@ def create_app(host: Host) -> FastAPI:
             return render.PAGES[name](context, query)
 
     def require_operator(request: Request, is_operator: Annotated[bool, Depends(host.is_operator)]) -> None:
-        refuse_other_sites(request, host.base_url)
+        if not _is_ours(request, host.base_url):
+            raise HTTPException(
+                403, "This request does not come from the dashboard. A script must send a Bearer token."
+            )
         if not is_operator:
             raise HTTPException(403, "Only an operator can queue or retry a CVE.")
 
@@ -112,3 +122,75 @@ def _explain(request: Request, error: Exception) -> Response:
         return JSONResponse({"detail": str(error)}, status, _HEADERS)
     content = render.fragment("error", {"status": status, "message": str(error)}, Links())
     return HTMLResponse(render.document(content, "Error", Links()), status, _HEADERS)
+
+
+def _queue(context: Context, cve: str) -> None:
+    """With the settings. If they name no repository, on the repository and branch of the latest request."""
+    settings = context.settings
+    if not settings.repository and (earlier := requests.standing(context.db)):
+        target = earlier[-1].target
+        settings = settings.model_copy(update={"repository": target.repository, "branch": target.branch})
+    if not settings.repository:
+        raise UsageError(f"Name the kernel clone as `repository` in {settings.file}, then run `patchwatt ingest`.")
+    request_cves(replace(context, settings=settings), [cve], may_fetch=False)
+
+
+def _retry(context: Context, cve: str) -> None:
+    if not requeue_failures(context, [cve]):
+        raise UsageError(f"{cve} has not failed, so there is nothing to retry.")
+
+
+ACTIONS = {"queue": _queue, "retry": _retry}
+"""The same as `run --no-wait` and `retry --no-wait`."""
+
+
+def _is_ours(request: Request, base_url: str) -> bool:
+    """The login cookie's SameSite is not enough: every port of a host, and every sibling domain, is the same site."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and token.strip():
+        return True  # no browser adds it by itself, and with it Airflow ignores the cookie
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    # Browsers send that header only over HTTPS and to loopback. A proxy may have replaced the Host.
+    own = (f"{request.url.scheme}://{request.url.netloc}", "/".join(base_url.split("/")[:3]))
+    return request.headers.get("origin", "null") in filter(None, own)
+
+
+class Reader:
+    """Keeps its connections, because a new PostgreSQL process takes twice as long over its first page."""
+
+    def __init__(self) -> None:
+        self._pool: ConnectionPool[Database] | None = None
+        self._lock = Lock()
+
+    @contextmanager
+    def context(self) -> Iterator[Context]:
+        settings = load_settings()
+        url = postgres.database_url(settings)
+        with self._lock:
+            if self._pool is None or self._pool.conninfo != url:
+                with open_context(settings):  # migrates, and explains a database that is out of reach
+                    self.close()
+                    self._pool = _pool_for(url)
+            pool = self._pool
+        with pool.connection() as db:
+            listing.catch_up(db)
+            yield Context(settings, url, [db], open_artifacts(settings), silent)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+
+
+def _pool_for(url: str) -> ConnectionPool[Database]:
+    return ConnectionPool(
+        url,
+        connection_class=Database,
+        kwargs={"autocommit": True, "row_factory": dict_row},
+        configure=listing.prepare,
+        check=ConnectionPool.check_connection,
+        min_size=1,
+        max_size=_MOST_CONNECTIONS,
+        timeout=_WAIT_SECONDS,
+        open=True,
+    )

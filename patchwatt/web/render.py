@@ -13,15 +13,21 @@ import jinja2
 from markupsafe import Markup, escape
 
 from patchwatt import __version__
+from patchwatt.analysis.results import EMULATED_NOTE
 from patchwatt.formats import duration, plain
 from patchwatt.stages.context import Context
-from patchwatt.web import scales, words
+from patchwatt.web import figures
 from patchwatt.web.links import Links, address
-from patchwatt.web.pages import Facts, Query, cves, history, machines, mitigations, overview, scatter, show
+from patchwatt.web.pages import Facts, Query, charts, cves, overview, show
 
 PAGES: dict[str, Callable[[Context, Query], Facts]] = {
-    module.__name__.rpartition(".")[2]: module.gather
-    for module in (overview, cves, show, scatter, mitigations, history, machines)
+    "overview": overview.overview_page,
+    "cves": cves.cves_page,
+    "show": show.show_page,
+    "scatter": charts.scatter_page,
+    "mitigations": charts.mitigations_page,
+    "history": charts.history_page,
+    "machines": overview.machines_page,
 }
 TABS = {
     "overview": "Overview",
@@ -75,18 +81,31 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
     )
     filters: Iterable[Callable[..., Any]] = (
-        *(words.amount, words.signed, words.percent, words.size, words.brief, words.chance, words.counted),
-        *(words.listed, words.moment, duration, scales.heat, with_code, keyed, grouped),
+        *(
+            figures.amount,
+            figures.signed,
+            figures.percent,
+            figures.size,
+            figures.brief,
+            figures.chance,
+            figures.counted,
+        ),
+        *(figures.listed, figures.moment, duration, figures.heat, with_code, keyed, grouped),
     )
     environment.filters |= {function.__name__: function for function in filters}
     functions: Iterable[Callable[..., Any]] = (
-        *(scales.Scale, scales.path, scales.on_line, scales.thinned, scales.apart),
-        *(address, words.prefix_for),
+        *(figures.Scale, figures.path, figures.on_line, figures.thinned, figures.apart),
+        *(address, figures.prefix_for),
     )
     environment.globals |= {function.__name__: function for function in functions}
     environment.tests["holding"] = operator.contains
     environment.globals["numbered"] = lambda values: list(enumerate(values))
-    environment.globals |= {"TABS": TABS, "VERSION": __version__, "ABSENT": words.ABSENT}
+    environment.globals |= {
+        "TABS": TABS,
+        "VERSION": __version__,
+        "EMULATED_NOTE": EMULATED_NOTE,
+        "ABSENT": figures.ABSENT,
+    }
     return environment
 
 

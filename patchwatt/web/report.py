@@ -18,7 +18,7 @@ from patchwatt.formats import write_csv
 from patchwatt.outcomes import Outcome
 from patchwatt.stages.beside_paper import beside_paper
 from patchwatt.stages.context import Context
-from patchwatt.web import reading, render
+from patchwatt.web import render
 from patchwatt.web.links import Links, address
 from patchwatt.web.pages import Facts, cves
 
@@ -52,7 +52,7 @@ class _Anchors(Links):
 
 def report(context: Context, most_cves: int) -> str:
     """All CVEs are listed. Of those that were asked for, the `most_cves` costliest have a page of their own."""
-    reading.prepare(context.db)
+    listing.prepare(context.db)
     listing.catch_up(context.db)
     rows = cves.all_rows(context, {}, (*cve_list.COLUMNS, "files", "versions"))
     asked = [row["cve"] for row in rows if row["outcome"] != NOT_ASKED_FOR]
@@ -109,12 +109,14 @@ def _worth_a_closeup(facts: Facts) -> list[str]:
     """Each is a page more, so of many benchmarks only those that differ are offered."""
     differing = {row.benchmark for row in facts["verdicts"] if row.is_effect}
     is_short = len(facts["closeups"]) <= 3 and facts["outcome"] == Outcome.MEASURED
-    return [name for name in facts["closeups"] if is_short or (facts["cve"] and name.partition(", ")[0] in differing)]
+    return [
+        name for name, benchmark in facts["closeups"].items() if is_short or (facts["cve"] and benchmark in differing)
+    ]
 
 
 def _list(context: Context, rows: list[Row], links: Links) -> Markup:
     """With the rows that each choice selects and each order, so that the script need not know the rules."""
-    facts = cves.gather(context, {})
+    facts = cves.cves_page(context, {})
     places = {row["cve"]: place for place, row in enumerate(rows)}
     present = {row["outcome"] for row in rows}
     choices = facts["choices"]

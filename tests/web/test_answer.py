@@ -8,10 +8,10 @@ from patchwatt.analysis.results import Verdict
 from patchwatt.outcomes import Outcome
 from patchwatt.prefilter.results import Added, Hits, InstructionCost, WholeKernel
 from patchwatt.stages.evidence import Evidence
-from patchwatt.web import words
+from patchwatt.web import figures as words
+from patchwatt.web.figures import Scale
 from patchwatt.web.links import in_airflow
 from patchwatt.web.pages.answer import answer
-from patchwatt.web.scales import Scale
 
 
 def result(verdict, pct, benchmark="fork", metric="runtime", **more):

@@ -1,4 +1,4 @@
-"""A module a page. Its `gather` turns an address's parameters into plain data, for JSON and for its template."""
+"""Each page's function turns an address's parameters into what its JSON holds and its template shows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

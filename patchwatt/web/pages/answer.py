@@ -6,7 +6,7 @@ from patchwatt.analysis.results import Verdict
 from patchwatt.outcomes import Outcome
 from patchwatt.prefilter.results import InstructionCost
 from patchwatt.stages.evidence import Evidence
-from patchwatt.web.words import amount, counted, listed, percent, size
+from patchwatt.web.figures import amount, counted, listed, percent, size
 
 _UNMEASURED: dict[str | None, str] = {
     None: "Nobody has asked for this CVE yet, so its cost is unknown.",
@@ -35,8 +35,8 @@ _UNMEASURED: dict[str | None, str] = {
 _EFFECTS = {
     ("runtime", "higher"): "take {} longer",
     ("runtime", "lower"): "take {} less time",
-    ("energy", "higher"): "use {} more energy",
-    ("energy", "lower"): "use {} less energy",
+    ("energy", "higher"): "use {} more {energy}",
+    ("energy", "lower"): "use {} less {energy}",
 }
 
 
@@ -84,10 +84,10 @@ def _effects(effects: list[Verdict]) -> str:
     first = effects[0]
     same = [row for row in effects if (row.benchmark, row.setting) == (first.benchmark, first.setting)]
     parts = [
-        _EFFECTS[row.metric, row.verdict].format(size(row.overhead_pct or 0))
+        _EFFECTS[row.metric, row.verdict].format(size(row.overhead_pct or 0), energy=_energy(row))
         for row in sorted(same, key=lambda row: row.metric, reverse=True)
     ]
-    text = f"{first.benchmark} {' and '.join(parts).replace('energy', _energy(first))}"
+    text = f"{first.benchmark} {' and '.join(parts)}"
     if len(same) == 1:
         text += f" ({percent(first.ci_low)} to {percent(first.ci_high)})"
     others = {row.benchmark for row in effects} - {first.benchmark}

@@ -1,6 +1,7 @@
-"""The list of CVEs, and the filters that its address holds."""
+"""The list of CVEs, the filters that its address holds, and the funnel that leads to it."""
 
 import math
+from collections.abc import Mapping
 
 from patchwatt.database import costs, cve_list
 from patchwatt.database.connection import Row
@@ -10,8 +11,19 @@ from patchwatt.outcomes import Outcome
 from patchwatt.stages.context import Context
 from patchwatt.versions import VersionRange
 from patchwatt.web.pages import Facts, Query, choice
-from patchwatt.web.pages.funnel import COSTS_MORE, STEPS
 
+COSTS_MORE = "costs more"
+
+_UNDECIDED = [Outcome.PENDING, Outcome.INFRASTRUCTURE_FAILED]
+_ORDER = _UNDECIDED + [outcome for outcome in Outcome if outcome not in _UNDECIDED]
+_FIRST_OUTCOMES = {
+    "asked for": Outcome.PENDING,
+    "decided": Outcome.NO_FIX_COMMIT,
+    "fix found": Outcome.NOT_IN_BUILD,
+    "in this build": Outcome.DID_NOT_COMPILE,
+    Outcome.MEASURED.value: Outcome.MEASURED,
+}
+STEPS = {step: list(map(str, _ORDER[_ORDER.index(first) :])) for step, first in _FIRST_OUTCOMES.items()}
 ROWS_PER_PAGE = 50
 FILTERS = ("q", "version", "subsystem", "outcome", "benchmark", "machine", "week")
 SORTS = [sign + key for key in cve_list.SORTS for sign in ("", "-")]
@@ -23,11 +35,25 @@ CHOICES = {
 }
 
 
-def gather(context: Context, query: Query) -> Facts:
+def funnel(counts: Mapping[str, int], cost_more: int) -> list[Facts]:
+    """Each step holds the CVEs that got so far, and says why some got no further."""
+    reached = list(STEPS.values())
+    steps = [
+        {
+            "step": step,
+            "cves": sum(counts.get(name, 0) for name in here),
+            "stopped": {name: counts[name] for name in here if name in counts and name not in further},
+        }
+        for step, here, further in zip(STEPS, reached, [*reached[1:], reached[-1]], strict=True)
+    ]
+    return [*steps, {"step": COSTS_MORE, "cves": cost_more, "stopped": {}}]
+
+
+def cves_page(context: Context, query: Query) -> Facts:
     db, page, sort = context.db, _page_number(query), choice(query, "sort", SORTS, DEFAULT_SORT)
     rows = cve_list.matching(db, filter_of(query), sort, ROWS_PER_PAGE, (page - 1) * ROWS_PER_PAGE)
     if page > 1 and not rows:
-        return gather(context, {**query, "page": "1"})
+        return cves_page(context, {**query, "page": "1"})
     total = rows[0]["total"] if rows else 0
     machines = costs.choices(db)
     return {

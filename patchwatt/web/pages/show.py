@@ -1,20 +1,26 @@
 """One CVE or comparison: the answer, then what it rests on."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from patchwatt.analysis.results import Verdict
-from patchwatt.database import verdicts
+import numpy as np
+
+from patchwatt.analysis.results import About, EventChange, Verdict
+from patchwatt.counters.events import IN_EVERY_PASS
+from patchwatt.database import closeups, counts, verdicts
+from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.outcomes import Outcome
 from patchwatt.provenance import provenance
 from patchwatt.stages.context import Context
 from patchwatt.stages.evidence import Evidence, look_up
 from patchwatt.stages.submit import FAILURES
+from patchwatt.study.counter_table import counter_table
+from patchwatt.study.topdown import top_down
 from patchwatt.web.pages import Facts, Query, choice
 from patchwatt.web.pages.answer import answer, by_interest, clearest_count
-from patchwatt.web.pages.closeup import closeup
 from patchwatt.web.pages.diff import annotated_diff
 
 LOG_LINES = 150
@@ -22,13 +28,15 @@ _FORGES = {
     r"https://git\.kernel\.org/[\w./-]+": "{}/commit/?id={}",
     r"https://(github\.com|gitlab\.com|codeberg\.org)/[\w./-]+?(?=(\.git)?$)": "{}/commit/{}",
 }
+TRACE_POINTS = 300
+_SECONDS_PER_VALUE = 0.001
 
 
 class NotFound(UsageError):
     """No CVE or comparison has the name."""
 
 
-def gather(context: Context, query: Query) -> Facts:
+def show_page(context: Context, query: Query) -> Facts:
     facts = evidence(context, query)
     pair = facts.comparison
     if pair and facts.outcome == Outcome.MEASURED:  # under any plan, as in the lists that lead here
@@ -47,8 +55,8 @@ def gather(context: Context, query: Query) -> Facts:
         "action": _action(facts),
         "energy_missing": next((each.energy_missing for each in facts.settings if each.energy_missing), None),
         "in_focus": results[chosen].benchmark if chosen else counted,
-        "closeups": sorted(results),
-        "closeup": closeup(context.db, pair.id, results[chosen]) | {"name": chosen} if pair and chosen else None,
+        "closeups": {name: results[name].benchmark for name in sorted(results)},
+        "closeup": _closeup(context.db, pair.id, results[chosen]) | {"name": chosen} if pair and chosen else None,
         "diff": annotated_diff(context.settings, pair, facts.benchmarks) if pair and pair.files else None,
         "commits": _commits(facts),
         "log_end": log_text(facts).splitlines()[-LOG_LINES:] if facts.log else None,
@@ -95,3 +103,37 @@ def _commits(facts: Evidence) -> list[Facts]:
     else:
         pattern = next((address.format(found[0], "{}") for found, address in hosted), "")
     return [{"id": commit, "url": pattern.format(commit) or None} for commit in commits]
+
+
+def _closeup(db: Database, comparison_id: str, verdict: Verdict) -> Facts:
+    """One benchmark: its boots, its power over time, its counters and Top-Down."""
+    benchmark, setting = verdict.benchmark, verdict.setting or ""
+    counted = counts.of_result(db, comparison_id, benchmark, setting)
+    hierarchy = None
+    with suppress(UsageError):  # it needs the events of a CPU that has formulas
+        hierarchy = None if counted.empty else top_down(About(verdict.comparison), counted)
+    tested = hierarchy.events if hierarchy else []
+    rest = counted[~counted["event"].isin([row.event for row in tested])]
+    return {
+        "benchmark": benchmark,
+        "setting": setting,
+        "boots": closeups.boots(db, comparison_id, benchmark, setting),
+        "power": [_averaged(trace) for trace in closeups.power_traces(db, comparison_id, benchmark, setting)],
+        "counters": sorted(tested + ([] if rest.empty else counter_table(rest)), key=_basics_first),
+        "top_down": hierarchy and hierarchy.nodes,
+    }
+
+
+def _basics_first(row: EventChange) -> tuple[bool, str]:
+    return row.event not in IN_EVERY_PASS, row.event
+
+
+def _averaged(trace: Row) -> Facts:
+    watts = np.array(trace["watts"], dtype=float)
+    parts = [part for part in np.array_split(np.flatnonzero(np.isfinite(watts)), TRACE_POINTS) if len(part)]
+    return {
+        "side": trace["side"],
+        "block": trace["block"],
+        "seconds": [float(part.mean() * _SECONDS_PER_VALUE) for part in parts],
+        "watts": [float(watts[part].mean()) for part in parts],
+    }

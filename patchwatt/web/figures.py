@@ -1,18 +1,83 @@
-"""From values to places on a chart. Places are percentages, so a chart fills any width without stretching its text."""
+"""Values as a person reads them, and as places on a chart. What is absent reads as a dash, never as 0."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from datetime import UTC, datetime
+from typing import TypeVar
 
-Point = Mapping[str, Any]
+from patchwatt.formats import plain
 
+ABSENT = "\N{EN DASH}"
+_MINUS = "\N{MINUS SIGN}"
+_SPACE = "\N{NO-BREAK SPACE}"
+_PREFIXES = {"n": 1e-9, "\N{MICRO SIGN}": 1e-6, "m": 1e-3, "": 1, "k": 1e3}
+Point = TypeVar("Point")
 _PADDING = 0.05
 _HEAT_STEPS = (2, 5, 15, 50)
 
 
+def amount(value: float | None) -> str:
+    """Two or three digits that matter, and all that stand before the point."""
+    if value is None:
+        return ABSENT
+    magnitude = abs(value)
+    if isinstance(value, int) or magnitude >= 99.95 or not magnitude:
+        decimals = 0
+    else:
+        decimals = 1 if magnitude >= 0.995 else min(6, 1 - math.floor(math.log10(magnitude) + 0.002))
+    return f"{value:,.{decimals}f}".replace("-", _MINUS)
+
+
+def signed(value: float | None) -> str:
+    """Two decimals are enough, unless they would hide the value."""
+    is_small = value is not None and 0.005 <= abs(value) < 0.1
+    return ("+" if value and value > 0 else "") + (f"{value:.2f}".replace("-", _MINUS) if is_small else amount(value))
+
+
+def percent(value: float | None) -> str:
+    return ABSENT if value is None else f"{signed(value)}{_SPACE}%"
+
+
+def size(pct: float) -> str:
+    return f"{amount(abs(pct)).removesuffix('.0')}{_SPACE}%"
+
+
+def brief(pct: float | None) -> str:
+    """For a cell of a heat table."""
+    if pct is None:
+        return ABSENT
+    if abs(pct) < 0.05:
+        return "<0.1"
+    return f"{pct:+.{1 if abs(pct) < 9.95 else 0}f}".replace("-", _MINUS)
+
+
+def chance(p: float | None) -> str:
+    return ABSENT if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
+
+
+def prefix_for(value: float) -> tuple[str, float]:
+    """The SI prefix under which the value is at least 1, and its factor."""
+    return next((each for each in reversed(_PREFIXES.items()) if value >= each[1]), ("n", 1e-9))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def moment(when: datetime | str) -> str:
+    when = datetime.fromisoformat(when) if isinstance(when, str) else when
+    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+
+
 @dataclass(frozen=True)
 class Scale:
+    """Places are percentages, so a chart fills any width without stretching its text."""
+
     low: float
     high: float
     is_log: bool = False
@@ -84,7 +149,7 @@ def thinned(points: Iterable[Point], x: Scale, y: Scale, keys: tuple[str, str]) 
     """Without those outside the chart, and those that an earlier one would hide."""
     places: dict[tuple[int, int], Point] = {}
     for point in points:
-        left, up = x.share(point[keys[0]]), y.share(point[keys[1]])
+        left, up = x.share(plain(point)[keys[0]]), y.share(plain(point)[keys[1]])
         if 0 <= left <= 100 and 0 <= up <= 100:
             places.setdefault((round(left * 1.5), round(up * 0.8)), point)
     return list(places.values())
@@ -96,7 +161,7 @@ def apart(
     """Those that have room for a label of this size."""
     places: dict[tuple[float, float], Point] = {}
     for point in points:
-        left, up = x.share(point[keys[0]]), y.share(point[keys[1]])
+        left, up = x.share(plain(point)[keys[0]]), y.share(plain(point)[keys[1]])
         if all(abs(left - other_left) > width or abs(up - other_up) > height for other_left, other_up in places):
             places[left, up] = point
     return list(places.values())
