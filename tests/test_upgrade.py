@@ -11,10 +11,9 @@ from pathlib import Path
 from uuid import uuid4
 
 import pytest
-import typer
 
 from patchwatt.bundle import BUNDLE
-from patchwatt.cli.main import app
+from patchwatt.cli.main import load_command
 from patchwatt.database import postgres
 from patchwatt.database.connection import connect
 from patchwatt.settings import Settings
@@ -192,11 +191,10 @@ def test_a_samples_file_gives_the_same_figures(release, today):
 
 
 def test_every_command_option_and_setting_of_the_manual_is_still_there(release):
-    commands = typer.main.get_command(app).commands
     synopsis = release.manual("commands.md").partition("## Every option")[2].split("```")[1].removeprefix("text\n")
     lines = synopsis.replace("\n    ", " ").splitlines()
     for line in lines:
-        known = {option for parameter in commands[line.split()[0]].params for option in parameter.opts}
+        known = {option for parameter in load_command(line.split()[0]).params for option in parameter.opts}
         assert set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", line)) <= known, line
     firsts = re.findall(r"(?m)^\| (`.*?) \|", release.manual("settings.md"))
     settings = set(re.findall(r"`([a-z0-9_]+)`", " ".join(firsts)))

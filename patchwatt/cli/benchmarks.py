@@ -1,21 +1,20 @@
 """`benchmarks`, and the `image` that they run in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from patchwatt.cli.options import Config, Format, FormatOption, Tree, Workloads
 from patchwatt.cli.output import print_rows, say_wrapped, tell
 from patchwatt.cli.session import session, showing_progress
+from patchwatt.database.postgres import Server
 from patchwatt.errors import InfraError, UsageError
-
-if TYPE_CHECKING:
-    from patchwatt.settings import Settings
-    from patchwatt.stages.coverage import KernelCoverage
-    from patchwatt.suite.benchmark import Benchmark
+from patchwatt.guest.image import renewed_image
+from patchwatt.settings import Settings, load_settings
+from patchwatt.stages.coverage import KernelCoverage, coverage_at, stored_coverage
+from patchwatt.suite.benchmark import Benchmark
+from patchwatt.suite.catalog import select
 
 _HINT = "`patchwatt benchmarks --tree DIR --ref REF` builds a kernel and counts what each benchmark executes."
 _CSV_COLUMNS = [
@@ -39,9 +38,6 @@ def benchmarks(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the benchmarks, and how much of the kernel each one executes."""
-    from patchwatt.settings import load_settings
-    from patchwatt.suite.catalog import select
-
     if (tree or config) and not ref:
         raise UsageError("Name the commit to build and count, as in --ref HEAD.")
     settings = load_settings(repository=tree, config=config, workloads=workloads)
@@ -60,12 +56,8 @@ def benchmarks(
 
 
 def _coverage(settings: Settings, ref: str | None, listed: Sequence[Benchmark]) -> KernelCoverage | None:
-    from patchwatt.database.postgres import Server
-
     if not (ref or settings.database_url or Server(settings.home).exists()):
         return None
-
-    from patchwatt.stages.coverage import coverage_at, stored_coverage
 
     try:
         with session(settings) as (context, _):
@@ -130,9 +122,6 @@ def image(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Build the guest image, try failed downloads again, and list its packages."""
-    from patchwatt.guest.image import renewed_image
-    from patchwatt.settings import load_settings
-
     settings = load_settings(workloads=workload)
     with showing_progress() as progress:
         built = renewed_image(settings, update=update, progress=progress)

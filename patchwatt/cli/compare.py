@@ -1,26 +1,42 @@
 """`compare` and `prefilter`, which run their jobs in this process."""
 
+import sys
+from collections.abc import Iterable
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TextIO
 
 import typer
 
-from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
 from patchwatt.cli.options import (
-    Benchmarks,
-    Config,
+    Allow,
     Exhaustive,
+    FailAbove,
     Format,
     FormatOption,
-    Method,
-    Pairs,
-    Runs,
-    Threshold,
-    Tree,
-    Workloads,
+    MailFile,
+    Summaries,
+    SummaryFile,
+    gate_from,
+    with_settings,
 )
-from patchwatt.cli.output import write_json
+from patchwatt.cli.output import tell, write_json
+from patchwatt.cli.session import Display, session
+from patchwatt.cli.show import HIT_COLUMNS, print_counts, print_evidence, print_instructions
+from patchwatt.cli.summary import end_with, of_comparison, write_summaries
+from patchwatt.cli.waiting import fail_if_infrastructure_did, work_here
+from patchwatt.database.backlog import Scope
+from patchwatt.formats import write_csv
+from patchwatt.kinds import Kind
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.prefilter.results import Hits
+from patchwatt.settings import Settings
+from patchwatt.stages.evidence import Evidence, about_comparison
+from patchwatt.stages.repeat import note_allowances
+from patchwatt.stages.screen import left_out_of_build
+from patchwatt.stages.submit import plan_from, submit_comparison
+from patchwatt.stages.variants import Choice, Sides
 
 Pre = Annotated[
     str | None, typer.Option(metavar="REF", help="The commit before the change. Default: a series' base, or HEAD.")
@@ -38,8 +54,9 @@ SideToolchain = Annotated[
 ]
 
 
+@with_settings("tree", "config", "benchmarks", "workloads", "pairs", "runs", "threshold", "method")
 def compare(
-    tree: Tree = None,
+    *,
     pre: Pre = None,
     post: Post = None,
     patches: Patches = None,
@@ -50,17 +67,11 @@ def compare(
     ] = None,
     post_options: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="Those of the second side.")] = None,
     name: Annotated[str | None, typer.Option(metavar="TEXT", help="What to call the comparison in results.")] = None,
-    config: Config = None,
     pre_config: SideConfig = None,
     post_config: SideConfig = None,
     pre_toolchain: SideToolchain = None,
     post_toolchain: SideToolchain = None,
-    benchmarks: Benchmarks = None,
-    workloads: Workloads = None,
-    pairs: Pairs = None,
-    runs: Runs = None,
-    threshold: Threshold = None,
-    method: Method = None,
+    settings: Settings,
     exhaustive: Exhaustive = False,
     no_prefilter: Annotated[bool, typer.Option("--no-prefilter", help="Measure every benchmark.")] = False,
     fail_above: FailAbove = None,
@@ -70,77 +81,92 @@ def compare(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
-    from patchwatt.cli.comparing import see_to_the_end
-    from patchwatt.cli.show import print_evidence
-    from patchwatt.cli.summary import of_comparison
-    from patchwatt.cli.waiting import fail_if_infrastructure_did
-    from patchwatt.plan import Prefilter
-    from patchwatt.settings import load_settings
-    from patchwatt.stages.submit import plan_from
-    from patchwatt.stages.variants import Choice, Sides
-
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
-    settings = load_settings(
-        repository=tree,
-        config=config,
-        benchmarks=benchmarks,
-        workloads=workloads,
-        pairs=pairs,
-        runs=runs,
-        threshold=threshold,
-        method=method,
-    )
     before = Choice(pre, pre_image, pre_config or (), pre_toolchain, " ".join(pre_options or ()))
     after = Choice(post, post_image, post_config or (), post_toolchain, " ".join(post_options or ()))
     sides = Sides(before, after, tuple(patches or ()), name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
     plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
     is_for_a_person = form is Format.TABLE and not summaries.replace_the_result
-    facts, left_out, has_shown_counts = see_to_the_end(
-        settings, sides, plan, allow or (), is_for_a_person=is_for_a_person
-    )
+    facts, left_out, has_shown_counts = _see_to_the_end(settings, sides, plan, is_for_a_person, allow or ())
     latest = facts.in_latest_settings()
     decision = gate.on_comparison(latest.outcome, latest.verdicts, latest.unmeasured, left_out) if gate else None
     if form is Format.JSON and not summaries.replace_the_result:
         write_json(vars(facts) | {"gate": decision})
     elif not summaries.replace_the_result:
         print_evidence(facts, form, with_counts=not has_shown_counts)
-    summaries.write(of_comparison(latest, gate, decision))
+    write_summaries(of_comparison(latest, gate, decision), summaries)
     fail_if_infrastructure_did([facts.outcome])
     end_with(decision, form, summaries)
 
 
+@with_settings("tree", "config", "benchmarks", "workloads", "threshold", "method")
 def prefilter(
-    tree: Tree = None,
+    *,
     pre: Pre = None,
     post: Post = None,
     patches: Patches = None,
-    config: Config = None,
-    benchmarks: Benchmarks = None,
-    workloads: Workloads = None,
-    threshold: Threshold = None,
-    method: Method = None,
+    settings: Settings,
     exhaustive: Exhaustive = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show which benchmarks execute a change, and how often."""
-    from patchwatt.cli.comparing import see_to_the_end
-    from patchwatt.cli.output import write_csv
-    from patchwatt.cli.show import HIT_COLUMNS, print_evidence
-    from patchwatt.cli.waiting import fail_if_infrastructure_did
-    from patchwatt.plan import Prefilter
-    from patchwatt.settings import load_settings
-    from patchwatt.stages.submit import plan_from
-    from patchwatt.stages.variants import Choice, Sides
-
-    settings = load_settings(
-        repository=tree, config=config, benchmarks=benchmarks, workloads=workloads, threshold=threshold, method=method
-    )
     plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
     sides = Sides(Choice(pre), Choice(post), tuple(patches or ()))
-    facts, _, has_shown_counts = see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
+    facts, _, has_shown_counts = _see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
     if form is Format.CSV:
         write_csv([vars(row) | {"outcome": facts.outcome} for row in facts.benchmarks], ["outcome", *HIT_COLUMNS])
     else:
         print_evidence(facts, form, with_counts=not has_shown_counts)
     fail_if_infrastructure_did([facts.outcome])
+
+
+class _EarlyCounts:
+    """Prints each figure once."""
+
+    def __init__(self, display: Display, stream: TextIO) -> None:
+        self._display, self._stream = display, stream
+        self.costs_shown: set[str] | None = None
+
+    def show(self, rows: list[Hits], then: str = "") -> None:
+        with self._display.paused(), redirect_stdout(self._stream):
+            if self.costs_shown is None:
+                print_counts(rows)
+            else:
+                print_instructions([row for row in rows if row.name not in self.costs_shown])
+            print(flush=True)
+            if then:
+                tell(f"{then} Ctrl-C stops here and loses nothing.")
+        self.costs_shown = {row.name for row in rows if row.instructions}
+
+
+def _see_to_the_end(
+    settings: Settings, sides: Sides, plan: Plan, is_for_a_person: bool, allowed: Iterable[str] = ()
+) -> tuple[Evidence, list[str], bool]:
+    """The facts, what a default config left out, and whether the counts have been printed."""
+    is_default_config = not ("config" in settings.model_fields_set or sides.pre.configs or sides.post.configs)
+    if settings.repository is None and _is_in_linux():
+        settings = settings.model_copy(update={"repository": "."})
+    with session(settings) as (context, display):
+        # Standard output that is for a program stays clean.
+        early = _EarlyCounts(display, sys.stdout if is_for_a_person else sys.stderr)
+        context = replace(context, on_first_counts=lambda rows: early.show(rows, "Counting the other benchmarks."))
+        comparison_id, plan_id = submit_comparison(context, sides, plan)
+        note_allowances(context, comparison_id, plan_id, allowed)
+        scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
+        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.PROFILE, Kind.COUNT))
+        facts = about_comparison(context, comparison_id, plan_id)
+        if facts.benchmarks and (facts.is_pending or early.costs_shown is not None):
+            early.show(facts.benchmarks, "Measuring the selected benchmarks." * facts.is_pending)
+        if facts.is_pending:
+            work_here(context, display, scope)
+            facts = about_comparison(context, comparison_id, plan_id)
+        is_gated = plan.limit_pct is not None and is_default_config
+        left_out = left_out_of_build(context, comparison_id, str(facts.outcome)) if is_gated else []
+    if left_out:  # To name the config would be to choose it, and the gate would pass.
+        facts = replace(facts, repeat=str(facts.repeat).replace(" --config small", ""))
+    return facts, left_out, early.costs_shown is not None
+
+
+def _is_in_linux() -> bool:
+    return any((folder / "Kbuild").is_file() for folder in (Path.cwd(), *Path.cwd().parents))

@@ -1,8 +1,6 @@
 """`doctor`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,10 +8,17 @@ from patchwatt.cli.options import Format, FormatOption
 from patchwatt.cli.output import print_rows, tell
 from patchwatt.cli.session import session, showing_progress
 from patchwatt.cli.show import print_evidence
+from patchwatt.cli.waiting import fail_if_infrastructure_did
+from patchwatt.doctor import tuning
+from patchwatt.doctor.examine import examine
+from patchwatt.doctor.trials import try_out
 from patchwatt.errors import InfraError, UsageError
-
-if TYPE_CHECKING:
-    from patchwatt.settings import Settings
+from patchwatt.host.state import facts_of
+from patchwatt.machines.claim import lock_of, open_host
+from patchwatt.settings import Settings, load_settings
+from patchwatt.stages.drift import refuse_if_paused, resume
+from patchwatt.stages.evidence import about_comparison
+from patchwatt.stages.worker import run_control
 
 
 def doctor(
@@ -24,8 +29,6 @@ def doctor(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Say what the measuring machine can measure, what would disturb it, and the cure for each."""
-    from patchwatt.settings import load_settings
-
     if (tune or undo) + control + resume > 1:
         raise UsageError("Give one of --tune, --undo, --control and --resume.")
     settings = load_settings()
@@ -40,11 +43,6 @@ def doctor(
 
 
 def _report(settings: Settings, form: Format) -> None:
-    from patchwatt.doctor.examine import examine
-    from patchwatt.doctor.trials import try_out
-    from patchwatt.host.state import facts_of
-    from patchwatt.machines.claim import open_host
-
     with showing_progress() as display, open_host(settings) as host:
         facts = facts_of(host)
         findings = [*examine(host, settings), *try_out(host, settings, display)]
@@ -54,15 +52,12 @@ def _report(settings: Settings, form: Format) -> None:
 
 
 def _tune(settings: Settings, form: Format, *, undo: bool) -> None:
-    from patchwatt.doctor import tuning
-    from patchwatt.machines.claim import lock_of, open_host
-
     # A measurement that is under way has already labelled its samples tuned or untuned.
     with showing_progress() as display, open_host(settings) as host, lock_of(host, settings, display):
         result = (tuning.undo if undo else tuning.tune)(host, settings.home)
     nothing = "This user has tuned nothing since the machine booted." if undo else "There is nothing to tune."
     if result.changes or not result.failures:
-        print_rows([vars(change) for change in result.changes], ["switch", "was", "now"], form, empty=nothing)
+        print_rows(result.changes, ["switch", "was", "now"], form, empty=nothing)
     if result.failures:
         root = "root in the ssh setting" if settings.ssh else "sudo"
         raise InfraError(
@@ -71,11 +66,6 @@ def _tune(settings: Settings, form: Format, *, undo: bool) -> None:
 
 
 def _control(settings: Settings, form: Format) -> None:
-    from patchwatt.cli.waiting import fail_if_infrastructure_did
-    from patchwatt.stages.drift import refuse_if_paused
-    from patchwatt.stages.evidence import about_comparison
-    from patchwatt.stages.worker import run_control
-
     with session(settings) as (context, _):
         refuse_if_paused(context)
         facts = about_comparison(context, run_control(context))
@@ -85,8 +75,6 @@ def _control(settings: Settings, form: Format) -> None:
 
 
 def _resume(settings: Settings) -> None:
-    from patchwatt.stages.drift import resume
-
     with session(settings) as (context, _):
         was_paused = resume(context)
     tell(f"{settings.machine_name} {'measures again' if was_paused else 'was not paused'}.")

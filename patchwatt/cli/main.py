@@ -1,55 +1,65 @@
 """The `patchwatt` command: its table of sub-commands, and how errors become exit codes."""
 
+import ast
 import io
 import logging
 import os
 import signal
 import sys
 import traceback
-from collections.abc import Callable
-from typing import Annotated, NoReturn
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from patchwatt import __version__
-from patchwatt.cli import (
-    benchmarks,
-    compare,
-    cves,
-    demo,
-    doctor,
-    ingest,
-    meter,
-    operations,
-    predict,
-    reproduce,
-    results,
-    run,
-    show,
-    stack,
-    study,
-    sweep,
-    topdown,
-)
 from patchwatt.cli.options import Command
-from patchwatt.cli.session import stop_on_signals
 from patchwatt.errors import InfraError, PatchwattError
 from patchwatt.formats import LogFormatter, hanging
 
 INTERRUPTED = 130
 
-COMMANDS: list[Callable[..., None]] = [
-    *(demo.demo, stack.up, stack.down, stack.status, stack.worker, stack.service, doctor.doctor),
-    *(ingest.ingest, cves.cves, run.run, run.backfill, reproduce.reproduce, show.show, run.retry),
-    *(compare.compare, compare.prefilter, sweep.sweep, meter.meter, benchmarks.benchmarks, benchmarks.image),
-    *(results.analyze, results.export, results.report, study.study, topdown.topdown, predict.predict),
-    *(operations.backup, operations.restore, operations.clean),
-]
+COMMANDS = {
+    "stack": ("demo", "up", "down", "backup", "restore", "clean"),
+    "service": ("worker", "service"),
+    "doctor": ("doctor",),
+    "cves": ("ingest", "cves", "run", "backfill", "retry"),
+    "show": ("show", "status"),
+    "compare": ("compare", "prefilter"),
+    "sweep": ("sweep",),
+    "meter": ("meter",),
+    "benchmarks": ("benchmarks", "image"),
+    "results": ("analyze", "export", "report"),
+    "paper": ("study", "reproduce"),
+    "counters": ("topdown", "predict"),
+}
+"""By their module, which is imported only when one of them is given: all together take seconds."""
+_MODULES = {name: module for module, names in COMMANDS.items() for name in names}
+_PLAIN: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in COMMANDS:
+
+def load_command(name: str) -> Any:
+    single = typer.Typer(**_PLAIN)
     # Options after the measured command's name are its own.
-    app.command(cls=Command, context_settings={"allow_interspersed_args": command is not meter.meter})(command)
+    declare = single.command(cls=Command, context_settings={"allow_interspersed_args": name != "meter"})
+    declare(getattr(import_module(f"{__package__}.{_MODULES[name]}"), name))
+    return typer.main.get_command(single)
+
+
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, name and load_command(name), rest
+
+
+app = typer.Typer(cls=_Commands, no_args_is_help=True, **_PLAIN)
+for module, names in COMMANDS.items():
+    source = ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes())
+    helps = {each.name: ast.get_docstring(each) for each in source.body if isinstance(each, ast.FunctionDef)}
+    for name in names:
+        app.command(name, help=helps[name])(lambda: None)
 
 
 def _print_version(wanted: bool) -> None:
@@ -65,8 +75,23 @@ def _about(
     """What a Linux security fix or CPU mitigation costs in time and energy."""
 
 
+class Terminated(KeyboardInterrupt):
+    """The terminal closed or the process was ended, which does not mean that the user wants the work paused."""
+
+
+def _stop_on_signals() -> None:
+    """Being told to stop is like Ctrl-C: children end and jobs are given back."""
+
+    def stop(*_: object) -> NoReturn:
+        raise Terminated
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, stop)
+
+
 def main() -> None:
-    stop_on_signals()
+    _stop_on_signals()
     if logging.lastResort:  # It prints the library's warnings.
         logging.lastResort.setFormatter(LogFormatter())
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.

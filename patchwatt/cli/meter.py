@@ -1,16 +1,22 @@
 """`meter`."""
 
+import os
+import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from patchwatt.cli.options import Format, FormatOption
-
-if TYPE_CHECKING:
-    from patchwatt.energy.meter import Reading
-    from patchwatt.settings import Settings
+from patchwatt.cli.output import print_rows, say, tell, write_json
+from patchwatt.energy.meter import Metering, Reading, filtering_caveat
+from patchwatt.energy.rapl import is_filtering
+from patchwatt.errors import UsageError
+from patchwatt.host.access import LocalHost
+from patchwatt.locks import machine_lock
+from patchwatt.settings import Settings, load_settings
 
 STANDARD_ERROR = 2
 USUAL_DOMAINS = ("core", "dram", "wall")
@@ -21,15 +27,6 @@ def meter(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Measure the time and CPU package energy of a command. Its own output goes to standard error."""
-    import subprocess
-
-    from patchwatt.cli.output import print_rows, say, write_json
-    from patchwatt.energy.meter import Metering, filtering_caveat
-    from patchwatt.energy.rapl import is_filtering
-    from patchwatt.errors import UsageError
-    from patchwatt.host.access import LocalHost
-    from patchwatt.settings import load_settings
-
     settings = load_settings()
     host = LocalHost(settings.sysfs)
     with Metering.of(settings, settings.sampler_core).open(host) as instrument, ExitStack() as held:
@@ -53,21 +50,14 @@ def meter(
             row |= dict.fromkeys({"joules", *others} - {"wall_joules"}) | {"missing": caveat}
         print_rows([row], ["seconds", "joules", "source", "missing", "exit_status", *others, "caveats"], form)
     else:
-        for line in _described(reading, caveats):
-            say(line)
+        say(*_described(reading, caveats))
     if status:
         raise UsageError(f"{command[0]} failed with status {status}, so these are the figures of a failed run.")
 
 
 @contextmanager
-def _alone(settings: "Settings") -> Iterator[dict[str, str]]:
+def _alone(settings: Settings) -> Iterator[dict[str, str]]:
     """Another job's energy would count as the command's. Gives an environment in which that may be patchwatt itself."""
-    import os
-    import tempfile
-
-    from patchwatt.cli.output import tell
-    from patchwatt.locks import machine_lock
-
     with (
         machine_lock(settings.lock_dir, alone=True, progress=lambda text, *_: tell(text)),
         tempfile.TemporaryDirectory() as inner,
@@ -75,7 +65,7 @@ def _alone(settings: "Settings") -> Iterator[dict[str, str]]:
         yield os.environ | {"PATCHWATT_LOCK_DIR": inner}
 
 
-def _described(reading: "Reading", caveats: tuple[str, ...]) -> Iterator[str]:
+def _described(reading: Reading, caveats: tuple[str, ...]) -> Iterator[str]:
     yield f"Time:   {reading.seconds:.3f} s"
     others = {domain: f"not measured: {why}" for domain, why in reading.absent.items()}
     if reading.joules is None:

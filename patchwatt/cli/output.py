@@ -3,23 +3,20 @@
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice, zip_longest
-from typing import Any, TextIO
+from typing import TypeVar
 
 from rich.cells import cell_len
 
 from patchwatt.cli.options import Format
-from patchwatt.formats import as_json, lines_of, one_line, plain, printable, write_json_list
-from patchwatt.formats import duration as duration
-from patchwatt.formats import write_csv as write_csv
+from patchwatt.formats import as_json, lines_of, one_line, plain, printable, write_csv, write_json_list
 
-Facts = Mapping[str, Any]
-Rows = Sequence[Facts]
+T = TypeVar("T")
 
 ABSENT = "-"
 _WIDTH_IN_A_PIPE = 160
-_ROWS_AT_ONCE = 1000
+ROWS_AT_ONCE = 1000
 _GAP = "  "
 
 
@@ -54,15 +51,15 @@ def tell(*lines: str) -> None:
     print("\n".join(map(_spaced, lines)), file=sys.stderr)
 
 
-def write_json(value: object, file: TextIO | None = None) -> None:
-    print(as_json(value, indent=2), file=file)
+def write_json(value: object) -> None:
+    print(as_json(value, indent=2))
 
 
 def print_table(rows: Iterable[object], columns: Sequence[str] = (), *, right: Sequence[str] = ()) -> None:
     """Of all columns unless some are named. Laid out here, since rich takes all rows at once and 9 s for 15,000."""
     rest, widths, numeric = map(plain, rows), list[int](), set(right)
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
-    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+    while batch := list(islice(rest, ROWS_AT_ONCE)):
         columns, is_first = columns or list(batch[0]), not widths
         numeric |= {name for name in columns if any(type(row[name]) in (int, float) for row in batch)}
         cells = [[name.replace("_", " ") for name in columns]]
@@ -108,6 +105,18 @@ def print_rows(
         print_table(chain(first, rest), columns)
     else:
         tell(empty)
+
+
+def print_result(
+    result: T, form: Format, for_a_person: Callable[[T], None], rows: Iterable[object], columns: Sequence[str]
+) -> None:
+    """JSON has all of it, and CSV has the rows."""
+    if form is Format.JSON:
+        write_json(result)
+    elif form is Format.CSV:
+        write_csv(rows, columns)
+    else:
+        for_a_person(result)
 
 
 def _table_cell(value: object, column: str) -> str:

@@ -1,39 +1,30 @@
-"""`analyze`, `export` and `report`, and how verdicts read on a terminal. Limits stand next to the numbers."""
+"""`analyze`, `export` and `report`."""
 
-from __future__ import annotations
-
-import re
-import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import pyarrow
 import typer
+from pyarrow import parquet, schema
 
-from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.analysis.results import Verdict
-from patchwatt.cli.gating import Allow, FailAbove, MailFile, Summaries, SummaryFile, end_with, gate_from
-from patchwatt.cli.options import Format, FormatOption
-from patchwatt.cli.output import ABSENT, chance, percent, print_rows, say, tell, write_csv
+from patchwatt.analysis.samples_file import read_samples
+from patchwatt.analysis.verdicts import verdicts
+from patchwatt.cli.options import Allow, FailAbove, Format, FormatOption, MailFile, Summaries, SummaryFile, gate_from
+from patchwatt.cli.output import tell
 from patchwatt.cli.session import session
+from patchwatt.cli.verdict_table import print_verdicts
 from patchwatt.errors import UsageError
-from patchwatt.formats import one_line, write_json_list
-
-if TYPE_CHECKING:
-    import pyarrow
+from patchwatt.files import atomically
+from patchwatt.formats import write_csv, write_json_list
+from patchwatt.settings import load_settings
+from patchwatt.stages.context import open_context
+from patchwatt.stages.verdicts import current_verdicts, sample_batches, verdict_batches, verdicts_in
 
 Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
-
-_WIDTH = 100
-_HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
-_TO_THE_LEFT = ("benchmark", "metric", "verdict")
-_BRACKETS_WITH_HASH = re.compile(r" \((?:.*, )?[0-9a-f]{8}\)$")
-_PAPER = "mean, SEM, MW p: the paper's analysis, over n runs a side. * is Mann-Whitney's p below 0.05."
-
-Line = tuple[str, ...] | str
-"""The cells of a row, or text across the table."""
 
 
 class Content(StrEnum):
@@ -57,12 +48,12 @@ def analyze(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compute verdicts from samples."""
-    from patchwatt.cli.summary import of_verdicts
-
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
     if not (gate or summaries.are_wanted):
         print_verdicts(_verdicts(file, margin), form)
         return
+    from patchwatt.cli.summary import end_with, of_verdicts, write_summaries
+
     rows = list(_verdicts(file, margin))
     changes = [row for row in rows if not row.control] or rows
     decision = gate.on_verdicts(changes) if gate else None
@@ -72,17 +63,11 @@ def analyze(
     elif not summaries.replace_the_result:
         print_verdicts(rows, form)
     if summaries.are_wanted:
-        summaries.write(of_verdicts(changes, gate, decision))
+        write_summaries(of_verdicts(changes, gate, decision), summaries)
     end_with(decision, form, summaries)
 
 
 def _verdicts(file: Path | None, margin: float | None) -> Iterator[Verdict]:
-    from patchwatt.analysis.samples_file import read_samples
-    from patchwatt.analysis.verdicts import verdicts
-    from patchwatt.settings import load_settings
-    from patchwatt.stages.context import open_context
-    from patchwatt.stages.verdicts import current_verdicts, verdicts_in
-
     margin = load_settings(margin_pct=margin).margin_pct
     if file:
         yield from verdicts_in(verdicts(read_samples(file), margin))
@@ -102,11 +87,6 @@ def export(
     margin: Margin = None,
 ) -> None:
     """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
-    from patchwatt.files import atomically
-    from patchwatt.settings import load_settings
-    from patchwatt.stages.context import open_context
-    from patchwatt.stages.verdicts import current_verdicts, sample_batches, verdict_batches
-
     ending = output.suffix.lower().lstrip(".") if output else ""
     form = form or (FileFormat(ending) if ending in list(FileFormat) else FileFormat.CSV)
     if form is FileFormat.PARQUET and not output:
@@ -121,8 +101,6 @@ def export(
 
 
 def _write(batches: pyarrow.RecordBatchReader, form: FileFormat, path: Path | None) -> None:
-    from pyarrow import parquet, schema
-
     public = schema(field for field in batches.schema if field.name != "comparison_id")
     parts = (batch.select(public.names) for batch in batches)
     if form is FileFormat.PARQUET:
@@ -145,7 +123,6 @@ def report(
     ] = 200,
 ) -> None:
     """Write the dashboard as one self-contained HTML file."""
-    from patchwatt.files import atomically
     from patchwatt.web import report as pages
 
     if output.exists() and not output.is_file():
@@ -153,104 +130,3 @@ def report(
     with atomically(output) as partial, session() as (context, _):
         partial.write_text(pages.report(context, details), encoding="utf-8")
     tell(f"Wrote {output}.")
-
-
-def print_verdicts(verdicts: Iterable[Verdict], form: Format) -> None:
-    """There may be a million, so JSON and CSV are streamed."""
-    if form is not Format.TABLE:
-        print_rows(verdicts, VERDICT_COLUMNS, form)
-        return
-    tables: dict[str, _Table] = {}
-    for row in verdicts:
-        place = row.machine or _BRACKETS_WITH_HASH.sub("", row.setting or "")
-        (tables.get(place) or tables.setdefault(place, _Table(place, row))).add(row)
-    if tables:
-        say(*[line for table in tables.values() for line in ("", *table.lines())][1:])
-    else:
-        tell("No samples yet. `patchwatt run` or `compare` takes some.")
-
-
-class _Table:
-    def __init__(self, place: str, first: Verdict) -> None:
-        self._place, self._last = place, first
-        self._lines: list[Line] = []
-        self._notes: dict[str, int] = {}
-        self._families: dict[str, None] = {}
-        self._has_energy = self._has_floor = self._has_power = False
-
-    def add(self, row: Verdict) -> None:
-        if not self._lines or row.comparison != self._last.comparison:
-            self._lines.append(one_line(row.comparison) + " (a control)" * row.control)
-        elif row.benchmark == self._last.benchmark and row.setting != self._last.setting:
-            self._lines.append(f"  in another setting, {row.setting or 'unnamed'}:")
-        self._last = row
-        self._lines.append(_effect(row, self._mark(row)))
-        if row.other_layouts:
-            self._lines.append(f"    {row.confirmation or 'other layouts'}: {row.other_layouts}")
-        if row.power_pct is not None:
-            self._lines.append(_power(row))
-            self._has_power = True
-        if size := row.family_size:
-            self._families[f"{row.family} ({size} test{'s' * (size != 1)})"] = None
-        self._has_energy |= row.metric == "energy"
-        self._has_floor |= row.noise_floor_pct is not None
-
-    def lines(self) -> Iterator[str]:
-        rows = [_HEADINGS, *(line for line in self._lines if isinstance(line, tuple))]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        gap = " " * (2 if sum(widths) + 2 * len(widths) - 2 <= _WIDTH else 1)
-        sides = ("<" if heading in _TO_THE_LEFT else ">" for heading in _HEADINGS)
-        pattern = gap.join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
-        yield f"Verdicts, {self._place}" if self._place else "Verdicts"
-        yield pattern.format(*_HEADINGS)
-        for line in self._lines:
-            yield from _wrapped(line) if isinstance(line, str) else [pattern.format(*line).rstrip()]
-        yield ""
-        for text in self._legend():
-            yield from _wrapped(text)
-
-    def _mark(self, row: Verdict) -> str:
-        note = row.note or ""
-        if row.verdict != row.uncorrected_verdict:
-            note = f"Alone it would be {row.uncorrected_verdict}, but so many tests give that by chance. {note}"
-        return f" [{self._notes.setdefault(note.strip(), len(self._notes) + 1)}]" if note else ""
-
-    def _legend(self) -> Iterator[str]:
-        yield from (f"[{number}] {note}" for note, number in self._notes.items())
-        yield from (f"q: Benjamini-Hochberg over {family}." for family in self._families)
-        yield f"Negligible: inside ±{self._last.margin_pct:g} %. Figures are percent, per unit of work if given."
-        yield f"floor: {'what controls show without any change' if self._has_floor else 'no control measured'}."
-        if self._has_power:
-            yield "power: energy over time. Higher or lower means that energy does not follow runtime."
-        yield _PAPER
-        if not self._has_energy:
-            yield "Energy: not measured."
-
-
-def _effect(row: Verdict, mark: str) -> tuple[str, ...]:
-    is_mismatch = row.overhead_pct is None and row.n_pre and row.n_post
-    return (
-        "  " + " ".join(one_line(row.benchmark).split()),
-        row.metric,
-        *_estimate(row.overhead_pct, row.ci_low, row.ci_high, row.q_value),
-        ("not comparable" if is_mismatch else row.verdict) + mark,
-        percent(row.noise_floor_pct, sign=""),
-        percent(row.mean_overhead_pct),
-        "unknown" if row.mean_sem_pct is None else percent(row.mean_sem_pct, sign=""),
-        chance(row.p_mannwhitney) + ("*" if row.mannwhitney_significant else " "),
-        str(row.n_pre) if row.n_pre == row.n_post else f"{row.n_pre}+{row.n_post}",
-    )
-
-
-def _power(row: Verdict) -> tuple[str, ...]:
-    figures = _estimate(row.power_pct, row.power_ci_low, row.power_ci_high, row.power_q_value)
-    return ("", "power", *figures, row.power_verdict or "", *[""] * 5)
-
-
-def _estimate(overhead: float | None, low: float | None, high: float | None, q: float | None) -> tuple[str, str, str]:
-    interval = "unknown" if low is None else f"{percent(low)}..{percent(high)}"
-    return ABSENT if overhead is None else f"{percent(overhead)}%", interval, chance(q)
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, subsequent_indent="    ") if len(text) > _WIDTH else [text]

@@ -1,22 +1,21 @@
-"""`show`, and how one CVE or comparison reads on a terminal: the outcome, then what it rests on."""
+"""`show` and `status`. A CVE or comparison reads as its outcome, then what that rests on."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import typer
 
+from patchwatt.analysis.results import CounterTable, EventChange
 from patchwatt.cli.options import Format, FormatOption
-from patchwatt.cli.output import chance, figure, print_table, say, say_wrapped, write_json
-from patchwatt.cli.results import print_verdicts
-from patchwatt.formats import lines_of
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from patchwatt.analysis.results import CounterTable, EventChange
-    from patchwatt.prefilter.results import Added, Hits, InstructionCost, WholeKernel
-    from patchwatt.stages.evidence import Evidence
+from patchwatt.cli.output import chance, figure, print_result, print_table, say, say_wrapped, write_json
+from patchwatt.cli.verdict_table import print_verdicts
+from patchwatt.formats import duration, lines_of
+from patchwatt.prefilter.results import Added, Hits, InstructionCost, WholeKernel
+from patchwatt.provenance import provenance
+from patchwatt.settings import load_settings
+from patchwatt.stack import lifecycle
+from patchwatt.stages.context import open_context
+from patchwatt.stages.evidence import Evidence, look_up, overview
 
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
 MOST_COLD_ROWS = 3
@@ -30,17 +29,11 @@ def show(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show one CVE's outcome and the evidence for it."""
-    from patchwatt.settings import load_settings
-    from patchwatt.stages.context import open_context
-    from patchwatt.stages.evidence import look_up
-
     with open_context(load_settings()) as context:
         print_evidence(look_up(context, name), form)
 
 
 def print_evidence(facts: Evidence, form: Format, *, with_counts: bool = True) -> None:
-    from patchwatt.provenance import provenance
-
     if form is Format.JSON:
         write_json(facts)
         return
@@ -135,3 +128,57 @@ def _event_line(row: EventChange) -> dict[str, str | None]:
         "p": "*" * bool(row.significant) + chance(row.p_value),
         "paper %": figure(row.published_pct, "+g"),
     }
+
+
+def status(form: FormatOption = Format.TABLE) -> None:
+    """Show the stack, the funnel, the queue and the time left."""
+    with open_context(load_settings()) as context:
+        stack = lifecycle.state(context.settings)
+        facts = {"stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services}}
+        facts |= overview(context)
+    print_result(facts, form, _print_status, facts["funnel"], ["outcome", "cves"])
+
+
+def _print_status(facts: dict[str, Any]) -> None:
+    stack = facts["stack"]
+    stopped = [name for name, is_running in stack["services"].items() if not is_running]
+    if stack["up"]:
+        say(f"Stack: up at {stack['url']} (`patchwatt up` prints the login)")
+    elif facts["workers"] and not stack["url"]:
+        say("Stack: up on another machine")
+    elif 0 < len(stopped) < len(stack["services"]) - 1:
+        say(f"Stack: {', '.join(stopped)} stopped. `patchwatt up` starts them again.")
+    else:
+        say("Stack: down")
+    if facts["workers"]:
+        say(f"Workers: {', '.join(f'{count} {queue}' for queue, count in facts['workers'].items())}")
+    for feed in facts["feeds"]:
+        state = f"FAILED: {feed['error']}" if feed["error"] else f"{feed['records']} records"
+        say(f"Feed {feed['source']}: {state}")
+    say(f"CVEs: {facts['known']} known, {sum(row['cves'] for row in facts['funnel'])} asked for")
+    for table, columns in (
+        ("funnel", ["outcome", "cves"]),
+        ("backfills", ["versions", "branch", "state", "cves", "pending"]),
+    ):
+        if facts[table]:
+            say()
+            print_table(facts[table], columns)
+    say()
+    for cves in facts["paused_runs"]:
+        say(f"Paused until you repeat it: patchwatt run {cves}")
+    for machine in facts["machines"]:
+        say(f"Machine {machine['name']}: {machine['mode']}, energy {machine['energy_source'] or 'not measured'}")
+        if machine["paused_reason"]:
+            say(f"  PAUSED until `patchwatt doctor --resume`: {machine['paused_reason']}")
+    if checked := facts["audits"]["checked"]:
+        kept = ", ".join(facts["audits"]["kept"]) or "none"
+        say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
+    if facts["queue"]:
+        queue = ", ".join(f"{count} {kind}" for kind, count in facts["queue"].items())
+        say(f"Queue: {queue}; an estimated {duration(facts['estimated_seconds_left'])} of machine time left")
+    else:
+        say("Queue: empty")
+    for job in facts["running"]:
+        steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
+        activity = f"{job['activity'] or job['kind']}{steps}"
+        say(f"Running for {duration(job['seconds'])} on {job['worker']}: {job['name']}, {activity}")

@@ -1,27 +1,44 @@
-"""`up`, `down`, `status`, `worker` and `service`."""
+"""The commands that run and look after an installation, and `demo`, a short script of ordinary commands."""
 
-import logging
-from enum import StrEnum
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
-from patchwatt.bundle import BUNDLE
+from patchwatt.backup import actions as restoring
+from patchwatt.backup.actions import take
+from patchwatt.backup.archive import AIRFLOW_DUMP, HEAD_BYTES, STORE, Manifest, checked_archive, require_tar
 from patchwatt.cli.options import Format, FormatOption
-from patchwatt.cli.output import Facts, duration, print_table, say, tell, write_csv, write_json
-from patchwatt.cli.session import session
+from patchwatt.cli.output import print_rows, say, tell
+from patchwatt.cli.session import session, showing_progress
+from patchwatt.demo.history import demo_repository
 from patchwatt.errors import UsageError
-from patchwatt.formats import LogFormatter
+from patchwatt.files import atomically
+from patchwatt.processes import child
+from patchwatt.settings import Settings, load_settings
+from patchwatt.stack import clean as cleaning
+from patchwatt.stack import lifecycle
 
-Check = Annotated[bool, typer.Option("--check", help="Start nothing, and exit with 0 if it is running well here.")]
-Bundle = Annotated[Path, typer.Option(hidden=True)]
+FIXES = (
+    "CVE-2026-43303",  # one inlined line, on every freed page
+    "CVE-2026-46300",  # runs under one benchmark
+    "CVE-2026-53352",  # runs once a process
+    "CVE-2026-52946",  # in the build, but no benchmark runs it
+    "CVE-2026-53130",  # not in the build
+)
+_PIPE = Path("-")
 
 
 def up() -> None:
     """Start PostgreSQL, Redis, Airflow and the workers, on loopback."""
-    from patchwatt.stack import lifecycle
-
     with session() as (context, display):
         access = lifecycle.up(context.settings, display)
     say(f"Airflow:  {access.url}", f"User:     {access.user}", f"Password: {access.password}")
@@ -29,150 +46,133 @@ def up() -> None:
 
 def down() -> None:
     """Stop everything that patchwatt started. Results stay, and unfinished work goes on later."""
-    from patchwatt.settings import Settings
-    from patchwatt.stack import lifecycle
-
     # Only the home matters, so a mistake in the settings cannot keep the stack running.
     lifecycle.down(Settings())
     tell("Stopped.")
 
 
-def status(form: FormatOption = Format.TABLE) -> None:
-    """Show the stack, the funnel, the queue and the time left."""
-    from patchwatt.settings import load_settings
-    from patchwatt.stack import lifecycle
-    from patchwatt.stages.context import open_context
-    from patchwatt.stages.evidence import overview
-
-    with open_context(load_settings()) as context:
-        stack = lifecycle.state(context.settings)
-        facts = {"stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services}}
-        facts |= overview(context)
-    if form is Format.JSON:
-        write_json(facts)
-    elif form is Format.CSV:
-        write_csv(facts["funnel"], ["outcome", "cves"])
-    else:
-        print_status(facts)
-
-
-def print_status(facts: Facts) -> None:
-    stack = facts["stack"]
-    stopped = [name for name, is_running in stack["services"].items() if not is_running]
-    if stack["up"]:
-        say(f"Stack: up at {stack['url']} (`patchwatt up` prints the login)")
-    elif facts["workers"] and not stack["url"]:
-        say("Stack: up on another machine")
-    elif 0 < len(stopped) < len(stack["services"]) - 1:
-        say(f"Stack: {', '.join(stopped)} stopped. `patchwatt up` starts them again.")
-    else:
-        say("Stack: down")
-    if facts["workers"]:
-        say(f"Workers: {', '.join(f'{count} {queue}' for queue, count in facts['workers'].items())}")
-    for feed in facts["feeds"]:
-        state = f"FAILED: {feed['error']}" if feed["error"] else f"{feed['records']} records"
-        say(f"Feed {feed['source']}: {state}")
-    say(f"CVEs: {facts['known']} known, {sum(row['cves'] for row in facts['funnel'])} asked for")
-    for table, columns in (
-        ("funnel", ["outcome", "cves"]),
-        ("backfills", ["versions", "branch", "state", "cves", "pending"]),
-    ):
-        if facts[table]:
-            say()
-            print_table(facts[table], columns)
-    say()
-    for cves in facts["paused_runs"]:
-        say(f"Paused until you repeat it: patchwatt run {cves}")
-    for machine in facts["machines"]:
-        say(f"Machine {machine['name']}: {machine['mode']}, energy {machine['energy_source'] or 'not measured'}")
-        if machine["paused_reason"]:
-            say(f"  PAUSED until `patchwatt doctor --resume`: {machine['paused_reason']}")
-    if checked := facts["audits"]["checked"]:
-        kept = ", ".join(facts["audits"]["kept"]) or "none"
-        say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
-    if facts["queue"]:
-        queue = ", ".join(f"{count} {kind}" for kind, count in facts["queue"].items())
-        say(f"Queue: {queue}; an estimated {duration(facts['estimated_seconds_left'])} of machine time left")
-    else:
-        say("Queue: empty")
-    for job in facts["running"]:
-        steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
-        activity = f"{job['activity'] or job['kind']}{steps}"
-        say(f"Running for {duration(job['seconds'])} on {job['worker']}: {job['name']}, {activity}")
-
-
-class Role(StrEnum):
-    BUILDER = "builder"
-    BUILD = "build"
-    PREFILTER = "prefilter"
-    MEASURE = "measure"
-
-
-class Name(StrEnum):
-    MIGRATE = "migrate"
-    API_SERVER = "api-server"
-    SCHEDULER = "scheduler"
-    DAG_PROCESSOR = "dag-processor"
-    WORKER_CONTROL = "worker-control"
-    UPKEEP = "keeper"
-
-
-def worker(
-    role: Annotated[
-        Role | None, typer.Argument(case_sensitive=False, help="The queue to serve. A builder serves two.")
+def demo(
+    source: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder with Linux 6.1.170 and 6.1.176, instead of a download.")
     ] = None,
-    invite: Annotated[
-        bool, typer.Option("--invite", help="On a local stack's machine: print the settings that a worker needs.")
-    ] = False,
-    check: Check = False,
-    bundle: Bundle = BUNDLE,
 ) -> None:
-    """Join a stack or a deployment, and work for it until stopped."""
-    from patchwatt.settings import load_settings
-    from patchwatt.stack import joining
-    from patchwatt.stack.local import invitation
-
-    if invite:
-        say(*invitation(load_settings()).splitlines())
-    elif not role:
-        raise UsageError(f"Name a role ({', '.join(Role)}), or give --invite on the stack's machine.")
-    elif check:
-        for queue in joining.BUILDER_QUEUES if role is Role.BUILDER else [role]:
-            joining.check(load_settings(), f"worker-{queue}")
-    elif role is Role.BUILDER:
-        joining.join_as_builder(bundle)
-    else:
-        joining.join(load_settings(), role.value, bundle)
-
-
-def service(
-    name: Annotated[Name, typer.Argument(case_sensitive=False, help="`migrate` ends; the others run until stopped.")],
-    check: Check = False,
-    bundle: Bundle = BUNDLE,
-) -> None:
-    """Run one part of a deployment's control plane."""
-
-    from patchwatt.settings import load_settings
-    from patchwatt.stack import joining
-    from patchwatt.stack.services import DEFAULT_QUEUE
-
+    """Run the whole pipeline on real Linux source and real CVE fixes, through Airflow."""
     settings = load_settings()
-    if check:
-        joining.check(settings, name.value)
-    elif name is Name.MIGRATE:
-        from patchwatt.stack.joining import set_up
+    with showing_progress() as display:
+        linux = demo_repository(settings.home, source, display)
+    tell(f"Linux with twelve real CVE fixes, from {linux.origin}, is in {linux.repository}")
+    tree = ["--tree", str(linux.repository)]
+    one_kernel = ["compare", *tree, "--pre", linux.base, "--post", linux.base]
+    was_up = lifecycle.state(settings).is_up
+    try:
+        _type("up")
+        _type("ingest", str(linux.fixes_csv))
+        _type("run", *FIXES, *tree, "--benchmark", "quick")
+        _type(*one_kernel, "--pre-options", "pti=off", "--post-options", "pti=on", "--benchmark", "context")
+        _type(*one_kernel, "--name", "control", "--benchmark", "fork")
+        _type("show", FIXES[1])
+        _type("status")
+        _type("analyze")
+        _type("up")
+    except KeyboardInterrupt:
+        if not was_up:
+            lifecycle.down(settings)
+        raise
+    tell("\nOpen that address to see the DAG runs. `patchwatt down` stops the stack.")
 
-        set_up(settings, bundle)
-    elif name is Name.UPKEEP:
-        from patchwatt.stack.upkeep import keep_going
 
-        handler = logging.StreamHandler()
-        handler.setFormatter(LogFormatter("%(asctime)s %(message)s"))
-        logging.basicConfig(handlers=[handler])
-        logging.getLogger("patchwatt").setLevel(logging.INFO)
-        joining.await_set_up(settings)
-        keep_going(settings)
-    elif name is Name.WORKER_CONTROL:
-        joining.join(settings, DEFAULT_QUEUE, bundle)
-    else:
-        joining.serve(settings, name.value, bundle)
+def _type(*words: str) -> None:
+    tell(f"\n$ patchwatt {shlex.join(words)}")
+    with child([sys.executable, "-m", "patchwatt", *words]) as process:
+        status = process.wait()
+    if status:
+        raise typer.Exit(status)
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The tar file to write, or - for standard output.")],
+    everything: Annotated[bool, typer.Option("--all", help="Also built kernels, maps and task logs.")] = False,
+) -> None:
+    """Save both databases and the files that cannot be made again. The pipeline may go on meanwhile."""
+    settings, warnings = load_settings(), list[str]()
+    with _created(file) as output, showing_progress() as display:
+        manifest = take(settings, output, everything=everything, progress=display, warn=warnings.append)
+    tell(*warnings, f"Saved {_contents(manifest)}.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup, or - for standard input.")],
+    check: Annotated[bool, typer.Option("--check", help="Only check the file. Needs no database.")] = False,
+    no_airflow: Annotated[bool, typer.Option("--no-airflow", help="Leave Airflow's database as it is.")] = False,
+) -> None:
+    """Put a backup into a home or deployment that has no data yet."""
+    settings, warnings = load_settings(), list[str]()
+    name = "Standard input" if file == _PIPE else str(file)
+    with (
+        _seekable(file, name, settings.home) as path,
+        checked_archive(path, name) as archive,
+        showing_progress() as display,
+    ):
+        restoring.require_known(archive.manifest)
+        if not check:
+            restoring.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
+    tell(*warnings, f"{'It is whole, with' if check else 'Restored'} {_contents(archive.manifest)}.")
+
+
+def clean(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be removed.")] = False,
+    keep_days: Annotated[
+        float | None, typer.Option(metavar="N", help="How long task logs and Airflow's runs stay.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Remove old task logs and runs, unused artifacts and unfinished files. Samples always stay."""
+    removed = cleaning.clean(load_settings(keep_days=keep_days), dry_run=dry_run)
+    print_rows(removed, ["what", "count", "bytes"], form)
+    if dry_run:
+        tell("Nothing was removed.")
+
+
+@contextmanager
+def _created(file: Path) -> Iterator[BinaryIO]:
+    """Private, since it holds Airflow's users and any password in a repository's address."""
+
+    if file == _PIPE:
+        if sys.stdout.isatty():
+            raise UsageError("A backup is not text. Redirect it, or name a file.")
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    if os.path.lexists(file):
+        raise UsageError(f"{file} exists, and a backup replaces nothing. Name a new file.")
+    with atomically(file) as draft:
+        draft.touch(mode=0o600)
+        with draft.open("wb") as output:
+            yield output
+
+
+@contextmanager
+def _seekable(file: Path, name: str, home: Path) -> Iterator[Path]:
+    """A backup is read twice, first to check it."""
+    if file != _PIPE and not file.is_fifo():
+        yield file
+        return
+    if file == _PIPE and sys.stdin.isatty():
+        raise UsageError("Redirect a backup into this command, or name its file.")
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
+        with sys.stdin.buffer if file == _PIPE else file.open("rb") as source, Path(folder, "copy").open("wb") as copy:
+            require_tar(head := source.read(HEAD_BYTES), name)
+            copy.write(head)
+            shutil.copyfileobj(source, copy)
+        yield Path(folder, "copy")
+
+
+def _contents(manifest: Manifest) -> str:
+    files = sum(name.startswith(STORE) for name in manifest.hashes)
+    counts = ", ".join(
+        f"{name.replace('cves', 'CVEs')}: {n:,}" for name, n in (manifest.rows | {"files": files}).items()
+    )
+    airflow = "has" if AIRFLOW_DUMP in manifest.hashes else "lacks"
+    when = f"{manifest.taken_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"the state of {when} ({counts}). The backup {airflow} Airflow's database"

@@ -1,16 +1,21 @@
 """The summaries that go with a patch: Markdown for a pull request, and plain text for a mailing list."""
 
+import os
 import re
 import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+import typer
 
 from patchwatt import __version__
 from patchwatt.analysis.gate import Decision, Gate
 from patchwatt.analysis.intervals import CONFIDENCE
 from patchwatt.analysis.results import Verdict, place_of
-from patchwatt.cli.output import percent
+from patchwatt.cli.options import STANDARD_OUTPUT, Format, Summaries
+from patchwatt.cli.output import percent, say, tell
 from patchwatt.formats import lines_of, one_line, printable
 from patchwatt.prefilter.results import Hits
 from patchwatt.provenance import provenance
@@ -198,3 +203,29 @@ def _ascii(text: str) -> str:
     apart = unicodedata.normalize("NFKD", one_line(text).translate(_SPELLED))
     letters = (each for each in apart if not unicodedata.combining(each))
     return re.sub(r"[^ -~]", "?", " ".join("".join(letters).split()))
+
+
+def write_summaries(summary: Summary, wanted: Summaries) -> None:
+    for path, written in ((wanted.markdown, as_markdown), (wanted.mail, as_mail)):
+        if path == STANDARD_OUTPUT:
+            print(written(summary), end="")
+        elif path:
+            _save(written(summary), path)
+
+
+def _save(text: str, path: Path) -> None:
+    """Others have written to a CI job's page before. In any other file, an earlier result would mislead."""
+    page = os.environ.get("GITHUB_STEP_SUMMARY")
+    is_shared = bool(page) and os.path.realpath(str(page)) == os.path.realpath(path)
+    with path.open("a" if is_shared else "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write("\n\n" * (is_shared and path.stat().st_size > 0) + text)
+
+
+def end_with(decision: Decision | None, form: Format, summaries: Summaries) -> None:
+    if decision is None:
+        return
+    wrapper = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="    ")
+    lines = [line for each in decision.reasons for line in wrapper.wrap(each)]
+    if not summaries.replace_the_result:
+        (say if form is Format.TABLE else tell)("", decision.headline, *lines)
+    raise typer.Exit(decision.result.exit_code)

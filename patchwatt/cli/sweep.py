@@ -1,27 +1,38 @@
 """`sweep`: the paper's two tables, cut into panels that fit the terminal, and what is missing from them."""
 
-from __future__ import annotations
-
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from patchwatt.analysis.results import EMULATED_NOTE
 from patchwatt.cli.options import Benchmarks, Config, Format, FormatOption, NoWait, Pairs, Runs, Tree, Workloads
-from patchwatt.cli.output import ABSENT, duration, print_rows, say, tell, write_csv, write_json
+from patchwatt.cli.output import ABSENT, print_result, print_rows, say, tell
 from patchwatt.cli.session import session
+from patchwatt.cli.waiting import fail_if_infrastructure_did, see_through, work_here
+from patchwatt.database.backlog import Scope
 from patchwatt.errors import UsageError
-from patchwatt.formats import lines_of, one_line
+from patchwatt.formats import duration, lines_of, one_line
 from patchwatt.mitigations.cells import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell
 from patchwatt.mitigations.table import table
 from patchwatt.outcomes import Outcome
-
-if TYPE_CHECKING:
-    from patchwatt.stages.sweep import Preview
-    from patchwatt.stages.sweep_results import BenchmarkOverhead, GroupMean, Overhead, Place, SweepResult
+from patchwatt.settings import load_settings
+from patchwatt.stages.sweep import Preview, preview, steer, submit_sweep
+from patchwatt.stages.sweep_results import (
+    ALL_BENCHMARKS,
+    NOT_MEASURED,
+    BenchmarkOverhead,
+    GroupMean,
+    Overhead,
+    Place,
+    SweepResult,
+    listing,
+    result_of,
+)
+from patchwatt.stages.variants import Choice
 
 _DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
 _OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
@@ -78,13 +89,6 @@ def sweep(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Measure what each CPU mitigation costs. Needs no stack."""
-    from patchwatt.cli.waiting import fail_if_infrastructure_did, see_through, work_here
-    from patchwatt.database.backlog import Scope
-    from patchwatt.settings import load_settings
-    from patchwatt.stages.sweep import preview, steer, submit_sweep
-    from patchwatt.stages.sweep_results import listing, result_of
-    from patchwatt.stages.variants import Choice
-
     if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
         raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")
     kernel, cells = Choice(ref, image), cells_for(designs or [], options or [])
@@ -102,7 +106,10 @@ def sweep(
         if listed:
             return print_rows(listing(context.db), LIST_COLUMNS, form, empty="No sweeps yet.")
         if dry_run:
-            return print_preview(preview(context, kernel, cells), form)
+            found = preview(context, kernel, cells)
+            return print_result(
+                found, form, _print_preview, [vars(found) | {"options": len(found.options)}], [*vars(found)]
+            )
         if pause is not None:
             return tell(steer(context.db, pause, on_the_stack=False))
         sweep_id = submit_sweep(context, kernel, cells) if show is None else show
@@ -112,46 +119,35 @@ def sweep(
         if show is None:
             work_here(context, display, Scope(comparisons_of=sweep_id))
         result = result_of(context, sweep_id)
-    print_sweep(result, form)
+    print_result(result, form, _print_sweep, _csv_rows(result), CSV_COLUMNS)
     return fail_if_infrastructure_did(each.outcome for each in result.options if show is None)
 
 
-def print_sweep(result: SweepResult, form: Format) -> None:
-    if form is Format.JSON:
-        return write_json(result)
-    if form is Format.CSV:
-        return write_csv(_csv_rows(result), CSV_COLUMNS)
+def _print_sweep(result: SweepResult) -> None:
     _wrapped(f"Sweep {result.sweep} of {result.kernel}, {result.state}")
     for place in result.places:
         _wrapped(_place_line(place))
     _print_tables(result)
     _print_options(result)
-    return None
 
 
-def print_preview(preview: Preview, form: Format) -> None:
-    if form is Format.JSON:
-        return write_json(vars(preview))
-    if form is Format.CSV:
-        return write_csv([vars(preview) | {"options": len(preview.options)}], list(vars(preview)))
+def _print_preview(preview: Preview) -> None:
     _wrapped(f"{len(preview.options)} comparisons of {preview.benchmarks} benchmarks: {'; '.join(preview.options)}.")
     if preview.already_ended:
         say(f"{len(preview.already_ended)} of them have ended.")
     say(f"{preview.boots} boots. Estimated machine time, {preview.mode}: {duration(preview.estimated_seconds)}.")
     if preview.most_boots > preview.boots:
         say(f"Unsettled results get more pairs: at most {preview.most_boots} boots, {duration(preview.most_seconds)}.")
-    return _wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
+    _wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
 
 
 def _place_line(place: Place) -> str:
     cpu = place.host_cpu if place.guest_cpu in (None, "host") else place.guest_cpu
-    caveat = " Emulated time says little about hardware." if place.mode == "emulated" else ""
+    caveat = f" {EMULATED_NOTE}" if place.mode == "emulated" else ""
     return f"Setting: {place.label}, CPU {cpu}.{caveat}"
 
 
 def _print_tables(result: SweepResult) -> None:
-    from patchwatt.stages.sweep_results import NOT_MEASURED
-
     options = [each.option for each in result.options if each.outcome == Outcome.MEASURED]
     if not options:
         return
@@ -173,8 +169,6 @@ def _print_tables(result: SweepResult) -> None:
 
 def _grid(cells: list[BenchmarkOverhead], means: list[GroupMean], options: Sequence[str]) -> list[list[str]]:
     """By column, the first of which names the rows. The mean of one benchmark would only repeat it."""
-    from patchwatt.stages.sweep_results import ALL_BENCHMARKS
-
     groups = {cell.benchmark: cell.group for cell in cells}
     members = [*groups.values(), *[ALL_BENCHMARKS] * len(groups) * (len(set(groups.values())) > 1)]
     averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]

@@ -3,20 +3,19 @@
 import time
 from collections.abc import Collection, Iterable, Sequence
 
-from patchwatt.cli.options import Format
-from patchwatt.cli.output import duration, print_rows, say, tell
-from patchwatt.cli.results import print_verdicts
-from patchwatt.cli.session import Display, Terminated
-from patchwatt.database import backlog, control_plane, machines, requests
+from patchwatt.cli.main import Terminated
+from patchwatt.cli.output import tell
+from patchwatt.cli.session import Display
+from patchwatt.database import backlog, control_plane, machines, outcomes, requests
 from patchwatt.database.backlog import Scope, Waiting
 from patchwatt.database.connection import connect
 from patchwatt.errors import InfraError
+from patchwatt.formats import duration
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
 from patchwatt.stack import lifecycle
 from patchwatt.stages import durations, worker
 from patchwatt.stages.context import Context
-from patchwatt.stages.evidence import CveOutcome, outcomes_of
 
 POLL_SECONDS = 2
 
@@ -69,8 +68,8 @@ def _time_left(context: Context, scope: Scope) -> str:
     return f"[{sum(unfinished.values())} open, about {duration(durations.time_left(context.db, unfinished))} left]"
 
 
-def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> list[CveOutcome]:
-    """One request after another. Ctrl-C pauses them, so that the stack starts no more of their jobs."""
+def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> list[str]:
+    """The outcomes of one request after another. Ctrl-C pauses them, so that the stack starts no more of their jobs."""
     try:
         for request_id in request_ids if wait else request_ids[:1]:
             see_through(context, display, Scope(request_id=request_id), wait=wait)
@@ -81,18 +80,9 @@ def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, 
             for request_id in request_ids:
                 requests.set_state(db, request_id, "paused")
         raise
-    return [row for request_id in request_ids for row in outcomes_of(context, request_id)]
+    return [row["outcome"] for request_id in request_ids for row in outcomes.of_request(context.db, request_id)]
 
 
-def print_outcomes(rows: Sequence[CveOutcome], form: Format) -> None:
-    print_rows(rows, ["cve", "outcome", "reason"], form)
-    verdicts = {row.comparison: row.verdicts for row in rows}
-    if form is Format.TABLE and any(verdicts.values()):
-        say()
-        print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
-    fail_if_infrastructure_did(row.outcome for row in rows)
-
-
-def fail_if_infrastructure_did(outcomes: Iterable[str | None]) -> None:
-    if failed := list(outcomes).count(Outcome.INFRASTRUCTURE_FAILED):
+def fail_if_infrastructure_did(ended: Iterable[str | None]) -> None:
+    if failed := list(ended).count(Outcome.INFRASTRUCTURE_FAILED):
         raise InfraError(f"{failed} could not be finished. Mend the cause and run the same command again.")

@@ -17,7 +17,7 @@ from patchwatt.database import (
     samples,
     verdicts,
 )
-from patchwatt.database.connection import Row, from_json
+from patchwatt.database.connection import Database, Row, from_json
 from patchwatt.database.samples import ConditionsUsed
 from patchwatt.errors import UsageError
 from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
@@ -25,7 +25,6 @@ from patchwatt.outcomes import Outcome
 from patchwatt.prefilter.results import Hits
 from patchwatt.stages import durations
 from patchwatt.stages.context import Context
-from patchwatt.stages.counters import counter_tables
 from patchwatt.stages.repeat import compare_command, run_command
 from patchwatt.stages.submit import known_records
 
@@ -186,10 +185,16 @@ def about_comparison(
         measured_in=list(measured_in),
         unmeasured=[f"{row.name} {row.reason}" for row in hits if row.has_failed]
         + [f"{each.benchmark} has no valid run: {each.why_invalid}" for each in failed],
-        counters=counter_tables(db, comparison_id) if plan.pairs and counters else [],
+        counters=_counter_tables(db, comparison_id) if plan.pairs and counters else [],
         repeat=compare_command(context, comparison, plan),
     )
     return _ended(context, facts, standing)
+
+
+def _counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
+    from patchwatt.stages.counters import counter_tables  # which loads pandas
+
+    return counter_tables(db, comparison_id)
 
 
 def _ended(context: Context, facts: Evidence, row: Row) -> Evidence:

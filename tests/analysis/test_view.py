@@ -6,7 +6,7 @@ import pytest
 
 from patchwatt.analysis.results import Verdict
 from patchwatt.cli.options import Format
-from patchwatt.cli.results import print_verdicts
+from patchwatt.cli.verdict_table import print_verdicts
 from tests.support.samples import effect, rows, runs
 
 
@@ -45,3 +45,21 @@ def test_json_and_csv_hold_every_row(verdicts, capsys):
     print_verdicts((Verdict(**row) for row in verdicts), Format.CSV)
     first, *others = csv.DictReader(io.StringIO(capsys.readouterr().out))
     assert (first["comparison"], list(first), len(others)) == ("'=once", list(verdicts[0]), len(verdicts) - 1)
+
+
+def test_a_long_table_is_printed_in_parts_that_split_no_comparison(capsys):
+    def many():
+        for number in range(1200):
+            yield Verdict(
+                comparison=f"c{number // 7}",
+                benchmark="b",
+                metric="runtime",
+                verdict="higher",
+                n_pre=6,
+                n_post=6,
+                margin_pct=1,
+            )
+        assert capsys.readouterr().out.count("runtime") == 875
+
+    print_verdicts(many(), Format.TABLE)
+    assert capsys.readouterr().out.count("runtime") == 1200 - 875

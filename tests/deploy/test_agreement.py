@@ -5,11 +5,10 @@ import re
 import tomllib
 
 import pytest
-import typer.main
 import yaml
 
 from patchwatt import __version__
-from patchwatt.cli.main import app
+from patchwatt.cli.main import load_command
 from patchwatt.settings import Settings, load_settings
 from patchwatt.stack import services
 from patchwatt.stack.services import CONTROL_PLANE, MIGRATE, command_for
@@ -59,7 +58,7 @@ def test_the_commands_are_the_local_stacks(containers):
 
     for name, container in ours(containers).items():
         word, *rest = container.arguments
-        assert typer.main.get_command(app).commands[word].make_context(word, [*rest, "--check"]).params["check"]
+        assert load_command(word).make_context(word, [*rest, "--check"]).params["check"]
         if name != MIGRATE and not isinstance(container.check, tuple):
             assert container.check == ["patchwatt", *container.arguments, "--check"]
 

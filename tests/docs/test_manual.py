@@ -8,11 +8,11 @@ import pytest
 import typer
 
 from patchwatt.bundle import BUNDLE
-from patchwatt.cli.main import app
+from patchwatt.cli.main import COMMANDS, load_command
 from patchwatt.outcomes import Outcome
 
 PAGES = [BUNDLE / "README.md", *sorted(BUNDLE.glob("docs/*.md"))]
-ROOT = typer.main.get_command(app)
+LOADED = {name: load_command(name) for names in COMMANDS.values() for name in names}
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -38,7 +38,7 @@ def shown(command):
 def synopsis():
     lines = (
         " ".join([name, *(spelled(each, typer.Context(command)) for each in shown(command))])
-        for name, command in ROOT.commands.items()
+        for name, command in LOADED.items()
     )
     wrapped = (textwrap.fill(line, 110, subsequent_indent="    ", break_on_hyphens=False) for line in lines)
     return "\n".join(wrapped).replace("\0", " ")
@@ -53,10 +53,10 @@ def test_the_references_tables_describe_each_command_with_its_own_options():
     described = set()
     for first, rest in re.findall(r"(?m)^\| (`[a-z].*?) \| (.*) \|$", text_of("commands.md")):
         names = set(re.findall(r"`([a-z]+)", first))
-        known = {option for name in names for each in ROOT.commands[name].params for option in each.opts}
+        known = {option for name in names for each in LOADED[name].params for option in each.opts}
         assert set(re.findall(r"--[a-z-]+", first + rest)) <= known, first
         described |= names
-    assert described == ROOT.commands.keys()
+    assert described == LOADED.keys()
 
 
 def commands_in(text):
@@ -70,9 +70,9 @@ def commands_in(text):
 @every_page
 def test_every_example_parses(page):
     for name, *words in commands_in(page.read_text()):
-        ROOT.commands[name].make_context(name, words)
+        LOADED[name].make_context(name, words)
     for name, rest in re.findall(r"`patchwatt ([a-z]+)([^`]*)`", page.read_text()):
-        known = {option for each in ROOT.commands[name].params for option in each.opts}
+        known = {option for each in LOADED[name].params for option in each.opts}
         assert set(re.findall(r"--[a-z-]+", rest)) <= known | {"--help"}, f"{name}{rest}"
 
 
@@ -80,7 +80,7 @@ def test_the_examples_are_found_and_a_wrong_one_would_fail():
     assert sum(len(list(commands_in(page.read_text()))) for page in PAGES) > 50
     ((name, *words),) = commands_in("```sh\nX=1 patchwatt compare \\\n  --pots HEAD  # note\n```")
     with pytest.raises(Exception, match="--pots"):
-        ROOT.commands[name].make_context(name, words)
+        LOADED[name].make_context(name, words)
 
 
 def anchors_of(page):

@@ -105,6 +105,7 @@ def history_page(context: Context, query: Query) -> Facts:
         "metrics": metrics,
         "metric": metric,
         "energy_missing": costs.energy_missing(context.db),
+        **costs.caveats(context.db),
         "releases": sorted(_summaries(fixes, "release"), key=lambda each: places[each["release"]]),
         "named_releases": [name for name, version in in_order if name == version],
         "subsystems": sorted(_summaries(fixes, "subsystem"), key=_costliest_first),

@@ -1,29 +1,43 @@
-"""`predict`. Each prediction stands beside the model's own error, and never reads like a measurement."""
+"""`topdown` and `predict`. A prediction stands beside the model's own error, and never reads like a measurement."""
 
-from __future__ import annotations
-
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from patchwatt.cli.options import Format, FormatOption
-from patchwatt.cli.output import ABSENT, figure, print_table, say, say_wrapped, write_csv, write_json
+from patchwatt.cli.options import Benchmarks, Format, FormatOption
+from patchwatt.cli.output import ABSENT, figure, print_result, print_table, say, say_wrapped, tell
 from patchwatt.cli.session import session
+from patchwatt.cli.show import print_events
+from patchwatt.counters.events import spelled_for_perf
+from patchwatt.counters.stat_file import read_runs
 from patchwatt.errors import KernelError, UsageError
+from patchwatt.settings import load_settings
+from patchwatt.stages import workload_rates
+from patchwatt.stages.context import open_context
+from patchwatt.stages.predict import OptionFit, Predictions, RateRange, chosen_options, predictions, training_from
+from patchwatt.stages.sweep_results import GroupMean
+from patchwatt.stages.topdown import of_files, of_stored
+from patchwatt.study import published
+from patchwatt.study.formulas import read_table, skylake
+from patchwatt.study.prediction import RATES
+from patchwatt.study.topdown import NodeChange, TopDown
+from patchwatt.suite.declaration import read_workload
 
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from patchwatt.stages.predict import OptionFit, Predictions, RateRange
-    from patchwatt.stages.sweep_results import GroupMean
-
+_NODE_COLUMNS = (
+    *("comparison", "benchmark", "node", "under", "level", "pre_pct", "post_pct", "change_pct", "ppp_pct", "clock"),
+    *("clock_change_pct", "significant_events", "note", "formulas", "smt", "setting", "warnings"),
+)
+_LEGEND = (
+    "pre, post: the share of slots or cycles. change: post over pre. PPP: that ratio over the clock's, as by Huerta "
+    "and Lilja. Shares are per cycle already, so PPP falls when a run merely takes more cycles."
+)
 _TAKEN_AS_OFF = (
     'The file is taken as counted with all mitigations off. For one counted with them on, sweep with --option "all on".'
 )
-
-CSV_COLUMNS = (
+_FIT_COLUMNS = (
     *("workload", "option", "metric", "predicted_pct", "ci_low", "ci_high", "extrapolated", "benchmarks"),
     *("held_out_error", "held_out_bias", "held_out_inside_interval", "error_without_counters"),
     *("sweep", "place", "counted_with", "warnings"),
@@ -31,9 +45,75 @@ CSV_COLUMNS = (
 _SHORT = ("IPC", "BPC", "syscalls", "switches")
 
 
-class Mitigations(StrEnum):
+class Switch(StrEnum):
     ON = "on"
     OFF = "off"
+
+
+def topdown(
+    pre: Annotated[
+        str | None, typer.Argument(metavar="PRE", help="A perf stat file. Alone: a CVE or comparison with counters.")
+    ] = None,
+    post: Annotated[Path | None, typer.Argument(metavar="POST", help="The perf stat file after the change.")] = None,
+    smt: Annotated[
+        Switch | None, typer.Option(case_sensitive=False, help="Whether threads shared cores. Default: by the events.")
+    ] = None,
+    formulas: Annotated[Path | None, typer.Option(metavar="FILE", help="The formulas of a CPU but Skylake.")] = None,
+    benchmarks: Benchmarks = None,
+    events: Annotated[bool, typer.Option("--events", help="Print the events to count, for perf stat -e.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show where the CPU's pipeline slots go before and after a change."""
+    table, is_on = read_table(formulas) if formulas else skylake(), None if smt is None else smt is Switch.ON
+    if events:
+        names = table.events(bool(is_on))
+        if not formulas:
+            tell("These codes hold for Skylake to Comet Lake. On another CPU they count other things.")
+        say(",".join(names if formulas else (spelled_for_perf(name, guest_only=False) for name in names)))
+        return
+    if pre and post:
+        if benchmarks:
+            raise UsageError("--benchmark picks among stored counters. Two files hold one workload.")
+        results = [of_files({"pre": read_runs(Path(pre)), "post": read_runs(post)}, table, is_on)]
+    elif not pre or Path(pre).is_file():
+        raise UsageError("Give two perf stat files, PRE and POST, or the name of a CVE or comparison.")
+    else:
+        with open_context(load_settings()) as context:
+            results = of_stored(context.db, pre, benchmarks or [], table, is_on)
+    rows = (vars(result) | vars(node) for result in results for node in result.nodes)
+    print_result(results, form, _print_top_down, rows, _NODE_COLUMNS)
+
+
+def _print_top_down(results: Sequence[TopDown]) -> None:
+    for result in results:
+        _print_one(result, is_last=result is results[-1])
+    say_wrapped(_LEGEND)
+
+
+def _print_one(result: TopDown, *, is_last: bool) -> None:
+    say(", ".join(filter(None, (result.comparison, result.benchmark, result.setting))))
+    say(f"Formulas: {result.formulas}, SMT {'on' if result.smt else 'off'}\n")
+    notes = list(dict.fromkeys(node.note for node in result.nodes if node.note))
+    lines = [_node_line(node, notes) for node in result.nodes]
+    print_table(lines, right=list(lines[0])[1:])
+    for text in [*(f"[{number}] {note}" for number, note in enumerate(notes, 1)), *result.warnings]:
+        say_wrapped(text)
+    say("\nEvents" + ", per unit of work" * bool(result.benchmark))
+    print_events(result.events, with_legend=is_last)
+    if not is_last:
+        say()
+
+
+def _node_line(node: NodeChange, notes: list[str]) -> dict[str, str]:
+    mark = f" [{notes.index(node.note) + 1}]" if node.note else ""
+    return {
+        "node": "  " * (node.level - 1) + node.node + mark,
+        "pre %": figure(node.pre_pct, ".2f"),
+        "post %": figure(node.post_pct, ".2f"),
+        "change %": figure(node.change_pct, "+z.2f"),
+        "PPP %": figure(node.ppp_pct, "+z.2f"),
+        "clock %": figure(node.clock_change_pct, "+z.2f"),
+    }
 
 
 def predict(
@@ -46,20 +126,16 @@ def predict(
         list[str] | None, typer.Option("--option", metavar="NAME", help="Only this option. May be repeated.")
     ] = None,
     counted_with: Annotated[
-        Mitigations | None,
+        Switch | None,
         typer.Option(case_sensitive=False, help="The mitigations during the counter run. Default: on, if swept."),
     ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Predict what mitigations cost a workload, from one counter run."""
-    from patchwatt.stages import workload_rates
-    from patchwatt.stages.predict import chosen_options, predictions, training_from
-    from patchwatt.suite.declaration import read_workload
-
     if file and workload:
         raise UsageError("Give a perf stat file or --workload, not both.")
     benchmark = read_workload(workload) if workload else None
-    mitigated = None if counted_with is None else counted_with is Mitigations.ON
+    mitigated = None if counted_with is None else counted_with is Switch.ON
     with session(workloads=[workload] if workload else None) as (context, _):
         training = training_from(context, sweep, mitigated=mitigated)
         chosen = chosen_options(training, options or [])
@@ -76,14 +152,10 @@ def predict(
                 found.warnings.append(_TAKEN_AS_OFF)
         else:
             found = predictions(training, chosen)
-    print_predictions(found, form)
+    print_result(found, form, _print_predictions, (vars(found) | vars(fit) for fit in found.fits), _FIT_COLUMNS)
 
 
-def print_predictions(found: Predictions, form: Format) -> None:
-    if form is Format.JSON:
-        return write_json(found)
-    if form is Format.CSV:
-        return write_csv((vars(found) | vars(fit) for fit in found.fits), CSV_COLUMNS)
+def _print_predictions(found: Predictions) -> None:
     say_wrapped(f"Model of sweep {found.sweep} of {found.kernel}, {found.place}")
     say(f"\nCounter rates, with the mitigations {found.counted_with}")
     _print_lines([_rate_line(name, each) for name, each in found.rates.items()], found)
@@ -104,7 +176,6 @@ def print_predictions(found: Predictions, form: Format) -> None:
         say("Energy: not measured on enough benchmarks, so it is not predicted.")
     for text in found.warnings:
         say_wrapped(f"Warning: {text}")
-    return None
 
 
 def _print_lines(lines: list[dict[str, str]], found: Predictions) -> None:
@@ -118,9 +189,6 @@ def _rate_line(name: str, rate: RateRange) -> dict[str, str]:
 
 
 def _correlation_lines(fits: list[OptionFit]) -> list[dict[str, str]]:
-    from patchwatt.study import published
-    from patchwatt.study.prediction import RATES
-
     def line(option: str, metric: str, by_rate: Mapping[str, float | None], runtime: float | None) -> dict[str, str]:
         cells = {short: figure(by_rate.get(name), "+z.2f") for short, name in zip(_SHORT, RATES, strict=True)}
         return {
