@@ -10,6 +10,7 @@ from patchwatt.counters.stat_file import Counts, parse
 from patchwatt.guest.guest import Guest
 from patchwatt.host.access import Host, Process
 from patchwatt.host.cpus import CpuModel, cpu_model_of
+from patchwatt.host.state import NMI_WATCHDOG
 
 # Skylake, its servers, and Kaby, Coffee and Comet Lake, which have the same core.
 _SKYLAKE_MODELS = (0x4E, 0x5E, 0x55, 0x8E, 0x9E, 0xA5, 0xA6)
@@ -17,7 +18,6 @@ _SKYLAKE_MODELS = (0x4E, 0x5E, 0x55, 0x8E, 0x9E, 0xA5, 0xA6)
 _MOST_OF_A_KIND = {("llc-",): 2, ("l1-dcache-", "mem_load_retired."): 4}
 # This one needs those four too, but Linux does not know. It hands them out in order, so the event goes first.
 _FIRST_IN_ITS_PASS = "cycle_activity.stalls_mem_any"
-_WATCHDOG = "/proc/sys/kernel/nmi_watchdog"
 _SMT_ACTIVE, _SMT_CONTROL = "/sys/devices/system/cpu/smt/active", "/sys/devices/system/cpu/smt/control"
 
 # Other locales write decimal commas.
@@ -38,11 +38,11 @@ _END = f'cd "$1" && echo 0 >{_TRACEPOINT} && cat per_cpu/cpu*/stats; {_SWITCHES}
 
 def passes_for(host: Host) -> list[tuple[str, ...]]:
     """Herzog's pass comes first. Each has cycles and instructions, by which its counts compare with another's."""
-    model, files = cpu_model_of(host), host.read(_WATCHDOG, _SMT_ACTIVE, _SMT_CONTROL)
+    model, files = cpu_model_of(host), host.read(NMI_WATCHDOG, _SMT_ACTIVE, _SMT_CONTROL)
     room = _general_counters(model, files.get(_SMT_CONTROL))
     if not model.is_intel:
         room -= len(events.IN_EVERY_PASS)  # Intel has fixed counters for these.
-    if files.get(_WATCHDOG, "0") != "0":
+    if files.get(NMI_WATCHDOG, "0") != "0":
         room -= 1
     if model.is_one_of(_SKYLAKE_MODELS):
         of_both_threads = events.SKYLAKE_WITH_SMT if files.get(_SMT_ACTIVE) == "1" else ()

@@ -9,21 +9,14 @@ from patchwatt.measure.records import Conditions
 from patchwatt.text import storable
 
 
-def report_in(db: Database, setting: Conditions, findings: Sequence[object], kernel_id: str, options: str) -> None:
+def report_in(db: Database, here: Conditions, findings: Sequence[object], kernel_id: str, options: str) -> None:
     """The first variant that a machine boots is that of its controls, for as long as its image is stored."""
     db.execute(
         """insert into machines (name, mode, energy_source, findings, control_kernel, control_options)
            values (%s, %s, %s, %s, %s, %s)
            on conflict (name) do update set (mode, energy_source, findings, seen_at)
                = (excluded.mode, excluded.energy_source, excluded.findings, now())""",
-        [
-            setting.machine,
-            setting.mode,
-            setting.energy_source,
-            Jsonb(list(map(to_plain, findings))),
-            kernel_id,
-            options,
-        ],
+        [here.machine, here.mode, here.energy_source, Jsonb(list(map(to_plain, findings))), kernel_id, options],
     )
 
 
@@ -105,4 +98,46 @@ def control_series(db: Database, name: str, latest_id: str) -> list[Row]:
            group by benchmark, setting_id, metric having bool_or(comparison_id = %(latest)s)
            order by benchmark, metric desc""",
         {"name": name, "latest": latest_id},
+    ).fetchall()
+
+
+def controls(db: Database, machine: str, first: int, last: int) -> list[Row]:
+    """The mean per unit of work of the first and the last controls by which drift is judged, oldest first."""
+    return db.execute(
+        """with since as (
+               select comparison_id, created_at, row_number() over (order by created_at) as place, count(*) over ()
+               from controls join machines on name = machine and created_at >= resumed_at where name = %s
+           )
+           select k.name, c.created_at, c.place, c.count, runs.*
+           from since c join comparisons k on k.id = c.comparison_id
+           cross join lateral (
+               select benchmark, setting_id, avg(seconds / work) as seconds, avg(joules / work) as joules from samples
+               where comparison_id = c.comparison_id and invalid is null group by 1, 2
+           ) runs
+           where c.place <= %s or c.place > count - %s order by benchmark, c.place""",
+        [machine, first, last],
+    ).fetchall()
+
+
+def with_hardware(db: Database) -> list[Row]:
+    """With the hardware of each one's latest verdict."""
+    return db.execute(
+        """select m.name, m.mode, m.energy_source, m.findings, m.paused_reason, m.seen_at, t.host_cpu, t.host_kernel,
+                  t.qemu_version, t.why_emulated
+           from machines m left join lateral (
+               select t.* from verdicts v join settings t on t.label = v.setting
+               where (t.machine, t.mode) = (m.name, m.mode) order by v.id desc limit 1
+           ) t on true order by m.name"""
+    ).fetchall()
+
+
+def latest_controls(db: Database, machine: str, most: int) -> list[Row]:
+    """Also those that a sweep or `compare` has measured."""
+    return db.execute(
+        """select k.name, c.* from (
+               select comparison_id, benchmark, setting from verdicts v join settings t on t.label = v.setting
+               where control and metric = 'runtime' and t.machine = %s order by v.id desc limit %s
+           ) latest join costs c using (comparison_id, benchmark, setting) join comparisons k on k.id = comparison_id
+           order by k.created_at desc, benchmark""",
+        [machine, most],
     ).fetchall()

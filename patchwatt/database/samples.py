@@ -5,7 +5,7 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.database.connection import Database, from_json, insert
+from patchwatt.database.connection import Database, Row, from_json, insert
 from patchwatt.measure.records import BootRecord, Conditions, Count, Record, Sample
 from patchwatt.sides import Side
 from patchwatt.text import storable
@@ -103,3 +103,28 @@ def _column(value: object) -> object:
     if isinstance(value, tuple | list):
         return [_column(each) for each in value]
     return Jsonb(value) if isinstance(value, dict) else storable(value) if isinstance(value, str) else value
+
+
+def by_boot(db: Database, comparison_id: str, benchmark: str, setting: str) -> list[Row]:
+    """Seconds and joules per unit of work."""
+    return db.execute(
+        """select block, side, avg(seconds / work) as seconds,
+                  avg(joules / work) filter (where energy_withdrawn is null) as joules
+           from valid_samples where (comparison_id, benchmark, setting) = (%s, %s, %s) and withdrawn is null
+           group by block, side, boot order by block, side desc""",
+        [comparison_id, benchmark, setting],
+    ).fetchall()
+
+
+def power_traces(db: Database, comparison_id: str, benchmark: str, setting: str) -> list[Row]:
+    """Of the latest run on each side that has one."""
+    return db.execute(
+        """select side, block, power_trace as watts from samples where id in (
+               select distinct on (side) s.id from judged_samples s join settings t on t.id = s.setting_id
+               where (comparison_id, benchmark, label) = (%s, %s, %s) and power_trace is not null
+                     and num_nonnulls(invalid, withdrawn, s.energy_withdrawn) = 0
+               order by side, block desc
+           ) and cardinality(power_trace) > 1 order by side desc""",
+        [comparison_id, benchmark, setting],
+        binary=True,
+    ).fetchall()

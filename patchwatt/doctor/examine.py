@@ -11,7 +11,7 @@ from patchwatt.files import nearest_existing
 from patchwatt.host import state
 from patchwatt.host.access import Host
 from patchwatt.host.cpus import CPUS, Cores, choose_cores, cpu_list, parse_cpus, topology_of
-from patchwatt.host.disturbance import ISOLATED, activity_between, snapshot_of
+from patchwatt.host.disturbance import ISOLATED, watch
 from patchwatt.progress import Progress, silent
 from patchwatt.settings import Settings
 
@@ -119,13 +119,13 @@ def temperature(host: Host, settings: Settings) -> Answer:
 
 
 def load(host: Host, settings: Settings) -> Answer:
-    before = snapshot_of(host, None, ())
+    watching = watch(host, Cores(), None)
     time.sleep(LOAD_SECONDS)
-    activity = activity_between(before, snapshot_of(host, None, ()))
+    activity = watching()
     if not activity.awake:
         return Status.UNKNOWN, "/proc/stat does not move"
-    cpus = max(sum(activity.busy.values()) - activity.own, 0) / activity.awake
-    detail = f"{cpus:.1f} of {len(activity.busy)} CPUs busy"
+    cpus = max(activity.foreign_time()[0], 0) / activity.awake
+    detail = f"{cpus:.1f} of {len(activity.spent)} CPUs busy"
     if cpus > ISOLATED.foreign_cpus:
         return Status.ADVICE, detail, "Stop what `top` shows. Its energy would count as the guest's."
     return Status.OK, detail

@@ -16,6 +16,7 @@ from patchwatt.locks import file_lock
 
 # The last two would put the governor back.
 _BACKGROUND = ("*.timer", "cron.service", "irqbalance.service", "tuned.service", "power-profiles-daemon.service")
+_SECONDS = 600
 
 
 class Switch(BaseModel, frozen=True):
@@ -52,26 +53,26 @@ def background_units(host: Host) -> list[str] | None:
     return None if done.status else [line.split()[0] for line in done.output.splitlines() if line.strip()]
 
 
-def turn(host: Host, switch: Switch) -> None:
+def _turn(host: Host, switch: Switch) -> None:
     if switch.kind == "file":
         host.write(switch.name, switch.tuned)
     elif switch.kind == "unit":
-        _run(host, "systemctl", "stop", "--", switch.name)
+        host.output_of(["systemctl", "stop", "--", switch.name], f"stop {switch.name}", _SECONDS)
     else:
         _require_room_for_swap(host)
-        _run(host, "swapoff", "--", switch.name)
+        host.output_of(["swapoff", "--", switch.name], "turn swap off", _SECONDS)
 
 
-def turn_back(host: Host, switch: Switch) -> None:
+def _turn_back(host: Host, switch: Switch) -> None:
     if switch.kind == "file":
         if host.text_of(switch.name) != switch.former:
             host.write(switch.name, switch.former)
     elif switch.kind == "unit":
-        _run(host, "systemctl", "start", "--", switch.name)
+        host.output_of(["systemctl", "start", "--", switch.name], f"start {switch.name}", _SECONDS)
     elif switch.name not in state.swap_areas(host):
         # A negative priority is the kernel's own choice.
         priority = () if switch.former.startswith("-") else (f"--priority={switch.former}",)
-        _run(host, "swapon", *priority, "--", switch.name)
+        host.output_of(["swapon", *priority, "--", switch.name], "turn swap on", _SECONDS)
 
 
 def _require_room_for_swap(host: Host) -> None:
@@ -79,12 +80,6 @@ def _require_room_for_swap(host: Host) -> None:
     kb = {row[0]: int(row[1]) for row in rows}
     if kb.get("SwapTotal:", 0) - kb.get("SwapFree:", 0) > kb.get("MemAvailable:", 0):
         raise InfraError("Swap holds more than fits into memory, so it stays on. Close some programs.")
-
-
-def _run(host: Host, *command: str) -> None:
-    done = host.run(command, timeout=600)
-    if done.status:
-        raise InfraError(f"`{' '.join(command)}` failed: {done.complaint.strip()}")
 
 
 _RECORD = TypeAdapter(list[Switch])
@@ -114,7 +109,7 @@ def tune(host: Host, home: Path) -> Tuning:
         _save(file, (recorded | new).values())
         for switch in switches:
             try:
-                turn(host, switch)
+                _turn(host, switch)
             except InfraError as error:
                 result.failures.append(str(error))
             else:
@@ -132,7 +127,7 @@ def undo(host: Host, home: Path) -> Tuning:
         recorded = _load(file)
         for switch in reversed(list(recorded.values())):
             try:
-                turn_back(host, switch)
+                _turn_back(host, switch)
             except InfraError as error:
                 result.failures.append(str(error))
             else:

@@ -1,12 +1,14 @@
 """Our end of workers/measure/sampler.c, which reads the counters on the measuring machine."""
 
 import errno
+import io
 import os
 from array import array
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 from patchwatt.energy.rapl import PACKAGE, Counter, NotMeasured
 from patchwatt.errors import InfraError
@@ -69,7 +71,8 @@ class Sampler:
     def open(self) -> None:
         if self._process is None:
             self._process = self._held.enter_context(self._host.spawn(self._command))
-            if not self._process.stdout.readline():
+            self._answers = io.BufferedReader(cast("io.RawIOBase", self._process.stdout))
+            if not self._answers.readline():
                 complaint = self._process.stderr.read().decode(errors="replace").strip()
                 self.close()
                 raise InfraError(f"The energy sampler did not start on {self._host.name}: {complaint}")
@@ -88,7 +91,10 @@ class Sampler:
         words = self._ask(f"stop {first} {last} {self._with_trace:d}").split()
         nanoseconds, reads, jitter, longest_gap, trace_length = map(int, words[:5])
         trace = array("f")
-        trace.frombytes(self._receive(trace_length * trace.itemsize))
+        try:
+            trace.fromfile(self._answers, trace_length)
+        except (EOFError, ValueError):
+            raise self._lost() from None
         sums: dict[str, float] = {}
         absent: dict[str, str] = {}
         faulty = {PACKAGE}
@@ -105,18 +111,9 @@ class Sampler:
         with suppress(OSError):
             if self._process:
                 self._process.stdin.write(f"{request}\n".encode())
-                if (line := self._process.stdout.readline()).endswith(b"\n"):
+                if (line := self._answers.readline()).endswith(b"\n"):
                     return line
         raise self._lost()
-
-    def _receive(self, length: int) -> bytearray:
-        data = bytearray()
-        with suppress(OSError):
-            while self._process and len(data) < length and (part := self._process.stdout.read(length - len(data))):
-                data += part
-        if len(data) < length:
-            raise self._lost()
-        return data
 
     def _lost(self) -> NotMeasured:
         self.close()

@@ -70,19 +70,24 @@ class Host(ABC):
     def text_of(self, path: str) -> str | None:
         return self.read(path).get(path)
 
+    def output_of(self, command: Sequence[str], purpose: str, timeout: float = 60) -> str:
+        """Of a command that has to work. `purpose` completes "Cannot ..."."""
+        done = self.run(command, timeout)
+        if done.status:
+            raise InfraError(f"Cannot {purpose} on {self.name}: {done.complaint.strip()}")
+        return done.output
+
     def write(self, path: str, text: str) -> None:
         """To a file that exists, by its usual path."""
-        done = self.run(["sh", "-c", _WRITE, "sh", self.locate(path), text])
-        if done.status:
-            raise InfraError(f"Cannot write {text!r} to {path}: {done.complaint.strip().rpartition(': ')[2]}.")
+        self.output_of(["sh", "-c", _WRITE, "sh", self.locate(path), text], f"write {text!r} to {path}")
 
     def locate(self, path: str) -> str:
         """Where a path under /sys, /proc or /dev really is, for the arguments of a program."""
-        return "".join(_divided(path, self._places()))
+        return "".join(self._halves(path))
 
-    def _halves(self, pattern: str) -> tuple[str, str]:
+    def _halves(self, path: str) -> tuple[str, str]:
         """The real place of the top folder, which is no pattern, and the rest."""
-        return _divided(pattern, self._places())
+        return _divided(path, self._places())
 
     def _usual(self, located: str) -> str:
         return "".join(_divided(located, {place: top for top, place in self._places().items()}))

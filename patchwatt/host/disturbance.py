@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
 from patchwatt.host.access import Host
 from patchwatt.host.cpus import CPUS, Cores
@@ -22,71 +22,93 @@ _UNACCOUNTED_SECONDS = 2
 
 
 @dataclass(frozen=True)
+class Limits:
+    """Shares of the run's time, unless named otherwise."""
+
+    throttled: float
+    stolen: float
+    on_guest_cpu: float
+    on_sibling: float
+    foreign_cpus: float
+    foreign_share_of_machine: float
+    """Foreign load must pass both this and `foreign_cpus`."""
+    swapped_pages_a_second: float
+
+
+ISOLATED = Limits(0, 0.02, 0.05, 0.05, 0.3, 0.01, 0)
+# A desktop is never still. Its ordinary background widens the interval, and must not void every run.
+SHARED = Limits(0.02, 0.1, 0.2, 0.4, 0.75, 0.15, 256)
+
+
+def watch(host: Host, cores: Cores, pid: int | None, *, is_native: bool = False) -> Callable[[], "Activity"]:
+    """Call the result when the run has ended. `pid` is QEMU, or the ancestor of a benchmark on the host itself."""
+    # Throttling is that of the guest's CPU and its package. All is read in one request, since it may go over SSH.
+    throttle = f"{CPUS}/cpu{'[0-9]*' if cores.guest is None else cores.guest}/thermal_throttle/*_throttle_"
+    files = ["/proc/uptime", "/proc/stat", "/proc/self/stat", f"/proc/{'[0-9]*' if is_native else pid or 'self'}/stat"]
+    files += ["/proc/vmstat", _SUSPENDS, f"{throttle}count", f"{throttle}total_time_ms"]
+    before = host.read(*files)
+    return lambda: Activity(before, host.read(*files), cores, pid if is_native else None)
+
+
 class Activity:
-    """Times are in seconds."""
+    """What a machine did between two moments. Times are in seconds."""
 
-    seconds: float
-    busy: Mapping[int, float] = field(default_factory=dict)
-    """By CPU, without interrupts: those that a guest causes are in no process's time."""
-    stolen: Mapping[int, float] = field(default_factory=dict)
-    own: float = 0
-    """The CPU time of the named processes and of the reader."""
-    foreign: float | None = None
-    """Where all processes were read: the CPU time of those that are neither ours nor the kernel's."""
-    foreign_on: Mapping[int, float] = field(default_factory=dict)
-    """Of that, what living processes used, by the CPU that they last ran on."""
-    awake: float | None = None
-    suspends: int = 0
-    swapped_pages: int = 0
-    throttlings: int = 0
-    throttled: float = 0
-    """Kernels before 5.5 do not tell, and none does until the throttling is over."""
+    def __init__(self, before: Snapshot, after: Snapshot, cores: Cores, native_pid: int | None) -> None:
+        self._before, self._after, self._cores, self._native_pid = before, after, cores, native_pid
+        self.seconds = max(_uptime(after) - _uptime(before), TICK)
+        first = _cpu_ticks(before)
+        self.spent = {
+            cpu: [(new - old) * TICK for old, new in zip(first[cpu], ticks, strict=True)]
+            for cpu, ticks in _cpu_ticks(after).items()
+            if cpu in first
+        }
+        self.awake = max(map(sum, self.spent.values()), default=0)
 
+    def disturbances(self) -> Iterator[str]:
+        """Each as `kind: detail`."""
+        cores, seconds, limits = self._cores, self.seconds, ISOLATED if self._cores.is_isolated else SHARED
+        if self._rise(_SUSPENDS) or (self.awake and seconds > 1.25 * self.awake + _UNACCOUNTED_SECONDS):
+            yield "suspend: the machine slept"
+            return
+        # Kernels before 5.5 do not tell how long it lasted, and none does until it is over.
+        throttled = self._rise("_throttle_total_time_ms") / 1000
+        if self._rise("_throttle_count") and not 0 < throttled <= limits.throttled * seconds:
+            yield "throttling: the CPU was too hot"
+        stolen = max((times[7] for cpu, times in self.spent.items() if cores.guest in (None, cpu)), default=0)
+        if stolen > limits.stolen * seconds + _ROUNDING:
+            yield f"steal time: the hypervisor took {stolen / seconds:.0%} of a CPU"
+        pages = _swapped(self._after) - _swapped(self._before)
+        if pages > limits.swapped_pages_a_second * seconds and not self._native_pid:  # or it is the benchmark's own
+            yield f"swapping: {pages} pages"
+        foreign, on_cpu = self.foreign_time()
+        if cores.guest is not None and on_cpu.get(cores.guest, 0) > limits.on_guest_cpu * seconds + _ROUNDING:
+            yield f"foreign load: {on_cpu[cores.guest] / seconds:.0%} of the guest's CPU {cores.guest}"
+        for cpu in sorted(cores.siblings & on_cpu.keys()):
+            if on_cpu[cpu] > limits.on_sibling * seconds + _ROUNDING:
+                yield f"foreign load: {on_cpu[cpu] / seconds:.0%} of CPU {cpu}, which shares the guest's core"
+        allowed = max(limits.foreign_cpus, limits.foreign_share_of_machine * len(self.spent)) + SAMPLER_SHARE
+        if foreign > allowed * seconds + _ROUNDING * math.sqrt(len(self.spent)):  # Each CPU's count is rounded.
+            yield f"foreign load: {foreign / seconds:.1f} CPUs were busy with other work"
 
-def snapshot_of(host: Host, cpu: int | None, pids: Collection[str]) -> Snapshot:
-    """In one request, since it may go over SSH. Throttling is that of `cpu` and its package, or else of all."""
-    throttle = f"{CPUS}/cpu{'[0-9]*' if cpu is None else cpu}/thermal_throttle/*_throttle_"
-    processes = [f"/proc/{pid}/stat" for pid in ("self", *pids)]
-    others = ("/proc/vmstat", _SUSPENDS, f"{throttle}count", f"{throttle}total_time_ms")
-    return host.read("/proc/uptime", "/proc/stat", *processes, *others)
+    def foreign_time(self) -> tuple[float, Mapping[int, float]]:
+        """The CPU time of all that is not ours, and by CPU."""
+        old, new = _processes(self._before), _processes(self._after)
+        if not self._native_pid:
+            own = sum(each.ticks - old.get(pid, each).ticks for pid, each in new.items()) * TICK
+            # Without interrupts: those that a guest causes are in no process's time.
+            busy = {cpu: sum(times[:3]) for cpu, times in self.spent.items()}
+            return sum(busy.values()) - own, {cpu: busy[cpu] - own * (cpu == self._cores.guest) for cpu in busy}
+        old, new = _foreign(old, self._native_pid), _foreign(new, self._native_pid)
+        on_cpu: dict[int, float] = defaultdict(float)
+        for pid, each in new.items():
+            on_cpu[each.cpu] += (each.ticks - (old[pid].ticks if pid in old else 0)) * TICK
+        # The time of a process that ends passes to its parent.
+        first, last = (sum(each.ticks + each.childrens_ticks for each in found.values()) for found in (old, new))
+        return max((last - first) * TICK, sum(on_cpu.values())), on_cpu
 
-
-def activity_between(before: Snapshot, after: Snapshot) -> Activity:
-    def rises(ending: str) -> list[int]:
-        pairs = [(before.get(path), text) for path, text in after.items() if path.endswith(ending)]
-        return [int(new) - int(old) for old, new in pairs if old and new]
-
-    first, own_first = _cpu_ticks(before), _processes(before)
-    spent = {
-        cpu: [(new - old) * TICK for old, new in zip(first[cpu], ticks, strict=True)]
-        for cpu, ticks in _cpu_ticks(after).items()
-        if cpu in first
-    }
-    return Activity(
-        seconds=_uptime(after) - _uptime(before),
-        busy={cpu: sum(times[:3]) for cpu, times in spent.items()},
-        stolen={cpu: times[7] for cpu, times in spent.items()},
-        own=sum(each.ticks - own_first.get(pid, each).ticks for pid, each in _processes(after).items()) * TICK,
-        awake=max(map(sum, spent.values()), default=0) or None,
-        suspends=sum(rises(_SUSPENDS)),
-        swapped_pages=_swapped(after) - _swapped(before),
-        throttlings=max(rises("_throttle_count"), default=0),
-        throttled=max(rises("_throttle_total_time_ms"), default=0) / 1000,
-    )
-
-
-def _with_foreign_time(activity: Activity, before: Snapshot, after: Snapshot, ours: int) -> Activity:
-    """For a benchmark that runs on the machine itself, under the process `ours`.
-
-    Kernel threads do the deferred work of the kernel under test, so they are not foreign.
-    """
-    old, new = _foreign_processes(before, ours), _foreign_processes(after, ours)
-    on_cpu: dict[int, float] = defaultdict(float)
-    for pid, each in new.items():
-        on_cpu[each.cpu] += (each.ticks - (old[pid].ticks if pid in old else 0)) * TICK
-    # The time of a process that ends passes to its parent.
-    first, last = (sum(each.ticks + each.childrens_ticks for each in found.values()) for found in (old, new))
-    return replace(activity, foreign=max((last - first) * TICK, sum(on_cpu.values())), foreign_on=on_cpu)
+    def _rise(self, ending: str) -> int:
+        pairs = [(self._before.get(path), text) for path, text in self._after.items() if path.endswith(ending)]
+        return max((int(new) - int(old) for old, new in pairs if old and new), default=0)
 
 
 @dataclass(frozen=True)
@@ -110,8 +132,9 @@ def _processes(snapshot: Snapshot) -> dict[int, _Process]:
     return found
 
 
-def _foreign_processes(snapshot: Snapshot, ours: int) -> dict[int, _Process]:
-    processes, family = _processes(snapshot), {ours}
+def _foreign(processes: dict[int, _Process], ours: int) -> dict[int, _Process]:
+    """Kernel threads do the deferred work of the kernel under test, so they are not foreign."""
+    family = {ours}
     while children := {pid for pid, each in processes.items() if each.parent in family} - family:
         family |= children
     return {pid: each for pid, each in processes.items() if pid not in family and not each.is_the_kernels}
@@ -131,66 +154,3 @@ def _cpu_ticks(snapshot: Snapshot) -> dict[int, list[int]]:
 def _swapped(snapshot: Snapshot) -> int:
     lines = (snapshot.get("/proc/vmstat") or "").splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith(("pswpin ", "pswpout ")))
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Shares of the run's time, unless named otherwise."""
-
-    throttled: float
-    stolen: float
-    on_guest_cpu: float
-    on_sibling: float
-    foreign_cpus: float
-    foreign_share_of_machine: float
-    """Foreign load must pass both this and `foreign_cpus`."""
-    swapped_pages_a_second: float
-
-
-ISOLATED = Limits(0, 0.02, 0.05, 0.05, 0.3, 0.01, 0)
-# A desktop is never still. Its ordinary background widens the interval, and must not void every run.
-SHARED = Limits(0.02, 0.1, 0.2, 0.4, 0.75, 0.15, 256)
-
-
-def watch(host: Host, cores: Cores, pid: int, *, is_native: bool = False) -> Callable[[], list[str]]:
-    """Call the result when the run has ended. `pid` is QEMU, or the ancestor of a benchmark on the host itself."""
-    pids = ["[0-9]*" if is_native else str(pid)]
-    before = snapshot_of(host, cores.guest, pids)
-
-    def disturbances() -> list[str]:
-        after = snapshot_of(host, cores.guest, pids)
-        activity = activity_between(before, after)
-        return judge(_with_foreign_time(activity, before, after, pid) if is_native else activity, cores)
-
-    return disturbances
-
-
-def judge(activity: Activity, cores: Cores) -> list[str]:
-    """Each as `kind: detail`. In native mode, swapping is the benchmark's own."""
-    limits, seconds = ISOLATED if cores.is_isolated else SHARED, max(activity.seconds, TICK)
-    if activity.suspends or (activity.awake and seconds > 1.25 * activity.awake + _UNACCOUNTED_SECONDS):
-        return ["suspend: the machine slept"]
-    found = []
-    if activity.throttlings and not 0 < activity.throttled <= limits.throttled * seconds:
-        found.append("throttling: the CPU was too hot")
-    stolen = max((time for cpu, time in activity.stolen.items() if cores.guest in (None, cpu)), default=0)
-    if stolen > limits.stolen * seconds + _ROUNDING:
-        found.append(f"steal time: the hypervisor took {stolen / seconds:.0%} of a CPU")
-    if activity.foreign is None and activity.swapped_pages > limits.swapped_pages_a_second * seconds:
-        found.append(f"swapping: {activity.swapped_pages} pages")
-    return [*found, *_foreign_load(activity, cores, limits, seconds)]
-
-
-def _foreign_load(activity: Activity, cores: Cores, limits: Limits, seconds: float) -> Iterator[str]:
-    busy, own = (activity.busy, activity.own) if activity.foreign is None else (activity.foreign_on, 0)
-    foreign = 0 if cores.guest is None else busy.get(cores.guest, 0) - own
-    if foreign > limits.on_guest_cpu * seconds + _ROUNDING:
-        yield f"foreign load: {foreign / seconds:.0%} of the guest's CPU {cores.guest}"
-    for cpu in sorted(cores.siblings & busy.keys()):
-        if busy[cpu] > limits.on_sibling * seconds + _ROUNDING:
-            yield f"foreign load: {busy[cpu] / seconds:.0%} of CPU {cpu}, which shares the guest's core"
-    foreign = (activity.foreign or sum(busy.values())) - own
-    allowed = max(limits.foreign_cpus, limits.foreign_share_of_machine * len(activity.busy)) + SAMPLER_SHARE
-    # Each CPU's count is rounded by itself.
-    if foreign > allowed * seconds + _ROUNDING * math.sqrt(len(activity.busy)):
-        yield f"foreign load: {foreign / seconds:.1f} CPUs were busy with other work"

@@ -76,10 +76,8 @@ class SshHost(Host):
         self._connection.close()
 
     def read(self, *patterns: str) -> dict[str, str | None]:
-        done = self.run(["sh", "-c", _READ, self.tether, *(half for each in patterns for half in self._halves(each))])
-        if done.status:
-            raise InfraError(f"Cannot read files on {self.name}: {done.complaint.strip()}")
-        fields = done.output.split("\0")
+        halves = [half for pattern in patterns for half in self._halves(pattern)]
+        fields = self.output_of(["sh", "-c", _READ, self.tether, *halves], "read files").split("\0")
         return {
             self._usual(path): text[1:].strip() if text[0] == "+" else None
             for path, text in zip(fields[::2], fields[1::2], strict=False)

@@ -221,6 +221,9 @@ class _Output(io.RawIOBase):
     def __init__(self, pipe: Any, check_at_end: Callable[[], None]) -> None:
         self._pipe, self._check_at_end = pipe, check_at_end
 
+    def fileno(self) -> int:
+        return int(self._pipe.fileno())
+
     def readable(self) -> bool:
         return True
 

@@ -32,6 +32,7 @@ class Bootable:
     """The guest's disk, with this kernel's modules."""
     modules: Path | None = None
     """The tar of those modules, for a machine that boots the kernel itself."""
+    toolchain: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,16 @@ class VirtualMachine(Machine):
     @contextmanager
     def boot(self, variant: Bootable) -> Iterator[Boot]:
         with boot(self._settings, self._hypervisor, variant.root, variant.image, variant.options) as guest:
-            if self._cores.guest is not None:
-                self._pin(guest.link.pid)
+            if (cpu := self._cores.guest) is not None:
+                self._pin(guest.link.pid, cpu)
             yield Boot(guest, self._host, guest.link.pid)
 
-    def _pin(self, pid: int) -> None:
+    def _pin(self, pid: int, guest: int) -> None:
         """Threads that QEMU starts later come from its main thread, and stay with the others."""
         names = self._host.run(["sh", "-c", f"grep -H . /proc/{pid}/task/*/comm"]).output
         vcpu = _VCPU_THREAD.search(names)
         if vcpu is None:
             raise InfraError(f"Cannot pin the guest: QEMU (process {pid}) has no thread named after its CPU.")
         if others := cpu_list(self._cores.others):
-            self._taskset("-apc", others, str(pid))
-        self._taskset("-pc", str(self._cores.guest), vcpu[1])
-
-    def _taskset(self, flags: str, cpus: str, task: str) -> None:
-        done = self._host.run(["taskset", flags, cpus, task])
-        if done.status:
-            raise InfraError(f"Cannot pin QEMU to CPU {cpus} of {self._host.name}: {done.complaint.strip()}")
+            self._host.output_of(["taskset", "-apc", others, str(pid)], f"pin QEMU to CPU {others}")
+        self._host.output_of(["taskset", "-pc", str(guest), vcpu[1]], f"pin QEMU to CPU {guest}")

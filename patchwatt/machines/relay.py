@@ -1,11 +1,9 @@
 """Reaching a guest on another machine through `workers/measure/relay.c`, which also stamps the window's edges."""
 
-import queue
 import struct
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from multiprocessing.connection import wait
 from pathlib import Path
 
 from patchwatt.errors import InfraError
@@ -19,17 +17,18 @@ _WIRES: tuple[Wire, ...] = ("agent", "console", "complaints")
 _STARTED, _EXITED = 3, 4
 _START_SECONDS = 60
 
-_Frame = tuple[int, Edges, bytes]
-
 
 class RelayLauncher:
     def __init__(self, host: Host, home: Path, cpus: frozenset[int] = frozenset()) -> None:
         self.host = host
+        self._tsc_khz = 0
         self._relay = compiled(home, "relay")
         self._placement = ("taskset", "-c", cpu_list(cpus)) if cpus else ()
 
     def tsc_khz(self) -> int:
-        return self._tsc_mhz * 1000
+        if not self._tsc_khz:
+            self._tsc_khz = 1000 * int(self.host.output_of([self.host.put(self._relay), "tsc"], "measure the TSC rate"))
+        return self._tsc_khz
 
     @contextmanager
     def launch(self, command_for: CommandFor) -> Iterator[Wires]:
@@ -37,22 +36,13 @@ class RelayLauncher:
         with self.host.spawn(command) as process:
             yield _RelayedWires(self.host, process)
 
-    @cached_property
-    def _tsc_mhz(self) -> int:
-        done = self.host.run([self.host.put(self._relay), "tsc"])
-        if done.status:
-            raise InfraError(f"Cannot measure the TSC rate of {self.host.name}: {done.complaint.strip()}")
-        return int(done.output)
-
 
 class _RelayedWires:
     def __init__(self, host: Host, process: Process) -> None:
         self._host, self._process = host, process
-        self._frames: queue.SimpleQueue[_Frame | InfraError] = queue.SimpleQueue()
         self._status: int | None = None
         self.pid = 0
         self.edges: Edges | None = None
-        threading.Thread(target=self._listen, daemon=True).start()
         self.receive(_START_SECONDS)
         if not self.pid:
             raise InfraError(f"The relay on {host.name} did not start within {_START_SECONDS} s.")
@@ -66,20 +56,16 @@ class _RelayedWires:
             self._process.stdin.write(data)
 
     def receive(self, seconds: float) -> list[tuple[Wire, bytes]]:
-        try:
-            frame = self._frames.get(timeout=seconds)
-        except queue.Empty:
+        if not wait([self._process.stdout.fileno()], seconds):
             return []
-        if isinstance(frame, InfraError):
-            self._frames.put(frame)
-            raise frame
-        kind, edges, data = frame
+        kind, length, sent, now = _HEADER.unpack(self._take(_HEADER.size))
+        data = self._take(length)
         if kind == _STARTED:
             self.pid = int(data)
         elif kind == _EXITED:
             self._status = int(data)
         else:
-            self.edges = edges if _WIRES[kind] == "agent" else self.edges
+            self.edges = (sent, now) if _WIRES[kind] == "agent" else self.edges
             return [(_WIRES[kind], data)]
         return []
 
@@ -91,15 +77,6 @@ class _RelayedWires:
 
     def stop(self) -> None:
         self._process.stdin.close()
-
-    def _listen(self) -> None:
-        try:
-            kind = _STARTED
-            while kind != _EXITED:
-                kind, length, sent, now = _HEADER.unpack(self._take(_HEADER.size))
-                self._frames.put((kind, (sent, now), self._take(length)))
-        except (InfraError, OSError, ValueError) as error:
-            self._frames.put(InfraError(str(error)))
 
     def _take(self, count: int) -> bytes:
         data = b""

@@ -13,7 +13,6 @@ from patchwatt.machines.machine import Bootable
 from patchwatt.measure.records import Count, Fault, Sample
 from patchwatt.measure.testbed import MeteredBoot, Testbed
 from patchwatt.modes import Mode
-from patchwatt.progress import Progress
 from patchwatt.sides import SIDES, Side
 from patchwatt.suite.benchmark import Benchmark
 
@@ -96,7 +95,6 @@ def measure_pairs(
     layout: str | None,
     seed: str,
     runs: RunsTaken,
-    progress: Progress,
 ) -> None:
     """Fills in the runs that are missing. Each sample is kept at once."""
     rule = runs.rule
@@ -105,7 +103,7 @@ def measure_pairs(
         next_look = min(look for look in rule.design.looks if look >= block)
         for done, side in enumerate(sides_in_order(seed, block), 2 * (block - 1)):
             while missing := [each for each in benchmarks if runs.is_missing(each.name, side, block)]:
-                progress(f"measuring boots{f' with layout {layout}' if layout else ''}", done, 2 * next_look)
+                testbed.progress(f"measuring boots{f' with layout {layout}' if layout else ''}", done, 2 * next_look)
                 with testbed.booted(side, variants[side]) as booted:
                     for benchmark in missing:
                         sample = _sample(booted, benchmark, layout, block, runs.rule.design.name)
@@ -152,14 +150,13 @@ def count_pairs(
     passes: Sequence[tuple[str, ...]],
     pairs: int,
     taken: Collection[tuple[str, Side, int, int]],
-    progress: Progress,
 ) -> None:
     """`taken` has the benchmark, side, block and pass of each run that is stored."""
     boots = [(block, side) for block in range(1, pairs + 1) for side in sides_in_order("counters", block)]
     for done, (block, side) in enumerate(boots):
         wanted = product(benchmarks, enumerate(passes, 1))
         if missing := [(each, one) for each, one in wanted if (each.name, side, block, one[0]) not in taken]:
-            progress("counting events", done, len(boots))
+            testbed.progress("counting events", done, len(boots))
             with testbed.booted(side, variants[side]) as booted:
                 for benchmark, (number, events) in missing:
                     booted.warm_up(benchmark)

@@ -65,6 +65,7 @@ class Testbed:
     tools: Mapping[str, str]
     prove: Prover
     keep: Keep
+    progress: Progress
 
     def conditions_of(self, benchmark: Benchmark, layout: str | None = None) -> Conditions:
         tools = ", ".join(f"{name} {self.tools[name]}" for name in benchmark.packages if name in self.tools)
@@ -124,7 +125,7 @@ class MeteredBoot:
             self.meter.start()
 
         def stop() -> None:
-            windows.append((self.meter.stop(boot.edges()), tuple(watches[0]())))
+            windows.append((self.meter.stop(boot.edges()), tuple(watches[0]().disturbances())))
 
         run = boot.guest.run(benchmark, work, start, stop)
         return Metered(run, *windows[0]) if windows else Metered(run, None, ())
@@ -136,13 +137,7 @@ class MeteredBoot:
 
 @contextmanager
 def open_testbed(
-    settings: Settings,
-    pre: Bootable,
-    image: GuestImage,
-    toolchain: str | None,
-    prove: Prover,
-    keep: Keep,
-    progress: Progress,
+    settings: Settings, pre: Bootable, image: GuestImage, prove: Prover, keep: Keep, progress: Progress
 ) -> Iterator[Testbed]:
     with open_host(settings) as host, ExitStack() as held:
         cores = choose_cores(host, settings.guest_core, settings.sampler_core)
@@ -166,7 +161,7 @@ def open_testbed(
                 guest_image=image.id,
                 guest_options=machine.guest_options,
                 native_boot=machine.native_boot,
-                toolchain=toolchain,
+                toolchain=pre.toolchain,
             )
         yield Testbed(
             host=host,
@@ -181,6 +176,7 @@ def open_testbed(
             tools=image.tools,
             prove=prove,
             keep=keep,
+            progress=progress,
         )
 
 

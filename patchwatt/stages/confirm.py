@@ -5,7 +5,7 @@ from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
 from patchwatt.kinds import Kind
 from patchwatt.stages.context import Context
-from patchwatt.stages.measuring import back_to_a_builder, measuring
+from patchwatt.stages.measure import back_to_a_builder, measuring
 from patchwatt.stages.result import Result
 
 

@@ -14,8 +14,8 @@ from patchwatt.locks import machine_lock
 from patchwatt.measure.pairs import counts_of_a_run
 from patchwatt.measure.testbed import Testbed
 from patchwatt.stages.context import Context
+from patchwatt.stages.measure import calibrated, opened_testbed
 from patchwatt.stages.predict import Training
-from patchwatt.stages.testbed import calibrated, opened_testbed, variants_of
 from patchwatt.study.prediction import rates_of
 from patchwatt.suite.benchmark import Benchmark
 
@@ -45,16 +45,15 @@ def from_a_run(context: Context, workload: Benchmark, training: Training) -> Cou
     comparison = comparisons.get(context.db, cell["comparison_id"])
     plan, image = comparisons.get_plan(context.db, cell["plan_id"]), guest_image(settings, context.progress)
     with ExitStack() as held:
-        variants = variants_of(context, comparison, None, image, held)
         if not settings.ssh:
             held.enter_context(machine_lock(settings.lock_dir, alone=True, progress=context.progress))
-        testbed = held.enter_context(
-            opened_testbed(context, comparison, plan, image, variants["pre"], lambda *records: None)
+        testbed, variants = held.enter_context(
+            opened_testbed(context, comparison, plan, image, [None], lambda *records: None)
         )
         _refuse_unless_like_the_sweep(testbed, training)
-        (workload,) = calibrated(context, testbed, variants["pre"], [workload])
+        (workload,) = calibrated(context, testbed, variants[None]["pre"], [workload])
         context.progress(f"counting the events of {workload.name}")
-        with testbed.booted("post", variants["post"]) as booted:
+        with testbed.booted("post", variants[None]["post"]) as booted:
             booted.warm_up(workload)
             counts = {each.event: each for each in counts_of_a_run(booted, workload, 1, 1, HERZOG)}
     for event in training.events:

@@ -41,7 +41,7 @@ def test_failures_leave_the_rest_done_and_lose_nothing(tmp_path):
     for name in ("systemctl", "swapon"):
         script = host.file(f"/bin/{name}").read_text()
         host.install(name, f'[ "$1" = list-units ] || {{ echo denied >&2; exit 1; }}\n{script}')
-    assert tune(host, tmp_path).failures[0] == "`systemctl stop -- apt-daily.timer` failed: denied"
+    assert tune(host, tmp_path).failures[0] == f"Cannot stop apt-daily.timer on {host.name}: denied"
     assert (state.is_turbo_on(host), state.swap_areas(host)) == (False, {})
     assert len(undo(host, tmp_path).failures) == 2
     host.install("swapon", swapon)

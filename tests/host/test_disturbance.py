@@ -22,7 +22,7 @@ def run_on(tmp_path, settings):
         watching = watch(host, cores, QEMU)
         host.pass_time(seconds, user={cores.guest or 0: 1, **dict(user)}, **time)
         host.set(dict(files)).set_process(QEMU, 500 + round(100 * seconds * qemu_share))
-        return watching()
+        return list(watching().disturbances())
 
     return run
 
@@ -85,7 +85,7 @@ def test_in_native_mode_all_but_the_benchmark_and_the_kernel_is_foreign(tmp_path
     watching = watch(host, choose_cores(host), 50, is_native=True)
     host.pass_time(2, user={0: 1, 2: 1})
     host.set({"/proc/vmstat": "pswpin 900\npswpout 0"}).set_process(60, **process)
-    assert watching() == expected
+    assert list(watching().disturbances()) == expected
 
 
 def test_a_short_suspend_is_seen_by_the_kernels_count(run_on):
@@ -96,7 +96,7 @@ def test_a_short_suspend_is_seen_by_the_kernels_count(run_on):
 def test_a_machine_that_tells_nothing_is_not_disturbed(tmp_path, settings):
     (tmp_path / "proc").mkdir()
     host = LocalHost(tmp_path / "sys")
-    assert watch(host, choose_cores(host), QEMU)() == []
+    assert not list(watch(host, choose_cores(host), QEMU)().disturbances())
 
 
 @pytest.mark.machine
@@ -109,4 +109,4 @@ def test_over_ssh(tmp_path, tmp_path_factory, settings):
             watching = watch(host, choose_cores(host), QEMU)
             i7.pass_time(2, user={2: 1, 6: 0.2})
             i7.set_process(QEMU, 200)
-            assert watching() == ["foreign load: 20% of CPU 6, which shares the guest's core"]
+            assert list(watching().disturbances()) == ["foreign load: 20% of CPU 6, which shares the guest's core"]

@@ -79,7 +79,7 @@ def compare(lab, cli, computer, image, monkeypatch):
         return cli.json("compare", *sides, "--benchmark", "fork", "--runs", "5")
 
     monkeypatch.delenv("PATCHWATT_SYSFS")
-    monkeypatch.setattr("patchwatt.stages.measuring.image_for", lambda *_: image)  # The computer has this one.
+    monkeypatch.setattr("patchwatt.stages.measure.image_for", lambda *_: image)  # The computer has this one.
     return compare
 
 

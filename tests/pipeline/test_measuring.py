@@ -102,11 +102,11 @@ def test_joules_that_may_be_wrong_reach_no_verdict(cli, ready, tmp_path, monkeyp
 
 
 def test_sides_of_different_benchmark_versions_are_never_compared(cli, db, ready, monkeypatch, tmp_path):
-    from patchwatt.stages import measuring
+    from patchwatt.stages import measure
 
     image = guest_image(load_settings())
     for version in ("0.14.02", "0.17.01"):
-        monkeypatch.setattr(measuring, "image_for", lambda *_, v=version: replace(image, tools={"stress-ng": v}))
+        monkeypatch.setattr(measure, "image_for", lambda *_, v=version: replace(image, tools={"stress-ng": v}))
         rows = cli.json(*ready, *CPU)["verdicts"]
     assert [(row["n_pre"], row["n_post"]) for row in rows] == [(5, 5), (5, 5)]
     header, *lines = cli("export").out.splitlines()
@@ -284,7 +284,7 @@ def test_a_crash_while_counting_events_keeps_the_timings(cli, ready, monkeypatch
     def crash(*_):
         raise KernelError(Outcome.CRASHED, "It panicked.")
 
-    monkeypatch.setattr("patchwatt.stages.measuring.Session.count_events", crash)
+    monkeypatch.setattr("patchwatt.stages.measure.Session.count_events", crash)
     assert cli.json(*ready, *CPU)["outcome"] == "measured"
 
 

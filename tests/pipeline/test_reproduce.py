@@ -116,7 +116,7 @@ def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linu
 def test_a_case_study_has_its_benchmarks_and_counters_in_every_pair(cli, db, study, tmp_path, monkeypatch):
     words = study("case-studies", "CVE-2018-1108")
     monkeypatch.delenv("PATCHWATT_COUNTERS")
-    monkeypatch.setattr("patchwatt.stages.measuring.passes_for", lambda _: [("cycles", "branch-misses")])
+    monkeypatch.setattr("patchwatt.stages.measure.passes_for", lambda _: [("cycles", "branch-misses")])
     simulate_counters(tmp_path / "bin", monkeypatch, lambda *_: {"cycles": 9, "branch-misses": 5})
     simulate_time(monkeypatch, lambda *_: 1e-3)
     cli(*words)

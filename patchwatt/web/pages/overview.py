@@ -3,7 +3,7 @@
 from itertools import groupby
 from statistics import median
 
-from patchwatt.database import backlog, closeups, costs, cve_list, cves, machines
+from patchwatt.database import backlog, costs, cve_list, cves, machines
 from patchwatt.database.connection import Database, Row
 from patchwatt.doctor.examine import Status
 from patchwatt.measure.policy import REFERENCE_CONTROLS
@@ -47,18 +47,18 @@ def _work_left(db: Database) -> Facts:
 def machines_page(context: Context, query: Query) -> Facts:
     db = context.db
     return {
-        "machines": [_machine(db, row) for row in closeups.machines(db)],
+        "machines": [_machine(db, row) for row in machines.with_hardware(db)],
         "drift_pct": context.settings.drift_pct,
         **_work_left(db),
     }
 
 
 def _machine(db: Database, row: Row) -> Facts:
-    controls = closeups.controls(db, row["name"], REFERENCE_CONTROLS, CONTROLS_DRAWN)
+    controls = machines.controls(db, row["name"], REFERENCE_CONTROLS, CONTROLS_DRAWN)
     return row | {
         "findings": sorted(row["findings"], key=lambda finding: _URGENCY.index(finding["status"])),
         "drift": [_drift(list(runs)) for _, runs in groupby(controls, lambda control: control["benchmark"])],
-        "controls": closeups.latest_controls(db, row["name"], CONTROLS_LISTED),
+        "controls": machines.latest_controls(db, row["name"], CONTROLS_LISTED),
     }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from patchwatt.analysis.results import About, EventChange, Verdict
 from patchwatt.counters.events import IN_EVERY_PASS
-from patchwatt.database import closeups, counts, verdicts
+from patchwatt.database import counts, samples, verdicts
 from patchwatt.database.connection import Database, Row
 from patchwatt.errors import UsageError
 from patchwatt.outcomes import Outcome
@@ -117,8 +117,8 @@ def _closeup(db: Database, comparison_id: str, verdict: Verdict) -> Facts:
     return {
         "benchmark": benchmark,
         "setting": setting,
-        "boots": closeups.boots(db, comparison_id, benchmark, setting),
-        "power": [_averaged(trace) for trace in closeups.power_traces(db, comparison_id, benchmark, setting)],
+        "boots": samples.by_boot(db, comparison_id, benchmark, setting),
+        "power": [_averaged(trace) for trace in samples.power_traces(db, comparison_id, benchmark, setting)],
         "counters": sorted(tested + ([] if rest.empty else counter_table(rest)), key=_basics_first),
         "top_down": hierarchy and hierarchy.nodes,
     }
