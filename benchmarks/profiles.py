@@ -8,7 +8,6 @@ import resource
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from statistics import fmean
 
@@ -38,11 +37,15 @@ def main() -> int:
     arguments = parser.parse_args()
     settings, benchmarks = load_settings(), select(arguments.benchmark or ["quick"])
     machine = Emulator(emulator(settings), settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
-    disks = {each: nullcontext(Images(settings).get(needs_of([each]))) for each in benchmarks}
+    disks = {each: Images(settings).get(needs_of([each])).path for each in benchmarks}
 
     def record(wanted: Sequence[Wanted]) -> tuple[dict[Wanted, bytes | NoProfile], float]:
         started, jobs = cpu_seconds(), settings.build_jobs
-        found = dict(machine.record(arguments.kernel, "", wanted, disks.__getitem__, has_modules=False, jobs=jobs))
+        found = dict(
+            machine.record(
+                arguments.kernel, "", {each: disks[each[1]] for each in wanted}, has_modules=False, jobs=jobs
+            )
+        )
         return found, cpu_seconds() - started
 
     together, seconds = record([(state, each) for state in START_STATES for each in benchmarks])

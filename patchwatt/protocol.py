@@ -17,7 +17,7 @@ The other requests have no window, and get only the result:
     clear                        kill all that is still running, and empty the work folder
 
 An agent that is given a script reads the host's lines there and ignores the stream's. It says the same, but only once
-the script has ended, which it does at the first status other than 0.
+the script has ended, which it does at the first status other than 0. Then it answers one `clear` more.
 """
 
 from collections.abc import Callable, Iterable, Sequence

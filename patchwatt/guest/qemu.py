@@ -59,13 +59,13 @@ class Qemu(Link):
 def start_qemu(
     hypervisor: Hypervisor,
     memory_mb: int,
-    disk: Path | None,
+    disk: Path,
     kernel_image: Path,
     command_line: str,
     extra: Sequence[str],
 ) -> Iterator[Qemu]:
     host = hypervisor.launcher.host
-    disk_there, kernel_there = host.put(disk) if disk else None, host.put(kernel_image)
+    disk_there, kernel_there = host.put(disk), host.put(kernel_image)
     is_kvm = hypervisor.mode == "kvm"
     # Under any hypervisor, Linux assumes vulnerabilities that the emulated model does not have.
     cpu = hypervisor.cpu if is_kvm else f"{hypervisor.cpu},-hypervisor"
@@ -73,7 +73,7 @@ def start_qemu(
     def command_for(agent: int) -> list[str]:
         overlay = (8 if agent == 9 else 9) if is_kvm else None
         return [
-            *((*_with_overlay(overlay, disk.stat().st_size), disk_there) if disk and disk_there and overlay else ()),
+            *((*_with_overlay(overlay, disk.stat().st_size), disk_there) if overlay else ()),
             hypervisor.program,
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
             *("-name", "patchwatt,debug-threads=on"),  # By its name the vCPU's thread is found and pinned.
@@ -81,7 +81,7 @@ def start_qemu(
             *("-smp", "1", "-m", str(memory_mb)),
             *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
             *("-chardev", f"socket,id=agent,fd={agent}", "-serial", "chardev:agent"),
-            *(_disk_arguments(disk_there, overlay) if disk_there else ()),
+            *_disk_arguments(disk_there, overlay),
             *("-kernel", kernel_there, "-append", command_line, *extra),
         ]
 

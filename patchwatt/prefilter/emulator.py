@@ -11,9 +11,9 @@ import re
 import shlex
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +21,7 @@ from patchwatt import protocol
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import InfraError
 from patchwatt.guest.boot import BASE_OPTIONS, joined_options
-from patchwatt.guest.guest import failing_as
-from patchwatt.guest.image import GuestImage
+from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.link import GuestLost
 from patchwatt.guest.modules import LIST_MODULES, modules_listed
 from patchwatt.guest.qemu import Hypervisor, Qemu, start_qemu
@@ -31,7 +30,7 @@ from patchwatt.outcomes import Outcome
 from patchwatt.prefilter.profile import FORMAT, NoProfile, packed
 from patchwatt.processes import output_of
 from patchwatt.suite.benchmark import Benchmark, Run
-from patchwatt.suite.script import runs_from, script_of
+from patchwatt.suite.steps import steps_of
 
 PLUGIN_SOURCE = BUNDLE / "workers/plugin/profile.c"
 NO_WORK = 1
@@ -66,7 +65,6 @@ START_STATES = (
 )
 
 Wanted = tuple[StartState, Benchmark]
-DiskOf = Callable[[Benchmark], AbstractContextManager[GuestImage]]
 
 
 @dataclass(frozen=True)
@@ -79,26 +77,24 @@ class Emulator:
     def key(self, kernel_id: str, options: str, state: StartState, benchmark: Benchmark, disk_id: str) -> str:
         """All that could change a profile."""
         machine = (self.hypervisor.version, self.hypervisor.cpu, self.memory_in(state), _machine_arguments(state))
-        script = script_of(benchmark, _amounts_for(benchmark)).decode()
         return hash_of(
             *("profile", FORMAT, hash_of_file(PLUGIN_SOURCE), machine, kernel_id, _command_line(options)),
-            *(benchmark.version, benchmark.max_work, script, disk_id),
+            *(benchmark.version, benchmark.max_work, _script_for(benchmark).decode(), disk_id),
         )
 
     def memory_in(self, state: StartState) -> int:
         return self.memory_mb + state.extra_memory_mb
 
     def record(
-        self, image: Path, options: str, wanted: Sequence[Wanted], disk_of: DiskOf, *, has_modules: bool, jobs: int
+        self, image: Path, options: str, disks: Mapping[Wanted, Path], *, has_modules: bool, jobs: int
     ) -> Generator[tuple[Wanted, bytes | NoProfile], None, None]:
         """Each as it is done. Raises KernelError if the kernel does not boot, or dies. Close it to end the guests."""
         with tempfile.TemporaryDirectory(prefix="patchwatt-profile-") as folder:
             guests = _Guests(self, image, _command_line(options), Path(folder), has_modules)
             pool = ThreadPoolExecutor(jobs)
             try:
-                states = dict.fromkeys(state for state, _ in wanted)
-                snapshots = {state: pool.submit(guests.snapshot, state) for state in states}
-                runs = {pool.submit(guests.profile, snapshots[each[0]], *each, disk_of): each for each in wanted}
+                snapshots = {state: pool.submit(guests.snapshot, state) for state in {state for state, _ in disks}}
+                runs = {pool.submit(guests.profile, snapshots[each[0]], *each, disks[each]): each for each in disks}
                 for run in as_completed(runs):
                     yield runs.pop(run), run.result()
             finally:
@@ -111,7 +107,7 @@ class _Guests:
 
     def __init__(self, emulator: Emulator, image: Path, command_line: str, folder: Path, has_modules: bool) -> None:
         self._emulator, self._image, self._command_line, self._folder = emulator, image, command_line, folder
-        self._listing = [("do", *LIST_MODULES)] if has_modules else []
+        self._has_modules = has_modules
         self._plugin = _compiled_plugin(emulator.hypervisor, folder)
         self._lock = threading.Lock()
         self._started: list[Qemu] = []
@@ -140,27 +136,20 @@ class _Guests:
                     raise
         raise InfraError(f"QEMU wrote no snapshot of the guest to {folder}. Is its disk full?")
 
-    def profile(
-        self, snapshot: Future[Path], state: StartState, benchmark: Benchmark, disk_of: DiskOf
-    ) -> bytes | NoProfile:
-        amounts = _amounts_for(benchmark)
-        script = script_of(benchmark, amounts) + protocol.script(self._listing)
+    def profile(self, snapshot: Future[Path], state: StartState, benchmark: Benchmark, disk: Path) -> bytes | NoProfile:
+        script = _script_for(benchmark) + protocol.script([("do", *LIST_MODULES)] * self._has_modules)
         restoring = ("-incoming", f"exec:cat {shlex.quote(str(snapshot.result()))}")
         with (
             tempfile.TemporaryDirectory(dir=self._folder) as folder,
-            disk_of(benchmark) as disk,
-            self._started_in(Path(folder), state, disk.path, script, restoring) as qemu,
+            self._started_in(Path(folder), state, disk, script, restoring) as qemu,
         ):
-            _await_end_of_script(qemu, benchmark)
-            with failing_as(Outcome.CRASHED, f"in {benchmark.name}", qemu):
-                done = []
-                for run in runs_from(qemu, benchmark, amounts):
-                    if isinstance(work := work_of(run), NoProfile):
-                        return work
-                    done.append(work)
-                modules = modules_listed(protocol.ask(qemu, self._listing[0])) if self._listing else {}
-            windows = [(work, Path(folder, str(number)).read_bytes()) for number, work in enumerate(done)]
-        return packed(windows, benchmark.work, benchmark.max_work, modules)
+            guest, windows = Guest(qemu, _ready_after_script(qemu, benchmark)), []
+            for number, amount in enumerate(_amounts_for(benchmark)):
+                if isinstance(work := work_of(guest.run(benchmark, amount)), NoProfile):
+                    return work
+                windows.append((work, Path(folder, str(number)).read_bytes()))
+            listing = guest.execute(LIST_MODULES, "while listing its modules") if self._has_modules else None
+        return packed(windows[1:], benchmark.work, benchmark.max_work, modules_listed(listing) if listing else {})
 
     def stop(self) -> None:
         """End every guest, also those that are about to start."""
@@ -209,10 +198,10 @@ def work_of(run: Run) -> int | NoProfile:
     return run.work
 
 
-def _await_end_of_script(qemu: Qemu, benchmark: Benchmark) -> None:
+def _ready_after_script(qemu: Qemu, benchmark: Benchmark) -> protocol.Ready:
     """Only the console tells whether a kernel that died had come as far as the script."""
     try:
-        protocol.await_ready(qemu)
+        return protocol.await_ready(qemu)
     except (GuestLost, protocol.ProtocolError):
         is_up = protocol.SCRIPT_BEGINS in qemu.console
         failure = (Outcome.CRASHED, f"in {benchmark.name}") if is_up else (Outcome.DID_NOT_BOOT, "at boot")
@@ -221,8 +210,13 @@ def _await_end_of_script(qemu: Qemu, benchmark: Benchmark) -> None:
 
 
 def _amounts_for(benchmark: Benchmark) -> list[int]:
-    """A run that only starts it and one that works. A run of fixed time cannot be asked to do less."""
-    return sorted({NO_WORK, min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)})
+    """A run that fills caches, one that only starts the benchmark, and one that works, if its work can be raised."""
+    return [NO_WORK, *sorted({NO_WORK, min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)})]
+
+
+def _script_for(benchmark: Benchmark) -> bytes:
+    runs = ([*(step.request for step in steps_of(benchmark, work)), protocol.CLEAR] for work in _amounts_for(benchmark))
+    return b"".join(map(protocol.script, runs))
 
 
 def _command_line(options: str) -> str:

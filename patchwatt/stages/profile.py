@@ -1,7 +1,7 @@
 """The profile job: what each benchmark executes on both variants. A profile is made once, whoever asks for it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,7 +11,6 @@ from patchwatt.database.connection import advisory_lock
 from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
 from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.image import GuestImage
 from patchwatt.guest.modules import image_with_modules
 from patchwatt.guest.proof import Prover
 from patchwatt.hashing import hash_of
@@ -164,16 +163,16 @@ def _recorded(
     context: Context, machine: Emulator, kernel: Kernel, options: str, keys: Mapping[Wanted, str]
 ) -> dict[Wanted, Profile | NoProfile]:
     db, artifacts, found = context.db, context.artifacts, dict[Wanted, Profile | NoProfile]()
-    disks: dict[Benchmark, GuestImage] = {each: image_for_one(context, each) for each in {each for _, each in keys}}
     context.progress(_ACTIVITY, 0, len(keys))
-    recording = machine.record(
-        *(artifacts.path(kernel.image), options, list(keys)),
-        lambda benchmark: image_with_modules(disks[benchmark], artifacts, kernel),
-        has_modules=bool(kernel.modules),
-        jobs=context.settings.build_jobs,
-    )
-    with closing(recording):
-        for wanted, content in recording:
+    with ExitStack() as held:
+        disks = {
+            each: held.enter_context(image_with_modules(image_for_one(context, each), artifacts, kernel)).path
+            for each in {benchmark for _, benchmark in keys}
+        }
+        image, jobs = artifacts.path(kernel.image), context.settings.build_jobs
+        runs = {wanted: disks[wanted[1]] for wanted in keys}
+        recording = machine.record(image, options, runs, has_modules=bool(kernel.modules), jobs=jobs)
+        for wanted, content in held.enter_context(closing(recording)):
             state, benchmark = wanted
             if isinstance(content, bytes):
                 kernels.save_derived(db, keys[wanted], kernel.id, artifact := artifacts.add_bytes(content))

@@ -101,10 +101,6 @@ class Benchmark:
         contents += [(path.stem, hash_of_file(path), True) for path in self.programs]
         return f"/opt/patchwatt/{hash_of(contents)[:16]}" if contents else None
 
-    @property
-    def uses_disk(self) -> bool:
-        return self.group == "io"
-
     def with_work(self, work: int) -> Self:
         self._require_possible(work)
         return replace(self, work=work)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from patchwatt import protocol
-from patchwatt.protocol import Hook, Reply, Request, Stream, do_nothing
+from patchwatt.protocol import Hook, Reply, Request, Stream
 from patchwatt.suite import stress_ng
 from patchwatt.suite.benchmark import FEATURES, Benchmark, Run, failure, filled, last_words
 
@@ -21,7 +21,7 @@ class Step:
     request: Request
 
 
-def steps_of(benchmark: Benchmark, work: int, *, has_window: bool = True) -> Iterator[Step]:
+def steps_of(benchmark: Benchmark, work: int) -> Iterator[Step]:
     user = _AS_NOBODY if benchmark.unprivileged else ()
     yield Step("its needs", ("need", *benchmark.needs))
     if benchmark.folder:
@@ -37,23 +37,15 @@ def steps_of(benchmark: Benchmark, work: int, *, has_window: bool = True) -> Ite
         yield Step("dropping caches (CONFIG_PROC_SYSCTL)", ("drop",))
         if benchmark.stressor:  # Reading the tool from disk is no part of its work.
             yield Step("loading stress-ng", ("do", *stress_ng.LOAD))
-    yield Step(_COMMAND, ("run" if has_window else "do", *user, *benchmark.command(work)))
+    yield Step(_COMMAND, ("run", *user, *benchmark.command(work)))
     if benchmark.check:
         yield Step(_CHECK, ("do", *user, *filled(benchmark.check, work)))
 
 
-def take_steps(
-    stream: Stream,
-    benchmark: Benchmark,
-    work: int,
-    on_start: Hook = do_nothing,
-    on_end: Hook = do_nothing,
-    *,
-    has_window: bool = True,
-) -> Run:
+def take_steps(stream: Stream, benchmark: Benchmark, work: int, on_start: Hook, on_end: Hook) -> Run:
     """Up to the first that fails. The caller clears up."""
     results: dict[str, Reply] = {}
-    for step in list(steps_of(benchmark, work, has_window=has_window)):
+    for step in list(steps_of(benchmark, work)):
         results[step.name] = result = protocol.ask(stream, step.request, on_start, on_end)
         if result.status:
             if step.name not in (_COMMAND, _CHECK):

@@ -1,13 +1,11 @@
 import json
 import subprocess
-from contextlib import nullcontext
 from functools import cache
 
 import pytest
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.image import GuestImage
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.increment import Records
@@ -33,8 +31,8 @@ class Lab:
         self._tree, self._objects = folder / "tree", folder / "objects"
         self.kernel, self.profiles = cache(self._build), cache(self._profiles)
         self.emulator = Emulator(emulator(self.settings), 256, self.settings.boot_timeout, self.settings.run_timeout)
-        (blank := folder / "a disk, with=commas").write_bytes(bytes(512))
-        self.disk_of = lambda benchmark: nullcontext(GuestImage(blank, "blank", {}, {}))
+        self.disk = folder / "a disk, with=commas"
+        self.disk.write_bytes(bytes(512))
 
     def commit(self, *edits, parent=None):
         return self.repository.resolve(self.linux.commit(*edits, parent=parent or self.base))
@@ -54,7 +52,9 @@ class Lab:
 
     def record(self, kernel, wanted, machine=None):
         image = self.artifacts.path(kernel.image)
-        found = dict((machine or self.emulator).record(image, "", wanted, self.disk_of, has_modules=False, jobs=2))
+        found = dict(
+            (machine or self.emulator).record(image, "", dict.fromkeys(wanted, self.disk), has_modules=False, jobs=2)
+        )
         return [
             Profile(self.artifacts.path(self.artifacts.add_bytes(each))) if isinstance(each, bytes) else each
             for each in map(found.get, wanted)

@@ -85,8 +85,11 @@ def test_a_panic_is_the_kernels_fault(lab, edit, outcome):
 
 def test_closing_ends_every_guest(lab):
     image = lab.artifacts.path(lab.kernel(lab.commit(HANGS_IN_PIPE)).image)
-    patient, wanted = replace(lab.emulator, run_timeout=10**6), [(FIRST, each) for each in (FORK, PIPE, PIPE, PIPE)]
-    with closing(patient.record(image, "", wanted, lab.disk_of, has_modules=False, jobs=2)) as recording:
+    patient, wanted = (
+        replace(lab.emulator, run_timeout=10**6),
+        [(FIRST, each) for each in (FORK, PIPE, PIPE.with_work(9))],
+    )
+    with closing(patient.record(image, "", dict.fromkeys(wanted, lab.disk), has_modules=False, jobs=2)) as recording:
         next(recording)
         while not emulators_of(image):
             time.sleep(0.01)

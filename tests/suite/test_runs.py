@@ -1,9 +1,7 @@
 """Whole runs, through the real agent."""
 
-import io
 import socket
 import sys
-from dataclasses import replace
 
 import psutil
 import pytest
@@ -12,7 +10,6 @@ from patchwatt.errors import UsageError
 from patchwatt.suite import steps
 from patchwatt.suite.benchmark import Run
 from patchwatt.suite.catalog import select
-from patchwatt.suite.script import runs_from, script_of
 
 COUNTED = "work = 3\nunit = 'order'\ndone = '^sold (\\S+)$'\n"
 SERVER = """
@@ -164,12 +161,3 @@ def test_a_stress_ng_that_succeeds_without_doing_the_work(agent, tmp_path, monke
     fake.chmod(0o755)
     monkeypatch.setattr(steps.stress_ng, "PROGRAM", str(fake))
     assert agent.run(select(["fork"])[0], 50000) == expected
-
-
-def test_a_script_asks_for_just_what_is_read_back(agent, workload):
-    shop = workload(f'{COUNTED}setup = "echo {{work}} > stock"\ncommand = "echo sold $(cat stock) # {{work}}"')
-    agent.link.send(script_of(shop, [1, 9]))
-    deaf = replace(agent.link)
-    deaf.send = (asked := io.BytesIO()).write
-    assert list(runs_from(deaf, shop, [1, 9])) == [Run(1, None), Run(9, None)]
-    assert asked.getvalue() == script_of(shop, [1, 9])

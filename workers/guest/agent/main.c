@@ -86,6 +86,7 @@ static void play_script(const char *script)
 	while (ungetc(fgetc(from_host), from_host) > 0 && !serve_request())
 		;
 	end_leftovers();
+	send_result(new_result()); /* the host clears up after a failure too */
 
 	to_host = fdopen(open_host_port(), "w");
 	if (fwrite(replies, 1, length, to_host) != length || fflush(to_host))

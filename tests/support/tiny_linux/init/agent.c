@@ -88,13 +88,13 @@ static void play_stress_ng(const char *request, int has_window)
 }
 
 /* A workload of a test's own, whose command is ["play", STRESSOR, "-ops", "{work}"]. It prints the work done. */
-static void play_workload(const char *request, int has_window)
+static void play_workload(const char *request)
 {
 	char stressor[32], operations[32];
 
 	copy_word(stressor, after(request, "play "));
 	copy_word(operations, after(request, "-ops "));
-	if (!has_window || stress_in_window(stressor, operations))
+	if (stress_in_window(stressor, operations))
 		send_result("0", operations);
 	else
 		send_result("127", "cannot run it");
@@ -116,8 +116,8 @@ static void serve_request(void)
 
 	if (after(request, "stress-ng --") && after(request, "-ops "))
 		play_stress_ng(request, has_window);
-	else if (has_window || after(request, " play "))
-		play_workload(request, has_window);
+	else if (has_window)
+		play_workload(request);
 	else if (after(request, "need") == request + 4 && (lacking = first_lacking(request)))
 		send_result("1", lacking);
 	else if (after(request, "/proc/1/environ")) /* it is built without that feature, and knows all other options */
