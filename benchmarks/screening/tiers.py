@@ -18,7 +18,7 @@ from patchwatt.kinds import Kind
 from patchwatt.plan import Prefilter
 from patchwatt.prefilter.in_build import ParentBuild
 from patchwatt.sides import Side
-from patchwatt.stages import bases, submit, variants, worker
+from patchwatt.stages import screen, submit, variants, worker
 from patchwatt.stages.context import Context
 from patchwatt.stages.kernels import kernels_of
 
@@ -39,7 +39,7 @@ class Tiers:
         return variants.of_kernels(self.context, pre, post, change.name, change.name)
 
     def base(self) -> ParentBuild:
-        return bases.base_for(self.context, self._first_source())
+        return screen.base_for(self.context, self._first_source())
 
     def _first_source(self) -> Source:
         return Source(self.repository.source, self.changes.drawn[0].pre, self._config_id)
@@ -53,7 +53,7 @@ class Tiers:
             base = self.base()
         log.info("mapping the base kernel")
         with self.record.timing("once", "base map"):
-            bases.map_of(self.context, self._first_source(), base, self.plan, ())
+            screen.map_of(self.context, self._first_source(), base, self.plan, ())
 
     def is_in_build(self, change: Change) -> bool:
         """Tier 1 does not tell: it passes on some files that the build does not use, such as self-tests."""

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from patchwatt.bundle import BUNDLE
 from patchwatt.errors import KernelError
 from patchwatt.hashing import hash_of
-from patchwatt.kernel.config import RENAMED, REQUIREMENTS, KernelConfig
+from patchwatt.kernel.config import RENAMED, KernelConfig, forced_options
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import BuildSettings, Toolchain, series_of, series_order, toolchain_for
 from patchwatt.outcomes import Outcome
@@ -122,7 +122,7 @@ class Recipe:
     @property
     def adjustments(self) -> str:
         """What is forced on the config and the tree."""
-        return hash_of([quirk.remedy for quirk in self.quirks], [each.options for each in REQUIREMENTS], RENAMED)
+        return hash_of([quirk.remedy for quirk in self.quirks], list(forced_options().values()), RENAMED)
 
     @property
     def family(self) -> str:

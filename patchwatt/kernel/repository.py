@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from patchwatt.errors import InfraError, UsageError
-from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject
+from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject, Objects
 from patchwatt.kernel.mirror import Mirror
 from patchwatt.kernel.origin import Clone, locate
 from patchwatt.locks import file_lock
@@ -24,7 +24,6 @@ _VERSION_LINE = re.compile(r"^(VERSION|PATCHLEVEL|SUBLEVEL|EXTRAVERSION)[ \t]*:?
 @dataclass(frozen=True)
 class Commit:
     id: str
-    tree: str
     parent: str
     """The first, also at a shallow clone's boundary, where git log hides it. Empty for a root commit."""
     date: int
@@ -50,7 +49,7 @@ class Repository(Mirror):
             return ref
         if isinstance(self._origin, Clone):
             commit = self._resolve_in(self._origin.git, ref)
-            if not _commits_in(self.git, [commit]):
+            if not _commits_in(self._objects, [commit]):
                 self.fetch_commits([commit])
             return commit
         # Branches move; a release's tag does not, and so needs no network.
@@ -61,27 +60,24 @@ class Repository(Mirror):
     def find_commits(self, ids: Iterable[str]) -> dict[str, str]:
         """The full id for each full or short id that names exactly one commit."""
         ids = list(ids)
-        commits = ((given, self._objects.get(f"{digits}^{{commit}}")) for given, digits in _digits_of(ids).items())
-        found = _really_named({given: commit.id for given, commit in commits if commit})
-        if isinstance(self._origin, Clone):
-            newer = _commits_in(self._origin.git, [given for given in ids if given not in found])
-            if newer:
-                self.fetch_commits(sorted(set(newer.values())))
+        found = _commits_in(self._objects, ids)
+        unknown = [given for given in ids if given not in found]
+        if isinstance(self._origin, Clone) and (newer := _commits_in(Objects(self._origin.git_dir), unknown)):
+            self.fetch_commits(sorted(set(newer.values())))
             found |= newer
         return found
 
     def commits_starting_with(self, short_id: str) -> list[str]:
-        short_id = short_id.strip().lower()
-        if not _ID.fullmatch(short_id):
+        if not _ID.fullmatch(digits := short_id.strip().lower()):
             return []
-        return sorted(_commits_in(self.git, self.git("rev-parse", f"--disambiguate={short_id}").split()))
+        return sorted(_commits_in(self._objects, self.git("rev-parse", f"--disambiguate={digits}").split()))
 
     def commit(self, name: str) -> Commit:
         found = self._object(f"{name}^{{commit}}")
         lines = found.content.partition(b"\n\n")[0].decode(errors="replace").split("\n")
         headers = {key: value for key, _, value in (line.partition(" ") for line in reversed(lines))}
         date = re.search(r" (\d{1,18}) \S+$", headers.get("committer", ""), re.ASCII)
-        return Commit(found.id, headers["tree"], headers.get("parent", ""), int(date[1]) if date else 0)
+        return Commit(found.id, headers.get("parent", ""), int(date[1]) if date else 0)
 
     def tree_of(self, commit: str) -> str:
         return self._object(f"{commit}^{{tree}}").id
@@ -181,22 +177,10 @@ def release_in(makefile: bytes) -> str | None:
     return f"{parts['VERSION']}.{parts['PATCHLEVEL']}{sublevel}{parts.get('EXTRAVERSION', '')}"
 
 
-def _commits_in(git: Git, ids: Iterable[str]) -> dict[str, str]:
-    if not (wanted := _digits_of(ids)):
-        return {}
-    questions = "".join(f"{digits}^{{commit}}\n" for digits in wanted.values())
-    answers = git("cat-file", "--buffer", "--batch-check=%(objectname)", stdin=questions.encode()).splitlines()
-    return _really_named(dict(zip(wanted, answers, strict=True)))
-
-
-def _digits_of(ids: Iterable[str]) -> dict[str, str]:
-    return {given: digits for given in ids if _ID.fullmatch(digits := given.strip().lower())}
-
-
-def _really_named(answers: dict[str, str]) -> dict[str, str]:
-    """A branch whose name looks like an id answers too."""
-    return {
-        given: answer
-        for given, answer in answers.items()
-        if _FULL_ID.fullmatch(answer) and answer.startswith(given.strip().lower())
-    }
+def _commits_in(objects: Objects, ids: Iterable[str]) -> dict[str, str]:
+    found = {}
+    for given in ids:
+        commit = objects.get(f"{digits}^{{commit}}") if _ID.fullmatch(digits := given.strip().lower()) else None
+        if commit and commit.id.startswith(digits):  # A branch whose name looks like an id answers too.
+            found[given] = commit.id
+    return found

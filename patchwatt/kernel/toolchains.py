@@ -39,29 +39,19 @@ class Toolchain:
     """What to install from conda-forge. Empty for the builder's own toolchain."""
 
 
-@dataclass(frozen=True)
-class Era:
-    first_series: str
-    host_gcc: range
-    """Major versions of the host's gcc that are used as they are."""
-    gcc: str
-    binutils: str
-
-    @property
-    def toolchain(self) -> Toolchain:
-        packages = (f"gcc_impl_linux-64={self.gcc}", f"binutils_impl_linux-64={self.binutils}")
-        return Toolchain(
-            f"gcc {self.gcc}, binutils {self.binutils} (conda-forge)", int(self.gcc.split(".")[0]), packages
-        )
+def _from_conda(gcc: str, binutils: str) -> Toolchain:
+    packages = (f"gcc_impl_linux-64={gcc}", f"binutils_impl_linux-64={binutils}")
+    return Toolchain(f"gcc {gcc}, binutils {binutils} (conda-forge)", int(gcc.split(".")[0]), packages)
 
 
-# Newest first. gcc 7.5 is the oldest that conda-forge has with retpolines and today's program names.
+# From which series on, the major versions of the host's gcc that are used as they are, and what serves otherwise.
+# gcc 7.5 is the oldest that conda-forge has with retpolines and today's program names.
 ERAS = (
-    Era("6.14", range(9, 16), "13.4.0", "2.40"),
-    Era("5.16", range(9, 15), "12.4.0", "2.40"),
-    Era("5.9", range(8, 11), "10.4.0", "2.36.1"),
-    Era("4.19", range(7, 10), "8.5.0", "2.36.1"),
-    Era("4.0", range(5, 8), "7.5.0", "2.36.1"),
+    ((6, 14), range(9, 16), _from_conda("13.4.0", "2.40")),
+    ((5, 16), range(9, 15), _from_conda("12.4.0", "2.40")),
+    ((5, 9), range(8, 11), _from_conda("10.4.0", "2.36.1")),
+    ((4, 19), range(7, 10), _from_conda("8.5.0", "2.36.1")),
+    ((0, 0), range(5, 8), _from_conda("7.5.0", "2.36.1")),
 )
 
 
@@ -76,12 +66,10 @@ def series_order(series: str) -> tuple[int, ...]:
 
 def toolchain_for(settings: BuildSettings, *series: str) -> Toolchain:
     """The toolchain of the oldest series, since new kernels bear old compilers better than the reverse."""
-    if settings.toolchain or settings.build_container:
-        return own_toolchain(settings)
-    oldest = min(map(series_order, series))
-    era = next((era for era in ERAS if series_order(era.first_series) <= oldest), ERAS[-1])
-    host = own_toolchain(settings)
-    return host if host.gcc_major in era.host_gcc and platform.machine() == "x86_64" else era.toolchain
+    own, oldest = own_toolchain(settings), min(map(series_order, series))
+    suitable, other = next((versions, other) for first, versions, other in ERAS if first <= oldest)
+    is_chosen = settings.toolchain or settings.build_container
+    return own if is_chosen or (own.gcc_major in suitable and platform.machine() == "x86_64") else other
 
 
 def own_toolchain(settings: BuildSettings) -> Toolchain:

@@ -2,9 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Collection, Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from patchwatt.artifacts import Artifacts
 from patchwatt.kernel.build import CONFIG_INPUT
@@ -12,7 +16,6 @@ from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.change import FileChange
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.repository import Repository
-from patchwatt.prefilter.build_rules import OTHER_ARCHITECTURE, Includers, missing_options
 from patchwatt.prefilter.c_source import options_hiding
 
 USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
@@ -23,6 +26,17 @@ _SOURCE = re.compile(r"(?!scripts/|tools/).*\.([chS]|rs)")
 _INCLUDED_BY_GENERATED_FILES = ("arch/x86/include/", "include/asm-generic/", "include/uapi/asm-generic/")
 _DIRECTIVE = re.compile(rb"^[ \t]*#(?:[^\n\\]|\\.)*", re.MULTILINE | re.DOTALL)
 _FILES_NAMED = 3
+_OTHER_ARCHITECTURE = re.compile(r"arch/(?!x86/)([^/]+)/")
+_OPTION = re.compile(r"CONFIG_\w+")
+_ASSIGNMENT = re.compile(r"\s*([\w-]+?)(?:-(y|m|objs|\$[({].*?[)}]))?\s*[:+?]?=(.*)")
+_IF_SET = re.compile(r"ifdef\s|ifeq\s*\(.*,\s*[ym]\s*\)|ifeq\s*\([ym],|ifneq\s*\(.*,\s*\)")
+_MAY_INCLUDE = re.compile(r".*(\.[chS]|(Makefile|Kbuild)[^/]*)")
+_CANDIDATE_LINES = r"^\s*#\s*include|\.\./\S*\.o\b"
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<][^">\n]+)', re.MULTILINE)
+_BORROWED_OBJECT = re.compile(r"(\.\./\S*)\.o\b")
+
+_Index = dict[str, list[tuple[str, str]]]
+"""For a file's last name, who includes one of that name, and as what: `<linux/fs.h` or `"../fs.h`."""
 
 
 @dataclass(frozen=True)
@@ -90,8 +104,24 @@ class ParentBuild:
         )
 
     @cached_property
-    def _includers(self) -> Includers:
-        return Includers(self.repository, self.base, self.parent, self._differing)
+    def _includes(self) -> tuple[_Index, _Index]:
+        """Searching a tree takes seconds, so only what differs from the base is read again."""
+        paths = filter(_MAY_INCLUDE.fullmatch, self._differing)
+        differing = _index((path, (self._read(path) or b"").decode("latin-1")) for path in paths)
+        return _index_of_tree(self.repository, self.base), differing
+
+    def _includers_of(self, path: str) -> set[str]:
+        """In any config, and rather too many. A Makefile that compiles another folder's file is one of them."""
+        named = (each for index in self._includes for each in index.get(posixpath.basename(path), ()))
+        return {file for file, spelled in named if self._may_mean(file, spelled, path) and self._read(file)}
+
+    def _may_mean(self, includer: str, spelled: str, path: str) -> bool:
+        neighbour = posixpath.normpath(posixpath.join(posixpath.dirname(includer), spelled[1:]))
+        if spelled[0] == '"' and self._read(neighbour) is not None:
+            return neighbour == path
+        if spelled[1:].startswith("asm/") and _OTHER_ARCHITECTURE.match(path):
+            return False
+        return f"/{path}".endswith(posixpath.normpath(f"/{spelled[1:]}"))
 
     def _is_proven_unused(self, path: str) -> bool:
         """Else by the parent's own Makefiles and config, for the file and for all that may include it."""
@@ -101,7 +131,7 @@ class ParentBuild:
         while waiting:
             if (file := waiting.pop()) in self.used or file.startswith(_INCLUDED_BY_GENERATED_FILES):
                 return False
-            includers = set(self._includers.of(file))
+            includers = self._includers_of(file)
             is_only_included = file.endswith(".h") and includers
             if not (is_only_included or _is_foreign(file) or USER_PROGRAM.match(file) or self._missing_options(file)):
                 return False
@@ -115,7 +145,7 @@ class ParentBuild:
     def _why(self, path: str) -> str:
         if _DOCUMENTATION.fullmatch(path):
             return f"{path} is documentation"
-        if architecture := OTHER_ARCHITECTURE.match(path):
+        if architecture := _OTHER_ARCHITECTURE.match(path):
             return f"{path} is for the architecture {architecture[1]}"
         if missing := self._missing_options(path):
             return f"{path} is built only with {' and '.join(missing)}"
@@ -131,7 +161,7 @@ def how_to_build(
     """None if the build has all of the file's changed lines, or if they are no code of any kernel."""
     if not _SOURCE.fullmatch(file.path) or _DOCUMENTATION.fullmatch(file.path):
         return None
-    if OTHER_ARCHITECTURE.match(file.path) and not is_used:
+    if _OTHER_ARCHITECTURE.match(file.path) and not is_used:
         return f"{file.path} is not for x86-64, the only architecture that patchwatt builds"
     needed = []
     for commit, lines in ((post, file.post_lines), (pre, file.pre_lines)):
@@ -144,4 +174,75 @@ def how_to_build(
 
 
 def _is_foreign(path: str) -> bool:
-    return bool(_DOCUMENTATION.fullmatch(path) or OTHER_ARCHITECTURE.match(path))
+    return bool(_DOCUMENTATION.fullmatch(path) or _OTHER_ARCHITECTURE.match(path))
+
+
+class _Rule(NamedTuple):
+    owner: str
+    """`obj`, or the object that the members are linked into."""
+    options: tuple[str, ...]
+    members: str
+
+
+def missing_options(repository: Repository, commit: str, path: str, options: Mapping[str, str]) -> list[str]:
+    """The fewest to turn on, outermost first. For a header, those of its folder. Empty if the file may be built."""
+
+    def missing(target: PurePosixPath, ending: str, seen: tuple[str, ...] = ()) -> list[str]:
+        # make enters no folder without a Makefile, so its files are built by the rules that name anything in it.
+        is_bare = ending == "/" and not _rules(repository, commit, target)
+        ways = [
+            missing(folder / rule.owner, ".o", (*seen, rule.owner))
+            + [name for name in rule.options if options.get(name.removeprefix("CONFIG_"), "n") == "n"]
+            for folder, member in ((each, f"{target.relative_to(each)}{ending}") for each in target.parents)
+            for rule in _rules(repository, commit, folder)
+            if member in rule.members and rule.owner not in seen
+            if re.search(rf"\b{re.escape(member)}" if is_bare else rf"(?<!\S){re.escape(member)}(?!\S)", rule.members)
+        ]
+        if ways:
+            return min(ways, key=len)
+        return missing(target.parent, "/") if len(target.parts) > 1 else []
+
+    source = PurePosixPath(path)
+    found = missing(source.with_suffix(""), ".o") if source.suffix in (".c", ".S") else missing(source.parent, "/")
+    return list(dict.fromkeys(found))
+
+
+@lru_cache(maxsize=4096)
+def _rules(repository: Repository, commit: str, folder: PurePosixPath) -> tuple[_Rule, ...]:
+    texts = (repository.read(commit, str(folder / name)) or b"" for name in ("Kbuild", "Makefile"))
+    return tuple(_parse(b"\n".join(texts).decode(errors="replace")))
+
+
+def _parse(makefile: str) -> Iterator[_Rule]:
+    conditions: list[list[str]] = []
+    for line in re.sub(r"#.*", "", makefile).replace("\\\n", " ").splitlines():
+        if re.match(r"\s*ifn?(eq|def)\b", line):
+            conditions.append(_required_by(line) if _IF_SET.match(line.strip()) else [])
+        elif conditions and re.match(r"\s*else\b", line):
+            conditions[-1] = []
+        elif conditions and re.match(r"\s*endif\b", line):
+            conditions.pop()
+        elif rule := _ASSIGNMENT.match(line):
+            options = (*(option for condition in conditions for option in condition), *_required_by(rule[2] or ""))
+            yield _Rule(rule[1], options, rule[3])
+
+
+def _required_by(test: str) -> list[str]:
+    """Of several options, any one may be enough, and make's functions can turn a test round."""
+    names = _OPTION.findall(test)
+    return names if len(names) == 1 and not re.search(r"\$\((if|filter|or)\b", test) else []
+
+
+@lru_cache(maxsize=1)
+def _index_of_tree(repository: Repository, commit: str) -> _Index:
+    found = repository.git.expect("grep", "-I", "-z", "-E", _CANDIDATE_LINES, commit, statuses=(0, 1)).text
+    lines = (line.removeprefix(f"{commit}:").partition("\0") for line in found.split("\n"))
+    return _index((sys.intern(path), line) for path, _, line in lines if _MAY_INCLUDE.fullmatch(path))
+
+
+def _index(texts: Iterable[tuple[str, str]]) -> _Index:
+    index: _Index = defaultdict(list)
+    for path, text in texts:
+        for spelled in (*_INCLUDE.findall(text), *(f'"{stem}.c' for stem in _BORROWED_OBJECT.findall(text))):
+            index[posixpath.basename(spelled[1:])].append((path, sys.intern(spelled)))
+    return index

@@ -1,18 +1,28 @@
 """The screen job, the prefilter's first two tiers, which dismiss a change without building it."""
 
-from patchwatt.database import comparisons, results
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from patchwatt.database import comparisons, kernels, results
 from patchwatt.database.jobs import Job
 from patchwatt.errors import KernelError
-from patchwatt.kernel.built import options_of, used_files_of
+from patchwatt.kernel.build import configured_options
+from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.change import change_between
+from patchwatt.kernel.config import Options
+from patchwatt.kernel.recipe import Recipe, recipe_for
+from patchwatt.kernel.variant import Source
 from patchwatt.kinds import Kind
 from patchwatt.outcomes import Outcome
-from patchwatt.plan import Prefilter
+from patchwatt.plan import Plan, Prefilter
+from patchwatt.prefilter.heat_map import HeatMap, heat_map_of
 from patchwatt.prefilter.hot_functions import DoubtError, screen
-from patchwatt.prefilter.in_build import how_to_build
-from patchwatt.stages.bases import base_for, build_parent, map_of
+from patchwatt.prefilter.in_build import ParentBuild, how_to_build
 from patchwatt.stages.context import Context
-from patchwatt.stages.kernels import kernels_of, repository_with, with_toolchain
+from patchwatt.stages.kernels import kernel_for, kernels_of, repository_with, with_toolchain
+from patchwatt.stages.profile import profiles_of
 from patchwatt.stages.result import Result
 from patchwatt.stages.workloads import with_workloads
 
@@ -30,32 +40,28 @@ def run(context: Context, job: Job) -> Result:
         build = base_for(context, source)
         reason = build.dismissal(comparison.files)
         if not (reason or build.is_same_kernel) and (has_tier_2 or all(map(build.may_be_unused, comparison.files))):
-            build = build_parent(context, source)
+            # The build job would need this kernel next.
+            build = replace(build, base=source.commit, kernel=_kernel_at(context, source, source.commit))
             reason = build.dismissal(comparison.files)
         if reason:
             return Result(Outcome.NOT_IN_BUILD, f"Tier 1: {reason}")
         if not has_tier_2:
             return Result(Kind.BUILD)
         change = change_between(repository, source.commit, post.commit)
-        screening = screen(
-            build, post.commit, change, plan.threshold, lambda: map_of(context, source, build, plan, comparison.files)
-        )
+        heat_map = partial(map_of, context, source, build, plan, comparison.files)
+        screening = screen(build, post.commit, change, plan.threshold, heat_map)
     except DoubtError as doubt:
         return Result(Kind.BUILD, f"Tier 2: passed on, because {doubt}")
     except KernelError as error:
         return Result(Kind.BUILD, f"The kernel before it cannot screen it: {error}")
     if screening.benchmarks:
         cold = [name for name in plan.benchmarks if name not in screening.benchmarks]
-        return Result(
-            Kind.BUILD,
-            f"Tier 2: {screening.reason}",
-            lambda: results.rule_out(context.db, comparison.id, job.plan_id, cold),
-        )
+        save = partial(results.rule_out, context.db, comparison.id, job.plan_id, cold)
+        return Result(Kind.BUILD, f"Tier 2: {screening.reason}", save)
     # Tier 2 is a heuristic, so the exact tier checks a share of its drops, picked by the comparison's hash.
     if int(comparison.id, 16) % 10_000 < context.settings.audit_pct * 100:
-        return Result(
-            Kind.BUILD, f"Audit: {screening.reason}", lambda: results.add_audit(context.db, comparison.id, job.plan_id)
-        )
+        save = partial(results.add_audit, context.db, comparison.id, job.plan_id)
+        return Result(Kind.BUILD, f"Audit: {screening.reason}", save)
     return Result(Outcome.NOT_EXERCISED, f"Tier 2: {screening.reason}")
 
 
@@ -79,3 +85,47 @@ def left_out_of_build(context: Context, comparison_id: str, outcome: str) -> lis
         for file in change_between(repository, source.commit, post.commit)
     )
     return list(filter(None, advice))
+
+
+def base_for(context: Context, parent: Source) -> ParentBuild:
+    """The base of a release is the first parent that one of its changes needed."""
+    repository = context.repository(parent.repository)
+    release = repository.release_of(parent.commit).partition("-")[0]
+    base = kernels.base_commit(context.db, parent.repository, release, parent.config_id, parent.commit)
+    kernel = context.remembered(("base", replace(parent, commit=base)), lambda: _kernel_at(context, parent, base))
+
+    def configure() -> Options:
+        recipe = _recipe_at(context, parent, parent.commit)
+        return configured_options(context.settings, repository, parent.commit, recipe, context.progress)
+
+    return ParentBuild(repository, context.artifacts, kernel, base, parent.commit, configure)
+
+
+def map_of(context: Context, parent: Source, build: ParentBuild, plan: Plan, paths: Sequence[str]) -> HeatMap:
+    context = context.with_settings(guest_cpu=plan.guest_cpu)
+    with _replaced_if_broken(context, parent.config_id, build.base):
+        (profiles,) = profiles_of(context, build.kernel, "", context.benchmarks(plan.benchmarks))
+    return heat_map_of(context.artifacts, build.kernel, profiles, plan.run_seconds, paths)
+
+
+def _kernel_at(context: Context, source: Source, commit: str) -> Kernel:
+    repository = repository_with(context, source.repository, commit)
+    with _replaced_if_broken(context, source.config_id, commit):
+        kernel = kernel_for(context, repository, commit, _recipe_at(context, source, commit))
+    kernels.set_base_kernel(context.db, source.config_id, commit, kernel.id)
+    return kernel
+
+
+def _recipe_at(context: Context, source: Source, commit: str) -> Recipe:
+    config = comparisons.get_config(context.db, source.config_id)
+    return recipe_for(context.settings, context.repository(source.repository), commit, config)
+
+
+@contextmanager
+def _replaced_if_broken(context: Context, config_id: str, commit: str) -> Iterator[None]:
+    """A base that does not build or boot makes way for the next change's parent."""
+    try:
+        yield
+    except KernelError:
+        kernels.forget_base(context.db, config_id, commit)
+        raise

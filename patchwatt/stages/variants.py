@@ -13,9 +13,8 @@ from patchwatt.hashing import hash_of
 from patchwatt.kernel.built import Kernel, require_kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import KernelConfig, is_bundled, load_config, on_top_of
-from patchwatt.kernel.patches import apply_patches, commit_work_tree
+from patchwatt.kernel.patches import STANDARD_INPUT, apply_patches, commit_work_tree, read_series
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.series import STANDARD_INPUT, read_series
 from patchwatt.kernel.toolchains import own_toolchain
 from patchwatt.kernel.variant import Image, Source, Variant
 from patchwatt.stages.context import Context

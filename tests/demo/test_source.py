@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from patchwatt.demo import download
+from patchwatt.demo import source
 from patchwatt.demo.source import NEW, OLD, PACKAGE_VERSIONS, obtain_releases
 from patchwatt.errors import InfraError, UsageError
 from patchwatt.progress import silent
@@ -52,7 +52,7 @@ def site(tmp_path, monkeypatch):
     with serving(server) as address:
         server.apt_root = root
         server.url = f"http://{address}/v6.x"
-        monkeypatch.setattr(download, "KERNEL_ORG", server.url)
+        monkeypatch.setattr(source, "KERNEL_ORG", server.url)
         server.obtain = lambda folder=None: obtain_releases(tmp_path / "downloads", folder, silent)
         yield server
 
@@ -97,29 +97,29 @@ def test_a_page_in_place_of_a_tarball_is_named_and_not_kept(site, tmp_path):
 def test_a_broken_download_is_retried_a_few_times_and_resumed_later(site, tmp_path):
     site.hangs_up_after[OLD_NAME] = 900
     with pytest.raises(InfraError, match=OLD_NAME):
-        download.from_kernel_org([OLD_NAME], tmp_path, silent)
-    (tarball,) = download.from_kernel_org([OLD_NAME], tmp_path, silent)
+        source.from_kernel_org([OLD_NAME], tmp_path, silent)
+    (tarball,) = source.from_kernel_org([OLD_NAME], tmp_path, silent)
     assert tarball.read_bytes() == CONTENT[OLD_NAME]
     assert [start for name, start in site.requests if name == OLD_NAME] == [0, 900, 1800, 2700]
 
 
 def test_a_bad_leftover_does_not_spoil_the_download(site, tmp_path):
     (tmp_path / f"{OLD_NAME}.partial").write_text("<html>")
-    assert download.from_kernel_org([OLD_NAME], tmp_path, silent)[0].read_bytes() == CONTENT[OLD_NAME]
+    assert source.from_kernel_org([OLD_NAME], tmp_path, silent)[0].read_bytes() == CONTENT[OLD_NAME]
 
 
 def test_nothing_is_downloaded_that_cannot_be_checked_or_is_too_large(site, tmp_path, monkeypatch):
     with pytest.raises(InfraError, match="does not list other"):
-        download.from_kernel_org([OLD_NAME, "other"], tmp_path, silent)
+        source.from_kernel_org([OLD_NAME, "other"], tmp_path, silent)
     del site.files["sha256sums.asc"]
     with pytest.raises(InfraError, match="answered 404"):
-        download.from_kernel_org([OLD_NAME], tmp_path, silent)
+        source.from_kernel_org([OLD_NAME], tmp_path, silent)
     assert {name for name, _ in site.requests} == {"sha256sums.asc"}
     site.files["sha256sums.asc"] = b" " * (2**20 + 1)
     site.hangs_up_after["sha256sums.asc"] = 10
-    monkeypatch.setattr(download, "LARGEST_DOWNLOAD_MB", 1)
+    monkeypatch.setattr(source, "LARGEST_DOWNLOAD_MB", 1)
     with pytest.raises(InfraError, match="over 1 MB"):
-        download.from_kernel_org([OLD_NAME], tmp_path, silent)
+        source.from_kernel_org([OLD_NAME], tmp_path, silent)
 
 
 def test_a_named_folder_wins_and_must_hold_both_releases(site, tmp_path):

@@ -7,10 +7,9 @@ import lzma
 import pytest
 
 from patchwatt.errors import UsageError
-from patchwatt.kernel import series as series_module
-from patchwatt.kernel.patches import apply_patches, commit_work_tree
+from patchwatt.kernel import patches
+from patchwatt.kernel.patches import apply_patches, commit_work_tree, read_series
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.series import read_series
 from tests.support.git import History, git, numbered_lines, snapshot
 
 
@@ -111,7 +110,7 @@ def test_bad_patches_are_refused_with_the_cause(history, tmp_path, monkeypatch):
             apply(history, tmp_path, content, onto)
     with pytest.raises(UsageError, match="Cannot read"):
         apply_all(history, tmp_path / "missing")
-    monkeypatch.setattr(series_module, "LARGEST_PATCH_MB", 1)
+    monkeypatch.setattr(patches, "LARGEST_PATCH_MB", 1)
     for pack in (bytes, gzip.compress):
         with pytest.raises(UsageError, match="over 1 MB"):
             apply(history, tmp_path, pack(history.diff.encode() + b"\n" * 2**20))
@@ -128,7 +127,7 @@ def test_a_series_may_lie_in_several_files_a_folder_a_maildir_or_a_pipe(history,
         (tmp_path / name).write_text(text)
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(history.series.encode())))
     folders = [[tmp_path / name] for name in ("out", "box", "quilt")]
-    for places in (*folders, sorted(tmp_path.glob("out/0*"), reverse=True), [series_module.STANDARD_INPUT]):
+    for places in (*folders, sorted(tmp_path.glob("out/0*"), reverse=True), [patches.STANDARD_INPUT]):
         assert history.repository.tree_of(apply_all(history, *places)) == history.repository.tree_of(history.tip)
     with pytest.raises(UsageError, match="notes holds no diff"):
         apply_all(history, *tmp_path.glob("out/*"))

@@ -9,6 +9,8 @@ from patchwatt.kernel.toolchains import ERAS, own_prefix, series_of, toolchain_f
 from patchwatt.processes import output_of
 from patchwatt.progress import silent
 
+INSTALLABLE = [toolchain for _, _, toolchain in ERAS]
+
 
 def folder_with_gcc(folder, version, prefix=""):
     """A compiler that only says what it is."""
@@ -60,13 +62,15 @@ def test_a_failed_install_says_what_to_do_and_is_not_taken_for_whole(tmp_path, m
     monkeypatch.setattr(toolchains, "CHANNEL", (tmp_path / "no-channel").as_uri())
     for _ in range(2):
         with pytest.raises(InfraError, match="name a ready toolchain"):
-            toolchains.installed_prefix(tmp_path, ERAS[0].toolchain.packages, silent)
+            toolchains.installed_prefix(tmp_path, INSTALLABLE[0].packages, silent)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("era", ERAS, ids=lambda era: era.gcc)
-def test_each_toolchain_installs_and_compiles(tmp_path, era):
-    prefix = toolchains.installed_prefix(tmp_path, era.toolchain.packages, silent)
+@pytest.mark.parametrize("toolchain", INSTALLABLE, ids=lambda each: each.name)
+def test_each_toolchain_installs_and_compiles(tmp_path, toolchain):
+    prefix = toolchains.installed_prefix(tmp_path, toolchain.packages, silent)
     output_of([f"{prefix}gcc", "-c", "-xc", "-", "-o", tmp_path / "a.o"], stdin_text="int a;")
-    assert era.gcc in output_of([f"{prefix}readelf", "-p", ".comment", tmp_path / "a.o"])
+    assert toolchain.packages[0].partition("=")[2] in output_of(
+        [f"{prefix}readelf", "-p", ".comment", tmp_path / "a.o"]
+    )
     shutil.rmtree(tmp_path)

@@ -1,11 +1,10 @@
 import pytest
 
 from patchwatt.kernel.change import FileChange
-from patchwatt.prefilter.build_rules import missing_options
 from patchwatt.prefilter.c_source import is_configured_out, outline
 from patchwatt.prefilter.heat_map import heat_map_of
 from patchwatt.prefilter.hot_functions import DoubtError, Screening, screen
-from patchwatt.prefilter.in_build import ParentBuild, how_to_build
+from patchwatt.prefilter.in_build import ParentBuild, how_to_build, missing_options
 from patchwatt.prefilter.profile import NoProfile
 from tests.support import tiny
 
