@@ -40,9 +40,10 @@ class Scope:
 
 EVERYTHING = Scope()
 
-_IS_HELD = """kind = 'build'
+_IS_HELD = f"""kind = 'build'
     and priority <= coalesce((
-        select priority from wanted where kind = any(%(built)s) order by priority desc limit 1
+        select priority from {EVERYTHING.jobs} built join jobs on id = job_id
+        where kind = any(%(built)s) order by priority desc limit 1
         offset %(ahead)s * greatest(1, (select (workers->>'measure')::integer from control_plane)) - 1), -1)
     and plan_id in (select id from plans where (plan->>'pairs')::integer > 0)
     and (comparison_id, plan_id) not in (select comparison_id, plan_id from requested_comparisons)"""
@@ -66,12 +67,9 @@ def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> 
     those waits for a build, so they drain. A command that runs its own jobs does not run ahead, and is never held.
     """
     rows = db.execute(
-        f"""with wanted as materialized (
-                select job_id, kind, priority, wanted.name, attempts, comparison_id, plan_id, {CLAIMABLE} as is_free
-                from {scope.jobs} wanted join jobs on id = job_id where kind = any(%(kinds)s::text[] || %(built)s))
-            select job_id, kind, priority, wanted.name
-            from wanted left join comparisons c on c.id = comparison_id
-            where kind = any(%(kinds)s) and is_free and not ({_IS_HELD if scope == EVERYTHING else "false"})
+        f"""select job_id, kind, priority, wanted.name
+            from {scope.jobs} wanted join jobs on id = job_id left join comparisons c on c.id = comparison_id
+            where kind = any(%(kinds)s) and {CLAIMABLE} and not ({_IS_HELD if scope == EVERYTHING else "false"})
             order by priority desc, array_position(%(order)s, kind) desc, attempts, c.place, job_id
             limit %(limit)s""",
         {
