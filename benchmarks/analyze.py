@@ -20,8 +20,8 @@ import psutil
 import pyarrow
 import pyarrow.csv
 
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import open_context
 
 BENCHMARKS = 7
 _ROWS_AT_ONCE = 100_000

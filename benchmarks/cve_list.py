@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.ingest import WITH_PEAK_MEMORY, fresh_database
-from patchwatt.database.connection import connect, one
+from patchwatt.pipeline.database.connection import connect, one
 
 BASELINE = """
 import psycopg, sys

@@ -26,14 +26,14 @@ import psutil
 from fastapi.testclient import TestClient
 
 from benchmarks.dashboard_data import Size, fill
-from patchwatt.database import listing, postgres
-from patchwatt.database.connection import one
-from patchwatt.settings import load_settings
-from patchwatt.stages import evidence
-from patchwatt.stages.context import Context, open_context
-from patchwatt.stages.sweep import keep_results
-from patchwatt.web.app import Host, create_app
-from patchwatt.web.report import report
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import Context, open_context
+from patchwatt.pipeline.database import listing, postgres
+from patchwatt.pipeline.database.connection import one
+from patchwatt.pipeline.requests.sweep import keep_results
+from patchwatt.pipeline.results import evidence
+from patchwatt.ui.web.app import Host, create_app
+from patchwatt.ui.web.report import report
 
 TARGET_MS = 500
 TARGET_MB = 15

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from psycopg import ClientCursor
 
-from patchwatt.counters import events
-from patchwatt.database import comparisons, cves
-from patchwatt.database.connection import Database
+from patchwatt.analysis.papers import perf_events
+from patchwatt.base.plan import Plan, Prefilter
 from patchwatt.feeds.record import Backport, Record
+from patchwatt.guest.mitigations.cells import CONTROL
 from patchwatt.kernel.config import load_config
-from patchwatt.mitigations.cells import CONTROL
-from patchwatt.plan import Plan, Prefilter
+from patchwatt.pipeline.database import comparisons, cves
+from patchwatt.pipeline.database.connection import Database
 
 BENCHMARKS = (
     *("aio", "apache", "context", "cpu", "dentry", "epoll", "fork", "futex", "mmap", "msg", "mutex", "open", "pipe"),
@@ -23,7 +23,7 @@ FOLDERS = (
     *("kernel", "kernel/bpf", "kernel/sched", "mm", "net/core", "net/ipv4", "net/netfilter", "security", "sound/soc"),
 )
 RELEASES = tuple(f"{major}.{minor}" for major in (4, 5, 6) for minor in range(20))
-PER_CYCLE = dict.fromkeys((*events.GENERIC, *events.SKYLAKE), 0.05) | {
+PER_CYCLE = dict.fromkeys((*perf_events.GENERIC, *perf_events.SKYLAKE), 0.05) | {
     **{"cycles": 1.0, "instructions": 1.3, "uops_issued.any": 1.7, "uops_retired.retire_slots": 1.5},
     **{"idq_uops_not_delivered.core": 1.1, "cycle_activity.stalls_total": 0.3, "cycle_activity.stalls_mem_any": 0.2},
 }

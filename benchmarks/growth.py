@@ -18,12 +18,12 @@ from typing import cast
 import psutil
 
 from benchmarks.analyze import BENCHMARKS, fill_database, timed
-from patchwatt.database import postgres
-from patchwatt.database.connection import one
-from patchwatt.database.jobs import Job
-from patchwatt.settings import load_settings
-from patchwatt.stages import analyze
-from patchwatt.stages.context import Context, open_context
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import Context, open_context
+from patchwatt.pipeline.database import postgres
+from patchwatt.pipeline.database.connection import one
+from patchwatt.pipeline.database.jobs import Job
+from patchwatt.pipeline.jobs import analyze
 
 PAIRS = 6
 JOBS = 15

@@ -13,10 +13,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from patchwatt.database import postgres
-from patchwatt.database.connection import Row, connect
+from patchwatt.base.settings import load_settings
 from patchwatt.measure.policy import policy_for
-from patchwatt.settings import load_settings
+from patchwatt.pipeline.database import postgres
+from patchwatt.pipeline.database.connection import Row, connect
 
 TARGET_PCT = 10
 BASELINE_SECONDS = 1.0

@@ -16,13 +16,13 @@ from pathlib import Path
 
 import psutil
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.processes import child
-from patchwatt.settings import Settings
-from patchwatt.stack.local import api_url, inherited_environment, redis_service, redis_url
-from patchwatt.stack.programs import AIRFLOW, as_variables, program_for
-from patchwatt.stack.services import API_SERVER, REDIS, Service
-from patchwatt.stack_folder import StackFolder, failure
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.processes import child
+from patchwatt.base.settings import Settings
+from patchwatt.base.stack_folder import StackFolder, failure
+from patchwatt.deploy.stack.local import api_url, inherited_environment, redis_service, redis_url
+from patchwatt.deploy.stack.programs import AIRFLOW, as_variables, program_for
+from patchwatt.deploy.stack.services import API_SERVER, REDIS, Service
 
 TARGET_PCT = 0.2
 SETTLE_SECONDS = 10

@@ -19,9 +19,9 @@ from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
-from patchwatt.database import postgres
-from patchwatt.database.connection import connect
-from patchwatt.settings import Settings
+from patchwatt.base.settings import Settings
+from patchwatt.pipeline.database import postgres
+from patchwatt.pipeline.database.connection import connect
 
 TABLES = ("feed_records", "cves")
 # The command reports its own peak, because getrusage would count what it inherited from this process.

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
+from patchwatt.base.settings import load_settings
+from patchwatt.estimate.emulator import START_STATES, Emulator, Wanted
+from patchwatt.estimate.profile import NoProfile, Profile
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import Images
-from patchwatt.prefilter.emulator import START_STATES, Emulator, Wanted
-from patchwatt.prefilter.profile import NoProfile, Profile
-from patchwatt.settings import load_settings
-from patchwatt.suite.catalog import needs_of, select
+from patchwatt.guest.suite.catalog import needs_of, select
 
 
 def cpu_seconds() -> float:

@@ -21,17 +21,17 @@ from typing import Any
 
 import psutil
 
-from patchwatt.energy.meter import Meter
-from patchwatt.energy.rapl import PACKAGE, Counter, NotMeasured, find_zones
-from patchwatt.energy.sampler import Sampler
+from patchwatt.base.host.access import LocalHost, compiled
+from patchwatt.base.processes import child, find_program, output_of
+from patchwatt.base.settings import Settings
 from patchwatt.guest.boot import boot
 from patchwatt.guest.contents import AGENT_SOURCE, compile_program
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import GuestImage
-from patchwatt.host.access import LocalHost, compiled
-from patchwatt.processes import child, find_program, output_of
-from patchwatt.protocol import Stream, ask, await_ready
-from patchwatt.settings import Settings
+from patchwatt.guest.protocol import Stream, ask, await_ready
+from patchwatt.measure.energy.meter import Meter
+from patchwatt.measure.energy.rapl import PACKAGE, Counter, NotMeasured, find_zones
+from patchwatt.measure.energy.sampler import Sampler
 
 SECONDS = 3
 WINDOWS = 200

@@ -17,15 +17,15 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.database import control_plane
-from patchwatt.database.connection import Database, Row, one
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.processes import child, output_of
+from patchwatt.base.settings import load_settings
+from patchwatt.deploy.stack import lifecycle
+from patchwatt.deploy.stack.local import invitation
 from patchwatt.kernel.isolated_git import Git
-from patchwatt.processes import child, output_of
-from patchwatt.settings import load_settings
-from patchwatt.stack import lifecycle
-from patchwatt.stack.local import invitation
-from patchwatt.stages.context import open_context
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import control_plane
+from patchwatt.pipeline.database.connection import Database, Row, one
 
 WORKERS = (1, 2, 4, 8)
 LEAST_EFFICIENCY_PCT, MOST_ORCHESTRATION_PCT = 80, 5

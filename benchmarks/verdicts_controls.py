@@ -17,7 +17,7 @@ from scipy import stats
 
 from patchwatt.analysis.intervals import CONFIDENCE
 from patchwatt.analysis.verdicts import verdicts
-from patchwatt.cli.main import app
+from patchwatt.ui.cli.main import app
 
 EFFECT = ["higher", "lower"]
 

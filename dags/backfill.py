@@ -6,7 +6,7 @@ from airflow.sdk import DAG, Param, task
 
 from operators.context import task_context
 from operators.defaults import ASSETS, DAG_DEFAULTS, on
-from patchwatt.stages.backfill import Action, steer
+from patchwatt.pipeline.requests.backfill import Action, steer
 
 FORM = {
     "versions": Param(

@@ -4,7 +4,7 @@ from airflow.sdk import DAG
 
 from operators.defaults import DAG_DEFAULTS, woken_by
 from operators.jobs import run_jobs
-from patchwatt.kinds import Kind
+from patchwatt.pipeline.kinds import Kind
 
 with DAG("benchmark", description=__doc__, schedule=woken_by(Kind.MEASURE, Kind.CONFIRM), **DAG_DEFAULTS):
     run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure")

@@ -6,9 +6,9 @@ from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, get_curr
 from operators.context import task_context
 from operators.defaults import DAG_DEFAULTS, on, woken_by
 from operators.jobs import run_jobs
-from patchwatt.kinds import Kind
-from patchwatt.settings import load_settings
-from patchwatt.stages.follow import catch_up
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.requests.follow import catch_up
 
 
 @task(retries=0, **on("control"))  # downloads retry by themselves, and waiting here would hold up the jobs

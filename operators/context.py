@@ -9,12 +9,12 @@ from contextlib import contextmanager
 
 from airflow.sdk.exceptions import AirflowFailException
 
-from patchwatt.database import listing
-from patchwatt.errors import UsageError
-from patchwatt.formats import one_line
-from patchwatt.settings import load_settings
-from patchwatt.stack.membership import retire_if_outdated
-from patchwatt.stages.context import Context, open_context
+from patchwatt.base.errors import UsageError
+from patchwatt.base.formats import one_line
+from patchwatt.base.settings import load_settings
+from patchwatt.deploy.stack.membership import retire_if_outdated
+from patchwatt.pipeline.context import Context, open_context
+from patchwatt.pipeline.database import listing
 
 log = logging.getLogger(__name__)
 

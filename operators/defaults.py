@@ -5,7 +5,7 @@ from typing import Any
 
 from airflow.sdk import Asset, AssetAny
 
-from patchwatt.kinds import Kind
+from patchwatt.pipeline.kinds import Kind
 
 ASSETS = {kind: Asset(name=f"{kind}_jobs", uri=kind.asset) for kind in Kind}
 

@@ -7,9 +7,9 @@ from airflow.sdk import task
 
 from operators.context import task_context
 from operators.defaults import ASSETS, on
-from patchwatt.database import control_plane
-from patchwatt.kinds import SUCCESSORS, Kind
-from patchwatt.stages.tasks import Batch, next_batches, run_batch
+from patchwatt.pipeline.database import control_plane
+from patchwatt.pipeline.kinds import SUCCESSORS, Kind
+from patchwatt.pipeline.queue.tasks import Batch, next_batches, run_batch
 
 # Long enough that a new run costs little. On the control queue, the next run may be the one that reads the feeds.
 TASK_SECONDS = 600

@@ -7,10 +7,10 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from operators.context import task_context
 from operators.defaults import on
-from patchwatt.errors import UsageError
-from patchwatt.stages.notify import Message, Send, Webhook, notify
-from patchwatt.stages.sweep import keep_results
-from patchwatt.web.links import in_airflow
+from patchwatt.base.errors import UsageError
+from patchwatt.pipeline.requests.sweep import keep_results
+from patchwatt.pipeline.results.notify import Message, Send, Webhook, notify
+from patchwatt.ui.web.links import in_airflow
 
 
 @task(retries=0, **on("control"))  # the next run tries again, and waiting here would hold up the analyses

@@ -1,3 +1,3 @@
-from patchwatt.cli.main import main
+from patchwatt.ui.cli.main import main
 
 main()

@@ -1,4 +1,4 @@
--- The jobs table is the work queue. patchwatt/kinds.py alone says which kinds there are, and which follows which.
+-- The jobs table is the work queue. patchwatt/pipeline/kinds.py alone says which kinds there are, and which follows which.
 
 drop trigger resume_measuring on jobs;
 drop function resume_measuring;

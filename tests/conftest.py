@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from patchwatt.settings import Settings
+from patchwatt.base.settings import Settings
 from tests.support.mirror import TinyMirror
 
 pytest_plugins = ["tests.support.postgres", "tests.support.pipeline", "tests.support.s3"]

@@ -12,11 +12,11 @@ from uuid import uuid4
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.cli.main import load_command
-from patchwatt.database import postgres
-from patchwatt.database.connection import connect
-from patchwatt.settings import Settings
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.settings import Settings
+from patchwatt.pipeline.database import postgres
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.ui.cli.main import load_command
 from tests.support import tiny
 from tests.support.pipeline import CommandLine, write_fixes
 
@@ -33,7 +33,7 @@ FIGURES = ("comparison", "benchmark", "metric", "overhead_pct", "n_pre", "n_post
 
 RUN_ALL = """
 import contextlib, io, json, pathlib, sys
-from patchwatt.cli.main import main
+from patchwatt.ui.cli.main import main
 
 unlink = pathlib.Path.unlink
 pathlib.Path.unlink = lambda path, **how: path.parent.name == "spool" or unlink(path, **how)  # as if it was killed

@@ -17,11 +17,11 @@ from benchmarks.screening.phases import PHASES, Sizes, run_phases
 from benchmarks.screening.record import Record
 from benchmarks.screening.summary import summary
 from benchmarks.screening.tiers import Tiers
-from patchwatt.database import postgres
-from patchwatt.errors import PatchwattError, UsageError
-from patchwatt.locks import file_lock
-from patchwatt.settings import Settings, load_settings
-from patchwatt.stages.context import open_context
+from patchwatt.base.errors import PatchwattError, UsageError
+from patchwatt.base.locks import file_lock
+from patchwatt.base.settings import Settings, load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import postgres
 
 SEED = 1
 BENCHMARKS = "fork,pthread,pipe,sock,udp,context,cpu"

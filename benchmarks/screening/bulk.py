@@ -10,11 +10,12 @@ from psycopg.conninfo import make_conninfo
 
 from benchmarks.screening.changes import Change
 from benchmarks.screening.tiers import Tiers
-from patchwatt.database import backlog, requests
 from patchwatt.feeds.fix import Fix
-from patchwatt.kinds import Kind
-from patchwatt.stages import follow, submit, tasks
-from patchwatt.stages.context import Context, open_context
+from patchwatt.pipeline.context import Context, open_context
+from patchwatt.pipeline.database import backlog, requests
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue import tasks
+from patchwatt.pipeline.requests import follow, submit
 
 
 def screen_as_cves(tiers: Tiers, changes: Sequence[Change]) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.demo.history import Demo, demo_repository
-from patchwatt.demo.source import File, files_of, obtain_releases
+from patchwatt.base.progress import silent
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git
-from patchwatt.progress import silent
+from patchwatt.ui.demo.history import Demo, demo_repository
+from patchwatt.ui.demo.source import File, files_of, obtain_releases
 
 TAGS = "refs/tags/changed/"
 

@@ -9,17 +9,17 @@ from unittest.mock import patch
 
 from benchmarks.screening.changes import Change
 from benchmarks.screening.tiers import Tiers
+from patchwatt.base.locks import machine_lock
+from patchwatt.base.progress import silent
+from patchwatt.base.sides import SIDES
+from patchwatt.estimate.binary.elf import vmlinux_of
+from patchwatt.estimate.prefilter.gdb import debugged_guest, emulated_guest
+from patchwatt.estimate.prefilter.hits import ChangedLines
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.increment import begin_increment, finish_increment
 from patchwatt.kernel.kbuild import Kbuild
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.workspace import open_workspace, resumable
-from patchwatt.locks import machine_lock
-from patchwatt.prefilter.elf import vmlinux_of
-from patchwatt.prefilter.gdb import debugged_guest, emulated_guest
-from patchwatt.prefilter.hits import ChangedLines
-from patchwatt.progress import silent
-from patchwatt.sides import SIDES
 
 log = logging.getLogger("screening")
 

@@ -10,7 +10,7 @@ from benchmarks.screening.changes import Change
 from benchmarks.screening.paper import time_builds, time_gdb
 from benchmarks.screening.recall import check_with_gdb
 from benchmarks.screening.tiers import Tiers
-from patchwatt.kinds import Kind
+from patchwatt.pipeline.kinds import Kind
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from benchmarks.screening.changes import Change
 from benchmarks.screening.record import Entry
 from benchmarks.screening.tiers import Tiers
-from patchwatt.database import results
-from patchwatt.errors import KernelError
+from patchwatt.base.errors import KernelError
+from patchwatt.base.locks import machine_lock
+from patchwatt.base.sides import SIDES, Side
+from patchwatt.estimate.binary.machine_code import compare_code
+from patchwatt.estimate.prefilter.gdb import count_with_gdb
+from patchwatt.estimate.results import Hits
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
-from patchwatt.locks import machine_lock
-from patchwatt.prefilter.gdb import count_with_gdb
-from patchwatt.prefilter.machine_code import compare_code
-from patchwatt.prefilter.results import Hits
-from patchwatt.sides import SIDES, Side
+from patchwatt.pipeline.database import results
 
 log = logging.getLogger("screening")
 

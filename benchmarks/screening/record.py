@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from patchwatt.database.connection import Database
-from patchwatt.files import atomically
+from patchwatt.base.files import atomically
+from patchwatt.pipeline.database.connection import Database
 
 Entry = dict[str, Any]
 SAVE_EVERY_SECONDS = 5

@@ -7,20 +7,22 @@ from dataclasses import replace
 
 from benchmarks.screening.changes import Change, Changes
 from benchmarks.screening.record import Entry, Record
-from patchwatt.database import comparisons
-from patchwatt.database.comparisons import Comparison
-from patchwatt.errors import InfraError, KernelError
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.plan import Prefilter
+from patchwatt.base.sides import Side
+from patchwatt.estimate.prefilter.in_build import ParentBuild
 from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
 from patchwatt.kernel.variant import Source
-from patchwatt.kinds import Kind
-from patchwatt.plan import Prefilter
-from patchwatt.prefilter.in_build import ParentBuild
-from patchwatt.sides import Side
-from patchwatt.stages import screen, submit, variants, worker
-from patchwatt.stages.context import Context
-from patchwatt.stages.kernels import kernels_of
+from patchwatt.pipeline.cache.kernels import kernels_of
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import comparisons
+from patchwatt.pipeline.database.comparisons import Comparison
+from patchwatt.pipeline.jobs import screen
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue import worker
+from patchwatt.pipeline.requests import submit, variants
 
 log = logging.getLogger("screening")
 

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import get_args
 
 from patchwatt.analysis.results import Verdict
-from patchwatt.modes import Mode
+from patchwatt.base.modes import Mode
 
 METHOD = "revision 3"
 """Stored verdicts of another method are computed again. Raise the revision with any change to a result."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from patchwatt.modes import Mode
+from patchwatt.base.modes import Mode
 
 LAYOUT_EFFECT = "layout effect"
 INDEPENDENT_RUNS = "independent runs"

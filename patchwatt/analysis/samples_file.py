@@ -10,9 +10,9 @@ import pandas as pd
 from patchwatt.analysis.columns import SAMPLE_COLUMNS
 from patchwatt.analysis.design import FIXED, Design
 from patchwatt.analysis.sheet import NumberColumn, Sheet, per_value, read_sheet
-from patchwatt.errors import UsageError
-from patchwatt.formats import FORMULA
-from patchwatt.modes import Mode
+from patchwatt.base.errors import UsageError
+from patchwatt.base.formats import FORMULA
+from patchwatt.base.modes import Mode
 
 _REQUIRED = {
     "comparison": (),

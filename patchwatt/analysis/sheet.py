@@ -15,9 +15,9 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
-from patchwatt import tables
-from patchwatt.errors import UsageError
-from patchwatt.text import json_documents, looks_like_json, storable, trimmed
+from patchwatt.base import tables
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import json_documents, looks_like_json, storable, trimmed
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _ROWS_AT_ONCE = 1000

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, Self
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
 
 MAX_FILE_BYTES = 256 << 20
 MAX_UNPACKED_BYTES = 16 << 30

@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import decode, storable
+from patchwatt.base.versions import Version
 from patchwatt.feeds import documents
 from patchwatt.feeds.documents import Document, english, list_of, spelled, text_of, text_with_links, version_of
 from patchwatt.feeds.record import Backport, CveState, Period, Record, commit_id, distinct, kernel_links
-from patchwatt.text import decode, storable
-from patchwatt.versions import Version
 
 ORGANISATIONS = ("416baaa9-dc9f-4396-8d5f-8c081fb06d67", "f4215fc3-5b6b-47ff-a258-f7189bd81038")
 _PREAMBLE = "In the Linux kernel, the following vulnerability has been resolved:"

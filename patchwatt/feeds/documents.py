@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from patchwatt.errors import UsageError
-from patchwatt.text import storable
-from patchwatt.versions import Version
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import storable
+from patchwatt.base.versions import Version
 
 OnProblem = Callable[[str], None]
 Document = dict[str, Any]

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.versions import MAINLINE, Version, VersionRange, branch_name, fork_of
 from patchwatt.feeds.record import Backport, Period, Record
-from patchwatt.outcomes import Outcome
-from patchwatt.versions import MAINLINE, Version, VersionRange, branch_name, fork_of
 
 
 @dataclass(frozen=True)

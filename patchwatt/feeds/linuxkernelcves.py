@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
+from patchwatt.base.versions import Version
 from patchwatt.feeds.cna import backports_of
 from patchwatt.feeds.documents import Document, OnProblem, spelled, text_of, unless_malformed, version_of
 from patchwatt.feeds.record import CVE_PATTERN, Period, Record, commit_id, cve_id
-from patchwatt.versions import Version
 
 _RECORD_KEYS = {
     "fixes",

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
+from patchwatt.base.versions import Version
 from patchwatt.feeds.record import Backport, Disagreement, FeedFormat, Period, Record, distinct
-from patchwatt.versions import Version
 
 PRECEDENCE: tuple[FeedFormat, ...] = get_args(FeedFormat)
 

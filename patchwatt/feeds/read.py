@@ -12,7 +12,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.progress import Progress, silent
+from patchwatt.base.tables import NoHeaderError
+from patchwatt.base.text import MAX_TITLE, json_documents, looks_like_json, storable
 from patchwatt.feeds import sources, team
 from patchwatt.feeds.advisories import page_in, recognise
 from patchwatt.feeds.archives import Unpacker, is_searched, is_wanted
@@ -22,11 +26,7 @@ from patchwatt.feeds.linuxkernelcves import LinuxKernelCves
 from patchwatt.feeds.merge import merge
 from patchwatt.feeds.record import CVE_PATTERN, Record
 from patchwatt.feeds.sources import canonical, download, is_bare_repository, kind_of, local_path
-from patchwatt.hashing import hash_of, hash_of_file
 from patchwatt.kernel.isolated_git import Git
-from patchwatt.progress import Progress, silent
-from patchwatt.tables import NoHeaderError
-from patchwatt.text import MAX_TITLE, json_documents, looks_like_json, storable
 
 READER_VERSION = 2
 """Raise it when the same input gives other records, so that unchanged feeds are read again."""

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from patchwatt.errors import UsageError
-from patchwatt.text import trimmed
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import trimmed
 
 CveState = Literal["published", "rejected"]
 FeedFormat = Literal["team", "kernel-vulns", "cve5", "linuxkernelcves", "cve5-other", "osv", "nvd"]

@@ -11,15 +11,15 @@ from urllib.parse import unquote
 import httpx
 import tenacity
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.locks import file_lock
+from patchwatt.base.progress import Progress
+from patchwatt.base.text import storable
+from patchwatt.base.urls import split_login, without_secrets
 from patchwatt.feeds.archives import Member, check_file_size, is_wanted
-from patchwatt.hashing import hash_of
 from patchwatt.kernel.isolated_git import Git, Objects
 from patchwatt.kernel.origin import Remote, transfer
-from patchwatt.locks import file_lock
-from patchwatt.progress import Progress
-from patchwatt.text import storable
-from patchwatt.urls import split_login, without_secrets
 
 DEFAULT_FEEDS = (
     "https://git.kernel.org/pub/scm/linux/security/vulns.git",

@@ -4,12 +4,12 @@ import io
 import re
 from dataclasses import dataclass
 
-from patchwatt import tables
-from patchwatt.errors import UsageError
+from patchwatt.base import tables
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import decode, keyword, storable
+from patchwatt.base.versions import MAINLINE, Version, branch_name
 from patchwatt.feeds.documents import OnProblem, spelled
 from patchwatt.feeds.record import CVE_PATTERN, Backport, CveState, Record, commit_id, commit_in_link, distinct
-from patchwatt.text import decode, keyword, storable
-from patchwatt.versions import MAINLINE, Version, branch_name
 
 REQUIRED = {
     "cve": ("cve id", "cves", "cve ids", "cve number", "cve name", "vulnerability id", "vulnerability", "id"),

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from patchwatt import protocol
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.guest import clock
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.settings import Settings
+from patchwatt.guest import clock, protocol
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.qemu import Hypervisor, start_qemu
-from patchwatt.outcomes import Outcome
-from patchwatt.settings import Settings
 
 BOOT_ATTEMPTS = 3
 MAX_COMMAND_LINE_BYTES = 2047  # x86 drops the rest without a word.

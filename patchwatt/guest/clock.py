@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from patchwatt.errors import InfraError
+from patchwatt.base.errors import InfraError
 
 # "tsc-early" is the same counter during the kernel's first second.
 _GOOD_SOURCES = {"emulated": ("tsc", "tsc-early"), "kvm": ("tsc", "tsc-early", "kvm-clock")}

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.debian.root import mode_for
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.files import atomically
-from patchwatt.hashing import hash_of, hash_of_file
-from patchwatt.processes import output_of
-from patchwatt.protocol import END_MARK, START_MARK
-from patchwatt.suite.catalog import Needs
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.processes import output_of
+from patchwatt.guest.debian.root import mode_for
+from patchwatt.guest.protocol import END_MARK, START_MARK
+from patchwatt.guest.suite.catalog import Needs
 
 AGENT_SOURCE = BUNDLE / "workers/guest/agent"
 AGENT = "sbin/init"

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from patchwatt import protocol
-from patchwatt.errors import KernelError
+from patchwatt.base.errors import KernelError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.guest import protocol
 from patchwatt.guest.link import GuestLost, Link, explain
-from patchwatt.mitigations.judgement import Evidence
-from patchwatt.outcomes import Outcome
-from patchwatt.protocol import CLEAR, Hook, ProtocolError, Ready, Reply, do_nothing
-from patchwatt.suite.benchmark import Benchmark, Run
-from patchwatt.suite.steps import take_steps
+from patchwatt.guest.mitigations.judgement import Evidence
+from patchwatt.guest.protocol import CLEAR, Hook, ProtocolError, Ready, Reply, do_nothing
+from patchwatt.guest.suite.benchmark import Benchmark, Run
+from patchwatt.guest.suite.steps import take_steps
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from patchwatt.errors import InfraError, KernelError, UsageError
-from patchwatt.files import atomically
+from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.host.access import Host, LocalHost
+from patchwatt.base.locks import file_lock
+from patchwatt.base.processes import find_program
+from patchwatt.base.settings import Settings
 from patchwatt.guest.boot import boot
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import HERE, Launcher
+from patchwatt.guest.mitigations.judgement import Evidence
 from patchwatt.guest.qemu import Hypervisor
-from patchwatt.hashing import hash_of
-from patchwatt.host.access import Host, LocalHost
-from patchwatt.locks import file_lock
-from patchwatt.mitigations.judgement import Evidence
-from patchwatt.processes import find_program
-from patchwatt.settings import Settings
 
 __all__ = ["Hypervisor", "best_hypervisor", "emulator"]
 

@@ -21,19 +21,19 @@ from typing import Annotated, BinaryIO
 
 from pydantic import BaseModel, StringConstraints, ValidationError
 
-from patchwatt.debian.archive import Archive, open_archive
-from patchwatt.debian.ext4 import is_whole, make_ext4
-from patchwatt.debian.root import make_root
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.files import atomically
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.locks import file_lock
+from patchwatt.base.processes import output_of
+from patchwatt.base.progress import Progress, silent
+from patchwatt.base.settings import Settings
+from patchwatt.base.store import is_shared, open_store
 from patchwatt.guest.contents import BASE_PACKAGES, RECIPE, files_for, hashes_of, key_of
-from patchwatt.hashing import hash_of, hash_of_file
-from patchwatt.locks import file_lock
-from patchwatt.processes import output_of
-from patchwatt.progress import Progress, silent
-from patchwatt.settings import Settings
-from patchwatt.store import is_shared, open_store
-from patchwatt.suite.catalog import Needs, guest_needs, load_benchmarks, needs_of
+from patchwatt.guest.debian.archive import Archive, open_archive
+from patchwatt.guest.debian.ext4 import is_whole, make_ext4
+from patchwatt.guest.debian.root import make_root
+from patchwatt.guest.suite.catalog import Needs, guest_needs, load_benchmarks, needs_of
 
 CHOICES, DISKS = "guest/choices/", "guest/disks/"
 IMAGES_KEPT = 20

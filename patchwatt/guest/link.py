@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Literal, Protocol
 
+from patchwatt.base.host.access import Host, LocalHost
+from patchwatt.base.processes import GRACE_SECONDS, child
 from patchwatt.guest import clock
-from patchwatt.host.access import Host, LocalHost
-from patchwatt.processes import GRACE_SECONDS, child
 
 MAX_CAPTURED_BYTES = 8 << 20
 AFTERMATH_SECONDS = 1.0

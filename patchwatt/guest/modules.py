@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from patchwatt.artifacts import Artifacts
-from patchwatt.debian.ext4 import copy_with, is_whole
-from patchwatt.errors import InfraError
-from patchwatt.files import atomically
+from patchwatt.base.errors import InfraError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.store.artifacts import Artifacts
+from patchwatt.guest.debian.ext4 import copy_with, is_whole
 from patchwatt.guest.image import GuestImage, keep_in_use, locked
-from patchwatt.hashing import hash_of
+from patchwatt.guest.protocol import Reply
 from patchwatt.kernel.built import Kernel
-from patchwatt.protocol import Reply
 
 Loaded = dict[str, dict[str, int]]
 """For each loaded module, the addresses of its code sections. A kernel without CONFIG_KALLSYMS tells none."""

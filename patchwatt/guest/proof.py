@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from patchwatt.errors import KernelError
+from patchwatt.base.errors import KernelError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.processes import find_program
+from patchwatt.base.sides import Side
 from patchwatt.guest.guest import Guest
-from patchwatt.mitigations.judgement import evidence_command, judge
-from patchwatt.mitigations.table import mentions_mitigations
-from patchwatt.outcomes import Outcome
-from patchwatt.processes import find_program
-from patchwatt.sides import Side
+from patchwatt.guest.mitigations.judgement import evidence_command, judge
+from patchwatt.guest.mitigations.table import mentions_mitigations
 
 _WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 _COMPLAINTS = "invalid|malformed|unknown|unrecogni[sz]ed|ignor|unsupported|not supported|obsolete|cannot|fail|too large"

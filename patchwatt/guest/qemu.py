@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from patchwatt.errors import InfraError
+from patchwatt.base.errors import InfraError
 from patchwatt.guest.link import HERE, GuestLost, Launcher, Link
-from patchwatt.mitigations.judgement import Evidence
+from patchwatt.guest.mitigations.judgement import Evidence
 
 _BAD_IMAGE = ("invalid kernel header", "without PVH ELF Note", "Cannot load x86-64 image", "Error while loading elf")
 _KVM_FAILURES = ("KVM internal error", "KVM: entry failed", "kvm run failed")

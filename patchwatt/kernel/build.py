@@ -8,10 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from patchwatt.artifacts import Artifacts
-from patchwatt.errors import InfraError, KernelError
-from patchwatt.files import atomically
-from patchwatt.hashing import hash_of
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.processes import find_program
+from patchwatt.base.progress import Progress, silent
+from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.config import Options, config_warnings, format_options, parse_options, wanted_options
 from patchwatt.kernel.increment import begin_increment, finish_increment
@@ -20,8 +22,6 @@ from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import BuildSettings
 from patchwatt.kernel.workspace import Workspace, discard, open_workspace, resumable, work_folder_of
-from patchwatt.processes import find_program
-from patchwatt.progress import Progress, silent
 
 # For progress only. The small config has about 620 options and 1,025 objects.
 OBJECTS_PER_OPTION = 1.7

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from patchwatt.artifacts import Artifacts
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
+from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.kernel.config import Options, parse_options
 
 _MULTIBOOT = struct.pack("<I", 0x1BADB002)

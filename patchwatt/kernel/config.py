@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.errors import UsageError
-from patchwatt.text import decode
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import decode
 
 Options = dict[str, str]
 """Values by option name, without `CONFIG_`. An option that is off has the value `n`."""

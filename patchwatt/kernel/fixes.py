@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from patchwatt.errors import KernelError
+from patchwatt.base.errors import KernelError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.versions import Version, fork_of
 from patchwatt.kernel.patches import subject_of_several
 from patchwatt.kernel.repository import Commit, Repository
-from patchwatt.outcomes import Outcome
-from patchwatt.versions import Version, fork_of
 
 MOST_FILES_NAMED = 10
 _CITES_UPSTREAM = re.compile(r"^commit [0-9a-f]{40} upstream|^\[ *upstream commit [0-9a-f]{40}", re.I | re.M)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import git
 
-from patchwatt.errors import InfraError
-from patchwatt.processes import find_program
+from patchwatt.base.errors import InfraError
+from patchwatt.base.processes import find_program
 
 # The same identity and date give the same commit ids on every machine.
 NAME, EMAIL, DATE = "patchwatt", "patchwatt@localhost", "946684800 +0000"

@@ -7,15 +7,15 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.errors import InfraError, KernelError
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.processes import child, find_program, output_of
+from patchwatt.base.progress import Progress
 from patchwatt.kernel import toolchains
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.toolchains import BuildSettings, container_command, own_prefix, own_toolchain
 from patchwatt.kernel.workspace import Workspace, build_root
-from patchwatt.outcomes import Outcome
-from patchwatt.processes import child, find_program, output_of
-from patchwatt.progress import Progress
 
 MAX_LINES = 8
 MAX_WIDTH = 240

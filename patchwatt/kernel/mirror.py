@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.files import atomically
-from patchwatt.hashing import hash_of
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.locks import file_lock
+from patchwatt.base.progress import Progress, silent
+from patchwatt.base.urls import without_secrets
 from patchwatt.kernel.isolated_git import Git, Objects
 from patchwatt.kernel.origin import Clone, Origin, Remote, transfer
-from patchwatt.locks import file_lock
-from patchwatt.progress import Progress, silent
-from patchwatt.urls import without_secrets
 
 MOST_PACKS = 50
 KEPT = "refs/patchwatt"

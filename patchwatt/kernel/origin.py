@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.processes import child
+from patchwatt.base.progress import Progress
+from patchwatt.base.urls import GitSettings, git_variables, split_login, without_secrets
 from patchwatt.kernel.isolated_git import Git, environment
-from patchwatt.processes import child
-from patchwatt.progress import Progress
-from patchwatt.urls import GitSettings, git_variables, split_login, without_secrets
 
 SCHEMES = ("https", "http", "git", "ssh")
 _ADVICE = "Name a git clone of Linux, or its URL."

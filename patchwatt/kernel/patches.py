@@ -17,7 +17,7 @@ from email.parser import BytesHeaderParser
 from itertools import chain
 from pathlib import Path
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
 from patchwatt.kernel.isolated_git import Git
 from patchwatt.kernel.origin import Clone, locate
 from patchwatt.kernel.repository import Repository

@@ -7,13 +7,13 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.errors import KernelError
-from patchwatt.hashing import hash_of
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import KernelError
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.outcomes import Outcome
 from patchwatt.kernel.config import RENAMED, KernelConfig, forced_options
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import BuildSettings, Toolchain, series_of, series_order, toolchain_for
-from patchwatt.outcomes import Outcome
 
 # Other ways to place the same code. A fix moves all that follows it, and that alone can show in a benchmark.
 # Functions that start at a cache line, or at a decoder's window, keep their place in it whatever moves before them.

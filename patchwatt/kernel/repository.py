@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.locks import file_lock
+from patchwatt.base.progress import Progress, silent
+from patchwatt.base.text import MAX_TITLE
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject, Objects
 from patchwatt.kernel.mirror import Mirror
 from patchwatt.kernel.origin import Clone, locate
-from patchwatt.locks import file_lock
-from patchwatt.progress import Progress, silent
-from patchwatt.text import MAX_TITLE
 
 _CHECKSUMS = {"sha1": 20, "sha256": 32}
 _ID = re.compile(r"[0-9a-f]{4,64}")

@@ -10,10 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
-from patchwatt.errors import InfraError, UsageError
-from patchwatt.locks import file_lock
-from patchwatt.processes import find_program, output_of
-from patchwatt.progress import Progress, silent
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.locks import file_lock
+from patchwatt.base.processes import find_program, output_of
+from patchwatt.base.progress import Progress, silent
 
 CHANNEL = "conda-forge"
 PROGRAM_PREFIX = "x86_64-conda-linux-gnu-"

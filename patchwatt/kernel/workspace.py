@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from patchwatt.errors import InfraError
-from patchwatt.hashing import hash_of
+from patchwatt.base.errors import InfraError
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.locks import file_lock
+from patchwatt.base.progress import Progress
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
-from patchwatt.locks import file_lock
-from patchwatt.progress import Progress
 
 ELSEWHERE = Path("/var/tmp")
 # Stamps and headers that kbuild renames into place. To lose a stamp would hide a changed option from make.

@@ -6,15 +6,15 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
+from patchwatt.analysis.papers.perf_events import is_the_kernels
 from patchwatt.analysis.stopping import Decision, Rule, decide
-from patchwatt.counters.events import is_the_kernels
-from patchwatt.counters.perf import counting, counting_inside
-from patchwatt.machines.machine import Bootable
+from patchwatt.base.modes import Mode
+from patchwatt.base.sides import SIDES, Side
+from patchwatt.guest.suite.benchmark import Benchmark
+from patchwatt.measure.machines.machine import Bootable
+from patchwatt.measure.perf import counting, counting_inside
 from patchwatt.measure.records import Count, Fault, Sample
 from patchwatt.measure.testbed import MeteredBoot, Testbed
-from patchwatt.modes import Mode
-from patchwatt.sides import SIDES, Side
-from patchwatt.suite.benchmark import Benchmark
 
 TRIES_PER_RUN = 2
 HOPELESS_AFTER_BLOCKS = 3

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
 from patchwatt.analysis.stopping import Rule
-from patchwatt.modes import Mode
-from patchwatt.plan import Plan
-from patchwatt.settings import Settings
+from patchwatt.base.modes import Mode
+from patchwatt.base.plan import Plan
+from patchwatt.base.settings import Settings
 
 _ENOUGH_SHARE = 1 / 8
 """Of the target: a trial of this length is extrapolated."""

@@ -8,9 +8,9 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from patchwatt import __version__
-from patchwatt.hashing import hash_of
-from patchwatt.modes import Mode
-from patchwatt.sides import Side
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.modes import Mode
+from patchwatt.base.sides import Side
 
 
 class Fault(StrEnum):

@@ -7,29 +7,29 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from patchwatt.doctor.examine import Finding, examine
-from patchwatt.doctor.trials import why_energy_is_distrusted
-from patchwatt.energy.meter import Meter, Metering, Reading
+from patchwatt.base.host.access import Host
+from patchwatt.base.host.cpus import Cores, choose_cores
+from patchwatt.base.host.disturbance import watch
+from patchwatt.base.host.ssh import SshHost
+from patchwatt.base.host.state import Cooling, facts_of
+from patchwatt.base.modes import Mode
+from patchwatt.base.progress import Progress
+from patchwatt.base.settings import Settings
+from patchwatt.base.sides import Side, blaming
 from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.proof import Prover
-from patchwatt.host.access import Host
-from patchwatt.host.cpus import Cores, choose_cores
-from patchwatt.host.disturbance import watch
-from patchwatt.host.ssh import SshHost
-from patchwatt.host.state import Cooling, facts_of
-from patchwatt.machines.claim import Claim, lock_of, open_host
-from patchwatt.machines.installer import Installer
-from patchwatt.machines.machine import Boot, Bootable, Machine, VirtualMachine
-from patchwatt.machines.native import NativeMachine, require_consent, require_rebootable
-from patchwatt.machines.relay import RelayLauncher
+from patchwatt.guest.suite.benchmark import Benchmark, Run
+from patchwatt.measure.doctor.examine import Finding, examine
+from patchwatt.measure.doctor.trials import why_energy_is_distrusted
+from patchwatt.measure.energy.meter import Meter, Metering, Reading
+from patchwatt.measure.machines.claim import Claim, lock_of, open_host
+from patchwatt.measure.machines.installer import Installer
+from patchwatt.measure.machines.machine import Boot, Bootable, Machine, VirtualMachine
+from patchwatt.measure.machines.native import NativeMachine, require_consent, require_rebootable
+from patchwatt.measure.machines.relay import RelayLauncher
 from patchwatt.measure.policy import Policy, policy_for
 from patchwatt.measure.records import BootRecord, Conditions, Record
-from patchwatt.modes import Mode
-from patchwatt.progress import Progress
-from patchwatt.settings import Settings
-from patchwatt.sides import Side, blaming
-from patchwatt.suite.benchmark import Benchmark, Run
 
 IDLE_SECONDS = 0.25
 COOL_DOWN_LIMIT_SECONDS = 30

@@ -9,7 +9,7 @@ from pandas.testing import assert_frame_equal
 from patchwatt.analysis.columns import SAMPLE_COLUMNS
 from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.verdicts import verdicts
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
 
 pytestmark = pytest.mark.filterwarnings("error")
 

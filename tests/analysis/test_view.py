@@ -5,8 +5,8 @@ import json
 import pytest
 
 from patchwatt.analysis.results import Verdict
-from patchwatt.cli.options import Format
-from patchwatt.cli.verdict_table import print_verdicts
+from patchwatt.ui.cli.options import Format
+from patchwatt.ui.cli.verdict_table import print_verdicts
 from tests.support.samples import effect, rows, runs
 
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.kinds import Kind
-from patchwatt.stack.services import QUEUES
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.deploy.stack.services import QUEUES
+from patchwatt.pipeline.kinds import Kind
 
 # In a process of its own, because importing Airflow takes over logging and writes to its home.
 DESCRIBE = """

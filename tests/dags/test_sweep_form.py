@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.database import comparisons, sweeps
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.pipeline.database import comparisons, sweeps
 
 # In a process of its own, because importing Airflow takes over logging and writes to its home.
 TRIGGER = """

@@ -7,9 +7,9 @@ import textwrap
 import pytest
 import typer
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.cli.main import COMMANDS, load_command
-from patchwatt.outcomes import Outcome
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.outcomes import Outcome
+from patchwatt.ui.cli.main import COMMANDS, load_command
 
 PAGES = [BUNDLE / "README.md", *sorted(BUNDLE.glob("docs/*.md"))]
 LOADED = {name: load_command(name) for names in COMMANDS.values() for name in names}

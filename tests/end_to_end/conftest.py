@@ -7,8 +7,8 @@ import time
 import psutil
 import pytest
 
-from patchwatt.settings import Settings
-from patchwatt.stack import api
+from patchwatt.base.settings import Settings
+from patchwatt.deploy.stack import api
 
 PATIENCE_SECONDS = 1800
 

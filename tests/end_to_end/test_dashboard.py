@@ -8,11 +8,11 @@ from urllib.parse import quote
 import httpx
 import pytest
 
-from patchwatt.stack import api
-from patchwatt.stack.local import access
-from patchwatt.stack_folder import StackFolder
-from patchwatt.web.app import Host, create_app
-from patchwatt.web.render import PAGES, TABS
+from patchwatt.base.stack_folder import StackFolder
+from patchwatt.deploy.stack import api
+from patchwatt.deploy.stack.local import access
+from patchwatt.ui.web.app import Host, create_app
+from patchwatt.ui.web.render import PAGES, TABS
 from tests.support import dashboard
 from tests.support.airflow import trigger
 from tests.support.dashboard import BROKEN, COSTLY, MARKUP, NEW, UNBUILT
@@ -25,7 +25,7 @@ import sys
 from airflow import plugins_manager
 before = set(sys.modules)
 assert "patchwatt" in [plugin.name for plugin in plugins_manager._get_plugins()[0]]
-heavy = {"fastapi", "pandas", "psycopg", "patchwatt.web.app"} & (set(sys.modules) - before)
+heavy = {"fastapi", "pandas", "psycopg", "patchwatt.ui.web.app"} & (set(sys.modules) - before)
 assert not heavy and "fastapi" not in sys.modules, heavy
 """
 
@@ -40,12 +40,12 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
         assert faults == []
         page.close()
 
-        patchwatt.settings.file.write_text("stack_workers = []")
+        patchwatt.base.settings.file.write_text("stack_workers = []")
         patchwatt("up")
-        url, folder = access(patchwatt.settings).url, StackFolder(patchwatt.settings.home)
-        assert api.get(patchwatt.settings, "plugins/importErrors")["import_errors"] == []
+        url, folder = access(patchwatt.base.settings).url, StackFolder(patchwatt.base.settings.home)
+        assert api.get(patchwatt.base.settings, "plugins/importErrors")["import_errors"] == []
         every_route_refuses_strangers(url)
-        add_connections(patchwatt.settings, hook.url, port)
+        add_connections(patchwatt.base.settings, hook.url, port)
 
         a_viewer_sees_all_and_changes_nothing(chromium, url, folder, cli)
         an_operator_queues_a_cve(chromium, url, folder, cli, patchwatt)
@@ -81,10 +81,12 @@ def an_operator_queues_a_cve(chromium, url, folder, cli, patchwatt):
     frame.get_by_text(f"{NEW} is in the queue").wait_for()
     assert faults == []
     page.context.close()
-    (logged,) = api.get(patchwatt.settings, "eventLogs", event="patchwatt")["event_logs"]
+    (logged,) = api.get(patchwatt.base.settings, "eventLogs", event="patchwatt")["event_logs"]
     assert logged["owner"] == "operator" and NEW in logged["extra"]
     assert [
-        event for event in api.get(patchwatt.settings, "assets/events")["asset_events"] if not event["source_dag_id"]
+        event
+        for event in api.get(patchwatt.base.settings, "assets/events")["asset_events"]
+        if not event["source_dag_id"]
     ]
 
 
@@ -190,7 +192,7 @@ def add_connections(settings, webhook_url, mail_port):
 
 
 def publish(patchwatt):
-    run = trigger(patchwatt.settings, "analyze", {})
+    run = trigger(patchwatt.base.settings, "analyze", {})
     path = f"dags/analyze/dagRuns/{quote(run)}"
-    ended = patchwatt.wait_until(lambda: {api.get(patchwatt.settings, path)["state"]} & {"success", "failed"})
+    ended = patchwatt.wait_until(lambda: {api.get(patchwatt.base.settings, path)["state"]} & {"success", "failed"})
     assert ended == {"success"}

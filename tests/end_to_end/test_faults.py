@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.artifacts import name_of
-from patchwatt.stack import api
-from patchwatt.store import open_store
+from patchwatt.base.store import open_store
+from patchwatt.base.store.artifacts import name_of
+from patchwatt.deploy.stack import api
 from tests.support import tiny
 from tests.support.cluster import BUILDERS, MEASURER, cluster
 from tests.support.network import has_namespaces

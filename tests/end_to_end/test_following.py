@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.database.connection import connect
-from patchwatt.database.postgres import database_url
-from patchwatt.stack import api
+from patchwatt.deploy.stack import api
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.pipeline.database.postgres import database_url
 from tests.support import tiny
 from tests.support.airflow import trigger
 from tests.support.vulns import Vulns
@@ -48,20 +48,20 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     feed_repository = tiny.TinyLinux(feed.path)
     feed_repository.git("init", "--quiet")
     feed_repository.commit(subject="Publish")
-    patchwatt.settings.file.write_text(
+    patchwatt.base.settings.file.write_text(
         f'repository = "{linux.path}"\nfeeds = ["{feed.path.as_uri()}"]\nsince = "6.3"\nschedule = "* * * * *"\n'
         'benchmarks = ["fork", "sock"]\npairs = 5\nmode = "emulated"\ncount_instructions = false\n'
     )
     patchwatt("up")
 
-    with connect(database_url(patchwatt.settings)) as db:
+    with connect(database_url(patchwatt.base.settings)) as db:
 
         def funnel():
             return {row["outcome"]: row["cves"] for row in db.execute("select * from funnel")}
 
         patchwatt.wait_until(lambda: db.execute("select from cves").rowcount == size)
         assert funnel() == {}
-        trigger(patchwatt.settings, "backfill", {"versions": "6.0..6.2"})
+        trigger(patchwatt.base.settings, "backfill", {"versions": "6.0..6.2"})
         patchwatt.wait_until(funnel)
         feed.publish(NEW, {"6.3": linux.commit(tiny.HOT_FIX)})
         feed_repository.commit(subject="Publish one more")
@@ -85,6 +85,8 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     assert patchwatt.tasks(state="failed") == []
 
     feed.path.rename(tmp_path / "gone")
-    patchwatt.wait_until(lambda: api.get(patchwatt.settings, "dags/ingest_cves/dagRuns", state="failed")["dag_runs"])
+    patchwatt.wait_until(
+        lambda: api.get(patchwatt.base.settings, "dags/ingest_cves/dagRuns", state="failed")["dag_runs"]
+    )
     status = patchwatt.json("status")
     assert (status["known"], bool(status["feeds"][0]["error"])) == (size + 1, True)

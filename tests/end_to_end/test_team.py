@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from patchwatt.demo.history import demo_repository
 from patchwatt.guest.image import renewed_image
+from patchwatt.ui.demo.history import demo_repository
 from tests.support.cluster import BUILDERS, MEASURER, cluster
 from tests.support.network import has_namespaces
 from tests.support.pipeline import write_fixes

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.versions import VersionRange
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.feeds.merge import merge
 from patchwatt.feeds.record import Backport, Disagreement, Period, Record
-from patchwatt.outcomes import Outcome
-from patchwatt.versions import VersionRange
 
 A, B, C = "a" * 40, "b" * 40, "c" * 40
 CNA = Record(

@@ -3,7 +3,7 @@ import json
 import openpyxl
 import pytest
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
 from patchwatt.feeds.fix import Fix, fix_on
 from patchwatt.feeds.read import read_feed
 from patchwatt.feeds.record import Backport

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from patchwatt.base.versions import VersionRange
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.feeds.read import read_feed
-from patchwatt.versions import VersionRange
 
 FEEDS = Path(__file__).resolve().parents[3] / "shared/feeds"
 ONLY_IN_SHA1 = {"CVE-2021-47295": ",8c710f75256bb3cf05ac7b1672c82b92c43f3d28"}

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.feeds import archives, sources
 from patchwatt.feeds.read import read_feed
 from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical, kind_of

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
+from patchwatt.base.settings import Settings
 from patchwatt.guest.image import guest_image
-from patchwatt.settings import Settings
 from tests.support import tiny
 
 FAKE_QEMU = """#!{python} -IS

@@ -4,14 +4,14 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from patchwatt.errors import InfraError, KernelError, UsageError
+from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.outcomes import Outcome
 from patchwatt.guest.boot import BOOT_ATTEMPTS, boot
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.hypervisor import emulator
-from patchwatt.outcomes import Outcome
-from patchwatt.protocol import END_MARK, START_MARK
-from patchwatt.suite.benchmark import Run
-from patchwatt.suite.catalog import select
+from patchwatt.guest.protocol import END_MARK, START_MARK
+from patchwatt.guest.suite.benchmark import Run
+from patchwatt.guest.suite.catalog import select
 from tests.support import tiny
 
 BENCHMARKS = {each.name: each for each in select(["quick"])}

@@ -1,6 +1,6 @@
 import pytest
 
-from patchwatt.errors import InfraError
+from patchwatt.base.errors import InfraError
 from patchwatt.guest import clock
 
 

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from patchwatt.errors import InfraError, KernelError
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.settings import Settings
 from patchwatt.guest import hypervisor
 from patchwatt.guest.boot import boot
-from patchwatt.settings import Settings
 
 WORKS = "say('ready tsc 6.1 x')"
 KVM_IS_BROKEN = f"""

@@ -6,9 +6,12 @@ import tarfile
 
 import pytest
 
-from patchwatt.artifacts import Artifacts
-from patchwatt.bundle import BUNDLE
-from patchwatt.errors import InfraError, KernelError
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.processes import output_of
+from patchwatt.base.settings import Settings
+from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.kernel import workspace
 from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.config import load_config
@@ -16,9 +19,6 @@ from patchwatt.kernel.increment import begin_increment
 from patchwatt.kernel.recipe import Edit, Quirk, recipe_for
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.workspace import remove_work_folder, work_folders
-from patchwatt.outcomes import Outcome
-from patchwatt.processes import output_of
-from patchwatt.settings import Settings
 from tests.support import tiny
 
 

@@ -3,7 +3,7 @@ import gzip
 import pytest
 from pydantic import TypeAdapter
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
 from patchwatt.kernel.config import MAX_BYTES, KernelConfig, config_warnings, load_config, parse_options, wanted_options
 
 COMPLETE = 'CONFIG_X86=y\nCONFIG_EXT4_FS=m\n# CONFIG_SMP is not set\nCONFIG_SYSTEM_TRUSTED_KEYS="debian/a # b.pem"\n'

@@ -3,11 +3,11 @@ from itertools import count, permutations
 
 import pytest
 
-from patchwatt.errors import KernelError, UsageError
+from patchwatt.base.errors import KernelError, UsageError
+from patchwatt.base.outcomes import Outcome
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.fixes import CommitPair, isolate_fix
 from patchwatt.kernel.repository import Repository
-from patchwatt.outcomes import Outcome
 from tests.support.git import History, git, numbered_lines
 
 

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from patchwatt.errors import InfraError, KernelError
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.outcomes import Outcome
 from patchwatt.kernel.kbuild import MAX_LINES, failure_of, may_come_from_leftovers
-from patchwatt.outcomes import Outcome
 
 
 def recorded(name):

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from patchwatt.errors import InfraError
+from patchwatt.base.errors import InfraError
 from patchwatt.kernel import mirror, origin
 from patchwatt.kernel.repository import Repository
 from tests.support.git import History, dead_end, git, git_daemon, serving

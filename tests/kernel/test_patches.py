@@ -6,7 +6,7 @@ import lzma
 
 import pytest
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
 from patchwatt.kernel import patches
 from patchwatt.kernel.patches import apply_patches, commit_work_tree, read_series
 from patchwatt.kernel.repository import Repository

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 from pydantic import TypeAdapter
 
-from patchwatt.errors import KernelError
+from patchwatt.base.errors import KernelError
 from patchwatt.kernel.config import load_config
 from patchwatt.kernel.recipe import Recipe, known_quirks, recipe_for, recipes_for
 from patchwatt.kernel.repository import Repository

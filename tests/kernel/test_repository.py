@@ -3,7 +3,7 @@ import os
 import psutil
 import pytest
 
-from patchwatt.errors import UsageError
+from patchwatt.base.errors import UsageError
 from patchwatt.kernel.change import Hunk, change_between
 from patchwatt.kernel.fixes import isolate_fix
 from patchwatt.kernel.repository import Repository, release_in

@@ -3,11 +3,11 @@ import shutil
 
 import pytest
 
-from patchwatt.errors import InfraError, UsageError
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.processes import output_of
+from patchwatt.base.progress import silent
 from patchwatt.kernel import toolchains
 from patchwatt.kernel.toolchains import ERAS, own_prefix, series_of, toolchain_for
-from patchwatt.processes import output_of
-from patchwatt.progress import silent
 
 INSTALLABLE = [toolchain for _, _, toolchain in ERAS]
 

@@ -1,10 +1,10 @@
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.kinds import Kind
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
-from patchwatt.stages.tasks import next_batches, run_batch
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue.tasks import next_batches, run_batch
 from tests.support import tiny
 from tests.support.vulns import Vulns
 

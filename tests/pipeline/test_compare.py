@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from patchwatt.database import backlog
+from patchwatt.pipeline.database import backlog
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.database.connection import connect
-from patchwatt.database.migrations import files_in, migrate
-from patchwatt.suite import catalog
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.guest.suite import catalog
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.pipeline.database.migrations import files_in, migrate
 from tests.support import tiny
 from tests.support.mirror import TinyMirror
 
@@ -46,7 +46,7 @@ def test_gdb_counts_only_on_request(cli, linux, tmp_path, monkeypatch):
     )
     qemu.chmod(0o755)
     monkeypatch.setenv("PATCHWATT_QEMU", str(qemu))
-    monkeypatch.setattr("patchwatt.stages.worker.PAUSE_SECONDS", 0)
+    monkeypatch.setattr("patchwatt.pipeline.queue.worker.PAUSE_SECONDS", 0)
     words = (*words_for(linux, "sock", tiny.HOT_FIX), "--threshold", "10")
     failed = cli.json("prefilter", *words, expect=3)
     assert (failed["outcome"], "no plugins" in failed["reason"]) == ("infrastructure failed", True)
@@ -107,7 +107,7 @@ def test_boot_options_get_instruction_counts_from_profiles_that_are_made_once(cl
     kinds = [row["kind"] for row in db.execute("select kind from jobs order by id")]
     assert kinds == ["build", "profile", "count", "measure", "analyze"]
 
-    monkeypatch.setattr("patchwatt.prefilter.emulator.Emulator.record", None)
+    monkeypatch.setattr("patchwatt.estimate.emulator.Emulator.record", None)
     again = cli.json("compare", *words, "--post-options", "pti=on", "--threshold", "7")
     assert again["benchmarks"] == found["benchmarks"]
 
@@ -133,7 +133,7 @@ def test_another_benchmarks_package_leaves_a_profile_valid(cli, linux, tmp_path,
     (workload := tmp_path / "cache.toml").write_text(
         'command = "true"\nrepeat = true\nwork = 1\nunit = "run"\npackages = ["redis-tools"]\n'
     )
-    monkeypatch.setattr("patchwatt.prefilter.emulator.Emulator.record", None)
+    monkeypatch.setattr("patchwatt.estimate.emulator.Emulator.record", None)
     again = cli.json("prefilter", *words, "--workload", workload, "--threshold", "7")
     assert [row["hits"] for row in again["benchmarks"]] == [row["hits"] for row in first["benchmarks"]]
 

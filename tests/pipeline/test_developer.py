@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
-from patchwatt.stages.variants import Choice, Sides, of_sides
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides
 from tests.support import tiny
 
 
@@ -70,7 +70,7 @@ def test_compare_shows_the_counts_before_it_measures_and_starts_no_stack(cli, li
 
     tiny.HOT_FIX.apply(linux.path)
     with monkeypatch.context() as patched:
-        patched.setattr("patchwatt.stages.measure.run", stop)
+        patched.setattr("patchwatt.pipeline.jobs.measure.run", stop)
         stopped = cli("compare", "--tree", linux.path, expect=130)
         as_json = cli("compare", "--tree", linux.path, "--format", "json", expect=130)
     assert "hits on changed lines" in stopped.out
@@ -85,7 +85,7 @@ def test_compare_shows_the_counts_before_it_measures_and_starts_no_stack(cli, li
 
 @pytest.mark.machine
 def test_the_busiest_benchmarks_instructions_come_first_and_each_figure_once(cli, linux, monkeypatch):
-    monkeypatch.setattr("patchwatt.stages.count.COUNTED_FIRST", 1)
+    monkeypatch.setattr("patchwatt.pipeline.jobs.count.COUNTED_FIRST", 1)
     monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
     tiny.HOT_FIX.apply(linux.path)
     tiny.SLOW_FORK.apply(linux.path)

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.database.connection import connect
-from patchwatt.database.migrations import migrate
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.pipeline.database.migrations import migrate
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from patchwatt.database import backlog
-from patchwatt.kinds import Kind
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
-from patchwatt.stages.submit import request_cves
-from patchwatt.stages.worker import drain
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import backlog
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue.worker import drain
+from patchwatt.pipeline.requests.submit import request_cves
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 from tests.support.vulns import Vulns

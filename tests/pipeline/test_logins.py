@@ -4,14 +4,14 @@ import shutil
 
 import pytest
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.database import requests
-from patchwatt.database.connection import connect
-from patchwatt.database.migrations import migrate
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.settings import load_settings
 from patchwatt.feeds.fix import Fix
 from patchwatt.kernel.repository import Repository
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import requests
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.pipeline.database.migrations import migrate
 from tests.support.git import History, git, private_server
 
 

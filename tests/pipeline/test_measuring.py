@@ -11,19 +11,20 @@ from itertools import count, pairwise
 import psycopg
 import pytest
 
-from patchwatt.database import machines
-from patchwatt.errors import KernelError
+from patchwatt.base.errors import KernelError
+from patchwatt.base.host.cpus import Cores
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.plan import Prefilter
+from patchwatt.base.settings import load_settings
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import guest_image
-from patchwatt.host.cpus import Cores
+from patchwatt.guest.protocol import do_nothing
 from patchwatt.measure.testbed import MeteredBoot
-from patchwatt.outcomes import Outcome
-from patchwatt.plan import Prefilter
-from patchwatt.protocol import do_nothing
-from patchwatt.settings import load_settings
-from patchwatt.stages import drift, worker
-from patchwatt.stages.context import open_context
-from patchwatt.stages.submit import plan_from
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import machines
+from patchwatt.pipeline.jobs import drift
+from patchwatt.pipeline.queue import worker
+from patchwatt.pipeline.requests.submit import plan_from
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap, cpuinfo, write_files
 
@@ -94,7 +95,7 @@ def test_joules_that_may_be_wrong_reach_no_verdict(cli, ready, tmp_path, monkeyp
     powercap = SimulatedPowercap(tmp_path / "sys")
     during_runs(monkeypatch, lambda _: powercap.use(1))
     write_files(tmp_path, {"proc/cpuinfo": cpu, "dev/null": ""})
-    monkeypatch.setattr("patchwatt.doctor.trials.SELF_TEST_SECONDS", 0.01)
+    monkeypatch.setattr("patchwatt.measure.doctor.trials.SELF_TEST_SECONDS", 0.01)
     monkeypatch.setenv("PATCHWATT_SYSFS", str(powercap.sysfs))
     found = cli.json(*ready, *CPU)
     assert [row["metric"] for row in found["verdicts"]] == ["runtime"]
@@ -102,7 +103,7 @@ def test_joules_that_may_be_wrong_reach_no_verdict(cli, ready, tmp_path, monkeyp
 
 
 def test_sides_of_different_benchmark_versions_are_never_compared(cli, db, ready, monkeypatch, tmp_path):
-    from patchwatt.stages import measure
+    from patchwatt.pipeline.jobs import measure
 
     image = guest_image(load_settings())
     for version in ("0.14.02", "0.17.01"):
@@ -284,7 +285,7 @@ def test_a_crash_while_counting_events_keeps_the_timings(cli, ready, monkeypatch
     def crash(*_):
         raise KernelError(Outcome.CRASHED, "It panicked.")
 
-    monkeypatch.setattr("patchwatt.stages.measure.Session.count_events", crash)
+    monkeypatch.setattr("patchwatt.pipeline.jobs.measure.Session.count_events", crash)
     assert cli.json(*ready, *CPU)["outcome"] == "measured"
 
 

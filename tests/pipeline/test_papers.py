@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from patchwatt.counters.events import HERZOG
+from patchwatt.analysis.papers.perf_events import HERZOG
 from tests.pipeline.test_measuring import CPU, HUNGRY, column, simulate_time
 from tests.support import tiny
 from tests.support.perf import SKYLAKE_COUNTS, simulate_counters, stat_text
@@ -45,7 +45,7 @@ def simulated_sweep(tmp_path, monkeypatch, option, counts_of):
     SimulatedPowercap(tmp_path / "sys").charge_runs(monkeypatch, joules)
     simulate_counters(tmp_path / "bin", monkeypatch, counts)
     simulate_time(monkeypatch, lambda *_: 1e-3)
-    monkeypatch.setattr("patchwatt.stages.measure.COUNTER_PAIRS", 0)
+    monkeypatch.setattr("patchwatt.pipeline.jobs.measure.COUNTER_PAIRS", 0)
     *swept, shop = (workload(tmp_path, name) for name in RATES)
     words = ["--image", tiny.kernel_with(tmp_path / "kernel"), "--option", option, "--benchmark", "own"]
     words += [word for file in swept for word in ("--workload", file)]
@@ -119,7 +119,7 @@ def test_a_cves_counters_become_its_case_study_and_top_down(cli, db, kvm, linux,
     SimulatedPowercap(tmp_path / "sys").charge_runs(monkeypatch, lambda guest: 1)
     simulate_counters(tmp_path / "bin", monkeypatch, counts)
     simulate_time(monkeypatch, seconds)
-    monkeypatch.setattr("patchwatt.stages.measure.COUNTER_PAIRS", 1)
+    monkeypatch.setattr("patchwatt.pipeline.jobs.measure.COUNTER_PAIRS", 1)
     for key, value in {
         "COUNTERS": "significant",
         "LAYOUTS": "0",

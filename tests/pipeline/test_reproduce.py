@@ -5,13 +5,13 @@ import re
 
 import pytest
 
+from patchwatt.analysis.papers import published
+from patchwatt.base.settings import load_settings
+from patchwatt.base.settings_profiles import load_profile
 from patchwatt.guest.guest import Guest
+from patchwatt.guest.mitigations.cells import cells_for
+from patchwatt.guest.suite.catalog import select
 from patchwatt.measure.testbed import MeteredBoot
-from patchwatt.mitigations.cells import cells_for
-from patchwatt.profiles import load_profile
-from patchwatt.settings import load_settings
-from patchwatt.study import published
-from patchwatt.suite.catalog import select
 from tests.pipeline.test_measuring import simulate_time
 from tests.support import tiny
 from tests.support.perf import simulate_counters
@@ -78,7 +78,9 @@ def text_of(cli, tmp_path):
 @pytest.mark.machine
 def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linux, tmp_path, monkeypatch):
     words = study("paper", "CVE-2016-5696", benchmarks="sock,our-loopback")
-    monkeypatch.setattr("patchwatt.stages.reproduce.cells_for", lambda *_: cells_for([], ["pti=on", "mds=full"]))
+    monkeypatch.setattr(
+        "patchwatt.pipeline.requests.reproduce.cells_for", lambda *_: cells_for([], ["pti=on", "mds=full"])
+    )
     simulate_time(monkeypatch, lambda boot, _: 1.1e-3 if boot.side == "post" else 1e-3)
     metered = MeteredBoot.metered
 
@@ -104,7 +106,7 @@ def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linu
 
     taken = db.execute("select from samples").rowcount
     (tmp_path / "feed.csv").unlink()
-    monkeypatch.setattr("patchwatt.stages.beside_paper._config_of", lambda *_: "paper")
+    monkeypatch.setattr("patchwatt.pipeline.results.beside_paper._config_of", lambda *_: "paper")
     monkeypatch.setattr(published, "SWEPT_RELEASE", [6, 1])
     again = cli(*words)
     assert "pti=on 1 1" in " ".join(again.out.split()) and "PATCHWATT_RUNS departs" in again.err
@@ -116,7 +118,7 @@ def test_the_study_has_per_run_totals_and_marks_substitutes(cli, db, study, linu
 def test_a_case_study_has_its_benchmarks_and_counters_in_every_pair(cli, db, study, tmp_path, monkeypatch):
     words = study("case-studies", "CVE-2018-1108")
     monkeypatch.delenv("PATCHWATT_COUNTERS")
-    monkeypatch.setattr("patchwatt.stages.measure.passes_for", lambda _: [("cycles", "branch-misses")])
+    monkeypatch.setattr("patchwatt.pipeline.jobs.measure.passes_for", lambda _: [("cycles", "branch-misses")])
     simulate_counters(tmp_path / "bin", monkeypatch, lambda *_: {"cycles": 9, "branch-misses": 5})
     simulate_time(monkeypatch, lambda *_: 1e-3)
     cli(*words)

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from patchwatt.database import backlog
-from patchwatt.kinds import Kind
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
-from patchwatt.stages.disk_budget import keep_to_budget
-from patchwatt.stages.worker import drain, run_job
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.cache.disk_budget import keep_to_budget
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import backlog
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue.worker import drain, run_job
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 
@@ -90,7 +90,7 @@ def test_a_fix_of_two_commits_is_not_charged_for_a_slowdown_between_them(cli, li
 
 @pytest.mark.machine
 def test_a_broken_machine_is_no_finding_and_retry_finishes_the_work(cli, linux, tmp_path, monkeypatch):
-    monkeypatch.setattr("patchwatt.stages.worker.PAUSE_SECONDS", 0)
+    monkeypatch.setattr("patchwatt.pipeline.queue.worker.PAUSE_SECONDS", 0)
     fixes = {"CVE-2024-0001": linux.commit(tiny.UNBUILT_FIX), "CVE-2024-0002": linux.commit(tiny.COLD_FILE_FIX)}
     cli("ingest", write_fixes(tmp_path / "fixes.csv", fixes))
     with pytest.MonkeyPatch.context() as broken:

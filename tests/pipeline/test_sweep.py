@@ -6,8 +6,8 @@ import io
 import pytest
 
 from patchwatt.guest import proof
-from patchwatt.kinds import Kind
-from patchwatt.stages.tasks import next_batches
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue.tasks import next_batches
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 from tests.support.powercap import SimulatedPowercap

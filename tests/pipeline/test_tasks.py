@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from patchwatt.database import jobs
-from patchwatt.errors import InfraError
-from patchwatt.kinds import Kind
-from patchwatt.settings import load_settings
-from patchwatt.stages import ingest, tasks, worker
-from patchwatt.stages.context import open_context
-from patchwatt.stages.tasks import next_batches
+from patchwatt.base.errors import InfraError
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import jobs
+from patchwatt.pipeline.jobs import ingest
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue import tasks, worker
+from patchwatt.pipeline.queue.tasks import next_batches
 from tests.support.pipeline import write_fixes
 
 KINDS = [Kind.INGEST]

@@ -9,18 +9,18 @@ import sys
 import pytest
 from psycopg.types.json import Jsonb
 
-from patchwatt.bundle import BUNDLE
-from patchwatt.database import comparisons, kernels
-from patchwatt.database.connection import connect, to_plain
-from patchwatt.database.migrations import migrate
-from patchwatt.errors import UsageError
-from patchwatt.hashing import hash_of, hash_of_file
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import UsageError
+from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.settings import load_settings
 from patchwatt.kernel.built import require_kernel
 from patchwatt.kernel.config import load_config, parse_options
 from patchwatt.kernel.variant import Image, Variant
-from patchwatt.settings import load_settings
-from patchwatt.stages.context import open_context
-from patchwatt.stages.variants import Choice, Sides, of_sides
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import comparisons, kernels
+from patchwatt.pipeline.database.connection import connect, to_plain
+from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 

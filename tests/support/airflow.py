@@ -1,6 +1,6 @@
 """What a user does in Airflow's UI."""
 
-from patchwatt.stack import api
+from patchwatt.deploy.stack import api
 
 
 def trigger(settings, dag_id, conf):

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import psycopg
 
-from patchwatt.database import control_plane
-from patchwatt.database.connection import connect
-from patchwatt.database.postgres import find_programs
-from patchwatt.database.roles import MEASURING
-from patchwatt.errors import InfraError
-from patchwatt.processes import find_program
-from patchwatt.settings import Settings
-from patchwatt.stack.services import CONTROL_PLANE
+from patchwatt.base.errors import InfraError
+from patchwatt.base.processes import find_program
+from patchwatt.base.settings import Settings
+from patchwatt.deploy.stack.services import CONTROL_PLANE
+from patchwatt.pipeline.database import control_plane
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.pipeline.database.postgres import find_programs
+from patchwatt.pipeline.database.roles import MEASURING
 from tests.support.network import Container, Network
 from tests.support.pipeline import write_fixes
 from tests.support.s3 import S3Server

@@ -11,17 +11,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from patchwatt.debian.archive import open_archive
-from patchwatt.debian.ext4 import make_ext4
-from patchwatt.debian.root import Root, make_root
-from patchwatt.errors import InfraError
+from patchwatt.base.errors import InfraError
+from patchwatt.base.host.ssh import name_of
+from patchwatt.base.processes import child, output_of
 from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.contents import BASE_PACKAGES, files_for
+from patchwatt.guest.debian.archive import open_archive
+from patchwatt.guest.debian.ext4 import make_ext4
+from patchwatt.guest.debian.root import Root, make_root
 from patchwatt.guest.image import locked
-from patchwatt.host.ssh import name_of
-from patchwatt.machines.claim import open_host
-from patchwatt.processes import child, output_of
-from patchwatt.suite.catalog import needs_of
+from patchwatt.guest.suite.catalog import needs_of
+from patchwatt.measure.machines.claim import open_host
 from tests.support.ssh import Server, eventually
 
 PACKAGES = {

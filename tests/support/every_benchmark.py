@@ -1,12 +1,12 @@
 """Every built-in benchmark in the real guest. For a `linux` test that already has a real kernel."""
 
-from patchwatt.database import kernels
 from patchwatt.guest.boot import boot
 from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
-from patchwatt.stages.context import open_context
-from patchwatt.suite.benchmark import FEATURES
-from patchwatt.suite.catalog import select
+from patchwatt.guest.suite.benchmark import FEATURES
+from patchwatt.guest.suite.catalog import select
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import kernels
 
 SHARE_OF_THE_WORK = 10
 

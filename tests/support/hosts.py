@@ -1,7 +1,7 @@
 """Simulated /sys, /proc and /dev of four machines, whose programs are stand-ins."""
 
-from patchwatt.host.access import Done, LocalHost
-from patchwatt.host.cpus import CPUS, cpu_list
+from patchwatt.base.host.access import Done, LocalHost
+from patchwatt.base.host.cpus import CPUS, cpu_list
 
 SWAPS_HEADING = "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"
 BOOT_ID = "/proc/sys/kernel/random/boot_id"

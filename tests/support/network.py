@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from patchwatt.processes import find_program
+from patchwatt.base.processes import find_program
 
 
 def ip(*words):

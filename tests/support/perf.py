@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from patchwatt.counters.events import CONTEXT_SWITCHES, SYSTEM_CALLS
+from patchwatt.analysis.papers.perf_events import CONTEXT_SWITCHES, SYSTEM_CALLS
 from patchwatt.guest.guest import Guest
-from patchwatt.protocol import Reply
+from patchwatt.guest.protocol import Reply
 
 # A shell cannot trap a signal that it inherits as ignored, as SIGINT is in a background job.
 _STAND_IN = """#!/usr/bin/env -S --default-signal=INT sh

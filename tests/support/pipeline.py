@@ -24,7 +24,7 @@ class CommandLine:
     """Runs `patchwatt` in this process, through its real entry point."""
 
     def __call__(self, *words, expect=0):
-        from patchwatt.cli.main import main
+        from patchwatt.ui.cli.main import main
 
         out, err = io.StringIO(), io.StringIO()
         handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
@@ -63,8 +63,8 @@ def cli(database_url, monkeypatch, tmp_path_factory):
 
 @pytest.fixture
 def db(database_url):
-    from patchwatt.database.connection import connect
-    from patchwatt.database.migrations import migrate
+    from patchwatt.pipeline.database.connection import connect
+    from patchwatt.pipeline.database.migrations import migrate
 
     with connect(database_url) as connection:
         migrate(connection)

@@ -5,7 +5,7 @@ import uuid
 import psycopg
 import pytest
 
-from patchwatt.database.postgres import Server
+from patchwatt.pipeline.database.postgres import Server
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from patchwatt.guest.guest import Guest
-from patchwatt.protocol import do_nothing
+from patchwatt.guest.protocol import do_nothing
 
 SKYLAKE_RANGE_UJ = 262_143_328_850
 PACKAGE_ZONE = "intel-rapl:0"

@@ -2,7 +2,7 @@
 
 import struct
 
-from patchwatt.prefilter.profile import Profile, packed
+from patchwatt.estimate.profile import Profile, packed
 
 
 def records(executions, code=b"\x90"):

@@ -3,8 +3,8 @@
 import subprocess
 import tarfile
 
-from patchwatt.demo.history import real_fixes
-from patchwatt.demo.source import NEW, OLD, PACKAGE
+from patchwatt.ui.demo.history import real_fixes
+from patchwatt.ui.demo.source import NEW, OLD, PACKAGE
 
 PADDING = "\tnothing();\n" * 8
 

@@ -15,10 +15,10 @@ from pathlib import Path
 
 import pytest
 
-from patchwatt.errors import InfraError
-from patchwatt.processes import child
-from patchwatt.settings import Settings
-from patchwatt.store import open_store
+from patchwatt.base.errors import InfraError
+from patchwatt.base.processes import child
+from patchwatt.base.settings import Settings
+from patchwatt.base.store import open_store
 from tests.support.ports import free_ports
 from tests.support.tools import program
 

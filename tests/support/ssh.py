@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from patchwatt.processes import child, find_program
+from patchwatt.base.processes import child, find_program
 from tests.support.ports import free_port
 
 

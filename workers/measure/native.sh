@@ -1,5 +1,5 @@
 #!/bin/sh
-# The measuring machine's side of native mode: native.sh STEP ARGUMENTS. patchwatt/machines/native.py calls the steps.
+# The measuring machine's side of native mode: native.sh STEP ARGUMENTS. patchwatt/measure/machines/native.py calls the steps.
 # Nothing here changes the machine's default boot entry, or a file that it had before.
 set -eu
 

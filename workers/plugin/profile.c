@@ -121,7 +121,7 @@ static void wait_for_other_threads(void)
 			usleep(20);
 }
 
-/* As patchwatt/prefilter/profile.py has it. The firmware lies below 1 MiB and at the end of memory. */
+/* As patchwatt/estimate/profile.py has it. The firmware lies below 1 MiB and at the end of memory. */
 static bool is_in_kernel(uint64_t address)
 {
 	return address >> 63 || (address >= 0x100000 && address < 0x400000);

@@ -1,4 +1,4 @@
-/* Tries what a benchmark needs. patchwatt/suite/benchmark.py has the same names. */
+/* Tries what a benchmark needs. patchwatt/guest/suite/benchmark.py has the same names. */
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>

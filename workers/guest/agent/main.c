@@ -1,5 +1,5 @@
 /*
- * Runs commands for the host and tells it when each starts and ends. patchwatt/protocol.py describes the lines.
+ * Runs commands for the host and tells it when each starts and ends. patchwatt/guest/protocol.py describes the lines.
  *
  * As the kernel's init it prepares the machine and speaks on the second serial port. With --stdio it speaks on
  * standard input and output, so any byte stream can carry it.

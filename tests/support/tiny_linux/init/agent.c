@@ -1,4 +1,4 @@
-/* Plays the guest's agent running stress-ng. patchwatt/protocol.py describes the lines. */
+/* Plays the guest's agent running stress-ng. patchwatt/guest/protocol.py describes the lines. */
 #include <generated/utsrelease.h>
 #include <linux/kernel.h>
 

@@ -10,7 +10,7 @@ static char *append(char *end, const char *text)
 	return end;
 }
 
-/* What the command of patchwatt/mitigations/judgement.py would print. */
+/* What the command of patchwatt/guest/mitigations/judgement.py would print. */
 const char *describe_mitigations(void)
 {
 	static char text[512];

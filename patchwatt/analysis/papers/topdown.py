@@ -1,0 +1,125 @@
+"""Huerta and Lilja's Top-Down: each node's share of the slots, and its change at purchasing power parity (PPP)."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from patchwatt.analysis.papers.counter_table import RUN, counter_table, per_unit_of_work
+from patchwatt.analysis.papers.formulas import Table, skylake
+from patchwatt.analysis.results import About, CounterTable
+from patchwatt.base.errors import UsageError
+from patchwatt.base.sides import SIDES
+
+_CLOCK = "cycles"
+_LEEWAY = 0.02
+"""Events of different runs do not add up exactly."""
+
+
+@dataclass(frozen=True)
+class NodeChange:
+    node: str
+    under: str | None
+    level: int
+    clock: str
+    pre_pct: float | None
+    post_pct: float | None
+    change_pct: float | None
+    clock_change_pct: float | None
+    ppp_pct: float | None
+    significant_events: list[str]
+    note: str | None
+
+
+@dataclass(frozen=True)
+class TopDown(CounterTable):
+    formulas: str
+    smt: bool
+    nodes: list[NodeChange]
+    warnings: list[str]
+
+
+def ppp_pct(metric_ratio: float, clock_ratio: float) -> float:
+    """Huerta and Lilja's equation 4. Both ratios are of post to pre."""
+    return 100 * (metric_ratio / clock_ratio - 1)
+
+
+def top_down(about: About, counts: pd.DataFrame, table: Table | None = None, *, smt: bool = False) -> TopDown:
+    """Takes the counts of one comparison, benchmark and setting, as `counter_table` does.
+
+    `smt` says that a core's two threads shared it. Our own runs have their core to themselves.
+    Raises UsageError if the table's top nodes lack events, as they do on another CPU.
+    """
+    table = table or skylake()
+    counts = per_unit_of_work(counts)
+    counts = counts[counts["event"].isin(table.events(smt))]
+    means = {side: _means(counts[counts["side"] == side]) for side in SIDES}
+    _refuse_without_top_nodes(table, smt, means)
+    pre, post = (table.by_smt[smt].values(means[side]) for side in SIDES)
+    counted, events = means["pre"].keys() & means["post"].keys(), counter_table(counts)
+    differing = {row.event for row in events if row.significant}
+    nodes = []
+    for name, level in table.tree():
+        node, needed = table.nodes[name], table.events(smt, name)
+        figures = _figures(pre[name], post[name], pre[node.clock], post[node.clock])
+        note = _note(pre[name], post[name], [event for event in needed if event not in counted])
+        significant = [event for event in needed if event in differing]
+        under = node.under and _title(node.under)
+        nodes.append(
+            NodeChange(_title(name), under, level, node.clock, **figures, significant_events=significant, note=note)
+        )
+    return TopDown(*about, events, table.name, smt, nodes, [])
+
+
+def shows_smt(table: Table, events: Collection[str]) -> bool:
+    """Whether there are events that only the formulas for SMT use."""
+    return any(event in events for event in set(table.events(True)) - set(table.events(False)))
+
+
+def _means(counts: pd.DataFrame) -> dict[str, float]:
+    """Events of different runs meet in a formula, so each is scaled from the cycles of its own runs to the mean."""
+    cycles = counts["value"].where(counts["event"] == _CLOCK).groupby([counts[name] for name in RUN]).transform("max")
+    events = counts.assign(cycles=cycles).groupby("event")
+    means = events["value"].mean()
+    if (cycles > 0).all() and len(counts):
+        means *= means[_CLOCK] / events["cycles"].mean()
+    return {str(event): float(mean) for event, mean in means.items()}
+
+
+def _refuse_without_top_nodes(table: Table, smt: bool, means: Mapping[Any, Mapping[str, float]]) -> None:
+    needed = table.top_events(smt)
+    for side in SIDES:
+        if missing := [event for event in needed if event not in means[side]]:
+            raise UsageError(
+                f"The formulas ({table.name}, SMT {'on' if smt else 'off'}) need {', '.join(missing)}, "
+                f"which the {side} side lacks."
+            )
+
+
+def _figures(pre: float, post: float, pre_clock: float, post_clock: float) -> dict[str, float | None]:
+    ratio = post / pre if pre > 0 and post >= 0 else math.nan
+    clock_ratio = post_clock / pre_clock if pre_clock > 0 and post_clock > 0 else math.nan
+    figures = {
+        "pre_pct": 100 * pre,
+        "post_pct": 100 * post,
+        "change_pct": 100 * (ratio - 1),
+        "clock_change_pct": 100 * (clock_ratio - 1),
+        "ppp_pct": ppp_pct(ratio, clock_ratio),
+    }
+    return {name: value if math.isfinite(value) else None for name, value in figures.items()}
+
+
+def _note(pre: float, post: float, missing: list[str]) -> str | None:
+    if missing:
+        return f"needs {', '.join(missing)}"
+    if not math.isfinite(pre + post):
+        return "its formula divides by zero"
+    if min(pre, post) < -_LEEWAY or max(pre, post) > 1 + _LEEWAY:
+        return "outside 0 to 100 %: the counts do not fit the formulas"
+    return "no relative change from a share of 0 or less" if pre <= 0 or post < 0 else None
+
+
+def _title(name: str) -> str:
+    return name.replace("_", " ")

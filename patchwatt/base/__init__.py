@@ -1,0 +1,1 @@
+"""What every group may use: errors, settings, files, the store and hosts."""

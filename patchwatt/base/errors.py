@@ -1,0 +1,29 @@
+"""Three kinds of error. Only infrastructure is worth another try."""
+
+from patchwatt.base.outcomes import Outcome
+
+
+class PatchwattError(Exception):
+    exit_code = 3
+
+
+class UsageError(PatchwattError):
+    """Bad input. The message says what to change."""
+
+    exit_code = 2
+
+
+class InfraError(PatchwattError):
+    """The machine, the network or a service failed: a full disk, a compiler killed for memory."""
+
+
+class KernelError(PatchwattError):
+    """A finding about a kernel or a fix, which is recorded as its outcome."""
+
+    def __init__(self, outcome: Outcome, reason: str, log: str | None = None) -> None:
+        super().__init__(reason)
+        self.outcome = outcome
+        self.reason = reason
+        """One sentence, then the few compiler or console lines that explain it."""
+        self.log = log
+        """The full text of the log, if there is one."""

@@ -1,1 +1,0 @@
-"""Performance counters, read with `perf stat`."""

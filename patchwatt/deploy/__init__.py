@@ -1,0 +1,1 @@
+"""Running an installation: its services, its backups and its upkeep."""

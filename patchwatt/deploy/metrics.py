@@ -1,0 +1,111 @@
+"""The queue, the workers and the machines as Prometheus metrics, read from the database at each scrape."""
+
+import logging
+from collections.abc import Iterator
+from wsgiref.simple_server import WSGIServer
+
+import psycopg
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from patchwatt.base.errors import InfraError
+from patchwatt.base.settings import StackSettings
+from patchwatt.deploy.stack import services
+from patchwatt.pipeline.database import control_plane, postgres
+from patchwatt.pipeline.database.connection import Database, Row, connect
+from patchwatt.pipeline.kinds import Kind
+
+log = logging.getLogger(__name__)
+
+
+def _jobs(db: Database) -> list[Row]:
+    return db.execute(
+        """select kind, count(*) filter (where is_waiting) as jobs_waiting,
+                  extract(epoch from now() - min(queued_at) filter (where is_waiting))
+                      as oldest_waiting_job_age_seconds,
+                  count(*) filter (where lease_until >= now()) as jobs_running,
+                  count(*) filter (where state = 'failed') as jobs_failed,
+                  extract(epoch from max(finished_at) filter (where state = 'done')) as last_job_done_timestamp_seconds
+           from unnest(%s::text[]) kinds (kind) left join (
+               select *, job_id is not null and (state = 'queued' or lease_until < now()) as is_waiting
+               from jobs left join (select distinct job_id from wanted_jobs) wanted on job_id = id
+           ) each_job using (kind) group by kind order by kind""",
+        [list(map(str, Kind))],
+    ).fetchall()
+
+
+def _workers(db: Database) -> list[Row]:
+    return [{"queue": queue, "workers": count} for queue, count in control_plane.workers(db).items()]
+
+
+def _machines(db: Database) -> list[Row]:
+    return db.execute(
+        """select name as machine, paused_reason is not null as machine_paused,
+                  extract(epoch from seen_at) as machine_seen_timestamp_seconds from machines order by name"""
+    ).fetchall()
+
+
+def _feeds(db: Database) -> list[Row]:
+    return db.execute(
+        """select source as feed, error is not null as feed_failing,
+                  extract(epoch from read_at) as feed_read_timestamp_seconds from feeds order by source"""
+    ).fetchall()
+
+
+_GAUGES = {
+    _jobs: {
+        "jobs_waiting": "Jobs that an active request waits for, and that no live worker holds.",
+        "oldest_waiting_job_age_seconds": "How long ago the oldest of those was queued. Absent if none waits.",
+        "jobs_running": "Jobs that a live worker holds.",
+        "jobs_failed": "Jobs that have ended as infrastructure failed, and have not been retried.",
+        "last_job_done_timestamp_seconds": "When a job was last done. Absent before the first.",
+    },
+    _workers: {"workers": "Workers that are connected. Absent while the control plane cannot tell."},
+    _machines: {
+        "machine_paused": "1 if drift or silence has paused the measuring machine.",
+        "machine_seen_timestamp_seconds": "When it last began or ended a job.",
+    },
+    _feeds: {
+        "feed_failing": "1 if the latest try at reading the feed failed.",
+        "feed_read_timestamp_seconds": "When it was last read. Absent before the first time.",
+    },
+}
+"""A query's first column is the label of its gauges, and each other is named after one."""
+
+
+def serve(settings: StackSettings) -> WSGIServer:
+    """Answers from a thread, for as long as this process lives."""
+    host, port = services.host_and_port("metrics_listen", settings.metrics_listen or "", 9464)
+    registry = CollectorRegistry()
+    registry.register(_Pipeline(postgres.database_url(settings)))
+    try:
+        return start_http_server(port, host, registry)[0]
+    except OSError as error:
+        raise InfraError(f"Cannot serve metrics on {settings.metrics_listen}: {error.strerror}.") from None
+
+
+class _Pipeline(Collector):
+    def __init__(self, database_url: str) -> None:
+        self._database_url = database_url
+
+    def collect(self) -> list[GaugeMetricFamily]:
+        try:
+            gauges = list(self._read())
+        except (InfraError, psycopg.Error) as error:
+            log.warning("There are no metrics: %s", error)
+            gauges = []
+        return [GaugeMetricFamily("patchwatt_database_up", "1 if the database answered.", bool(gauges)), *gauges]
+
+    def _read(self) -> Iterator[GaugeMetricFamily]:
+        with connect(self._database_url) as db:
+            db.execute("set statement_timeout = '30s'")
+            for query, meanings in _GAUGES.items():
+                rows = query(db)
+                for name, meaning in meanings.items() if rows else ():
+                    label = next(iter(rows[0]))
+                    gauge = GaugeMetricFamily(f"patchwatt_{name}", meaning, labels=[label])
+                    for row in rows:
+                        if row[name] is not None:
+                            gauge.add_metric([row[label]], float(row[name]))
+                    yield gauge

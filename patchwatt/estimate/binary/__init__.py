@@ -1,0 +1,1 @@
+"""A kernel's machine code, and what differs between two kernels."""

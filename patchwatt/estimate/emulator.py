@@ -1,0 +1,244 @@
+"""Records execution profiles in a guest whose every instruction follows from what is in the profile's key.
+
+Guest time is the number of instructions executed. The agent plays a script, and hears from the host only afterwards.
+The plugin holds the guest while its disk works. A kernel boots once for each start state, up to where it finds its
+disk; each benchmark goes on from a snapshot of that moment, with a disk of its own.
+"""
+
+import json
+import os
+import re
+import shlex
+import tempfile
+import threading
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.errors import InfraError
+from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.processes import output_of
+from patchwatt.estimate.profile import FORMAT, NoProfile, packed
+from patchwatt.guest import protocol
+from patchwatt.guest.boot import BASE_OPTIONS, joined_options
+from patchwatt.guest.guest import Guest, failing_as
+from patchwatt.guest.link import GuestLost
+from patchwatt.guest.modules import LIST_MODULES, modules_listed
+from patchwatt.guest.qemu import Hypervisor, Qemu, start_qemu
+from patchwatt.guest.suite.benchmark import Benchmark, Run
+from patchwatt.guest.suite.steps import steps_of
+
+PLUGIN_SOURCE = BUNDLE / "workers/plugin/profile.c"
+NO_WORK = 1
+"""stress-ng takes 0 for "no limit"."""
+WORK_DIVISOR = 2
+"""A count needs less work than a timing."""
+SHIFT = 2
+"""An instruction takes 2**SHIFT ns. Less makes the boot's busy waits long; more makes timer ticks frequent."""
+
+_SECTOR = 512
+_KERNEL_OPTIONS = (
+    *(*BASE_OPTIONS, "quiet", "nokaslr", f"{protocol.SCRIPT_OPTION}=/dev/vdb"),
+    *("tsc=reliable", "tsc_early_khz=1000000"),  # Here the TSC counts the guest's nanoseconds.
+    "norandmaps",  # A random layout changes how many page tables a process needs, by a few per cent of a fork.
+)
+
+
+@dataclass(frozen=True)
+class StartState:
+    """Each repeats exactly. Together they show how much of a difference is chance."""
+
+    date: str
+    extra_memory_mb: int
+    seed: int
+
+
+START_STATES = (
+    StartState("2024-01-01", 0, 1),
+    StartState("2024-04-11", 32, 2),
+    StartState("2024-07-21", 64, 3),
+    StartState("2024-10-31", 96, 4),
+)
+
+Wanted = tuple[StartState, Benchmark]
+
+
+@dataclass(frozen=True)
+class Emulator:
+    hypervisor: Hypervisor
+    memory_mb: int
+    boot_timeout: float
+    run_timeout: float
+
+    def key(self, kernel_id: str, options: str, state: StartState, benchmark: Benchmark, disk_id: str) -> str:
+        """All that could change a profile."""
+        machine = (self.hypervisor.version, self.hypervisor.cpu, self.memory_in(state), _machine_arguments(state))
+        return hash_of(
+            *("profile", FORMAT, hash_of_file(PLUGIN_SOURCE), machine, kernel_id, _command_line(options)),
+            *(benchmark.version, benchmark.max_work, _script_for(benchmark).decode(), disk_id),
+        )
+
+    def memory_in(self, state: StartState) -> int:
+        return self.memory_mb + state.extra_memory_mb
+
+    def record(
+        self, image: Path, options: str, disks: Mapping[Wanted, Path], *, has_modules: bool, jobs: int
+    ) -> Generator[tuple[Wanted, bytes | NoProfile], None, None]:
+        """Each as it is done. Raises KernelError if the kernel does not boot, or dies. Close it to end the guests."""
+        with tempfile.TemporaryDirectory(prefix="patchwatt-profile-") as folder:
+            guests = _Guests(self, image, _command_line(options), Path(folder), has_modules)
+            pool = ThreadPoolExecutor(jobs)
+            try:
+                snapshots = {state: pool.submit(guests.snapshot, state) for state in {state for state, _ in disks}}
+                runs = {pool.submit(guests.profile, snapshots[each[0]], *each, disks[each]): each for each in disks}
+                for run in as_completed(runs):
+                    yield runs.pop(run), run.result()
+            finally:
+                guests.stop()
+                pool.shutdown(cancel_futures=True)
+
+
+class _Guests:
+    """Those of one variant. Several threads may run them at once."""
+
+    def __init__(self, emulator: Emulator, image: Path, command_line: str, folder: Path, has_modules: bool) -> None:
+        self._emulator, self._image, self._command_line, self._folder = emulator, image, command_line, folder
+        self._has_modules = has_modules
+        self._plugin = _compiled_plugin(emulator.hypervisor, folder)
+        self._lock = threading.Lock()
+        self._started: list[Qemu] = []
+        self._is_stopped = False
+
+    def snapshot(self, state: StartState) -> Path:
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        snapshot, monitor = folder / "snapshot", folder / "monitor.in"
+        os.mkfifo(monitor)
+        (folder / "monitor.out").touch()
+        save = f"exec:cd {shlex.quote(str(folder))}; cat >partial && mv partial snapshot; echo quit >monitor.in"
+        commands = (
+            f"stop\nmigrate_set_parameter max-bandwidth 100G\nmigrate -d {json.dumps(save, ensure_ascii=False)}\n"
+        )
+        talking = ("-chardev", _listed("pipe", id="monitor", path=folder / "monitor"), "-mon", "monitor")
+        with (
+            self._started_in(folder, state, None, b"", talking, monitor=monitor, commands=commands) as qemu,
+            failing_as(Outcome.DID_NOT_BOOT, "at boot", qemu),
+        ):
+            try:
+                protocol.await_ready(qemu)
+            except GuestLost:
+                if snapshot.exists():
+                    return snapshot
+                if not (folder / "partial").exists():
+                    raise
+        raise InfraError(f"QEMU wrote no snapshot of the guest to {folder}. Is its disk full?")
+
+    def profile(self, snapshot: Future[Path], state: StartState, benchmark: Benchmark, disk: Path) -> bytes | NoProfile:
+        script = _script_for(benchmark) + protocol.script([("do", *LIST_MODULES)] * self._has_modules)
+        restoring = ("-incoming", f"exec:cat {shlex.quote(str(snapshot.result()))}")
+        with (
+            tempfile.TemporaryDirectory(dir=self._folder) as folder,
+            self._started_in(Path(folder), state, disk, script, restoring) as qemu,
+        ):
+            guest, windows = Guest(qemu, _ready_after_script(qemu, benchmark)), []
+            for number, amount in enumerate(_amounts_for(benchmark)):
+                if isinstance(work := work_of(guest.run(benchmark, amount)), NoProfile):
+                    return work
+                windows.append((work, Path(folder, str(number)).read_bytes()))
+            listing = guest.execute(LIST_MODULES, "while listing its modules") if self._has_modules else None
+        return packed(windows[1:], benchmark.work, benchmark.max_work, modules_listed(listing) if listing else {})
+
+    def stop(self) -> None:
+        """End every guest, also those that are about to start."""
+        with self._lock:
+            self._is_stopped = True
+            for qemu in self._started:
+                qemu.stop()
+
+    @contextmanager
+    def _started_in(
+        self, folder: Path, state: StartState, disk: Path | None, script: bytes, more: Sequence[str], **plugin: object
+    ) -> Iterator[Qemu]:
+        """Without a `disk` the guest gets a blank one, and only the time to boot."""
+        emulator, script_disk = self._emulator, folder / "script"
+        script_disk.write_bytes(script + bytes(_SECTOR - len(script) % _SECTOR))
+        marks = {"start": protocol.START_MARK, "end": protocol.END_MARK}
+        arguments = (
+            *(*_machine_arguments(state), *more),
+            *("-drive", _listed("if=none,id=script,driver=raw,read-only=on", **{"file.filename": script_disk})),
+            *("-device", "virtio-blk-pci,drive=script"),
+            *("-plugin", _listed(file=self._plugin, out=folder, **marks, **plugin)),
+        )
+        hypervisor, memory = emulator.hypervisor, emulator.memory_in(state)
+        with start_qemu(hypervisor, memory, disk or script_disk, self._image, self._command_line, arguments) as qemu:
+            with self._lock:
+                self._started.append(qemu)
+                if self._is_stopped:
+                    qemu.stop()
+            qemu.allow(emulator.boot_timeout + (emulator.run_timeout if disk else 0))
+            try:
+                yield qemu
+            except InfraError as error:
+                if "plugin" not in str(error):
+                    raise
+                raise InfraError(
+                    f"QEMU {hypervisor.version} cannot load the counting plugin. Name a QEMU from 7.2 to 10, built "
+                    f"with plugin support, in the setting `qemu`. {error}"
+                ) from error
+
+
+def work_of(run: Run) -> int | NoProfile:
+    if run.skipped:
+        return NoProfile(run.skipped, is_skipped=True)
+    if run.problem or run.work is None:
+        return NoProfile(run.problem or "it did not say how much work it did")
+    return run.work
+
+
+def _ready_after_script(qemu: Qemu, benchmark: Benchmark) -> protocol.Ready:
+    """Only the console tells whether a kernel that died had come as far as the script."""
+    try:
+        return protocol.await_ready(qemu)
+    except (GuestLost, protocol.ProtocolError):
+        is_up = protocol.SCRIPT_BEGINS in qemu.console
+        failure = (Outcome.CRASHED, f"in {benchmark.name}") if is_up else (Outcome.DID_NOT_BOOT, "at boot")
+        with failing_as(*failure, qemu):
+            raise
+
+
+def _amounts_for(benchmark: Benchmark) -> list[int]:
+    """A run that fills caches, one that only starts the benchmark, and one that works, if its work can be raised."""
+    return [NO_WORK, *sorted({NO_WORK, min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)})]
+
+
+def _script_for(benchmark: Benchmark) -> bytes:
+    runs = ([*(step.request for step in steps_of(benchmark, work)), protocol.CLEAR] for work in _amounts_for(benchmark))
+    return b"".join(map(protocol.script, runs))
+
+
+def _command_line(options: str) -> str:
+    return joined_options(_KERNEL_OPTIONS, options)
+
+
+def _machine_arguments(state: StartState) -> tuple[str, ...]:
+    return (
+        *("-smp", "1", "-icount", f"shift={SHIFT},sleep=off"),
+        *("-rtc", f"base={state.date},clock=vm", "-seed", str(state.seed)),
+        *("-global", "virtio-blk-pci.ioeventfd=off"),  # One thread fewer to wait for.
+        *("-global", "migration.store-global-state=off"),  # Or a restored guest would stay stopped.
+    )
+
+
+def _compiled_plugin(hypervisor: Hypervisor, folder: Path) -> Path:
+    """Compiling takes a moment, so no earlier copy is kept and trusted."""
+    major, minor, *_ = map(int, re.findall(r"\d+", f"{hypervisor.version}.0"))
+    plugin = folder / "profile.so"
+    output_of(["gcc", "-O2", "-shared", "-fPIC", f"-DQEMU={100 * major + minor}", "-o", plugin, PLUGIN_SOURCE])
+    return plugin
+
+
+def _listed(*words: str, **options: object) -> str:
+    return ",".join([*words, *(f"{key}={str(value).replace(',', ',,')}" for key, value in options.items())])

@@ -1,0 +1,1 @@
+"""Which benchmarks execute a change, in three tiers of rising cost."""

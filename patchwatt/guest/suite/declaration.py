@@ -1,0 +1,315 @@
+"""From a table of TOML to a benchmark. Built-in benchmarks and users' workloads are declared alike."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import keyword, trimmed
+from patchwatt.base.toml_file import read_toml
+from patchwatt.guest.suite import stress_ng
+from patchwatt.guest.suite.benchmark import FEATURES, MAX_WORK, WORK, Argv, Benchmark
+
+MAX_COMMAND_CHARACTERS = 4000
+MAX_FILES = 20_000
+MAX_BYTES = 2 << 30
+
+_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")
+_PACKAGE = re.compile(r"[a-z0-9][a-z0-9+.-]+")
+_WHOLE_NUMBER = re.compile(r"\d{1,18}(\.0{1,2})?")
+_COMMANDS = ("command", "setup", "server", "check")
+_MISSPELLED_WORK = re.compile(r"\$\{work\}|\{\{work\}\}|(?!\{work\})(?i:\{\s*work\s*\})")
+_CAN_HIDE_A_FAILURE = re.compile(r"[|`]|(?<![<>])&|\$\((?!\()")
+
+# Unlike pipefail, this lets `yes | head` pass, whose writer ends by SIGPIPE (141). The DEBUG trap runs before each
+# command, and so sees how the pipeline before it ended. A subshell's last pipeline is seen by its EXIT trap.
+_WATCH = r"""
+_check() {
+    while [ $# -gt 1 ]; do case $1 in 0 | 141) shift ;; *) exit "$1" ;; esac; done
+    [ "$_level" = $BASH_SUBSHELL ] ||
+        { _level=$BASH_SUBSHELL _last=${!-} _jobs=(); trap '_check "${PIPESTATUS[@]}"' EXIT; }
+    [ "${!-}" = "$_last" ] || _last=$! _jobs[$!]=$!
+}
+wait() {
+    for _job; do case $_job in [0-9]*) unset "_jobs[$_job]" ;; esac; done
+    [ $# = 0 ] || { builtin wait "$@"; return; }
+    for _job in "${_jobs[@]}"; do wait $_job || { _status=$?; [ $_status -gt 128 ] || return $_status; }; done
+}
+command_not_found_handle() { echo "$1: not found" >&2; kill -USR1 $$; return 127; }
+trap 'exit 127' USR1
+_level=0 _last= _jobs=()
+trap '_check "${PIPESTATUS[@]}"' DEBUG
+"""
+
+
+def read_workload(file: Path) -> Benchmark:
+    table = read_toml(file, "workload")
+    if not any(key.lower() == "name" for key in table):
+        table["name"] = re.sub(r"\W+", "-", file.stem, flags=re.ASCII).strip("-_")[:40]
+    return declared(table, file)
+
+
+def declared(table: Mapping[str, object], file: Path, **about: Any) -> Benchmark:
+    """`about` holds what only a built-in benchmark has, such as its suites."""
+    try:
+        values = _read_keys(table)
+        _require_whole(values)
+        _require_one_way_to_count(values)
+        return Benchmark(**_fields(values, file.absolute().parent), **about)
+    except _MistakeError as mistake:
+        raise UsageError(f"{file}: {mistake}") from None
+
+
+def _require_whole(values: Mapping[str, Any]) -> None:
+    if "refused" in values:
+        raise _MistakeError("refused", values["refused"])
+    missing = {
+        "name": 'Add a line such as name = "my-shop".',
+        "stressor" if "stressor" in values else "command": f'Add a line such as command = "my-tool --count {WORK}".',
+        "unit": 'Say what one unit of work is, as in unit = "request".',
+    }
+    if not values.get("fixed_time"):
+        missing["work"] = "Add the units that take about a second under emulation, as in work = 1000."
+    if "server" in values:
+        missing["port"] = "Add the TCP port on 127.0.0.1 that opens when the server is ready, as in port = 8080."
+    if "port" in values:
+        missing["server"] = "Add the command that listens on the port, or remove `port`."
+    for key, advice in missing.items():
+        if key not in values:
+            raise _MistakeError(key, f"it is missing. {advice}")
+    for key in _COMMANDS:
+        if wrong := _MISSPELLED_WORK.search(" ".join(values.get(key, ()))):
+            raise _MistakeError(key, f"it has {wrong[0]}. Did you mean {WORK}?")
+
+
+def _require_one_way_to_count(values: Mapping[str, Any]) -> None:
+    def refuse(keys: tuple[str, ...], reason: str) -> None:
+        if key := next((key for key in keys if values.get(key)), None):
+            raise _MistakeError(key, f"{reason} Remove one of the two.")
+
+    if "stressor" in values:
+        refuse(("command", "done", "check", "repeat", "fixed_time"), "with `stressor`, stress-ng runs and counts.")
+        return
+    if "options" in values:
+        raise _MistakeError("options", "they are for a `stressor`. Write them in `command`.")
+    takes_work = WORK in " ".join(values["command"])
+    if values.get("fixed_time"):
+        refuse(("repeat", "work", "max_work"), "with `fixed_time`, the command runs once and does what work it can.")
+    if takes_work and (key := next((key for key in ("repeat", "fixed_time") if values.get(key)), None)):
+        raise _MistakeError(key, f"the command has {WORK}, so it does all the work in one go. Remove one of the two.")
+    if not (takes_work or values.get("repeat") or values.get("fixed_time")):
+        advice = f"Put {WORK} where it takes its count, or add repeat = true to run it `work` times."
+        raise _MistakeError("command", f"it is not told how much to do. {advice}")
+    if values.get("repeat") and "check" not in values:
+        refuse(("done",), "with `repeat`, each exit with status 0 counts as one unit.")
+    if "done" not in values and not values.get("repeat"):
+        advice = r"Add a pattern that finds the units done in the output, as in done = '(\d+) requests completed'."
+        raise _MistakeError("done", f"it is missing, and a run that is not verified is not measured. {advice}")
+
+
+def _fields(values: dict[str, Any], beside: Path) -> dict[str, Any]:
+    is_stressor, is_unprivileged = "stressor" in values, values.get("unprivileged", False)
+    limit = 1 if values.get("fixed_time") else stress_ng.MAX_WORK if is_stressor else MAX_WORK
+    work, max_work = values.get("work", 1), min(values.get("max_work", limit), limit)
+    if work > max_work:
+        raise _MistakeError("work", f"it is above the most that can be asked, {max_work}. Lower it.")
+    packages = [*values.get("packages", ()), *[stress_ng.PACKAGE] * is_stressor, *["util-linux"] * is_unprivileged]
+    needs = [*["ipv4"] * ("server" in values), *["users"] * is_unprivileged, *values.get("needs", ())]
+    return {key: value for key, value in values.items() if key != "command"} | {
+        "description": values.get("description", ""),
+        "argv": values.get("command", ()),
+        "work": work,
+        "max_work": max_work,
+        "packages": tuple(sorted(set(packages))),
+        "needs": tuple(dict.fromkeys(needs)),
+        "files": _files_named(values.get("files", ()), beside),
+        "programs": _programs_named(values.get("programs", ()), beside),
+    }
+
+
+class _MistakeError(Exception):
+    def __init__(self, key: str, advice: str) -> None:
+        super().__init__(f"{key}: {advice}")
+
+
+def close_to(word: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(word, list(known), n=1))
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str) or not trimmed(value) or "\0" in value:
+        raise ValueError("write some text in quotes.")
+    return trimmed(value)
+
+
+def _label(value: object) -> str:
+    return " ".join(_text(value).split())
+
+
+def _name(value: object) -> str:
+    if not _NAME.fullmatch(name := keyword(_text(value))):
+        raise ValueError(f'{name!r} cannot be a name. Use up to 40 letters, digits and hyphens, as in "my-shop".')
+    return name
+
+
+def _number(most: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        text = trimmed(str(value))
+        if not _WHOLE_NUMBER.fullmatch(text) or not 1 <= (number := int(text.partition(".")[0])) <= most:
+            raise ValueError(f"write a whole number from 1 to {most} in plain digits, not {text[:40]}.")
+        return number
+
+    return read
+
+
+def _switch(value: object) -> bool:
+    if (word := keyword(str(value))) not in ("true", "false"):
+        raise ValueError("write true or false.")
+    return word == "true"
+
+
+def _list_of(read: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
+    return lambda value: tuple(dict.fromkeys(map(read, value if isinstance(value, list) else [value])))
+
+
+def _arguments(value: object) -> Argv:
+    if not isinstance(value, list) or any(type(each) not in (str, int) or "\0" in str(each) for each in value):
+        raise ValueError('write a list of arguments, as in ["--size", "512"].')
+    return tuple(map(str, value))
+
+
+def _command(value: object) -> Argv:
+    """Text is for the shell, which stops at the first line that fails."""
+    argv = _arguments(value) if isinstance(value, list) else (_text(value),)
+    if not argv or not argv[0]:
+        raise ValueError("it names no program. Write a shell command in quotes.")
+    if sum(map(len, argv)) + len(argv) > MAX_COMMAND_CHARACTERS:
+        raise ValueError(f"it is longer than {MAX_COMMAND_CHARACTERS} characters. Put it in a script, under `files`.")
+    if isinstance(value, list):
+        return argv
+    if _CAN_HIDE_A_FAILURE.search(argv[0]):  # Only then bash, which is slower to start, and its start is measured.
+        return ("bash", "--posix", "-O", "xpg_echo", "-eTc", f"{_WATCH}{argv[0]}\nexit")
+    return ("sh", "-ec", argv[0])
+
+
+def _measured_command(value: object) -> Argv:
+    if isinstance(value, str) and trimmed(value).endswith("&"):
+        raise ValueError("it ends in &, so the run would end before its work. Remove the &, or add `wait`.")
+    return _command(value)
+
+
+def _pattern(value: object) -> str:
+    example = r"Put the count alone in parentheses, as in '(\d+) requests completed'."
+    try:
+        groups = re.compile(pattern := _text(value)).groups
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}. {example}") from None
+    if groups != 1:
+        raise ValueError(f"it has {groups} groups, and needs one. {example}")
+    return pattern
+
+
+def _package(value: object) -> str:
+    if not _PACKAGE.fullmatch(name := _text(value).lower()):
+        raise ValueError(f'{name!r} is not the name of a Debian package. List them as in ["redis-server", "curl"].')
+    return name
+
+
+def _need(value: object) -> str:
+    if (text := _text(value)).startswith(("/proc/", "/sys/", "/dev/")):  # A file that the feature brings.
+        return text
+    by_option = {option.lower(): feature for feature, option in FEATURES.items()}
+    if (feature := by_option.get(word := keyword(text).replace("-", "_"), word)) not in FEATURES:
+        raise ValueError(
+            f"there is no feature {text!r}.{close_to(feature, FEATURES)} Name one of {', '.join(FEATURES)}, "
+            "or a file under /proc, /sys or /dev that the feature brings."
+        )
+    return feature
+
+
+READERS: Mapping[str, Callable[[object], Any]] = {
+    **dict.fromkeys(("name", "group", "stressor"), _name),
+    **dict.fromkeys(("description", "unit", "refused"), _label),
+    **dict.fromkeys(("work", "max_work"), _number(MAX_WORK)),
+    "command": _measured_command,
+    **dict.fromkeys(("setup", "server", "check"), _command),
+    **dict.fromkeys(("repeat", "fixed_time", "drop_caches", "unprivileged"), _switch),
+    **dict.fromkeys(("files", "programs"), _list_of(_text)),
+    "options": _arguments,
+    "done": _pattern,
+    "port": _number(65535),
+    "packages": _list_of(_package),
+    "needs": _list_of(_need),
+}
+_OTHER_WORDS = {
+    **dict.fromkeys(("run", "cmd", "exec", "script"), "command"),
+    **dict.fromkeys(("count", "iterations", "ops", "operations"), "work"),
+    **dict.fromkeys(("verify", "pattern", "regex"), "done"),
+    **dict.fromkeys(("requires", "features"), "needs"),
+    **dict.fromkeys(("apt", "install", "dependencies"), "packages"),
+    "prepare": "setup",
+}
+
+
+def _read_keys(table: Mapping[str, object]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for spelled, value in table.items():
+        key = keyword(spelled).replace("-", "_")
+        if isinstance(value, dict):
+            raise _MistakeError(spelled, f"a workload has no sections. Remove [{spelled}] and keep the keys under it.")
+        if key not in READERS:
+            hint = close_to(_OTHER_WORDS.get(key, key), READERS) or f" The keys are {', '.join(sorted(READERS))}."
+            raise _MistakeError(spelled, f"there is no such key.{hint}")
+        if key in values:
+            raise _MistakeError(key, "it is set twice. Remove one.")
+        try:
+            if value not in ("", []):
+                values[key] = READERS[key](value)
+        except ValueError as error:
+            raise _MistakeError(key, str(error)) from None
+    return values
+
+
+def _files_named(names: Sequence[str], beside: Path) -> tuple[tuple[str, Path], ...]:
+    """Each with its name in the work folder, which a file or a whole folder enters under its last name."""
+    found: dict[str, Path] = {}
+    size = 0
+    for top in (_existing("files", name, beside) for name in names):
+        inside = (Path(folder, name) for folder, _, files in os.walk(top) for name in files)
+        for path in inside if top.is_dir() else [top]:
+            if found.setdefault(name := str(path.relative_to(top.parent)), path) != path:
+                raise _MistakeError("files", f"two files would be called {name} in the work folder. Rename one.")
+            _require_usable("files", path)
+            size += path.stat().st_size
+            if len(found) > MAX_FILES or size > MAX_BYTES:
+                raise _MistakeError("files", f"they exceed {MAX_FILES:,} files or 2 GiB. Make large data in `setup`.")
+    return tuple(sorted(found.items()))
+
+
+def _programs_named(names: Sequence[str], beside: Path) -> tuple[Path, ...]:
+    sources = tuple(_existing("programs", name, beside) for name in names)
+    for source in sources:
+        if source.suffix != ".c":
+            raise _MistakeError("programs", f"{source} is not a C source file. List a ready program under `files`.")
+        _require_usable("programs", source)
+    return sources
+
+
+def _existing(key: str, name: str, beside: Path) -> Path:
+    path = Path(os.path.normpath(beside / os.path.expanduser(name)))  # noqa: PTH111 - Path's raises on an unknown user
+    if not os.path.exists(path):  # noqa: PTH110 - Path's raises on a name that is too long
+        hint = close_to(path.name, (each.name for each in path.parent.glob("*"))) if len(name) < 255 else ""
+        raise _MistakeError(key, f"there is no {path}.{hint or ' A relative path starts at the folder of this file.'}")
+    return path
+
+
+def _require_usable(key: str, path: Path) -> None:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        raise _MistakeError(key, f"{path} is not a file that you can read. Remove it, or change its permissions.")
+    with path.open("rb") as file:
+        first_line = file.readline(256)
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
+        raise _MistakeError(key, f"the script {path} has Windows line ends, and would not start. Save it with LF.")

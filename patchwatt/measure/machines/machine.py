@@ -1,0 +1,92 @@
+"""What measuring sees of a machine, whichever way it is attached, and the machine that boots in QEMU."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from patchwatt.base.errors import InfraError
+from patchwatt.base.host.access import Host
+from patchwatt.base.host.cpus import Cores, cpu_list
+from patchwatt.base.modes import Mode
+from patchwatt.base.settings import Settings
+from patchwatt.guest.boot import KEEP_LOCKS, boot
+from patchwatt.guest.guest import Guest
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import Edges
+from patchwatt.guest.qemu import Hypervisor
+
+_VCPU_THREAD = re.compile(r"/task/(\d+)/comm:(?:CPU 0|ALL CPUs)/")
+
+
+@dataclass(frozen=True)
+class Bootable:
+    """A variant, as the files that a machine boots."""
+
+    kernel_id: str
+    image: Path
+    options: str
+    root: GuestImage
+    """The guest's disk, with this kernel's modules."""
+    modules: Path | None = None
+    """The tar of those modules, for a machine that boots the kernel itself."""
+    toolchain: str | None = None
+
+
+@dataclass(frozen=True)
+class Boot:
+    guest: Guest
+    host: Host
+    """In native mode it runs the variant, and nothing that was started on it before is left."""
+    qemu_pid: int | None
+
+    def edges(self) -> Edges | None:
+        """Of the window that just ended; ask in the `on_end` hook. None on this machine, whose hooks are on time."""
+        return self.guest.link.edges()
+
+
+class Machine(ABC):
+    """What does not apply to its mode is None."""
+
+    mode: Mode
+    why_emulated: str | None = None
+    qemu_version: str | None = None
+    guest_cpu: str | None = None
+    guest_memory_mb: int | None = None
+    guest_options: str | None = None
+    native_boot: str | None = None
+
+    @abstractmethod
+    def boot(self, variant: Bootable) -> AbstractContextManager[Boot]: ...
+
+
+class VirtualMachine(Machine):
+    """The virtual CPU is alone on its core."""
+
+    def __init__(self, settings: Settings, host: Host, hypervisor: Hypervisor, cores: Cores) -> None:
+        self._settings, self._host, self._hypervisor, self._cores = settings, host, hypervisor, cores
+        self.mode = Mode(hypervisor.mode)
+        self.why_emulated = hypervisor.why_emulated
+        self.qemu_version = hypervisor.version
+        self.guest_cpu = hypervisor.cpu
+        self.guest_memory_mb = settings.guest_memory_mb
+        self.guest_options = " ".join([KEEP_LOCKS, *hypervisor.words_to_match_host()])
+
+    @contextmanager
+    def boot(self, variant: Bootable) -> Iterator[Boot]:
+        with boot(self._settings, self._hypervisor, variant.root, variant.image, variant.options) as guest:
+            if (cpu := self._cores.guest) is not None:
+                self._pin(guest.link.pid, cpu)
+            yield Boot(guest, self._host, guest.link.pid)
+
+    def _pin(self, pid: int, guest: int) -> None:
+        """Threads that QEMU starts later come from its main thread, and stay with the others."""
+        names = self._host.run(["sh", "-c", f"grep -H . /proc/{pid}/task/*/comm"]).output
+        vcpu = _VCPU_THREAD.search(names)
+        if vcpu is None:
+            raise InfraError(f"Cannot pin the guest: QEMU (process {pid}) has no thread named after its CPU.")
+        if others := cpu_list(self._cores.others):
+            self._host.output_of(["taskset", "-apc", others, str(pid)], f"pin QEMU to CPU {others}")
+        self._host.output_of(["taskset", "-pc", str(guest), vcpu[1]], f"pin QEMU to CPU {guest}")

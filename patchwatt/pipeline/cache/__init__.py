@@ -1,0 +1,1 @@
+"""What jobs share, each made once: kernels, guest images and diffs."""

@@ -1,0 +1,91 @@
+"""What every stage works with."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from patchwatt.base.progress import Progress, silent
+from patchwatt.base.settings import Settings
+from patchwatt.base.store.artifacts import Artifacts, open_artifacts
+from patchwatt.guest.suite.benchmark import Benchmark
+from patchwatt.guest.suite.catalog import select
+from patchwatt.kernel.mirror import forget_logins
+from patchwatt.kernel.origin import with_login
+from patchwatt.kernel.repository import Repository
+from patchwatt.pipeline.database import control_plane, postgres, verdicts
+from patchwatt.pipeline.database.connection import Database, connect
+from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.database.roles import is_measuring
+
+if TYPE_CHECKING:
+    from patchwatt.estimate.results import Hits
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    database_url: str
+    _connections: list[Database]
+    artifacts: Artifacts
+    progress: Progress
+    _memory: dict[Hashable, Any] = field(default_factory=dict)
+    on_first_counts: "Callable[[list[Hits]], None] | None" = None
+    """For someone who waits: gets all hits and the first instruction costs, while many more are still to be counted."""
+
+    @property
+    def db(self) -> Database:
+        return self._connections[-1]
+
+    def reconnected(self) -> Database:
+        """Replaces a connection that has broken. Only for a caller that holds no transaction and no lock on it."""
+        if self.db.closed:
+            self._connections.append(connect(self.database_url))
+        return self.db
+
+    def remembered(self, key: Hashable, find: Callable[[], T]) -> T:
+        """What thousands of jobs in a row would each look up again."""
+        if key not in self._memory:
+            self._memory[key] = find()
+        found: T = self._memory[key]
+        return found
+
+    def with_settings(self, **changes: object) -> "Context":
+        return replace(self, settings=self.settings.model_copy(update=changes))
+
+    def benchmarks(self, names: Iterable[str]) -> list[Benchmark]:
+        return select(names, self.settings.workloads)
+
+    def repository(self, source: str, *, fetched: bool = False) -> Repository:
+        """The mirror of a source. It is `fetched` at most once, however many commits turn out to be missing."""
+        url = with_login(source, self.settings.repository)
+        mirror = self.remembered(("mirror", url), lambda: Repository.open(self.settings.home, url, self.progress))
+        if fetched:
+            self.remembered(("fetch", url), lambda: mirror.fetch(self.progress))
+        return mirror
+
+
+@contextmanager
+def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Context]:
+    forget_logins(settings.home)
+    url = postgres.database_url(settings)
+    with closing(connect(url)) as db:
+        migrate(db)
+        artifacts = open_artifacts(settings, control_plane.installation_of(db))
+        context = Context(settings, url, [db], artifacts, progress)
+        try:
+            _refresh_verdicts(context)
+            yield context
+        finally:
+            context.db.close()
+            artifacts.release()
+
+
+def _refresh_verdicts(context: Context) -> None:
+    if not is_measuring(context.db) and verdicts.are_of_another_method(context.db):
+        from patchwatt.pipeline.results.verdicts import refresh  # which loads pandas
+
+        context.progress("computing the stored verdicts again, by this version's method")
+        refresh(context.db, context.settings.margin_pct)

@@ -1,0 +1,92 @@
+"""Connections and the few query shapes that the other modules here share."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg import sql
+from psycopg.rows import DictRow, dict_row
+from psycopg.types.json import Jsonb
+from pydantic import TypeAdapter
+
+from patchwatt.base.errors import InfraError, UsageError
+
+Database = psycopg.Connection[DictRow]
+Row = DictRow
+T = TypeVar("T")
+
+# Both ends give up a silent peer within a minute. Otherwise a worker that was cut off would hold its locks for hours.
+_KEEPALIVE = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
+_CLIENT_OPTIONS: dict[str, Any] = {"connect_timeout": 20, "tcp_user_timeout": 60_000, **_KEEPALIVE}
+# Compiling our small queries costs more than running them.
+_SERVER_OPTIONS = "-c jit=off -c tcp_user_timeout=60000" + "".join(f" -c tcp_{k}={v}" for k, v in _KEEPALIVE.items())
+
+
+def connect(url: str) -> Database:
+    try:
+        return psycopg.connect(url, autocommit=True, row_factory=dict_row, options=_SERVER_OPTIONS, **_CLIENT_OPTIONS)
+    except psycopg.ProgrammingError:
+        # Its own message would quote the password.
+        raise UsageError("database_url must look like postgresql://USER:PASSWORD@HOST:PORT/NAME.") from None
+    except psycopg.OperationalError as error:
+        raise InfraError(f"Cannot connect to PostgreSQL: {cause_of(error)}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """Without libpq's further lines of guesses."""
+    return str(error).partition("\n")[0]
+
+
+def one(db: Database, query: str, *values: object) -> Row:
+    """The row of a query that always has one."""
+    (row,) = db.execute(query, values).fetchall()
+    return row
+
+
+def tables(db: Database) -> list[str]:
+    rows = db.execute("select tablename from pg_tables where schemaname = current_schema() order by 1")
+    return [row["tablename"] for row in rows]
+
+
+def insert(db: Database, table: str, row: Mapping[str, object]) -> bool:
+    """Add a row unless it is there already, and say whether it was added."""
+    query = sql.SQL("insert into {} ({}) values ({}) on conflict do nothing").format(
+        sql.Identifier(table),
+        sql.SQL(", ").join(map(sql.Identifier, row)),
+        sql.SQL(", ").join(map(sql.Placeholder, row)),
+    )
+    return db.execute(query, row).rowcount > 0
+
+
+@contextmanager
+def advisory_lock(db: Database, name: str) -> Iterator[None]:
+    """One holder among all who share the database, until the block or the connection ends."""
+    db.execute("select pg_advisory_lock(hashtextextended(%s, 0))", [name])
+    try:
+        yield
+    finally:
+        if not db.closed:
+            db.execute("select pg_advisory_unlock(hashtextextended(%s, 0))", [name])
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def to_plain(value: object) -> Any:
+    """A dataclass as dictionaries and lists."""
+    kind: type = type(value)
+    return _adapter(kind).dump_python(value, mode="json")
+
+
+def to_json(value: object) -> Jsonb:
+    return Jsonb(to_plain(value))
+
+
+def from_json(kind: type[T], plain: object) -> T:
+    untyped: type = kind
+    value: T = _adapter(untyped).validate_python(plain)
+    return value

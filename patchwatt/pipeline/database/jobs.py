@@ -1,0 +1,221 @@
+"""The work queue, which is the jobs table: who holds which job, until when, and how each ended."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from uuid import UUID
+
+from patchwatt.base.errors import InfraError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.text import storable
+from patchwatt.pipeline.database.connection import Database, one
+from patchwatt.pipeline.kinds import SUCCESSORS, Kind
+
+MAX_ATTEMPTS = 3
+
+CLAIMABLE = """((state = 'queued' or state = 'running' and lease_until < now())
+                and (not_before is null or not_before < now()))"""
+_LET_GO = "token = null, lease_until = null, activity = null, steps_done = null, steps = null"
+_GIVEN_BACK = f"state = 'queued', {_LET_GO}, attempts = attempts - 1"
+_AFRESH = """state = 'queued', attempts = 0, outcome = null, reason = null, log = null, queued_at = now(),
+             finished_at = null, machine = null"""
+
+
+class LeaseLost(InfraError):
+    """The job has gone to another worker, so this one's results are refused."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    kind: Kind
+    token: UUID
+    queued_at: datetime
+    fix_id: str
+    comparison_id: str
+    plan_id: str
+    """An ingest job has only the fix, and the others only the comparison and the plan. The rest is empty."""
+
+
+def enqueue(db: Database, kind: Kind, comparison_id: str, plan_id: str) -> None:
+    db.execute(
+        "insert into jobs (kind, comparison_id, plan_id) values (%s, %s, %s) on conflict do nothing",
+        [kind.value, comparison_id, plan_id],
+    )
+
+
+def hand_on(db: Database, job: Job, successor: Kind) -> None:
+    """In the transaction that finishes the job."""
+    if successor not in SUCCESSORS[job.kind]:
+        raise ValueError(f"A {successor} job cannot follow a {job.kind} job.")
+    if job.kind.measures and successor not in job.kind.later:
+        db.execute("select send_back(%s, %s)", [job.id, successor.value])  # Its role has no right to a builder's job.
+        return
+    enqueue(db, successor, job.comparison_id, job.plan_id)
+    if not job.kind.measures:
+        _resume_measuring(db, job)
+
+
+def _resume_measuring(db: Database, job: Job) -> None:
+    """The successor of a job that was sent back is done already, so the job that sent it goes on.
+
+    That keeps its machine, and its count of tries, lest a kernel which never arrives send it back for ever.
+    """
+    db.execute(
+        """update jobs set state = 'queued', reason = null, queued_at = now(), finished_at = null
+           where id = (select id from jobs where (comparison_id, plan_id) = (%(comparison_id)s, %(plan_id)s)
+                       and kind in ('measure', 'confirm') order by kind = 'confirm' desc limit 1)
+             and not exists (select from standing_jobs
+                             where (comparison_id, plan_id) = (%(comparison_id)s, %(plan_id)s))""",
+        vars(job),
+    )
+
+
+def has_tries_left(db: Database, job: Job) -> bool:
+    return bool(one(db, "select attempts from jobs where id = %s", job.id)["attempts"] < MAX_ATTEMPTS)
+
+
+def kind_of(db: Database, job_id: int) -> Kind | None:
+    row = db.execute("select kind from jobs where id = %s", [job_id]).fetchone()
+    return Kind(row["kind"]) if row else None
+
+
+def claim(db: Database, job_id: int, worker: str, lease_seconds: float) -> Job | None:
+    """Take a job that is queued or whose worker has died. None if it is not to be had."""
+    db.execute(
+        f"""update jobs set state = 'failed', {_LET_GO}, finished_at = now(),
+                reason = format('Its worker died %%s times, last %%s.', attempts, worker)
+            where id = %s and state = 'running' and lease_until < now() and attempts >= %s""",
+        [job_id, MAX_ATTEMPTS],
+    )
+    row = db.execute(
+        f"""update jobs set state = 'running', token = gen_random_uuid(), worker = %s, attempts = attempts + 1,
+                lease_until = now() + make_interval(secs => %s), started_at = now()
+            where id = %s and {CLAIMABLE}
+            returning kind, token, queued_at, fix_id, comparison_id, plan_id""",
+        [worker, lease_seconds, job_id],
+    ).fetchone()
+    if row is None:
+        return None
+    inputs = (row[column] or "" for column in ("fix_id", "comparison_id", "plan_id"))
+    return Job(job_id, Kind(row["kind"]), row["token"], row["queued_at"], *inputs)
+
+
+def bind(db: Database, job_id: int, machine: str) -> str:
+    """The machine that is to measure: the one that began the comparison, unless that has been gone for a day."""
+    with db.transaction():
+        row = db.execute(
+            """select began.id, began.machine,
+                      greatest(began.started_at, m.seen_at) < now() - interval '1 day' as is_gone
+               from jobs j
+               join jobs began using (comparison_id, plan_id)
+               left join machines m on m.name = began.machine
+               where j.id = %s and began.kind = 'measure' for update of began""",
+            [job_id],
+        ).fetchone()
+        if row and row["machine"] and not row["is_gone"]:
+            return str(row["machine"])
+        if row:
+            db.execute("update jobs set machine = %s where id = %s", [machine, row["id"]])
+    return machine
+
+
+def unbind(db: Database, job_id: int) -> None:
+    """Whoever repeats an interrupted comparison may have changed machines."""
+    db.execute("update jobs set machine = null where id = %s and state = 'queued'", [job_id])
+
+
+def put_off(db: Database, job_id: int) -> None:
+    """Leave a job to another machine. While all machines are paused, that goes for every job that measures."""
+    db.execute(
+        """update jobs set not_before = now() + interval '1 minute'
+           where id = %s or state = 'queued' and kind in ('measure', 'confirm')
+                            and not exists (select from machines where paused_reason is null)""",
+        [job_id],
+    )
+
+
+def back_off(db: Database, job_id: int, seconds: float) -> None:
+    """Longer after each try, so that a passing trouble does not use them all up."""
+    db.execute(
+        """update jobs set not_before = now() + make_interval(secs => %s * greatest(attempts, 1) ^ 2)
+           where id = %s and state = 'queued'""",
+        [seconds, job_id],
+    )
+
+
+def offer_again(db: Database) -> None:
+    db.execute("update jobs set not_before = null where state in ('queued', 'running') and not_before is not null")
+
+
+def renew(db: Database, job: Job, lease_seconds: float, activity: str | None, done: int, total: int | None) -> bool:
+    changed = db.execute(
+        """update jobs set lease_until = now() + make_interval(secs => %s), activity = %s, steps_done = %s, steps = %s
+           where id = %s and token = %s""",
+        [lease_seconds, activity, done, total, job.id, job.token],
+    )
+    return changed.rowcount > 0
+
+
+@contextmanager
+def as_holder(db: Database, job: Job) -> Iterator[None]:
+    """A transaction that only the job's present holder can commit."""
+    with db.transaction():
+        if not db.execute("select from jobs where id = %s and token = %s for update", [job.id, job.token]).rowcount:
+            raise LeaseLost(f"Job {job.id} has gone to another worker.")
+        yield
+
+
+def finish(db: Database, job: Job, outcome: Outcome | None, reason: str | None, log: str | None) -> None:
+    db.execute(
+        f"""update jobs set state = 'done', {_LET_GO}, outcome = %s, reason = %s, log = %s, finished_at = now()
+            where id = %s and token = %s""",
+        [outcome and outcome.value, reason and storable(reason), log, job.id, job.token],
+    )
+
+
+def fail(db: Database, job: Job, reason: str, *, may_retry: bool) -> None:
+    db.execute(
+        f"""update jobs set state = case when %s and attempts < %s then 'queued' else 'failed' end, {_LET_GO},
+                reason = %s, finished_at = now(), queued_at = now()
+            where id = %s and token = %s""",
+        [may_retry, MAX_ATTEMPTS, storable(reason), job.id, job.token],
+    )
+
+
+def release(db: Database, job: Job) -> None:
+    """Give back an interrupted job. That does not count as an attempt."""
+    db.execute(f"update jobs set {_GIVEN_BACK} where id = %s and token = %s", [job.id, job.token])
+
+
+def release_all(db: Database) -> None:
+    """For a database whose workers are all gone."""
+    db.execute(f"update jobs set {_GIVEN_BACK} where state = 'running'")
+
+
+def requeue(db: Database, job_ids: Collection[int]) -> int:
+    """Start again jobs that failed or ended their comparison."""
+    return db.execute(
+        f"update jobs set {_AFRESH} where id = any(%s) and (state = 'failed' or outcome is not null)",
+        [list(job_ids)],
+    ).rowcount
+
+
+def measure_again(db: Database, analyze_job_ids: Collection[int]) -> None:
+    """Reopen measured comparisons. Their measure job takes only the runs that its present setting lacks."""
+    with db.transaction():
+        ended = db.execute(
+            "delete from jobs where id = any(%s) and outcome = 'measured' returning comparison_id, plan_id",
+            [list(analyze_job_ids)],
+        ).fetchall()
+        db.cursor().executemany(
+            """delete from jobs
+               where kind in ('relayout', 'confirm') and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",
+            ended,
+        )
+        db.cursor().executemany(
+            f"""update jobs set {_AFRESH}
+                where kind = 'measure' and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",
+            ended,
+        )

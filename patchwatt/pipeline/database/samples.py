@@ -1,0 +1,130 @@
+"""Boots, samples, counts and their settings."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from psycopg.types.json import Jsonb
+
+from patchwatt.base.sides import Side
+from patchwatt.base.text import storable
+from patchwatt.measure.records import BootRecord, Conditions, Count, Record, Sample
+from patchwatt.pipeline.database.connection import Database, Row, from_json, insert
+
+_TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
+
+
+def add_setting(db: Database, setting: Conditions, why_emulated: str | None) -> str:
+    more = {"id": setting.id, "label": setting.label, "why_emulated": why_emulated}
+    insert(db, "settings", _row(asdict(setting) | more))
+    return setting.id
+
+
+def add(db: Database, comparison_id: str, record: Record) -> None:
+    row = _row(vars(record) | {"comparison_id": comparison_id})
+    if isinstance(record, Count):
+        row["pass"] = row.pop("pass_number")
+    insert(db, _TABLES[type(record)], row)
+
+
+def taken(db: Database, comparison_id: str, setting_ids: list[str], since: datetime) -> list[Sample]:
+    """The valid and skipped runs, and the others `since` the job was last queued: a retry gets its tries anew."""
+    rows = db.execute(
+        """select id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules, energy_missing, work,
+                  invalid, fault
+           from samples
+           where comparison_id = %s and setting_id = any(%s)
+                 and (invalid is null or fault = 'skipped' or taken_at >= %s)
+           order by taken_at""",
+        [comparison_id, setting_ids, since],
+    )
+    return [from_json(Sample, row) for row in rows]
+
+
+def counted(db: Database, comparison_id: str, setting_ids: list[str]) -> set[tuple[str, Side, int, int]]:
+    query = "select benchmark, side, block, pass from counts where comparison_id = %s and setting_id = any(%s)"
+    return {tuple(row.values()) for row in db.execute(query, [comparison_id, setting_ids])}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConditionsUsed(Conditions):
+    """Stored conditions, and how one comparison's runs went under them. The fields are its keys in JSON."""
+
+    id: str = ""
+    label: str = ""
+    why_emulated: str | None
+    benchmark: str
+    valid_runs: int
+    invalid_runs: int
+    disturbed_runs: int
+    why_invalid: str | None
+    energy_missing: str | None
+    idle_watts: float | None
+    caveats: str | None
+    mitigations: dict[str, dict[str, str] | None]
+    """The active ones of each side."""
+    is_gap: bool
+    """No run counts, and not because the kernel lacks a feature."""
+
+
+def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
+    rows = db.execute(
+        """select t.*, coalesce(t.energy_withdrawn, min(s.energy_missing)) as energy_missing,
+                  count(*) - count(left_out) as valid_runs, count(left_out) as invalid_runs,
+                  min(left_out) as why_invalid, min(s.benchmark) as benchmark,
+                  count(*) filter (where left_out is null and s.disturbances <> '{}') as disturbed_runs,
+                  avg(b.idle_watts) as idle_watts, min(array_to_string(b.caveats, '; ')) as caveats,
+                  jsonb_object_agg(s.side, b.evidence->'active' order by b.booted_at) as mitigations,
+                  count(*) = count(left_out) and count(k.id) = 0 as is_gap
+           from judged_samples s cross join coalesce(s.invalid, s.withdrawn) left_out
+           join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
+           left join samples k on k.id = s.id and k.fault = 'skipped'
+           where s.comparison_id = %s group by t.id order by benchmark, t.label""",
+        [comparison_id],
+    )
+    return [from_json(ConditionsUsed, row) for row in rows]
+
+
+def latest_settings(db: Database, comparison_id: str, plan_id: str) -> dict[str, Conditions]:
+    """Those in which its measure job last ran, by label."""
+    rows = db.execute(
+        """select t.* from jobs j join job_settings js on js.job_id = j.id
+           join settings t on t.id = any(setting_ids)
+           where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by label""",
+        [comparison_id, plan_id],
+    )
+    return {row["label"]: from_json(Conditions, row) for row in rows}
+
+
+def _row(values: dict[str, object]) -> dict[str, object]:
+    return {column: _column(value) for column, value in values.items()}
+
+
+def _column(value: object) -> object:
+    if isinstance(value, tuple | list):
+        return [_column(each) for each in value]
+    return Jsonb(value) if isinstance(value, dict) else storable(value) if isinstance(value, str) else value
+
+
+def by_boot(db: Database, comparison_id: str, benchmark: str, setting: str) -> list[Row]:
+    """Seconds and joules per unit of work."""
+    return db.execute(
+        """select block, side, avg(seconds / work) as seconds,
+                  avg(joules / work) filter (where energy_withdrawn is null) as joules
+           from valid_samples where (comparison_id, benchmark, setting) = (%s, %s, %s) and withdrawn is null
+           group by block, side, boot order by block, side desc""",
+        [comparison_id, benchmark, setting],
+    ).fetchall()
+
+
+def power_traces(db: Database, comparison_id: str, benchmark: str, setting: str) -> list[Row]:
+    """Of the latest run on each side that has one."""
+    return db.execute(
+        """select side, block, power_trace as watts from samples where id in (
+               select distinct on (side) s.id from judged_samples s join settings t on t.id = s.setting_id
+               where (comparison_id, benchmark, label) = (%s, %s, %s) and power_trace is not null
+                     and num_nonnulls(invalid, withdrawn, s.energy_withdrawn) = 0
+               order by side, block desc
+           ) and cardinality(power_trace) > 1 order by side desc""",
+        [comparison_id, benchmark, setting],
+        binary=True,
+    ).fetchall()

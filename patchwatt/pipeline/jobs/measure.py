@@ -1,0 +1,199 @@
+"""The measure job: pairs of boots on a machine that does nothing else meanwhile. `confirm` measures the same way."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+
+from patchwatt.analysis.papers.perf_events import HERZOG
+from patchwatt.analysis.stopping import Rule
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.modes import Mode
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.sides import Side
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
+from patchwatt.guest.modules import image_with_modules
+from patchwatt.guest.proof import Prover
+from patchwatt.guest.suite.benchmark import Benchmark
+from patchwatt.kernel.recipe import LAYOUTS
+from patchwatt.measure.machines.machine import Bootable
+from patchwatt.measure.pairs import RunsTaken, count_pairs, measure_pairs
+from patchwatt.measure.perf import passes_for, why_unavailable
+from patchwatt.measure.policy import rule_for, work_for
+from patchwatt.measure.records import Fault
+from patchwatt.measure.testbed import Keep, Testbed, open_testbed
+from patchwatt.pipeline.cache.guests import image_for
+from patchwatt.pipeline.cache.kernels import bootable_kernels, kernels_of
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import comparisons, jobs, kernels, machines, results, samples, sweeps
+from patchwatt.pipeline.database.comparisons import Comparison
+from patchwatt.pipeline.database.jobs import Job
+from patchwatt.pipeline.database.spool import Spool
+from patchwatt.pipeline.jobs.result import Result
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.requests.workloads import with_workloads
+
+COUNTER_PAIRS = 3
+MODEL_PAIRS = 1
+
+
+def run(context: Context, job: Job) -> Result:
+    if sent_back := back_to_a_builder(context, job):
+        return sent_back
+    with measuring(context, job) as session:
+        runs = session.measure(session.benchmarks)
+        if not any(runs.has_a_pair(benchmark.name) for benchmark in session.benchmarks):
+            return _failure(runs)
+        significant = session.significant(runs)
+        try:
+            note = session.count_events(runs, significant)
+        except KernelError as finding:
+            note = f"Counters were not taken. {finding.reason}"
+    comparison, layouts = session.comparison, list(LAYOUTS)[: session.testbed.policy.layouts]
+    if significant and layouts and comparison.sources and not comparison.has_one_kernel:
+        return Result(Kind.RELAYOUT, note, lambda: comparisons.want_layouts(context.db, comparison.id, layouts))
+    return Result(Kind.ANALYZE, note)
+
+
+def _failure(runs: RunsTaken) -> Result:
+    problems = "\n".join(f"{name}: {each.invalid}" for name, each in runs.last_invalid.items())
+    if any(each.fault is Fault.DISTURBED for each in runs.last_invalid.values()):
+        raise InfraError(f"The machine was too disturbed to measure. See `patchwatt doctor`.\n{problems}")
+    return Result(Outcome.BENCHMARKS_FAILED, problems)
+
+
+@dataclass(frozen=True)
+class Session:
+    context: Context
+    job: Job
+    comparison: Comparison
+    testbed: Testbed
+    rule: Rule
+    spool: Spool
+    variants: Mapping[str | None, Mapping[Side, Bootable]]
+    """By layout."""
+    benchmarks: Sequence[Benchmark]
+
+    def measure(self, benchmarks: Sequence[Benchmark], layout: str | None = None) -> RunsTaken:
+        setting_ids = self._setting_ids(benchmarks, layout)
+        taken = samples.taken(self.context.db, self.comparison.id, setting_ids, since=self.job.queued_at)
+        runs, seed = RunsTaken(self.rule, self.testbed.policy.repeats, taken), self.comparison.id + (layout or "")
+        measure_pairs(self.testbed, self.variants[layout], benchmarks, layout, seed, runs)
+        self.spool.deliver()
+        return runs
+
+    def significant(self, runs: RunsTaken) -> list[Benchmark]:
+        return [each for each in self.benchmarks if runs.decision(each.name).significant]
+
+    def count_events(self, runs: RunsTaken, significant: Sequence[Benchmark]) -> str | None:
+        """Returns why it could not."""
+        measured = [each for each in self.benchmarks if runs.has_a_pair(each.name)]
+        wanted = {"always": measured, "significant": significant, "never": []}[self.context.settings.counters]
+        for_model = measured if self.context.settings.counters == "significant" and self._feeds_a_model() else []
+        is_emulated = self.testbed.machine.mode is Mode.EMULATED
+        if not (wanted or for_model) or (is_emulated and self.context.settings.counters != "always"):
+            return None
+        if why := "they would count the emulator" if is_emulated else why_unavailable(self.testbed.host):
+            return f"Counters were not taken: {why}."
+        pairs = self.rule.cap if self.rule.fixed and self.context.settings.counters == "always" else COUNTER_PAIRS
+        self._count(wanted, passes_for(self.testbed.host), pairs)
+        self._count(for_model, [HERZOG], MODEL_PAIRS)
+        return None
+
+    def _feeds_a_model(self) -> bool:
+        """`predict` needs the rates of every benchmark, with all mitigations off and with the kernel's defaults."""
+        return bool(sweeps.labels_of(self.context.db, self.job) & {CONTROL, ALL_ON})
+
+    def _count(self, benchmarks: Sequence[Benchmark], passes: Sequence[tuple[str, ...]], pairs: int) -> None:
+        taken = samples.counted(self.context.db, self.comparison.id, self._setting_ids(benchmarks, None))
+        count_pairs(self.testbed, self.variants[None], benchmarks, passes, pairs, taken)
+        self.spool.deliver()
+
+    def _setting_ids(self, benchmarks: Sequence[Benchmark], layout: str | None) -> list[str]:
+        testbed = self.testbed
+        settings = (testbed.conditions_of(each, layout) for each in benchmarks)
+        return [samples.add_setting(self.context.db, setting, testbed.machine.why_emulated) for setting in settings]
+
+
+def back_to_a_builder(context: Context, job: Job) -> Result | None:
+    """The job's result if one of its kernels is gone. A measuring machine may have no toolchain and no repository."""
+    db, comparison = context.db, comparisons.get(context.db, job.comparison_id)
+    lacking = [each for each in _layouts(context, job) if not bootable_kernels(context, comparison, each)]
+    if not lacking or comparison.is_ready:
+        return None
+    if not jobs.has_tries_left(db, job):
+        raise InfraError("A kernel is still missing or damaged. Does this machine share the builders' artifacts?")
+    stage = Kind.BUILD if None in lacking else Kind.RELAYOUT
+    return Result(stage, "A kernel is missing or damaged, and is built again.")
+
+
+@contextmanager
+def measuring(context: Context, job: Job) -> Iterator[Session]:
+    db, settings = context.db, context.settings
+    spool = Spool(settings.home / "spool", context.reconnected)
+    spool.deliver()
+    comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
+    context = with_workloads(context, plan)
+    kept = [row.name for row in results.hits(db, comparison.id, job.plan_id) if row.selected]
+    benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
+    image, keep = image_for(context, benchmarks), partial(spool.keep, comparison.id)
+    with opened_testbed(context, comparison, plan, image, _layouts(context, job), keep) as (testbed, variants):
+        benchmarks = calibrated(context, testbed, variants[None]["pre"], benchmarks)
+        sweeps.note_settings(db, job, [testbed.conditions_of(each).id for each in benchmarks])
+        rule = rule_for(plan, testbed.policy, settings.margin_pct)
+        yield Session(context, job, comparison, testbed, rule, spool, variants, benchmarks)
+
+
+def _layouts(context: Context, job: Job) -> tuple[str | None, ...]:
+    return (None, *(comparisons.layouts(context.db, job.comparison_id) if job.kind is Kind.CONFIRM else ()))
+
+
+@contextmanager
+def opened_testbed(
+    context: Context, comparison: Comparison, plan: Plan, image: GuestImage, layouts: Sequence[str | None], keep: Keep
+) -> Iterator[tuple[Testbed, dict[str | None, dict[Side, Bootable]]]]:
+    """With what it boots, by layout. All that the store has to give is fetched before the first boot."""
+    artifacts, variants = context.artifacts, {}
+    settings = context.settings.model_copy(update={"guest_cpu": plan.guest_cpu or context.settings.guest_cpu})
+    prove = Prover(comparison.pre.options, comparison.post.options, comparison.has_one_kernel)
+    with ExitStack() as held:
+        for layout in layouts:
+            built = bootable_kernels(context, comparison, layout) or kernels_of(context, comparison, layout)
+            variants[layout] = {
+                side: Bootable(
+                    kernel.id,
+                    artifacts.path(kernel.image),
+                    comparison.options(side),
+                    held.enter_context(image_with_modules(image, artifacts, kernel)),
+                    artifacts.path(kernel.modules) if kernel.modules else None,
+                    kernels.toolchain_of(context.db, kernel.id),
+                )
+                for side, kernel in built.items()
+            }
+        pre = variants[None]["pre"]
+        testbed = held.enter_context(open_testbed(settings, pre, image, prove, keep, context.progress))
+        yield testbed, variants
+    machines.report_in(context.db, testbed.conditions, testbed.findings, pre.kernel_id, pre.options)
+
+
+def calibrated(
+    context: Context, testbed: Testbed, variant: Bootable, benchmarks: Sequence[Benchmark]
+) -> list[Benchmark]:
+    """One that fails here keeps its declared work, and shows why when it is measured."""
+    if (target := testbed.policy.run_seconds) is None:
+        return list(benchmarks)
+    here = testbed.conditions
+    place = (here.machine, here.mode, here.host_cpu, here.guest_cpu, here.guest_image, target)
+    keys = {each.name: hash_of(place, each.version) for each in benchmarks}
+    work = {name: machines.calibrated_work(context.db, key) for name, key in keys.items()}
+    if missing := [each for each in benchmarks if not (work[each.name] or each.fixed_time)]:
+        with testbed.booted("pre", variant) as booted:
+            for done, each in enumerate(missing):
+                context.progress("calibrating the work", done, len(missing))
+                if found := work_for(target, each.work, each.max_work, partial(booted.seconds_of, each)):
+                    machines.add_calibration(context.db, keys[each.name], here.machine, each.name, target, found)
+                    work[each.name] = found
+    return [each.with_work(work[each.name] or each.work) for each in benchmarks]

@@ -1,0 +1,203 @@
+"""The profile job: what each benchmark executes on both variants. A profile is made once, whoever asks for it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import product
+
+from patchwatt.base.errors import KernelError
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.sides import SIDES, Side, blaming
+from patchwatt.estimate.binary.function_diff import CodeDifference
+from patchwatt.estimate.binary.machine_code import compare_code
+from patchwatt.estimate.emulator import START_STATES, Emulator, StartState, Wanted
+from patchwatt.estimate.prefilter.gdb import emulated_guest
+from patchwatt.estimate.profile import NoProfile, Profile, Profiles
+from patchwatt.estimate.results import Hits, InstructionCost
+from patchwatt.guest.hypervisor import emulator
+from patchwatt.guest.modules import image_with_modules
+from patchwatt.guest.proof import Prover
+from patchwatt.guest.suite.benchmark import Benchmark
+from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.change import FileChange, change_between
+from patchwatt.pipeline.cache.guests import image_for, image_for_one, share_images
+from patchwatt.pipeline.cache.kernels import kernels_of, repository_with
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import comparisons, kernels, results
+from patchwatt.pipeline.database.comparisons import Comparison
+from patchwatt.pipeline.database.connection import advisory_lock
+from patchwatt.pipeline.database.jobs import Job
+from patchwatt.pipeline.jobs.result import Result
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.requests.workloads import with_workloads
+
+_ACTIVITY = "profiling the benchmarks"
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A comparison's built variants, as one plan takes them."""
+
+    context: Context
+    comparison: Comparison
+    plan: Plan
+    benchmarks: Sequence[Benchmark]
+    """The plan's, less those that tier 2 ruled out."""
+    kernels: Mapping[Side, Kernel]
+    change: Sequence[FileChange] = ()
+    difference: CodeDifference | None = None
+    """None if every benchmark is measured, whatever it executes."""
+
+    @property
+    def has_nothing_to_run(self) -> bool:
+        return bool(self.difference and self.difference.is_same and self.plan.prefilter is not Prefilter.EXHAUSTIVE)
+
+    def profiles(self, benchmarks: Sequence[Benchmark], states: Sequence[StartState]) -> dict[Side, list[Profiles]]:
+        found = {}
+        for side in SIDES:
+            with blaming(side):
+                found[side] = profiles_of(
+                    self.context, self.kernels[side], self.comparison.options(side), benchmarks, states
+                )
+        return found
+
+
+def run(context: Context, job: Job) -> Result:
+    """For the first start state. The count job asks for the others, of the benchmarks that it keeps."""
+    pair = pair_of(context, job)
+    try:
+        if pair.difference is None and pair.comparison.pre.options != pair.comparison.post.options:
+            _prove_options(pair)
+        if not pair.has_nothing_to_run:
+            pair.profiles(pair.benchmarks, START_STATES[:1])
+    except KernelError as error:
+        return measure_uncounted(pair, job, error)
+    return Result(Kind.COUNT)
+
+
+def pair_of(context: Context, job: Job) -> Pair:
+    comparison, plan = comparisons.get(context.db, job.comparison_id), comparisons.get_plan(context.db, job.plan_id)
+    context = with_workloads(context, plan).with_settings(guest_cpu=plan.guest_cpu)
+    ruled_out = results.ruled_out(context.db, comparison.id, job.plan_id)
+    benchmarks = [each for each in context.benchmarks(plan.benchmarks) if each.name not in ruled_out]
+    built = kernels_of(context, comparison)
+    if plan.measures_all or not comparison.sources:
+        return Pair(context, comparison, plan, benchmarks, built)
+    pre, post = comparison.sources
+    change = change_between(repository_with(context, pre.repository, pre.commit, post.commit), pre.commit, post.commit)
+    context.progress("comparing machine code")
+    difference = context.remembered(
+        ("difference", built["pre"].id, built["post"].id),
+        lambda: compare_code(context.artifacts, built["pre"], built["post"], change),
+    )
+    return Pair(context, comparison, plan, benchmarks, built, change, difference)
+
+
+def measure_uncounted(pair: Pair, job: Job, error: KernelError) -> Result:
+    """Where counts only accompany a measurement, it goes ahead: the machine may run what the emulator cannot."""
+    if pair.difference is not None:
+        raise error
+    problem = f"in emulation, {error.outcome}: {error.reason.splitlines()[0]}"
+    costs = [InstructionCost(each.name, each.unit, problem=problem) for each in pair.benchmarks]
+    rows = [Hits.unfiltered(cost.benchmark, cost) for cost in costs]
+    share_images(pair.context, pair.plan)
+    return Result(
+        Kind.MEASURE, None, lambda: results.replace_hits(pair.context.db, job.comparison_id, job.plan_id, rows)
+    )
+
+
+def profiles_of(
+    context: Context,
+    kernel: Kernel,
+    options: str,
+    benchmarks: Sequence[Benchmark],
+    states: Sequence[StartState] = START_STATES[:1],
+) -> list[Profiles]:
+    """For each start state. A benchmark that failed is not stored, so the next command or task tries it again."""
+    settings = context.settings
+    hypervisor = context.remembered(("emulator", settings.qemu, settings.guest_cpu), lambda: emulator(settings))
+    machine = Emulator(hypervisor, settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
+    keys = {
+        (state, each): machine.key(kernel.id, options, state, each, _disk_id(context, each))
+        for state, each in product(states, benchmarks)
+    }
+    with advisory_lock(context.db, f"profiles of {kernel.id} {options}"):
+        known = {wanted: profile for wanted, key in keys.items() if (profile := _stored(context, key))}
+        if missing := {wanted: key for wanted, key in keys.items() if wanted not in known}:
+            known |= _recorded(context, machine, kernel, options, missing)
+    return [{each.name: known[state, each] for each in benchmarks} for state in states]
+
+
+def latest_profiles(context: Context, kernel: Kernel, benchmarks: Iterable[Benchmark]) -> dict[str, Profile]:
+    """Those that are stored for no boot options and the first start state. It needs no emulator and no guest."""
+    artifacts = {each.name: derived(context, _latest_key(kernel, each)) for each in benchmarks}
+    return {name: Profile(context.artifacts.path(artifact)) for name, artifact in artifacts.items() if artifact}
+
+
+def derived(context: Context, key: str) -> str | None:
+    artifact = kernels.derived(context.db, key)
+    return artifact if artifact and context.artifacts.is_intact(artifact) else None
+
+
+def _prove_options(pair: Pair) -> None:
+    """The counts of an option that the emulated kernel ignored would say that it is free."""
+    context, comparison = pair.context, pair.comparison
+    prove = Prover(comparison.pre.options, comparison.post.options, comparison.has_one_kernel)
+    image_for(context)
+    for side, kernel in pair.kernels.items():
+        options = comparison.options(side)
+        with blaming(side), emulated_guest(context.settings, context.artifacts, kernel, options) as guest:
+            prove(side, guest, context.artifacts.path(kernel.image))
+
+
+def _stored(context: Context, key: str) -> Profile | NoProfile | None:
+    if artifact := derived(context, key):
+        return Profile(context.artifacts.path(artifact))
+    if artifact := derived(context, hash_of(key, "skipped")):
+        return NoProfile(context.artifacts.path(artifact).read_text(), is_skipped=True)
+    return _failures(context).get(key)
+
+
+def _recorded(
+    context: Context, machine: Emulator, kernel: Kernel, options: str, keys: Mapping[Wanted, str]
+) -> dict[Wanted, Profile | NoProfile]:
+    db, artifacts, found = context.db, context.artifacts, dict[Wanted, Profile | NoProfile]()
+    context.progress(_ACTIVITY, 0, len(keys))
+    with ExitStack() as held:
+        disks = {
+            each: held.enter_context(image_with_modules(image_for_one(context, each), artifacts, kernel)).path
+            for each in {benchmark for _, benchmark in keys}
+        }
+        image, jobs = artifacts.path(kernel.image), context.settings.build_jobs
+        runs = {wanted: disks[wanted[1]] for wanted in keys}
+        recording = machine.record(image, options, runs, has_modules=bool(kernel.modules), jobs=jobs)
+        for wanted, content in held.enter_context(closing(recording)):
+            state, benchmark = wanted
+            if isinstance(content, bytes):
+                kernels.save_derived(db, keys[wanted], kernel.id, artifact := artifacts.add_bytes(content))
+                if (options, state) == ("", START_STATES[0]):
+                    kernels.save_derived(db, _latest_key(kernel, benchmark), kernel.id, artifact)
+                found[wanted] = Profile(artifacts.path(artifact))
+            elif content.is_skipped:
+                reason = artifacts.add_bytes(content.problem.encode())
+                kernels.save_derived(db, hash_of(keys[wanted], "skipped"), kernel.id, reason)
+                found[wanted] = content
+            else:
+                found[wanted] = _failures(context)[keys[wanted]] = content
+            context.progress(_ACTIVITY, len(found), len(keys))
+    return found
+
+
+def _disk_id(context: Context, benchmark: Benchmark) -> str:
+    return context.remembered(
+        ("disk", benchmark.packages, benchmark.folder), lambda: image_for_one(context, benchmark).id
+    )
+
+
+def _failures(context: Context) -> dict[str, NoProfile]:
+    return context.remembered("failed profiles", dict)
+
+
+def _latest_key(kernel: Kernel, benchmark: Benchmark) -> str:
+    return hash_of("latest profile", kernel.id, benchmark.version)

@@ -1,0 +1,79 @@
+"""How much machine time some work needs. An estimate, from this database's own history where it has one."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from patchwatt.guest.hypervisor import KVM_DEVICE
+from patchwatt.measure.policy import policy_for
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import backlog, kernels, machines, sweeps
+from patchwatt.pipeline.database.connection import Database
+from patchwatt.pipeline.kinds import Kind
+
+# Seconds for a job, and the share of jobs that pass their fix on, with the small config on two emulating cores.
+FIRST_GUESS = {
+    Kind.INGEST: (0.05, 0.98),
+    Kind.SCREEN: (0.05, 0.06),
+    Kind.BUILD: (20.0, 0.95),
+    Kind.PROFILE: (50.0, 1.0),
+    Kind.COUNT: (40.0, 0.5),
+    Kind.MEASURE: (70.0, 1.0),
+    Kind.ANALYZE: (1.0, 0.0),
+}
+CONFIRMING = (Kind.RELAYOUT, Kind.CONFIRM)
+"""Only significant results take this detour, and only on hardware, so there is no first guess for it."""
+COLD_BUILD_SECONDS = 360.0
+HAND_PICKED = 20
+"""So few jobs were probably asked for because they are likely to be kept, so the usual shares do not apply."""
+HAND_PICKED_SHARE = 0.85
+GUESS_WEIGHT = 2
+"""The first guess counts as this many finished jobs."""
+BOOT_SECONDS = {"emulated": 4.0, "kvm": 2.0, "native": 60.0}
+DECLARED_RUN_SECONDS = 1.0
+WITH_WARM_UP = 1.2
+
+
+def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int = 0) -> float:
+    """The time of these jobs and of the jobs that they can be expected to lead to."""
+    history = backlog.history(db)
+    total, arriving = cold_builds * COLD_BUILD_SECONDS, 0.0
+    for kind, (seconds, passing) in FIRST_GUESS.items():
+        if past := history.get(kind):
+            seconds = past["seconds"] if past["done"] > GUESS_WEIGHT and past["seconds"] is not None else seconds
+            passing = (past["passed_on"] + passing * GUESS_WEIGHT) / (past["done"] + GUESS_WEIGHT)
+        arriving += unfinished.get(kind, 0)
+        total += arriving * seconds
+        for detour in CONFIRMING if kind is Kind.MEASURE else ():
+            if past and (taken := history.get(detour)):
+                total += (arriving * taken["done"] / past["done"] + unfinished.get(detour, 0)) * taken["seconds"]
+            else:
+                total += unfinished.get(detour, 0) * seconds
+        arriving *= max(passing, HAND_PICKED_SHARE) if sum(unfinished.values()) <= HAND_PICKED else passing
+    return total
+
+
+def time_left(db: Database, unfinished: Mapping[Kind, int]) -> float:
+    """With what remains of the first build, which dwarfs the others."""
+    seconds = seconds_for(db, unfinished)
+    if unfinished and not kernels.any_built(db):
+        building = (job["steps_done"] / job["steps"] for job in backlog.running(db) if job["steps"])
+        seconds += COLD_BUILD_SECONDS * max(0, 1 - max(building, default=0))
+    return seconds
+
+
+def seconds_of_a_boot(context: Context, benchmarks: Sequence[str]) -> float:
+    settings, mode = context.settings, likely_mode(context)
+    usual = context.remembered(("usual", mode), lambda: sweeps.usual_seconds(context.db, settings.machine_name, mode))
+    length = policy_for(settings, mode).run_seconds
+    return BOOT_SECONDS[mode] + WITH_WARM_UP * sum(
+        length or usual.get(name, DECLARED_RUN_SECONDS) for name in benchmarks
+    )
+
+
+def likely_mode(context: Context) -> str:
+    settings = context.settings
+    if settings.mode != "auto":
+        return settings.mode
+    known = {row["name"]: row["mode"] for row in machines.listed(context.db)}
+    has_kvm = settings.ssh or os.access(KVM_DEVICE, os.R_OK | os.W_OK)
+    return str(known.get(settings.machine_name, "kvm" if has_kvm else "emulated"))

@@ -1,0 +1,134 @@
+"""A sweep: one kernel, and a comparison for each mitigation, as one request."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from patchwatt import __version__
+from patchwatt.base.errors import UsageError
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.outcomes import REFUSALS, Outcome
+from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.text import storable
+from patchwatt.guest.mitigations.cells import CONTROL, Cell
+from patchwatt.kernel.variant import Image, Source
+from patchwatt.measure.policy import policy_for, rule_for
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import comparisons, jobs, kernels, listing, outcomes, requests, sweeps
+from patchwatt.pipeline.database.comparisons import Comparison
+from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.queue import durations
+from patchwatt.pipeline.requests.submit import FAILURES, plan_from, require_drivers, start
+from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides, with_options
+from patchwatt.pipeline.requests.workloads import share_workloads
+
+CONTROL_NAME = "all off against itself"
+
+
+@dataclass(frozen=True)
+class Preview:
+    options: list[str]
+    already_ended: list[str]
+    benchmarks: int
+    mode: str
+    boots: int
+    """If every option takes effect, and is settled by the fewest pairs. One that does not needs two boots at most."""
+    most_boots: int
+    estimated_seconds: int
+    most_seconds: int
+
+
+def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int:
+    """Queue what is missing, and return the sweep's number. The workers take its jobs only once it is steered so."""
+    db, plan = context.db, _plan(context)
+    groups = {benchmark.name: benchmark.group for benchmark in context.benchmarks(plan.benchmarks)}
+    by_cell = _comparisons_of(context, kernel, cells)
+    share_workloads(context, plan)
+    labels = {comparison.id: name for name, comparison in by_cell.items()}
+    with db.transaction():
+        for comparison in by_cell.values():
+            start(db, comparison, plan, rename=True)
+        sweep_id = requests.for_comparisons(db, "sweep", hash_of(plan.id, list(labels)), plan.id, labels)
+        sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL].pre.kernel)), groups)
+        standing = sweeps.cells(db, sweep_id)
+        # A refusal stands until the control finds that the setting has changed.
+        jobs.requeue(db, [row["job_id"] for row in standing if row["outcome"] in set(FAILURES) - set(REFUSALS)])
+        jobs.measure_again(db, [row["job_id"] for row in standing])
+    return sweep_id
+
+
+def steer(db: Database, sweep_id: int | None, *, on_the_stack: bool) -> str:
+    """Hand a sweep to the workers, or take it from them."""
+    sweep = sweeps.get(db, sweep_id)
+    requests.set_state(db, sweep["id"], "active" if on_the_stack else "paused")
+    return f"Sweep {sweep['id']} of {sweep['kernel']} is {'queued' if on_the_stack else 'paused'}."
+
+
+def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
+    """How many boots it needs, and how long they will take. Boots nothing."""
+    db, settings = context.db, context.settings
+    plan, mode = _plan(context), durations.likely_mode(context)
+    by_cell = _comparisons_of(context, kernel, cells) if kernel.ref or kernel.image else {}
+    standing = {name: outcomes.of_comparison(db, each.id, plan.id) for name, each in by_cell.items()}
+    ended = [name for name, row in standing.items() if row and row["outcome"] in (Outcome.MEASURED, *REFUSALS)]
+
+    per_boot = durations.seconds_of_a_boot(context, plan.benchmarks)
+    building = 0 if kernel.image or kernels.any_built(db) else durations.COLD_BUILD_SECONDS
+    rule = rule_for(plan, policy_for(settings, mode), settings.margin_pct)
+    fewest, most = (2 * pairs * (len(cells) - len(ended)) for pairs in (rule.floor, rule.cap))
+    return Preview(
+        options=[cell.name for cell in cells],
+        already_ended=ended,
+        benchmarks=len(plan.benchmarks),
+        mode=mode,
+        boots=fewest,
+        most_boots=most,
+        estimated_seconds=round(building + fewest * per_boot),
+        most_seconds=round(building + most * per_boot),
+    )
+
+
+def kept_result(context: Context, sweep: Row) -> dict[str, Any]:
+    """As JSON. Its means take seconds to compute, so it is kept until what it rests on changes."""
+    db = context.db
+    cells = sweeps.cells(db, sweep["id"])
+    verdicts = listing.verdicts_digest(db, [cell["comparison_id"] for cell in cells])
+    fingerprint = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts)
+    if (result := listing.sweep(db, sweep["id"], fingerprint)) is None:
+        from patchwatt.pipeline.results import (
+            sweeps as sweep_results,  # a task that finds nothing to do should not pay for pandas
+        )
+
+        result = asdict(sweep_results.result_of(context, sweep["id"]))
+        listing.save_sweep(db, sweep["id"], fingerprint, result)
+    return result
+
+
+def keep_results(context: Context) -> None:
+    for sweep in sweeps.every(context.db):
+        kept_result(context, sweep)
+
+
+def _plan(context: Context) -> Plan:
+    return replace(plan_from(context.settings, Prefilter.NONE), count_instructions=False)
+
+
+def _comparisons_of(context: Context, kernel: Choice, cells: Sequence[Cell]) -> dict[str, Comparison]:
+    """By cell. They are the ones that `compare` makes of the same options."""
+    if not (kernel.ref or kernel.image):
+        raise UsageError("Name the kernel: --ref REF for a commit of --tree, or --image FILE for a ready one.")
+    require_drivers(context.settings, kernel)
+    plain = of_sides(context, Sides(kernel, kernel))
+    return {
+        cell.name: replace(
+            with_options(plain, cell.pre_options, cell.post_options),
+            name=CONTROL_NAME if cell.name == CONTROL else cell.name,
+        )
+        for cell in cells
+    }
+
+
+def _title(db: Database, kernel: Choice, found: Source | Image) -> str:
+    if isinstance(found, Source):
+        return f"{kernel.ref} ({found.commit[:12]}, config {comparisons.get_config(db, found.config_id).name})"
+    return str(kernel.image and kernel.image.name)

@@ -1,0 +1,1 @@
+"""What the database knows, as commands, pages and notifications show it."""

@@ -1,0 +1,226 @@
+"""What the database knows about a CVE, a comparison or the whole pipeline. The fields are the keys in JSON."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from patchwatt.analysis.results import CounterTable, Verdict
+from patchwatt.base.errors import UsageError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.estimate.results import Hits
+from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import (
+    backlog,
+    comparisons,
+    control_plane,
+    cves,
+    machines,
+    outcomes,
+    requests,
+    results,
+    samples,
+    verdicts,
+)
+from patchwatt.pipeline.database.connection import Database, Row, from_json
+from patchwatt.pipeline.database.samples import ConditionsUsed
+from patchwatt.pipeline.queue import durations
+from patchwatt.pipeline.requests.submit import known_records
+from patchwatt.pipeline.results.repeat import compare_command, run_command
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compared:
+    """The two variants. What names no side is of the second."""
+
+    id: str
+    name: str
+    subject: str | None
+    repository: str | None
+    files: list[str]
+    place: list[int]
+    config_id: str | None
+    config: str | None
+    toolchain: str | None
+    warnings: list[str]
+    pre_commit: str | None
+    post_commit: str | None
+    pre_options: str
+    post_options: str
+    pre_kernel: str | None
+    post_kernel: str | None
+    pre_config: str | None
+    post_config: str | None
+    pre_toolchain: str | None
+    post_toolchain: str | None
+
+
+@dataclass(frozen=True)
+class OtherFix:
+    commits: list[str]
+    branch: str
+    outcome: str
+    comparison: str | None
+
+
+@dataclass(frozen=True)
+class CveFacts:
+    state: str
+    commits: list[str]
+    fixed_in: str | None
+    is_public: bool
+    description: str | None
+    same_fix: list[str]
+    sources: dict[str, list[str]]
+    """What each feed has told."""
+    disagreements: list[str]
+    other_fixes: list[OtherFix]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    name: str
+    title: str | None = None
+    outcome: str | None = None
+    reason: str | None = None
+    stage: str | None = None
+    log: str | None = None
+    comparison: Compared | None = None
+    benchmarks: list[Hits] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    settings: list[ConditionsUsed] = field(default_factory=list)
+    measured_in: list[str] = field(default_factory=list)
+    """The labels of the settings in which it was last measured."""
+    unmeasured: list[str] = field(default_factory=list)
+    counters: list[CounterTable] = field(default_factory=list)
+    repeat: str | None = None
+    cve: CveFacts | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        return self.outcome == Outcome.PENDING
+
+    def in_latest_settings(self) -> "Evidence":
+        """What an earlier run found on another machine, or emulated, does not decide this one."""
+        labels = {None, *self.measured_in} if self.outcome == Outcome.MEASURED else set()
+        rows = [row for row in self.verdicts if row.setting in labels]
+        return replace(self, verdicts=rows, settings=[each for each in self.settings if each.label in labels])
+
+
+@dataclass(frozen=True)
+class CveOutcome:
+    cve: str
+    outcome: str
+    reason: str | None
+    comparison: str | None
+    verdicts: list[Verdict]
+
+
+def look_up(context: Context, name: str, *, counters: bool = True) -> Evidence:
+    """Testing the `counters` of every benchmark takes seconds."""
+    comparison = comparisons.named(context.db, name)
+    if CVE_PATTERN.fullmatch(name.strip()) and (not comparison or cves.get(context.db, [cve_id(name)])):
+        (record,) = known_records(context.db, [name]).values()
+        return _about_cve(context, record, counters=counters)
+    if comparison:
+        return about_comparison(context, comparison.id, counters=counters)
+    raise UsageError(
+        f"{name[:80]!r} is neither a CVE id nor the name of a comparison. `patchwatt analyze` lists those."
+    )
+
+
+def _about_cve(context: Context, record: Record, *, counters: bool) -> Evidence:
+    current = outcomes.of_cve(context.db, record.cve)
+    facts = Evidence(record.cve, reason=f"`patchwatt run {record.cve}` takes it through the pipeline.")
+    sharing = []
+    if current and current["comparison_id"]:
+        facts = about_comparison(context, current["comparison_id"], current["plan_id"], counters=counters)
+        sharing = outcomes.cves_sharing(context.db, current["comparison_id"])
+    if current:
+        facts = replace(_ended(context, facts, current), repeat=run_command(context, current["fix_id"]))
+    elif record.state == "rejected":
+        facts = replace(facts, outcome="rejected", reason="It has left the queue and the totals. Its samples stay.")
+    cve = CveFacts(
+        state=record.state,
+        commits=current["commits"] if current else list(record.own_fix or record.fixes),
+        fixed_in=record.fixed_in,
+        is_public=record.format != "team",
+        description=record.description,
+        same_fix=[cve for cve in sharing if cve != record.cve],
+        sources={
+            feed: [fact for fact, source in record.sources.items() if source == feed]
+            for feed in dict.fromkeys(record.sources.values())
+        },
+        disagreements=[f"{other.feed} gives {other.fact} as {other.value}" for other in record.disagreements],
+        other_fixes=[
+            from_json(OtherFix, fix)
+            for fix in outcomes.of_all_fixes(context.db, record.cve)
+            if not current or fix["fix_id"] != current["fix_id"]
+        ],
+    )
+    return replace(facts, name=record.cve, title=record.title or facts.title, cve=cve)
+
+
+def about_comparison(
+    context: Context, comparison_id: str, plan_id: str | None = None, *, counters: bool = True
+) -> Evidence:
+    db = context.db
+    comparison, standing = comparisons.get(db, comparison_id), outcomes.of_comparison(db, comparison_id, plan_id)
+    assert standing, "a comparison is stored together with its first job"
+    plan = comparisons.get_plan(db, standing["plan_id"])
+    hits = results.hits(db, comparison_id, standing["plan_id"])
+    if not plan.pairs:
+        counted = {row.name: row for row in hits}
+        hits = [counted.get(name, Hits(name)) for name in plan.benchmarks]
+    settings = samples.settings_of(db, comparison_id) if plan.pairs else []
+    measured_in = samples.latest_settings(db, comparison_id, standing["plan_id"])
+    failed = [each for each in settings if each.label in measured_in and each.is_gap]
+    facts = Evidence(
+        comparison.name,
+        comparison.subject,
+        comparison=from_json(Compared, comparisons.described(db, comparison)),
+        benchmarks=hits,
+        verdicts=[row for row in verdicts.of(db, comparison_id) if plan.pairs and row.benchmark in plan.benchmarks],
+        settings=settings,
+        measured_in=list(measured_in),
+        unmeasured=[f"{row.name} {row.reason}" for row in hits if row.has_failed]
+        + [f"{each.benchmark} has no valid run: {each.why_invalid}" for each in failed],
+        counters=_counter_tables(db, comparison_id) if plan.pairs and counters else [],
+        repeat=compare_command(context, comparison, plan),
+    )
+    return _ended(context, facts, standing)
+
+
+def _counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
+    from patchwatt.pipeline.results.counters import counter_tables  # which loads pandas
+
+    return counter_tables(db, comparison_id)
+
+
+def _ended(context: Context, facts: Evidence, row: Row) -> Evidence:
+    log = str(context.artifacts.path(row["log"])) if row["log"] and context.artifacts.is_intact(row["log"]) else None
+    return replace(facts, outcome=row["outcome"], reason=row["reason"], stage=row["stage"], log=log)
+
+
+def outcomes_of(context: Context, request_id: int) -> Iterator[CveOutcome]:
+    for row in outcomes.of_request(context.db, request_id):
+        found = verdicts.of(context.db, row["comparison_id"]) if row["outcome"] == Outcome.MEASURED else []
+        yield CveOutcome(row["cve_id"], row["outcome"], row["reason"], row["comparison_id"], found)
+
+
+def overview(context: Context) -> dict[str, Any]:
+    db = context.db
+    queue = backlog.unfinished(db, backlog.EVERYTHING)
+    return {
+        "workers": control_plane.workers(db),
+        "feeds": cves.feeds(db),
+        "known": cves.count(db),
+        "funnel": outcomes.funnel(db),
+        "backfills": requests.backfills(db),
+        "paused_runs": [each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
+        "audits": results.audits(db),
+        "machines": machines.listed(db),
+        "queue": queue,
+        "running": backlog.running(db),
+        "estimated_seconds_left": round(durations.time_left(db, queue)),
+    }

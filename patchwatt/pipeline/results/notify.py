@@ -1,0 +1,156 @@
+"""Tells people, once on each channel, that a fix was confirmed to cost more than they accept."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import httpx
+
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.formats import one_line
+from patchwatt.base.hashing import hash_of
+from patchwatt.pipeline.database.connection import Database, Row, advisory_lock
+
+log = logging.getLogger(__name__)
+
+MOST_LINES = 20
+_REPLY_SECONDS = 20
+_PARAGRAPH = '<b>{}</b><br>{} <a href="{}">Evidence</a>'
+Fix = Mapping[str, Any]
+"""With id, cves, title, url and results, the costliest first."""
+
+
+@dataclass(frozen=True)
+class Message:
+    """One names all the fixes that are due, so a backfill sends no flood."""
+
+    fixes: Sequence[Fix]
+    threshold_pct: float
+
+    @property
+    def id(self) -> str:
+        """The same when it is sent again, so that a receiver can tell."""
+        return hash_of(sorted(fix["id"] for fix in self.fixes))[:32]
+
+    @property
+    def subject(self) -> str:
+        which = (
+            f"The fix of {self.fixes[0]['cves'][0]} costs" if len(self.fixes) == 1 else f"{len(self.fixes)} fixes cost"
+        )
+        emulated = [result["emulated"] for fix in self.fixes for result in fix["results"]]
+        where = "" if not any(emulated) else " in emulation" if all(emulated) else ", partly in emulation"
+        return f"patchwatt: {which} more than {self.threshold_pct:g} %{where}"
+
+    def payload(self) -> dict[str, Any]:
+        """Chat services show `text` and read markup in it, so it has nothing that a feed or a commit wrote."""
+        lines = [f"{escape(_finding(fix), quote=False)} {fix['url']}" for fix in self.fixes[:MOST_LINES]]
+        text = "\n".join([self.subject, *lines, *self._rest()])
+        return {"id": self.id, "text": text, "threshold_pct": self.threshold_pct, "fixes": list(self.fixes)}
+
+    def html(self) -> str:
+        paragraphs = [
+            _PARAGRAPH.format(*map(escape, (one_line(fix["title"] or ""), _finding(fix), fix["url"])))
+            for fix in self.fixes[:MOST_LINES]
+        ]
+        return "\n".join(f"<p>{paragraph}</p>" for paragraph in [*paragraphs, *self._rest()])
+
+    def _rest(self) -> list[str]:
+        more = len(self.fixes) - MOST_LINES
+        return [f"The dashboard lists these and {more} more."] * (more > 0)
+
+
+def _finding(fix: Fix) -> str:
+    result = fix["results"][0]
+    metric = "time" if result["metric"] == "runtime" else "energy"
+    figures = "{overhead_pct:+.1f} % (99 % interval {ci_low:+.1f} to {ci_high:+.1f})".format_map(result)
+    checked = "confirmed" if result["confirmation"] else "not checked"
+    return one_line(
+        f"{', '.join(fix['cves'])}: {metric} of {result['benchmark']} {figures}, {result['machine']}, "
+        f"{checked} under other code layouts."
+    )
+
+
+@dataclass(frozen=True, repr=False)
+class Webhook:
+    """The fields of an Airflow connection. `host` may be the whole URL, and is often the secret: no error quotes it."""
+
+    host: str | None
+    schema: str | None = None
+    port: int | None = None
+    login: str | None = None
+    password: str | None = None
+
+    def send(self, message: Message) -> None:
+        headers = {"Idempotency-Key": message.id}
+        if self.password and not self.login:
+            headers["Authorization"] = f"Bearer {self.password.strip()}"
+        login = (self.login, self.password or "") if self.login else None
+        try:
+            reply = httpx.post(self._url(), json=message.payload(), headers=headers, auth=login, timeout=_REPLY_SECONDS)
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol):
+            raise UsageError("The host of the webhook's connection must be a URL that starts with https://.") from None
+        except httpx.HTTPError as error:
+            raise InfraError(f"The webhook did not answer: {type(error).__name__}.") from None
+        if not reply.is_success:
+            raise InfraError(f"The webhook answered {reply.status_code} {reply.reason_phrase}.")
+
+    def _url(self) -> httpx.URL:
+        """Of a connection that is given as a URI, Airflow puts the path into `schema`."""
+        host, schema = (self.host or "").strip(), (self.schema or "").strip()
+        scheme, path = (schema, "") if schema in ("http", "https") else ("https", schema)
+        url = httpx.URL((host if "://" in host else f"{scheme}://{host}") + (f"/{path.lstrip('/')}" if path else ""))
+        if not url.host:
+            raise httpx.InvalidURL("no host")
+        return url.copy_with(port=self.port) if self.port else url
+
+
+Send = Callable[[Message], None]
+
+
+def notify(db: Database, threshold: float, channels: Mapping[str, Send], url_of: Callable[[str], str]) -> None:
+    """A channel that fails does not keep the others from their message, and gets its own the next time."""
+    errors: list[Exception] = []
+    for channel, send in channels.items():
+        with advisory_lock(db, f"notifications by {channel}"):
+            if not (fixes := due(db, channel, threshold)):
+                continue
+            try:
+                send(Message([fix | {"url": url_of(fix["cves"][0])} for fix in fixes], threshold))
+            except Exception as error:
+                log.error("The %s notification was not sent: %s", channel, error)
+                errors.append(error)
+            else:
+                query = "insert into notifications (comparison_id, channel) select unnest(%s::text[]), %s"
+                db.execute(query, [[fix["id"] for fix in fixes], channel])
+                log.info("Announced %d fixes by %s.", len(fixes), channel)
+    if errors:
+        raise errors[0]
+
+
+def due(db: Database, channel: str, above_pct: float) -> list[Row]:
+    """Measured fixes whose interval lies above the threshold, and that other code layouts confirm if there are any.
+
+    On every branch and config that was asked for, though the dashboard lists a CVE with only one.
+    """
+    return db.execute(
+        """with found as materialized (
+               select comparison_id, max(overhead_pct) as most, json_agg((select one from (
+                          select benchmark, metric, overhead_pct, ci_low, ci_high, machine, confirmation,
+                                 exists (select from settings where label = v.setting and mode = 'emulated') as emulated
+                      ) one) order by overhead_pct desc) as results
+               from verdicts v
+               where verdict = 'higher' and ci_low > %s
+                 and coalesce(confirmation = 'confirmed',
+                              not exists (select from layouts where comparison_id = v.comparison_id))
+                 and not exists (select from notifications where (comparison_id, channel) = (v.comparison_id, %s))
+               group by comparison_id
+           )
+           select k.id, cves, coalesce(title, k.subject) as title, results
+           from found join comparisons k on k.id = comparison_id cross join lateral (
+               select array_agg(distinct cve_id::text order by cve_id::text) as cves, min(title) as title
+               from request_outcomes o join cves on id = cve_id where o.comparison_id = k.id and outcome = 'measured'
+           ) fix where cves is not null order by most desc""",
+        [above_pct, channel],
+    ).fetchall()

@@ -1,0 +1,122 @@
+"""The command that repeats a result, from any folder and in another home."""
+
+import shlex
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+
+from patchwatt.base.errors import PatchwattError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.plan import Method, Plan, Prefilter
+from patchwatt.base.sides import SIDES
+from patchwatt.base.urls import without_secrets
+from patchwatt.kernel.config import BUNDLED, as_file
+from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.variant import Source
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import comparisons, requests
+from patchwatt.pipeline.database.comparisons import Comparison
+
+
+def run_command(context: Context, fix_id: str) -> str:
+    cve, _, target = requests.get_fix(context.db, fix_id)
+    plan = comparisons.get_plan(context.db, target.plan_id)
+    words = ["run", cve, "--tree", without_secrets(target.repository), "--branch", target.branch]
+    words += _each("--config", _config_files(context, target.config_id))
+    settings = {
+        "prefilter": plan.prefilter is Prefilter.NONE and "none",
+        "workloads": ",".join(file for file, _ in plan.workloads),
+    }
+    return _command(words, plan, settings | _toolchain_setting(context, target.config_id))
+
+
+def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str | None:
+    """None if a ready image is no longer where it was."""
+    words = ["compare" if plan.pairs else "prefilter"]
+    pre, post = comparison.pre.kernel, comparison.post.kernel
+    sources = [each for each in (pre, post) if isinstance(each, Source)]
+    # A side's own configs go on top of --config, which only at its default leaves them as they are.
+    common = _config_files(context, sources[0].config_id) if len({each.config_id for each in sources}) == 1 else None
+    if sources:
+        words += ["--tree", without_secrets(sources[0].repository)]
+        words += _commits(context, *comparison.sources) if comparison.sources else []
+        words += _each("--config", common or ["small"])
+    for side, kernel in zip(SIDES, (pre, post), strict=True):
+        if isinstance(kernel, Source):
+            words += [] if comparison.sources else [f"--{side}", kernel.commit]
+            words += [] if common else _each(f"--{side}-config", _config_files(context, kernel.config_id))
+            words += _each(f"--{side}-toolchain", [kernel.toolchain or ""])
+        elif image := comparisons.given(context.db, kernel.image):
+            words += [f"--{side}-image", *image]
+        else:
+            return None
+    for side in SIDES:
+        words += _each(f"--{side}-options", [comparison.options(side)])
+    words += _each("--workload", (file for file, _ in plan.workloads))
+    words += ["--no-prefilter"] * (plan.prefilter is Prefilter.NONE)
+    if plan.limit_pct is not None:
+        words += ["--fail-above", f"{plan.limit_pct:.15g}"]
+        words += _each("--allow", comparisons.given(context.db, _gate_key(comparison.id, plan.id)))
+    by_setting = next((each.config_id for each in sources if not each.toolchain), None)
+    return _command(words, plan, _toolchain_setting(context, by_setting))
+
+
+def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed: Iterable[str]) -> None:
+    """They are no part of the plan, since they change no job."""
+    comparisons.remember_given(context.db, _gate_key(comparison_id, plan_id), allowed)
+
+
+def _gate_key(comparison_id: str, plan_id: str) -> str:
+    return hash_of("allow", comparison_id, plan_id)
+
+
+def _toolchain_setting(context: Context, config_id: str | None) -> dict[str, str]:
+    words = comparisons.given(context.db, hash_of("toolchain", config_id))
+    return dict(word.split("=", 1) for word in words)
+
+
+def _command(words: list[str], plan: Plan, settings: Mapping[str, object]) -> str:
+    is_fixed = plan.pairs == plan.max_pairs
+    options = ["--exhaustive"] * (plan.prefilter is Prefilter.EXHAUSTIVE)
+    options += ["--method", "gdb"] * (plan.method is Method.GDB)
+    options += ["--threshold", str(plan.threshold)]
+    options += ["--runs" if is_fixed else "--pairs", str(plan.pairs)] * bool(plan.pairs)
+    settings = {**settings, "guest_cpu": plan.guest_cpu, "max_pairs": plan.pairs and not is_fixed and plan.max_pairs}
+    environment = [f"PATCHWATT_{key.upper()}={shlex.quote(str(value))} " for key, value in settings.items() if value]
+    return "".join(environment) + shlex.join(["patchwatt", *words, *options, *_each("--benchmark", plan.benchmarks)])
+
+
+def _each(option: str, values: Iterable[str]) -> list[str]:
+    return [word for value in values if value for word in (option, value)]
+
+
+def _config_files(context: Context, config_id: str) -> list[str]:
+    config = comparisons.get_config(context.db, config_id)
+    if config.name in BUNDLED and not config.own_text:
+        return [config.name]
+    return comparisons.given(context.db, config_id) or [_copy(context, config_id, config.name, lambda: as_file(config))]
+
+
+def _commits(context: Context, source: Source, changed: Source) -> list[str]:
+    """A commit made from a patch or from uncommitted changes is in no clone, so it is named as a patch."""
+    pre, post = source.commit, changed.commit
+    if patches := comparisons.given(context.db, hash_of(pre, post)):
+        return ["--pre", pre, *_each("--patch", patches)]
+    with suppress(PatchwattError):
+        repository = Repository.if_mirrored(context.settings.home, source.repository)
+        if repository and repository.has_made(post):
+            if pre == post:
+                return []  # Both sides are the work tree.
+            diff = ("diff-tree", "-r", "--patch", "--binary", "--end-of-options", pre, post)
+            patch = _copy(context, hash_of(pre, post), "change.patch", lambda: repository.git.expect(*diff).output)
+            return ["--pre", pre, "--patch", patch]
+    return ["--pre", pre, "--post", post]
+
+
+def _copy(context: Context, key: str, name: str, content: Callable[[], bytes]) -> str:
+    """Stands in for a file that has changed since, or that there never was."""
+    file = context.settings.home / "repeat" / key[:16] / name[-60:]
+    if not file.exists():
+        with atomically(file) as draft:
+            draft.write_bytes(content())
+    return str(file)

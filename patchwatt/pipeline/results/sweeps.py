@@ -1,0 +1,200 @@
+"""What the stored sweeps found. The fields are the keys that docs/sweep.md describes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+
+import pandas as pd
+
+from patchwatt.analysis import intervals
+from patchwatt.analysis.design import FIXED, Design
+from patchwatt.analysis.findings import METRICS, without_withdrawn
+from patchwatt.base.outcomes import Outcome
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import samples, sweeps, verdicts
+from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.database.samples import ConditionsUsed
+from patchwatt.pipeline.results.verdicts import stored_samples
+
+ALL_BENCHMARKS = "all"
+NO_EFFECT = "no effect"
+NOT_MEASURED = "not measured"
+INSIGNIFICANT = "insignificant"
+
+
+@dataclass(frozen=True)
+class Place:
+    label: str
+    machine: str
+    mode: str
+    why_emulated: str | None
+    host_cpu: str | None
+    guest_cpu: str | None
+    energy_source: str | None
+
+
+@dataclass(frozen=True)
+class SweptOption:
+    option: str
+    outcome: str
+    comparison: str
+    pre_options: str
+    post_options: str
+    reason: str | None
+    in_effect: dict[str, str]
+    on_both_sides: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Overhead:
+    option: str
+    group: str
+    metric: str
+    finding: str
+    overhead_pct: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    confidence: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchmarkOverhead(Overhead):
+    benchmark: str
+    reason: str | None
+    n_pairs: int | None = None
+    q_value: float | None = None
+    p_mannwhitney: float | None = None
+    setting: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupMean(Overhead):
+    benchmarks: list[str]
+    left_out: list[str]
+
+
+@dataclass(frozen=True)
+class SweepState:
+    sweep: int
+    kernel: str
+    state: str
+    comparisons: int
+    pending: int
+    requested_at: str
+
+
+@dataclass(frozen=True)
+class SweepResult(SweepState):
+    margin_pct: float
+    places: list[Place]
+    energy_missing: str | None
+    beyond_reach: dict[str, str]
+    options: list[SweptOption]
+    cells: list[BenchmarkOverhead]
+    geometric_means: list[GroupMean]
+
+
+def listing(db: Database) -> list[SweepState]:
+    return [_summary(sweep, sweeps.cells(db, sweep["id"])) for sweep in sweeps.every(db)]
+
+
+def result_of(context: Context, sweep_id: int | None) -> SweepResult:
+    db, sweep = context.db, sweeps.get(context.db, sweep_id)
+    groups = dict(sorted(sweep["groups"].items(), key=lambda item: (item[1], item[0])))
+    standing = sweeps.cells(db, sweep["id"])
+    options = [_Option(db, row, standing[0]) for row in standing]
+    settings = [setting for option in options for setting in option.settings]
+    return SweepResult(
+        **vars(_summary(sweep, standing)),
+        margin_pct=context.settings.margin_pct,
+        places=list(dict.fromkeys(map(_place, settings))),
+        energy_missing=next((each.energy_missing for each in settings if each.energy_missing), None),
+        beyond_reach=options[0].proofs.get("pre", {}).get("beyond_reach", {}),
+        options=[option.described() for option in options],
+        cells=[cell for option in options for cell in option.cells(groups)],
+        geometric_means=[mean for option in options for mean in option.means(groups, context.settings.margin_pct)],
+    )
+
+
+class _Option:
+    """One comparison of a sweep, in the settings in which its measure job last ran."""
+
+    def __init__(self, db: Database, row: Row, control: Row) -> None:
+        self.db, self.row, self.name, self.id = db, row, row["label"], row["comparison_id"]
+        self.reason = row["reason"] if row["outcome"] != Outcome.MEASURED else None
+        if row["outcome"] == Outcome.PENDING and control["outcome"] not in (Outcome.PENDING, Outcome.MEASURED):
+            self.reason = f"It waits for the control, which ended as {control['outcome']}."
+        setting_ids = row["setting_ids"]
+        self.settings = [each for each in samples.settings_of(db, self.id) if each.id in setting_ids]
+        self.labels = {each.label for each in self.settings if row["outcome"] == Outcome.MEASURED}
+        self.proofs = sweeps.proofs(db, self.id, setting_ids) if self.labels else {}
+
+    def described(self) -> SweptOption:
+        before, after = (self.proofs.get(side, {}).get("active", {}) for side in ("pre", "post"))
+        return SweptOption(
+            option=self.name,
+            **{key: self.row[key] for key in ("outcome", "comparison", "pre_options", "post_options")},
+            reason=self.reason,
+            in_effect={name: mode for name, mode in after.items() if before.get(name) != mode},
+            on_both_sides={name: mode for name, mode in after.items() if before.get(name) == mode},
+        )
+
+    def cells(self, groups: Mapping[str, str]) -> Iterator[BenchmarkOverhead]:
+        rows = verdicts.of(self.db, self.id) if self.labels else []
+        found = {(row.benchmark, row.metric): row for row in rows if row.setting in self.labels}
+        settings = {each.benchmark: each for each in self.settings}
+        has_no_effect = self.row["outcome"] in (Outcome.FELL_BACK, Outcome.DOES_NOT_APPLY)
+        for metric, benchmark in product(METRICS, groups):
+            place = self.name, groups[benchmark], metric
+            if row := found.get((benchmark, metric)):
+                figures = *place, _finding(row.verdict), row.overhead_pct, row.ci_low, row.ci_high, intervals.CONFIDENCE
+                tests = {key: getattr(row, key) for key in ("n_pairs", "q_value", "p_mannwhitney", "setting")}
+                yield BenchmarkOverhead(*figures, benchmark=benchmark, reason=row.note, **tests)
+                continue
+            why = self.reason
+            if not why and (setting := settings.get(benchmark)):
+                why = setting.why_invalid or (setting.energy_missing if self.labels else None)
+            yield BenchmarkOverhead(
+                *place, NO_EFFECT if has_no_effect else NOT_MEASURED, benchmark=benchmark, reason=why
+            )
+
+    def means(self, groups: Mapping[str, str], margin_pct: float) -> Iterator[GroupMean]:
+        if not self.labels:
+            return
+        runs = stored_samples(self.db, [self.id])
+        runs = runs[runs["setting"].isin(self.labels)]
+        design = max((Design.named(name) or FIXED for name in runs["design"].unique()), key=lambda each: each.looks)
+        for metric, column in METRICS.items():
+            ratios = _ratios(without_withdrawn(runs), column)
+            for group in dict.fromkeys([*groups.values(), ALL_BENCHMARKS]):
+                members = [name for name in groups if group in (groups[name], ALL_BENCHMARKS)]
+                if measured := [name for name in members if name in ratios]:
+                    mean = intervals.geometric_mean([ratios[name] for name in measured], design)
+                    figures = _finding(mean.call(margin_pct)), *mean, intervals.GROUP_CONFIDENCE
+                    left_out = [name for name in members if name not in measured]
+                    yield GroupMean(self.name, group, metric, *figures, benchmarks=measured, left_out=left_out)
+
+
+def _ratios(runs: pd.DataFrame, column: str) -> dict[str, dict[int, float]]:
+    """Of post to pre per unit of work, by benchmark and block."""
+    values = (runs[column] / runs["work"].astype(float)).groupby([runs["benchmark"], runs["block"], runs["side"]])
+    sides = values.mean().unstack("side").reindex(columns=["pre", "post"]).dropna()
+    ratios = sides["post"] / sides["pre"]
+    return {name: ratios[name].to_dict() for name in ratios.index.unique("benchmark")}
+
+
+def _finding(verdict: str) -> str:
+    return INSIGNIFICANT if verdict == "inconclusive" else verdict
+
+
+def _place(each: ConditionsUsed) -> Place:
+    return Place(
+        each.place, each.machine, each.mode, each.why_emulated, each.host_cpu, each.guest_cpu, each.energy_source
+    )
+
+
+def _summary(sweep: Row, standing: list[Row]) -> SweepState:
+    pending = sum(row["outcome"] == Outcome.PENDING for row in standing)
+    state = "finished" if not pending else "queued" if sweep["state"] == "active" else "unfinished"
+    requested_at = sweep["requested_at"].isoformat(timespec="seconds")
+    return SweepState(sweep["id"], sweep["kernel"], state, len(standing), pending, requested_at)

@@ -1,1 +1,0 @@
-"""Which benchmarks execute a change, decided in three tiers, cheapest first."""

@@ -1,0 +1,1 @@
+"""What people see: the commands, the pages and the demo. They parse and print."""

@@ -1,0 +1,240 @@
+"""`topdown` and `predict`. A prediction stands beside the model's own error, and never reads like a measurement."""
+
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from patchwatt.analysis.papers import published
+from patchwatt.analysis.papers.formulas import read_table, skylake
+from patchwatt.analysis.papers.perf_events import spelled_for_perf
+from patchwatt.analysis.papers.prediction import RATES
+from patchwatt.analysis.papers.stat_file import read_runs
+from patchwatt.analysis.papers.topdown import NodeChange, TopDown
+from patchwatt.base.errors import KernelError, UsageError
+from patchwatt.base.settings import load_settings
+from patchwatt.guest.suite.declaration import read_workload
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.requests import workload_rates
+from patchwatt.pipeline.results.predict import (
+    OptionFit,
+    Predictions,
+    RateRange,
+    chosen_options,
+    predictions,
+    training_from,
+)
+from patchwatt.pipeline.results.sweeps import GroupMean
+from patchwatt.pipeline.results.topdown import of_files, of_stored
+from patchwatt.ui.cli.options import Benchmarks, Format, FormatOption
+from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_table, say, say_wrapped, tell
+from patchwatt.ui.cli.session import session
+from patchwatt.ui.cli.show import print_events
+
+_NODE_COLUMNS = (
+    *("comparison", "benchmark", "node", "under", "level", "pre_pct", "post_pct", "change_pct", "ppp_pct", "clock"),
+    *("clock_change_pct", "significant_events", "note", "formulas", "smt", "setting", "warnings"),
+)
+_LEGEND = (
+    "pre, post: the share of slots or cycles. change: post over pre. PPP: that ratio over the clock's, as by Huerta "
+    "and Lilja. Shares are per cycle already, so PPP falls when a run merely takes more cycles."
+)
+_TAKEN_AS_OFF = (
+    'The file is taken as counted with all mitigations off. For one counted with them on, sweep with --option "all on".'
+)
+_FIT_COLUMNS = (
+    *("workload", "option", "metric", "predicted_pct", "ci_low", "ci_high", "extrapolated", "benchmarks"),
+    *("held_out_error", "held_out_bias", "held_out_inside_interval", "error_without_counters"),
+    *("sweep", "place", "counted_with", "warnings"),
+)
+_SHORT = ("IPC", "BPC", "syscalls", "switches")
+
+
+class Switch(StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+def topdown(
+    pre: Annotated[
+        str | None, typer.Argument(metavar="PRE", help="A perf stat file. Alone: a CVE or comparison with counters.")
+    ] = None,
+    post: Annotated[Path | None, typer.Argument(metavar="POST", help="The perf stat file after the change.")] = None,
+    smt: Annotated[
+        Switch | None, typer.Option(case_sensitive=False, help="Whether threads shared cores. Default: by the events.")
+    ] = None,
+    formulas: Annotated[Path | None, typer.Option(metavar="FILE", help="The formulas of a CPU but Skylake.")] = None,
+    benchmarks: Benchmarks = None,
+    events: Annotated[bool, typer.Option("--events", help="Print the events to count, for perf stat -e.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show where the CPU's pipeline slots go before and after a change."""
+    table, is_on = read_table(formulas) if formulas else skylake(), None if smt is None else smt is Switch.ON
+    if events:
+        names = table.events(bool(is_on))
+        if not formulas:
+            tell("These codes hold for Skylake to Comet Lake. On another CPU they count other things.")
+        say(",".join(names if formulas else (spelled_for_perf(name, guest_only=False) for name in names)))
+        return
+    if pre and post:
+        if benchmarks:
+            raise UsageError("--benchmark picks among stored counters. Two files hold one workload.")
+        results = [of_files({"pre": read_runs(Path(pre)), "post": read_runs(post)}, table, is_on)]
+    elif not pre or Path(pre).is_file():
+        raise UsageError("Give two perf stat files, PRE and POST, or the name of a CVE or comparison.")
+    else:
+        with open_context(load_settings()) as context:
+            results = of_stored(context.db, pre, benchmarks or [], table, is_on)
+    rows = (vars(result) | vars(node) for result in results for node in result.nodes)
+    print_result(results, form, _print_top_down, rows, _NODE_COLUMNS)
+
+
+def _print_top_down(results: Sequence[TopDown]) -> None:
+    for result in results:
+        _print_one(result, is_last=result is results[-1])
+    say_wrapped(_LEGEND)
+
+
+def _print_one(result: TopDown, *, is_last: bool) -> None:
+    say(", ".join(filter(None, (result.comparison, result.benchmark, result.setting))))
+    say(f"Formulas: {result.formulas}, SMT {'on' if result.smt else 'off'}\n")
+    notes = list(dict.fromkeys(node.note for node in result.nodes if node.note))
+    lines = [_node_line(node, notes) for node in result.nodes]
+    print_table(lines, right=list(lines[0])[1:])
+    for text in [*(f"[{number}] {note}" for number, note in enumerate(notes, 1)), *result.warnings]:
+        say_wrapped(text)
+    say("\nEvents" + ", per unit of work" * bool(result.benchmark))
+    print_events(result.events, with_legend=is_last)
+    if not is_last:
+        say()
+
+
+def _node_line(node: NodeChange, notes: list[str]) -> dict[str, str]:
+    mark = f" [{notes.index(node.note) + 1}]" if node.note else ""
+    return {
+        "node": "  " * (node.level - 1) + node.node + mark,
+        "pre %": figure(node.pre_pct, ".2f"),
+        "post %": figure(node.post_pct, ".2f"),
+        "change %": figure(node.change_pct, "+z.2f"),
+        "PPP %": figure(node.ppp_pct, "+z.2f"),
+        "clock %": figure(node.clock_change_pct, "+z.2f"),
+    }
+
+
+def predict(
+    file: Annotated[Path | None, typer.Argument(help="A perf stat file of the workload. Without one: the fit.")] = None,
+    workload: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A declared workload, to be counted in one run now.")
+    ] = None,
+    sweep: Annotated[int | None, typer.Option(metavar="NUMBER", help="The sweep to fit on. Default: the last.")] = None,
+    options: Annotated[
+        list[str] | None, typer.Option("--option", metavar="NAME", help="Only this option. May be repeated.")
+    ] = None,
+    counted_with: Annotated[
+        Switch | None,
+        typer.Option(case_sensitive=False, help="The mitigations during the counter run. Default: on, if swept."),
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Predict what mitigations cost a workload, from one counter run."""
+    if file and workload:
+        raise UsageError("Give a perf stat file or --workload, not both.")
+    benchmark = read_workload(workload) if workload else None
+    mitigated = None if counted_with is None else counted_with is Switch.ON
+    with session(workloads=[workload] if workload else None) as (context, _):
+        training = training_from(context, sweep, mitigated=mitigated)
+        chosen = chosen_options(training, options or [])
+        if benchmark:
+            try:
+                found = predictions(
+                    training, chosen, benchmark.name, *workload_rates.from_a_run(context, benchmark, training)
+                )
+            except KernelError as error:
+                raise UsageError(f"{benchmark.name} could not be counted. {error}") from None
+        elif file:
+            found = predictions(training, chosen, str(file), *workload_rates.from_file(file, training))
+            if counted_with is None and found.counted_with == "off":
+                found.warnings.append(_TAKEN_AS_OFF)
+        else:
+            found = predictions(training, chosen)
+    print_result(found, form, _print_predictions, (vars(found) | vars(fit) for fit in found.fits), _FIT_COLUMNS)
+
+
+def _print_predictions(found: Predictions) -> None:
+    say_wrapped(f"Model of sweep {found.sweep} of {found.kernel}, {found.place}")
+    say(f"\nCounter rates, with the mitigations {found.counted_with}")
+    _print_lines([_rate_line(name, each) for name, each in found.rates.items()], found)
+    say("\nSpearman correlation with the overhead")
+    _print_lines(_correlation_lines(found.fits), found)
+    say("\nMeasured on the benchmarks: the geometric mean in %, and the model's mean error in points")
+    _print_lines([_fit_line(fit) for fit in found.fits], found)
+    say_wrapped(
+        "held out: each benchmark by the model of the others. no counters: by the others' mean. "
+        "inside: how many lay in their predicted interval."
+    )
+    if found.workload:
+        say(f"\nPredicted for {found.workload}, not measured")
+        _print_lines([_prediction_line(fit) for fit in found.fits], found)
+    else:
+        say("\nGive a perf stat file or --workload for a prediction.")
+    if not any(fit.metric == "energy" for fit in found.fits):
+        say("Energy: not measured on enough benchmarks, so it is not predicted.")
+    for text in found.warnings:
+        say_wrapped(f"Warning: {text}")
+
+
+def _print_lines(lines: list[dict[str, str]], found: Predictions) -> None:
+    columns = [name for name in lines[0] if name != "workload" or found.workload]
+    print_table(lines, columns, right=[name for name in columns if name not in ("rate", "option", "metric", "note")])
+
+
+def _rate_line(name: str, rate: RateRange) -> dict[str, str]:
+    figures = {"lowest": rate.low, "highest": rate.high, "workload": rate.workload}
+    return {"rate": name.replace("_", " ")} | {heading: figure(value, ".4g") for heading, value in figures.items()}
+
+
+def _correlation_lines(fits: list[OptionFit]) -> list[dict[str, str]]:
+    def line(option: str, metric: str, by_rate: Mapping[str, float | None], runtime: float | None) -> dict[str, str]:
+        cells = {short: figure(by_rate.get(name), "+z.2f") for short, name in zip(_SHORT, RATES, strict=True)}
+        return {
+            "option": option,
+            "metric": metric,
+            **cells,
+            "runtime": figure(runtime if metric == "energy" else None, "+z.2f"),
+        }
+
+    rows = published.herzog_correlations()
+    theirs = dict(rows.loc[rows["y"] == "energy_overhead", ["x", "spearman"]].to_numpy())
+    ours = (line(fit.option, fit.metric, fit.spearman, fit.spearman_of_runtime_and_energy) for fit in fits)
+    return [*ours, line("Herzog et al., all on", "energy", theirs, theirs["runtime_overhead"])]
+
+
+def _fit_line(fit: OptionFit) -> dict[str, str]:
+    mean = fit.measured_geometric_mean
+    return {
+        "option": fit.option,
+        "metric": fit.metric,
+        "mean": figure(mean.overhead_pct if mean else None, "+z.1f"),
+        "95 % interval": _interval(mean),
+        "held out": f"{fit.held_out_error:.2f}",
+        "no counters": f"{fit.error_without_counters:.2f}",
+        "inside": f"{fit.held_out_inside_interval} of {fit.benchmarks}",
+    }
+
+
+def _prediction_line(fit: OptionFit) -> dict[str, str]:
+    notes = ["extrapolated"] * bool(fit.extrapolated)
+    notes += ["no better than the mean"] * (fit.held_out_error >= fit.error_without_counters > 0)
+    return {
+        "option": fit.option,
+        "metric": fit.metric,
+        "predicted %": f"{fit.predicted_pct:+z.1f}",
+        "95 % interval": _interval(fit),
+        "note": ", ".join(notes),
+    }
+
+
+def _interval(row: OptionFit | GroupMean | None) -> str:
+    return f"{row.ci_low:+z.1f}..{row.ci_high:+z.1f}" if row and row.ci_low is not None else ABSENT

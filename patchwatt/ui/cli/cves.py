@@ -1,0 +1,192 @@
+"""`ingest` and `cves`; and `run`, `retry` and `backfill`, which take CVEs through all stages."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from patchwatt.base.errors import UsageError
+from patchwatt.base.formats import duration
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.settings import Settings, load_settings
+from patchwatt.base.versions import VersionRange
+from patchwatt.feeds.fix import is_in_range
+from patchwatt.feeds.merge import merge
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database.backlog import Scope
+from patchwatt.pipeline.database.cves import listing
+from patchwatt.pipeline.requests.backfill import Action, Preview, preview, steer
+from patchwatt.pipeline.requests.follow import follow, raise_failures, read, sources_of
+from patchwatt.pipeline.requests.submit import request_cves, requeue_failures
+from patchwatt.pipeline.results.evidence import CveOutcome, outcomes_of
+from patchwatt.ui.cli.options import Format, FormatOption, NoWait, with_settings
+from patchwatt.ui.cli.output import print_result, print_rows, say, tell
+from patchwatt.ui.cli.session import session, showing_progress
+from patchwatt.ui.cli.verdict_table import print_verdicts
+from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, is_served, see_through, wait_for
+
+SHOWN_PROBLEMS = 20
+
+
+def ingest(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SOURCE]...", help="A file, folder, archive, git repository or URL. Default: `feeds`."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the CVEs and store nothing.")] = False,
+    accept_shrunk: Annotated[bool, typer.Option("--accept-shrunk", help="Store a feed that has lost records.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Read CVE feeds, and queue what the settings say to follow."""
+    if dry_run:
+        _list_feeds(sources or [], form)
+    else:
+        _store_feeds(sources or [], accept_shrunk, form)
+
+
+def _list_feeds(sources: Sequence[str], form: Format) -> None:
+    settings, by_cve = load_settings(), defaultdict(list)
+    for source in sources_of(settings, sources):
+        with showing_progress() as display:
+            feed = read(settings, source, display)
+        assert feed, "only a known fingerprint makes a feed unchanged"
+        _tell_problems(feed.problems)
+        for record in feed.all_records:
+            by_cve[record.cve].append(record)
+    rows = (
+        {"cve": cve.cve, "state": cve.state, "fixes": cve.own_fix or cve.fixes, "fixed_in": cve.fixed_in}
+        for cve in map(merge, by_cve.values())
+        if cve.is_about_kernel
+    )
+    print_rows(rows, ["cve", "state", "fixes", "fixed_in"], form, empty="No kernel CVEs.")
+
+
+def _store_feeds(sources: Sequence[str], accept_shrunk: bool, form: Format) -> None:
+    with session() as (context, _):
+        reports = follow(context, sources, accept_shrunk=accept_shrunk)
+        is_up = is_served(context)
+    for report in reports:
+        _tell_problems(report.problems)
+    rows = [report for report in reports if not report.error]
+    if rows:
+        print_rows(rows, ["source", "records", "new", "changed", "followed"], form)
+    if not is_up and any(report.followed for report in reports):
+        tell("The followed CVEs are queued. They start with `patchwatt up`.")
+    raise_failures(reports)
+
+
+def _tell_problems(problems: Sequence[str]) -> None:
+    for problem in problems[:SHOWN_PROBLEMS]:
+        tell(f"Left out: {problem}")
+    if len(problems) > SHOWN_PROBLEMS:
+        tell(f"Left out: {len(problems) - SHOWN_PROBLEMS} more.")
+
+
+def cves(
+    versions: Annotated[
+        str | None, typer.Option("--range", metavar="FROM..TO", help="Fixed in these versions.")
+    ] = None,
+    outcome: Annotated[str | None, typer.Option(metavar="NAME", help='Such as measured or "not exercised".')] = None,
+    subsystem: Annotated[str | None, typer.Option(metavar="PATH", help="With a file under this, as net/core.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="TEXT", help="With this in the id, title or description.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List and filter the known CVEs."""
+    span = VersionRange.parse(versions) if versions else None
+    wanted = _outcome_named(outcome) if outcome else None
+    with open_context(load_settings()) as context:
+        keep = partial(is_in_range, range=span, branch=context.settings.branch) if span else None
+        with closing(listing(context.db, wanted, subsystem, text, keep)) as rows:
+            print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title"], form, empty="No known CVE matches.")
+
+
+def _outcome_named(text: str) -> str:
+    name = " ".join(text.lower().replace("-", " ").replace("_", " ").split())
+    if name not in list(Outcome):
+        raise UsageError(f"{text!r} is not an outcome. They are: {', '.join(Outcome)}.")
+    return name
+
+
+@with_settings("tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive")
+def run(
+    *,
+    cves: Annotated[list[str], typer.Argument(metavar="CVE...", help="Ingested CVEs.")],
+    settings: Settings,
+    no_wait: NoWait = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Take CVEs through all stages: on the stack if it is up, else in this process."""
+    with session(settings) as (context, display):
+        request = request_cves(context, cves)
+        wait_for(context, display, [request.id], wait=not no_wait)
+        rows = list(outcomes_of(context, request.id))
+    _print_outcomes(rows, form)
+
+
+def retry(
+    cves: Annotated[
+        list[str] | None, typer.Argument(metavar="[CVE]...", help="Also if their kernel was at fault.")
+    ] = None,
+    no_wait: NoWait = False,
+) -> None:
+    """Requeue what failed through no fault of the kernel, or any failure of the named CVEs."""
+    with session() as (context, display):
+        requeued = requeue_failures(context, cves or [])
+        tell(f"Requeued the jobs of {len(requeued)} CVEs." if requeued else "Nothing has failed.")
+        if requeued:
+            see_through(context, display, Scope(cves=requeued), wait=not no_wait)
+
+
+@with_settings("tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive")
+def backfill(
+    *,
+    versions: Annotated[str, typer.Argument(metavar="FROM..TO", help="Such as 4.0..6.2, 6.1.170..6.1.176 or 6.12..")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the CVEs and estimate the machine time.")] = False,
+    pause: Annotated[bool, typer.Option("--pause", help="Start no more of its jobs.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on after a pause.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Drop its open work and keep its results.")] = False,
+    settings: Settings,
+    no_wait: NoWait = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Take every CVE fixed in a range of kernel versions through all stages."""
+    if dry_run + pause + resume + cancel > 1:
+        raise UsageError("Give only one of --dry-run, --pause, --resume and --cancel.")
+    action = Action.PAUSE if pause else Action.RESUME if resume else Action.CANCEL if cancel else Action.START
+    with session(settings) as (context, display):
+        if dry_run:
+            found = preview(context, versions)
+            columns = [column for column in vars(found) if column not in ("by_feed", "warnings")]
+            print_result(found, form, _print_preview, [found], columns)
+            for warning in found.warnings:
+                tell(f"Warning: {warning}")
+            return
+        steered = steer(context, versions, action)
+        tell(steered.summary)
+        if pause or cancel:
+            return
+        counts = Counter(wait_for(context, display, [steered.request.id], wait=not no_wait))
+    print_rows([{"outcome": name, "cves": counts[name]} for name in Outcome if counts[name]], ["outcome", "cves"], form)
+    fail_if_infrastructure_did(counts.elements())
+
+
+def _print_preview(preview: Preview) -> None:
+    say(f"{preview.cves} CVEs were fixed in {preview.versions}.")
+    for feed, count in preview.by_feed.items():
+        say(f"  {count} are in {feed}")
+    say(f"{preview.without_fix} have no fix to compare on {preview.branch}; {preview.already_ended} have ended.")
+    say(f"{preview.fixes_to_compare} distinct fixes remain.")
+    if preview.fixes_to_compare:
+        say(f"Estimated machine time: {duration(preview.estimated_seconds)}.")
+
+
+def _print_outcomes(rows: Sequence[CveOutcome], form: Format) -> None:
+    print_rows(rows, ["cve", "outcome", "reason"], form)
+    verdicts = {row.comparison: row.verdicts for row in rows}
+    if form is Format.TABLE and any(verdicts.values()):
+        say()
+        print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
+    fail_if_infrastructure_did(row.outcome for row in rows)

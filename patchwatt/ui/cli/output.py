@@ -1,0 +1,129 @@
+"""Results on standard output, as a table, JSON or CSV. Outside text stays text in all three."""
+
+import shutil
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice, zip_longest
+from typing import TypeVar
+
+from rich.cells import cell_len
+
+from patchwatt.base.formats import as_json, lines_of, one_line, plain, printable, write_csv, write_json_list
+from patchwatt.ui.cli.options import Format
+
+T = TypeVar("T")
+
+ABSENT = "-"
+_WIDTH_IN_A_PIPE = 160
+ROWS_AT_ONCE = 1000
+_GAP = "  "
+
+
+def say(*lines: str) -> None:
+    """Each argument is one line, whatever it quotes. A newline at either end of it gives an empty line."""
+    print("\n".join(map(_spaced, lines)))
+
+
+def _spaced(line: str) -> str:
+    return "\n" * line.startswith("\n") + printable(line.strip("\n")) + "\n" * line.endswith("\n")
+
+
+def say_wrapped(text: str, width: int = 100) -> None:
+    say(*textwrap.wrap(one_line(text), width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False))
+
+
+def figure(value: float | None, form: str) -> str:
+    return ABSENT if value is None else format(value, form)
+
+
+def percent(value: float | None, sign: str = "+") -> str:
+    """Three digits, without the percent sign."""
+    return ABSENT if value is None else f"{value:{sign}.{2 if abs(value) < 10 else 1 if abs(value) < 100 else 0}f}"
+
+
+def chance(p: float | None) -> str:
+    return ABSENT if p is None else "<.001" if p < 0.001 else f"{p:.3f}"
+
+
+def tell(*lines: str) -> None:
+    """For the person, not for the pipe."""
+    print("\n".join(map(_spaced, lines)), file=sys.stderr)
+
+
+def write_json(value: object) -> None:
+    print(as_json(value, indent=2))
+
+
+def print_table(rows: Iterable[object], columns: Sequence[str] = (), *, right: Sequence[str] = ()) -> None:
+    """Of all columns unless some are named. Laid out here, since rich takes all rows at once and 9 s for 15,000."""
+    rest, widths, numeric = map(plain, rows), list[int](), set(right)
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
+    while batch := list(islice(rest, ROWS_AT_ONCE)):
+        columns, is_first = columns or list(batch[0]), not widths
+        numeric |= {name for name in columns if any(type(row[name]) in (int, float) for row in batch)}
+        cells = [[name.replace("_", " ") for name in columns]]
+        cells += ([_table_cell(row[name], name) for name in columns] for row in batch)
+        needed = (max(map(cell_len, "\n".join(column).split("\n"))) for column in zip(*cells, strict=True))
+        widths = list(map(max, zip_longest(needed, widths, fillvalue=2)))
+        while sum(widths) + len(_GAP) * (len(widths) - 1) > room and max(widths) > 2:
+            widths[widths.index(max(widths))] -= 1
+        heading, *body = (_folded(row, widths, [name in numeric for name in columns]) for row in cells)
+        rule = "─" * (sum(widths) + len(_GAP) * (len(widths) - 1))
+        say(*chain([*heading, rule] * is_first, *body))
+
+
+def _folded(cells: Sequence[str], widths: Sequence[int], to_the_right: Sequence[bool]) -> list[str]:
+    parts = (_cut(text, width) for text, width in zip(cells, widths, strict=True))
+    lines = []
+    for texts in zip_longest(*parts, fillvalue=""):
+        padded = (
+            (str.rjust if is_right else str.ljust)(text, width + len(text) - cell_len(text))
+            for text, width, is_right in zip(texts, widths, to_the_right, strict=True)
+        )
+        lines.append(_GAP.join(padded).rstrip())
+    return lines
+
+
+def _cut(text: str, width: int) -> list[str]:
+    if "\n" not in text and cell_len(text) <= width:
+        return [text]
+    return [part for line in text.split("\n") for part in textwrap.wrap(line, width, break_on_hyphens=False)]
+
+
+def print_rows(
+    rows: Iterable[object], columns: Sequence[str], form: Format, *, empty: str = "Nothing to show."
+) -> None:
+    """As they come. JSON has every key of the rows; the other two have the columns."""
+    rest = iter(rows)
+    first = list(islice(rest, 1))  # If there is an error instead, nothing has been printed.
+    if form is Format.JSON:
+        write_json_list(chain(first, rest))
+    elif form is Format.CSV:
+        write_csv(chain(first, rest), columns)
+    elif first:
+        print_table(chain(first, rest), columns)
+    else:
+        tell(empty)
+
+
+def print_result(
+    result: T, form: Format, for_a_person: Callable[[T], None], rows: Iterable[object], columns: Sequence[str]
+) -> None:
+    """JSON has all of it, and CSV has the rows."""
+    if form is Format.JSON:
+        write_json(result)
+    elif form is Format.CSV:
+        write_csv(rows, columns)
+    else:
+        for_a_person(result)
+
+
+def _table_cell(value: object, column: str) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        value = " ".join(map(str, value))
+    if value is None or value == "":
+        return ABSENT
+    return "\n".join(lines_of(str(value))) if column == "reason" else one_line(str(value))

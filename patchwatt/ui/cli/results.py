@@ -1,0 +1,132 @@
+"""`analyze`, `export` and `report`."""
+
+from collections.abc import Iterator
+from contextlib import nullcontext
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import pyarrow
+import typer
+from pyarrow import parquet, schema
+
+from patchwatt.analysis.results import Verdict
+from patchwatt.analysis.samples_file import read_samples
+from patchwatt.analysis.verdicts import verdicts
+from patchwatt.base.errors import UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.formats import write_csv, write_json_list
+from patchwatt.base.settings import load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.results.verdicts import current_verdicts, sample_batches, verdict_batches, verdicts_in
+from patchwatt.ui.cli.options import Allow, FailAbove, Format, FormatOption, MailFile, Summaries, SummaryFile, gate_from
+from patchwatt.ui.cli.output import tell
+from patchwatt.ui.cli.session import session
+from patchwatt.ui.cli.verdict_table import print_verdicts
+
+Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
+
+
+class Content(StrEnum):
+    SAMPLES = "samples"
+    VERDICTS = "verdicts"
+
+
+class FileFormat(StrEnum):
+    CSV = "csv"
+    JSON = "json"
+    PARQUET = "parquet"
+
+
+def analyze(
+    file: Annotated[Path | None, typer.Argument(help="A samples file. Default: the database.")] = None,
+    margin: Margin = None,
+    fail_above: FailAbove = None,
+    allow: Allow = None,
+    summary: SummaryFile = None,
+    mail: MailFile = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Compute verdicts from samples."""
+    gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
+    if not (gate or summaries.are_wanted):
+        print_verdicts(_verdicts(file, margin), form)
+        return
+    from patchwatt.ui.cli.summary import end_with, of_verdicts, write_summaries
+
+    rows = list(_verdicts(file, margin))
+    changes = [row for row in rows if not row.control] or rows
+    decision = gate.on_verdicts(changes) if gate else None
+    if form is Format.JSON and gate and not summaries.replace_the_result:
+        judged = {id(row): {"gate": gate.on_verdict(row)[0]} for row in changes}
+        write_json_list(vars(row) | judged.get(id(row), {}) for row in rows)
+    elif not summaries.replace_the_result:
+        print_verdicts(rows, form)
+    if summaries.are_wanted:
+        write_summaries(of_verdicts(changes, gate, decision), summaries)
+    end_with(decision, form, summaries)
+
+
+def _verdicts(file: Path | None, margin: float | None) -> Iterator[Verdict]:
+    margin = load_settings(margin_pct=margin).margin_pct
+    if file:
+        yield from verdicts_in(verdicts(read_samples(file), margin))
+        return
+    with open_context(load_settings()) as context:
+        yield from current_verdicts(context.db, context.settings.margin_pct, margin)
+
+
+def export(
+    content: Annotated[Content, typer.Argument(metavar="[samples|verdicts]", help="What to export.")] = Content.SAMPLES,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+    form: Annotated[
+        FileFormat | None, typer.Option("--format", case_sensitive=False, help="Default: by the file's ending, or csv.")
+    ] = None,
+    margin: Margin = None,
+) -> None:
+    """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
+    ending = output.suffix.lower().lstrip(".") if output else ""
+    form = form or (FileFormat(ending) if ending in list(FileFormat) else FileFormat.CSV)
+    if form is FileFormat.PARQUET and not output:
+        raise UsageError("Parquet is not text. Name a file with --output.")
+    if output and output.exists() and not output.is_file():
+        raise UsageError(f"{output} is not a file. Leave out --output to write to standard output.")
+    margin = load_settings(margin_pct=margin).margin_pct
+    with open_context(load_settings()) as context, atomically(output) if output else nullcontext() as path:
+        verdicts = current_verdicts(context.db, context.settings.margin_pct, margin)
+        with verdict_batches(verdicts) if content is Content.VERDICTS else sample_batches(context.db) as batches:
+            _write(batches, form, path)
+
+
+def _write(batches: pyarrow.RecordBatchReader, form: FileFormat, path: Path | None) -> None:
+    public = schema(field for field in batches.schema if field.name != "comparison_id")
+    parts = (batch.select(public.names) for batch in batches)
+    if form is FileFormat.PARQUET:
+        with parquet.ParquetWriter(path, public) as writer:
+            for part in parts:
+                writer.write_batch(part)
+        return
+    rows = (row for part in parts for row in part.to_pylist())
+    with path.open("w", encoding="utf-8", newline="") if path else nullcontext() as file:
+        if form is FileFormat.JSON:
+            write_json_list(rows, file)
+        else:
+            write_csv(rows, public.names, file)
+
+
+def report(
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")],
+    details: Annotated[
+        int, typer.Option(metavar="N", min=0, help="How many CVEs get a page of their own, the costliest first.")
+    ] = 200,
+) -> None:
+    """Write the dashboard as one self-contained HTML file."""
+    from patchwatt.ui.web import report as pages
+
+    if output.exists() and not output.is_file():
+        raise UsageError(f"{output} is not a file. Name one, such as report.html.")
+    with atomically(output) as partial, session() as (context, _):
+        partial.write_text(pages.report(context, details), encoding="utf-8")
+    tell(f"Wrote {output}.")

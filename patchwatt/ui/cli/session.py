@@ -1,0 +1,76 @@
+"""What a command runs in: the opened library, and progress on standard error."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from patchwatt.base.formats import duration, printable
+from patchwatt.base.settings import Settings, load_settings
+from patchwatt.pipeline.context import Context, open_context
+from patchwatt.ui.cli.output import tell
+
+SECONDS_BETWEEN_LOG_LINES = 15
+SECONDS_TO_KNOW_THE_PACE = 3
+
+
+class Display:
+    """A `Progress`: one line that rewrites itself on a terminal, and a line now and then in a log.
+
+    `heading` says where the whole command stands, and each call where the present step does.
+    """
+
+    def __init__(self, live: Live | None) -> None:
+        self.heading = ""
+        self._live, self._spinner = live, Spinner("dots")
+        self._step: tuple[str, float, int] = ("", 0.0, 0)
+        self._done = 0
+        self._next_line = time.monotonic() + 1
+
+    def __call__(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        now = time.monotonic()
+        if activity != self._step[0] or done < self._done:
+            self._step = (activity, now, done)
+        self._done = done
+        _, since, done_before = self._step
+        if total:
+            activity += f", {done} of {total}"
+            if done_before + total / 50 < done < total and now - since > SECONDS_TO_KNOW_THE_PACE:
+                activity += f", {duration((total - done) * (now - since) / (done - done_before))} to go"
+        line = printable(f"{self.heading} {activity}".strip())
+        if self._live:
+            self._spinner.update(text=Text(line))
+            self._live.update(self._spinner)
+        elif now >= self._next_line:
+            self._next_line = now + SECONDS_BETWEEN_LOG_LINES
+            tell(line)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For printing, which would else begin in the middle of the line."""
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
+
+
+@contextmanager
+def showing_progress() -> Iterator[Display]:
+    # Redrawn seldom, since this process may be measuring.
+    live = Live(console=Console(stderr=True), transient=True, refresh_per_second=2, redirect_stdout=False)
+    with live if sys.stderr.isatty() else nullcontext() as shown:
+        yield Display(shown)
+
+
+@contextmanager
+def session(settings: Settings | None = None, **overrides: object) -> Iterator[tuple[Context, Display]]:
+    """With these settings, or else with the user's and the `overrides`."""
+    settings = settings or load_settings(**overrides)
+    with showing_progress() as display, open_context(settings, display) as context:
+        yield context, display

@@ -1,0 +1,184 @@
+"""`show` and `status`. A CVE or comparison reads as its outcome, then what that rests on."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from patchwatt.analysis.results import CounterTable, EventChange
+from patchwatt.base.formats import duration, lines_of
+from patchwatt.base.settings import load_settings
+from patchwatt.deploy.stack import lifecycle
+from patchwatt.estimate.results import Added, Hits, InstructionCost, WholeKernel
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.results.evidence import Evidence, look_up, overview
+from patchwatt.ui.cli.options import Format, FormatOption
+from patchwatt.ui.cli.output import chance, figure, print_result, print_table, say, say_wrapped, write_json
+from patchwatt.ui.cli.verdict_table import print_verdicts
+from patchwatt.ui.provenance import provenance
+
+HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
+MOST_COLD_ROWS = 3
+_PART = "changed functions without callees"
+
+_TESTS = "* p < 0.05, uncorrected: a t-test if both sides look normal, else Wilcoxon's. Both need n >= 3."
+
+
+def show(
+    name: Annotated[str, typer.Argument(metavar="CVE", help="A CVE id, or the name of a comparison.")],
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show one CVE's outcome and the evidence for it."""
+    with open_context(load_settings()) as context:
+        print_evidence(look_up(context, name), form)
+
+
+def print_evidence(facts: Evidence, form: Format, *, with_counts: bool = True) -> None:
+    if form is Format.JSON:
+        write_json(facts)
+        return
+    if form is Format.CSV:
+        print_verdicts(facts.verdicts, form)
+        return
+    say(f"{facts.name}: {facts.outcome or 'not asked for'}" + (f" ({facts.title})" if facts.title else ""))
+    if facts.reason:
+        say(*(f"  {line}" for line in lines_of(facts.reason)))
+    if with_counts and facts.benchmarks:
+        say()
+        print_counts(facts.benchmarks)
+    if facts.verdicts:
+        say()
+        print_verdicts(facts.verdicts, form)
+    print_counter_tables(facts.counters)
+    say()
+    for label, value in provenance(facts, "terminal"):
+        say(f"{label + ':':<13} {value}")
+
+
+def print_counts(benchmarks: Sequence[Hits]) -> None:
+    """The prefilter's result, and the instruction cost."""
+    cold = [row.name for row in benchmarks if row.hits == 0 and not row.code_hits and not row.selected]
+    if len(cold) <= MOST_COLD_ROWS:
+        cold = []
+    if not all(row.is_unfiltered for row in benchmarks):
+        say("Executions in one run: of the changed lines (hits) and of the changed machine code, counted emulated")
+        if rows := [row for row in benchmarks if row.name not in cold]:
+            print_table(rows, HIT_COLUMNS)
+    if cold:
+        say_wrapped(f"No execution in {len(cold)} benchmarks: {', '.join(cold)}.")
+    print_instructions(benchmarks)
+
+
+def print_instructions(benchmarks: Sequence[Hits]) -> None:
+    costs = [row.instructions for row in benchmarks if row.instructions]
+    if lines := [_instructions_line(cost, cost.whole) for cost in costs if cost.whole]:
+        say(f"\nKernel instructions added per unit of work, emulated from {costs[0].states} start states (not time)")
+        columns = [column for column in lines[0] if any(line[column] for line in lines)]
+        print_table(lines, columns, right=["whole kernel", "spread", "out of", _PART])
+    for problem in dict.fromkeys(cost.problem for cost in costs if cost.problem):
+        names = ", ".join(cost.benchmark for cost in costs if cost.problem == problem)
+        say(f"Instructions of {names}: not counted: {problem}")
+
+
+def _instructions_line(cost: InstructionCost, whole: WholeKernel) -> dict[str, str | None]:
+    return {
+        "benchmark": cost.benchmark,
+        "per": cost.unit,
+        "whole kernel": _signed(whole.difference),
+        "spread": _signed(whole.spread).removeprefix("+"),
+        "out of": f"{whole.pre:,.0f}",
+        "verdict": whole.verdict,
+        _PART: _over_states(cost.changed) if cost.changed else None,
+        "most in": ", ".join(f"{each.name} {_signed(each.added.mean)}" for each in cost.functions[:2]),
+    }
+
+
+def _over_states(added: Added) -> str:
+    return f"{'unsteady ' * added.is_unsteady}{_signed(added.mean)} ({_signed(added.low)}..{_signed(added.high)})"
+
+
+def _signed(count: float) -> str:
+    """A fix that runs once in fifty units of work does not cost 0.0."""
+    return f"{count:+z,.{1 if abs(count) >= 1 or not count else 2 if abs(count) >= 0.1 else 3}f}"
+
+
+def print_counter_tables(tables: Sequence[CounterTable]) -> None:
+    for table in tables:
+        say(f"\nCounters of {table.comparison}, {table.benchmark}, per unit of work, {table.setting}")
+        print_events(table.events, with_legend=table is tables[-1])
+
+
+def print_events(events: Sequence[EventChange], *, with_legend: bool = True) -> None:
+    lines = [_event_line(row) for row in events]
+    columns = list(lines[0])[: None if any(row.published_pct is not None for row in events) else -1]
+    print_table(lines, columns, right=["pre", "post", "change %", "SEM", "n", "p", "paper %"])
+    if with_legend:
+        say_wrapped(_TESTS)
+
+
+def _event_line(row: EventChange) -> dict[str, str | None]:
+    return {
+        "event": row.event,
+        "pre": f"{row.pre:.5g}",
+        "post": f"{row.post:.5g}",
+        "change %": figure(row.change_pct, "+.2f"),
+        "SEM": figure(row.sem_pct, ".2f"),
+        "n": str(row.n_pre) if row.n_pre == row.n_post else f"{row.n_pre}+{row.n_post}",
+        "test": row.test,
+        "p": "*" * bool(row.significant) + chance(row.p_value),
+        "paper %": figure(row.published_pct, "+g"),
+    }
+
+
+def status(form: FormatOption = Format.TABLE) -> None:
+    """Show the stack, the funnel, the queue and the time left."""
+    with open_context(load_settings()) as context:
+        stack = lifecycle.state(context.settings)
+        facts = {"stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services}}
+        facts |= overview(context)
+    print_result(facts, form, _print_status, facts["funnel"], ["outcome", "cves"])
+
+
+def _print_status(facts: dict[str, Any]) -> None:
+    stack = facts["stack"]
+    stopped = [name for name, is_running in stack["services"].items() if not is_running]
+    if stack["up"]:
+        say(f"Stack: up at {stack['url']} (`patchwatt up` prints the login)")
+    elif facts["workers"] and not stack["url"]:
+        say("Stack: up on another machine")
+    elif 0 < len(stopped) < len(stack["services"]) - 1:
+        say(f"Stack: {', '.join(stopped)} stopped. `patchwatt up` starts them again.")
+    else:
+        say("Stack: down")
+    if facts["workers"]:
+        say(f"Workers: {', '.join(f'{count} {queue}' for queue, count in facts['workers'].items())}")
+    for feed in facts["feeds"]:
+        state = f"FAILED: {feed['error']}" if feed["error"] else f"{feed['records']} records"
+        say(f"Feed {feed['source']}: {state}")
+    say(f"CVEs: {facts['known']} known, {sum(row['cves'] for row in facts['funnel'])} asked for")
+    for table, columns in (
+        ("funnel", ["outcome", "cves"]),
+        ("backfills", ["versions", "branch", "state", "cves", "pending"]),
+    ):
+        if facts[table]:
+            say()
+            print_table(facts[table], columns)
+    say()
+    for cves in facts["paused_runs"]:
+        say(f"Paused until you repeat it: patchwatt run {cves}")
+    for machine in facts["machines"]:
+        say(f"Machine {machine['name']}: {machine['mode']}, energy {machine['energy_source'] or 'not measured'}")
+        if machine["paused_reason"]:
+            say(f"  PAUSED until `patchwatt doctor --resume`: {machine['paused_reason']}")
+    if checked := facts["audits"]["checked"]:
+        kept = ", ".join(facts["audits"]["kept"]) or "none"
+        say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
+    if facts["queue"]:
+        queue = ", ".join(f"{count} {kind}" for kind, count in facts["queue"].items())
+        say(f"Queue: {queue}; an estimated {duration(facts['estimated_seconds_left'])} of machine time left")
+    else:
+        say("Queue: empty")
+    for job in facts["running"]:
+        steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
+        activity = f"{job['activity'] or job['kind']}{steps}"
+        say(f"Running for {duration(job['seconds'])} on {job['worker']}: {job['name']}, {activity}")

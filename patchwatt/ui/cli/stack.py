@@ -1,0 +1,178 @@
+"""The commands that run and look after an installation, and `demo`, a short script of ordinary commands."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import typer
+
+from patchwatt.base.errors import UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.processes import child
+from patchwatt.base.settings import Settings, load_settings
+from patchwatt.deploy import clean as cleaning
+from patchwatt.deploy.backup import actions as restoring
+from patchwatt.deploy.backup.actions import take
+from patchwatt.deploy.backup.archive import AIRFLOW_DUMP, HEAD_BYTES, STORE, Manifest, checked_archive, require_tar
+from patchwatt.deploy.stack import lifecycle
+from patchwatt.ui.cli.options import Format, FormatOption
+from patchwatt.ui.cli.output import print_rows, say, tell
+from patchwatt.ui.cli.session import session, showing_progress
+from patchwatt.ui.demo.history import demo_repository
+
+FIXES = (
+    "CVE-2026-43303",  # one inlined line, on every freed page
+    "CVE-2026-46300",  # runs under one benchmark
+    "CVE-2026-53352",  # runs once a process
+    "CVE-2026-52946",  # in the build, but no benchmark runs it
+    "CVE-2026-53130",  # not in the build
+)
+_PIPE = Path("-")
+
+
+def up() -> None:
+    """Start PostgreSQL, Redis, Airflow and the workers, on loopback."""
+    with session() as (context, display):
+        access = lifecycle.up(context.settings, display)
+    say(f"Airflow:  {access.url}", f"User:     {access.user}", f"Password: {access.password}")
+
+
+def down() -> None:
+    """Stop everything that patchwatt started. Results stay, and unfinished work goes on later."""
+    # Only the home matters, so a mistake in the settings cannot keep the stack running.
+    lifecycle.down(Settings())
+    tell("Stopped.")
+
+
+def demo(
+    source: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A folder with Linux 6.1.170 and 6.1.176, instead of a download.")
+    ] = None,
+) -> None:
+    """Run the whole pipeline on real Linux source and real CVE fixes, through Airflow."""
+    settings = load_settings()
+    with showing_progress() as display:
+        linux = demo_repository(settings.home, source, display)
+    tell(f"Linux with twelve real CVE fixes, from {linux.origin}, is in {linux.repository}")
+    tree = ["--tree", str(linux.repository)]
+    one_kernel = ["compare", *tree, "--pre", linux.base, "--post", linux.base]
+    was_up = lifecycle.state(settings).is_up
+    try:
+        _type("up")
+        _type("ingest", str(linux.fixes_csv))
+        _type("run", *FIXES, *tree, "--benchmark", "quick")
+        _type(*one_kernel, "--pre-options", "pti=off", "--post-options", "pti=on", "--benchmark", "context")
+        _type(*one_kernel, "--name", "control", "--benchmark", "fork")
+        _type("show", FIXES[1])
+        _type("status")
+        _type("analyze")
+        _type("up")
+    except KeyboardInterrupt:
+        if not was_up:
+            lifecycle.down(settings)
+        raise
+    tell("\nOpen that address to see the DAG runs. `patchwatt down` stops the stack.")
+
+
+def _type(*words: str) -> None:
+    tell(f"\n$ patchwatt {shlex.join(words)}")
+    with child([sys.executable, "-m", "patchwatt", *words]) as process:
+        status = process.wait()
+    if status:
+        raise typer.Exit(status)
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The tar file to write, or - for standard output.")],
+    everything: Annotated[bool, typer.Option("--all", help="Also built kernels, maps and task logs.")] = False,
+) -> None:
+    """Save both databases and the files that cannot be made again. The pipeline may go on meanwhile."""
+    settings, warnings = load_settings(), list[str]()
+    with _created(file) as output, showing_progress() as display:
+        manifest = take(settings, output, everything=everything, progress=display, warn=warnings.append)
+    tell(*warnings, f"Saved {_contents(manifest)}.")
+
+
+def restore(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A backup, or - for standard input.")],
+    check: Annotated[bool, typer.Option("--check", help="Only check the file. Needs no database.")] = False,
+    no_airflow: Annotated[bool, typer.Option("--no-airflow", help="Leave Airflow's database as it is.")] = False,
+) -> None:
+    """Put a backup into a home or deployment that has no data yet."""
+    settings, warnings = load_settings(), list[str]()
+    name = "Standard input" if file == _PIPE else str(file)
+    with (
+        _seekable(file, name, settings.home) as path,
+        checked_archive(path, name) as archive,
+        showing_progress() as display,
+    ):
+        restoring.require_known(archive.manifest)
+        if not check:
+            restoring.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
+    tell(*warnings, f"{'It is whole, with' if check else 'Restored'} {_contents(archive.manifest)}.")
+
+
+def clean(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what would be removed.")] = False,
+    keep_days: Annotated[
+        float | None, typer.Option(metavar="N", help="How long task logs and Airflow's runs stay.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Remove old task logs and runs, unused artifacts and unfinished files. Samples always stay."""
+    removed = cleaning.clean(load_settings(keep_days=keep_days), dry_run=dry_run)
+    print_rows(removed, ["what", "count", "bytes"], form)
+    if dry_run:
+        tell("Nothing was removed.")
+
+
+@contextmanager
+def _created(file: Path) -> Iterator[BinaryIO]:
+    """Private, since it holds Airflow's users and any password in a repository's address."""
+
+    if file == _PIPE:
+        if sys.stdout.isatty():
+            raise UsageError("A backup is not text. Redirect it, or name a file.")
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    if os.path.lexists(file):
+        raise UsageError(f"{file} exists, and a backup replaces nothing. Name a new file.")
+    with atomically(file) as draft:
+        draft.touch(mode=0o600)
+        with draft.open("wb") as output:
+            yield output
+
+
+@contextmanager
+def _seekable(file: Path, name: str, home: Path) -> Iterator[Path]:
+    """A backup is read twice, first to check it."""
+    if file != _PIPE and not file.is_fifo():
+        yield file
+        return
+    if file == _PIPE and sys.stdin.isatty():
+        raise UsageError("Redirect a backup into this command, or name its file.")
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
+        with sys.stdin.buffer if file == _PIPE else file.open("rb") as source, Path(folder, "copy").open("wb") as copy:
+            require_tar(head := source.read(HEAD_BYTES), name)
+            copy.write(head)
+            shutil.copyfileobj(source, copy)
+        yield Path(folder, "copy")
+
+
+def _contents(manifest: Manifest) -> str:
+    files = sum(name.startswith(STORE) for name in manifest.hashes)
+    counts = ", ".join(
+        f"{name.replace('cves', 'CVEs')}: {n:,}" for name, n in (manifest.rows | {"files": files}).items()
+    )
+    airflow = "has" if AIRFLOW_DUMP in manifest.hashes else "lacks"
+    when = f"{manifest.taken_at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    return f"the state of {when} ({counts}). The backup {airflow} Airflow's database"

@@ -1,0 +1,231 @@
+"""The summaries that go with a patch: Markdown for a pull request, and plain text for a mailing list."""
+
+import os
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import typer
+
+from patchwatt import __version__
+from patchwatt.analysis.gate import Decision, Gate
+from patchwatt.analysis.intervals import CONFIDENCE
+from patchwatt.analysis.results import Verdict, place_of
+from patchwatt.base.formats import lines_of, one_line, printable
+from patchwatt.estimate.results import Hits
+from patchwatt.pipeline.results.evidence import Evidence
+from patchwatt.ui.cli.options import STANDARD_OUTPUT, Format, Summaries
+from patchwatt.ui.cli.output import percent, say, tell
+from patchwatt.ui.provenance import provenance
+
+FIGURES = ("overhead", "interval", "n")
+"""The columns that are aligned to the right."""
+_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=^\d)[.)]")
+# Forges make links and mentions of these even when they are escaped.
+_LINK = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\bwww)(?=\.)")
+MAIL_WIDTH = 72
+_INDENT = "  "
+_SPELLED = str.maketrans({"±": "+/-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "µ": "u"})
+
+Tables = dict[str, list[dict[str, str]]]
+"""By title."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    decision: Decision | None
+    sections: Tables
+    notes: Sequence[str]
+    outcome: str = ""
+    evidence: str = ""
+    """Lines to be quoted as they are, such as a compiler's."""
+    facts: Evidence | None = None
+
+
+def of_verdicts(rows: Sequence[Verdict], gate: Gate | None, decision: Decision | None) -> Summary:
+    sections = _sections(rows, gate, "{comparison}, {place}")
+    return Summary("Cost in time and energy", decision, sections, [*_notes(rows)], "" if rows else "No samples.")
+
+
+def of_comparison(facts: Evidence, gate: Gate | None, decision: Decision | None) -> Summary:
+    rows = facts.verdicts
+    return Summary(
+        f"Cost of {facts.name}" + (f" ({facts.title})" if facts.title else ""),
+        decision,
+        _sections(rows, gate, "Measured {place}"),
+        [*([] if decision else facts.unmeasured), *_instruction_costs(facts.benchmarks), *_notes(rows)],
+        "" if rows else f"Outcome: {facts.outcome}.",
+        "" if rows else facts.reason or "",
+        facts,
+    )
+
+
+def _sections(rows: Sequence[Verdict], gate: Gate | None, title: str) -> Tables:
+    found: Tables = {}
+    for row in rows:
+        place = place_of(row.machine, row.setting)
+        name = title.format(comparison=row.comparison, place=place).removesuffix(", ")
+        found.setdefault(name, []).append(_cells(row) | ({"gate": gate.on_verdict(row)[0]} if gate else {}))
+    return found
+
+
+def _cells(row: Verdict) -> dict[str, str]:
+    return {
+        "benchmark": row.benchmark,
+        "metric": row.metric,
+        "overhead": "-" if row.overhead_pct is None else f"{percent(row.overhead_pct)}%",
+        "interval": "unknown" if row.ci_low is None else f"{percent(row.ci_low)}..{percent(row.ci_high)}",
+        "n": str(min(row.n_pre, row.n_post)),
+        "verdict": row.verdict,
+    }
+
+
+def _instruction_costs(benchmarks: Sequence[Hits]) -> Iterator[str]:
+    for cost in (row.instructions for row in benchmarks):
+        if cost and (whole := cost.whole):
+            added = cost.changed
+            figure = f"{whole.difference:+z,.1f} kernel instructions per {cost.unit}"
+            scale = f"of {whole.pre:,.0f}, with a spread of {whole.spread:,.1f}"
+            verdict = ", which is inconclusive" * (whole.verdict == "inconclusive")
+            part = added and f" The changed functions, without what they call, account for {added.mean:+z,.1f}."
+            yield f"{cost.benchmark}: {figure} ({scale}), counted in emulation{verdict}.{part or ''}"
+
+
+def _notes(rows: Sequence[Verdict]) -> Iterator[str]:
+    if not rows:
+        return
+    several = len({row.comparison for row in rows}) > 1
+    for row in rows:
+        name = f"{row.comparison} " * several + row.benchmark
+        if row.confirmation:
+            yield f"{name} {row.metric} in other code layouts: {row.confirmation}."
+        if row.power_verdict in ("higher", "lower"):
+            yield f"{name} energy does not follow runtime: power {percent(row.power_pct)}%."
+        if row.overhead_pct is None and row.note:
+            yield f"{name} {row.metric}: {row.note}"
+    if any(row.is_emulated for row in rows):
+        yield "Emulated time says little about hardware, and the energy there is the emulator's."
+    if any(row.lacks_boots for row in rows):
+        yield "Runs without a boot count as independent. That is too confident if they shared one."
+    if not any(row.metric == "energy" for row in rows):
+        yield "Energy was not measured."
+    if floors := [row.noise_floor_pct for row in rows if row.noise_floor_pct is not None]:
+        yield f"Noise floor, from a kernel against itself: up to {max(floors):.2f}%."
+    yield (
+        f"Overhead is post over pre, with its {CONFIDENCE:.0%} interval, from n runs a side. "
+        f"Negligible is within ±{rows[0].margin_pct:g}%. Analyzed by patchwatt {__version__}."
+    )
+
+
+def as_markdown(summary: Summary) -> str:
+    return "\n\n".join(filter(None, _blocks(summary))) + "\n"
+
+
+def _blocks(summary: Summary) -> Iterator[str]:
+    yield f"## {_text(summary.title)}"
+    if summary.decision:
+        yield f"**{summary.decision.headline}**"
+        yield _list(summary.decision.reasons)
+    yield _text(summary.outcome)
+    yield _code(lines_of(summary.evidence))
+    for title, rows in summary.sections.items():
+        yield f"### {_text(title)}"
+        columns = list(rows[0])
+        rule = ["---:" if name in FIGURES else "---" for name in columns]
+        body = ([cell if name in FIGURES else _text(cell) for name, cell in row.items()] for row in rows)
+        yield "\n".join(f"| {' | '.join(cells)} |" for cells in (columns, rule, *body))
+    yield _list(summary.notes)
+    if summary.facts:
+        yield "<details><summary>How it was measured</summary>"
+        yield _code(printable(f"{label + ':':<13} {text}") for label, text in provenance(summary.facts, "summary"))
+        yield "</details>"
+
+
+def _text(text: str) -> str:
+    return _LINK.sub("&#8203;", _MARKUP.sub(r"\\\g<0>", printable(" ".join(one_line(text).split()))))
+
+
+def _list(items: Iterable[str]) -> str:
+    return "\n".join(f"- {_text(item)}" for item in items)
+
+
+def _code(lines: Iterable[str]) -> str:
+    text = "\n".join(lines)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return text and f"{fence}text\n{text}\n{fence}"
+
+
+def as_mail(summary: Summary) -> str:
+    """All but the first line is indented, so that git takes none for a comment, a trailer or the start of a patch."""
+    return "\n\n".join("\n".join(map(printable, lines)) for lines in _paragraphs(summary) if lines) + "\n"
+
+
+def _paragraphs(summary: Summary) -> Iterator[list[str]]:
+    yield _wrapped(f"{summary.title}:", first="")
+    yield _wrapped(summary.outcome) + [part for line in summary.evidence.splitlines() for part in _wrapped(line)]
+    for title, rows in summary.sections.items():
+        yield _wrapped(f"{title}:")
+        yield [*_table(rows)]
+    if decision := summary.decision:
+        yield _wrapped(" ".join([f"{decision.headline}.", *decision.reasons]))
+    yield _wrapped(" ".join(summary.notes))
+    if summary.facts:
+        labelled = ((f"{_INDENT}{label + ':':<12} ", text) for label, text in provenance(summary.facts, "mail"))
+        yield [line for label, text in labelled for line in _wrapped(text, label, " " * len(label))]
+
+
+def _table(rows: Sequence[dict[str, str]]) -> Iterator[str]:
+    """A benchmark's name that does not fit gets lines of its own."""
+    first, *others = columns = [name for name in rows[0] if name != "gate"]
+    lines = [{name: name for name in columns}, *({name: _ascii(row[name]) for name in columns} for row in rows)]
+    widths = {name: max(len(line[name]) for line in lines) for name in columns}
+    room = min(widths[first], MAIL_WIDTH - len(_INDENT) - sum(widths[name] + 2 for name in others))
+    for line in lines:
+        name = line[first]
+        if len(name) > room:
+            yield from _wrapped(name)
+            name = ""
+        cells = (f"{line[each]:{'>' if each in FIGURES else '<'}{widths[each]}}" for each in others)
+        text = f"{_INDENT}{name.ljust(room)}  {'  '.join(cells)}".rstrip()
+        yield from [text] if len(text) <= MAIL_WIDTH else _wrapped(text)
+
+
+def _wrapped(text: str, first: str = _INDENT, later: str = _INDENT) -> list[str]:
+    text = re.sub(r"(?<=\d) %", "%", _ascii(text))
+    return textwrap.wrap(text, MAIL_WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
+
+
+def _ascii(text: str) -> str:
+    apart = unicodedata.normalize("NFKD", one_line(text).translate(_SPELLED))
+    letters = (each for each in apart if not unicodedata.combining(each))
+    return re.sub(r"[^ -~]", "?", " ".join("".join(letters).split()))
+
+
+def write_summaries(summary: Summary, wanted: Summaries) -> None:
+    for path, written in ((wanted.markdown, as_markdown), (wanted.mail, as_mail)):
+        if path == STANDARD_OUTPUT:
+            print(written(summary), end="")
+        elif path:
+            _save(written(summary), path)
+
+
+def _save(text: str, path: Path) -> None:
+    """Others have written to a CI job's page before. In any other file, an earlier result would mislead."""
+    page = os.environ.get("GITHUB_STEP_SUMMARY")
+    is_shared = bool(page) and os.path.realpath(str(page)) == os.path.realpath(path)
+    with path.open("a" if is_shared else "w", encoding="utf-8", errors="backslashreplace") as file:
+        file.write("\n\n" * (is_shared and path.stat().st_size > 0) + text)
+
+
+def end_with(decision: Decision | None, form: Format, summaries: Summaries) -> None:
+    if decision is None:
+        return
+    wrapper = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent="    ")
+    lines = [line for each in decision.reasons for line in wrapper.wrap(each)]
+    if not summaries.replace_the_result:
+        (say if form is Format.TABLE else tell)("", decision.headline, *lines)
+    raise typer.Exit(decision.result.exit_code)

@@ -1,0 +1,261 @@
+"""`sweep`: the paper's two tables, cut into panels that fit the terminal, and what is missing from them."""
+
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from patchwatt.analysis.results import EMULATED_NOTE
+from patchwatt.base.errors import UsageError
+from patchwatt.base.formats import duration, lines_of, one_line
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.settings import load_settings
+from patchwatt.guest.mitigations.cells import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell
+from patchwatt.guest.mitigations.table import table
+from patchwatt.pipeline.database.backlog import Scope
+from patchwatt.pipeline.requests.sweep import Preview, preview, steer, submit_sweep
+from patchwatt.pipeline.requests.variants import Choice
+from patchwatt.pipeline.results.sweeps import (
+    ALL_BENCHMARKS,
+    NOT_MEASURED,
+    BenchmarkOverhead,
+    GroupMean,
+    Overhead,
+    Place,
+    SweepResult,
+    listing,
+    result_of,
+)
+from patchwatt.ui.cli.options import Benchmarks, Config, Format, FormatOption, NoWait, Pairs, Runs, Tree, Workloads
+from patchwatt.ui.cli.output import ABSENT, print_result, print_rows, say, tell
+from patchwatt.ui.cli.session import session
+from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, see_through, work_here
+
+_DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
+_OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
+
+Designs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--design", metavar="NAME", help=f"{_DESIGNS}; or {EVERY_DESIGN}. May be repeated. Default: {DEFAULT_DESIGN}."
+    ),
+]
+Options = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--option", metavar="NAME", help=f"A single option. May be repeated. {_OPTIONS}; 'all but pti' and the like."
+    ),
+]
+
+LIST_COLUMNS = ("sweep", "kernel", "state", "comparisons", "pending", "requested_at")
+CSV_COLUMNS = (
+    *("row", "option", "benchmark", "group", "metric", "finding", "overhead_pct", "ci_low", "ci_high", "confidence"),
+    *("n_pairs", "q_value", "p_mannwhitney", "outcome", "reason", "place", "guest_cpu"),
+)
+
+Figure = tuple[str, str, str]
+"""The overhead, its marks and its interval."""
+
+_NO_FIGURE = (ABSENT, "", "")
+_WIDTH_IN_A_PIPE = 120
+_GAP = "   "
+_MARKS = {"insignificant": "*", "negligible": "~"}
+_HEADINGS = {
+    Outcome.FELL_BACK: "No effect, fell back (the cost of the option itself is unknown)",
+    Outcome.DOES_NOT_APPLY: "No effect, does not apply here (its cost elsewhere is unknown)",
+}
+
+
+def sweep(
+    tree: Tree = None,
+    ref: Annotated[str | None, typer.Option("--ref", metavar="REF", help="The commit to build.")] = None,
+    image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --ref.")] = None,
+    config: Config = None,
+    designs: Designs = None,
+    options: Options = None,
+    cpu: Annotated[str | None, typer.Option(metavar="MODEL", help="Emulate this CPU, as QEMU names it.")] = None,
+    benchmarks: Benchmarks = None,
+    workloads: Workloads = None,
+    pairs: Pairs = None,
+    runs: Runs = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the boots and estimate the machine time.")] = False,
+    no_wait: NoWait = False,
+    listed: Annotated[bool, typer.Option("--list", help="List the stored sweeps.")] = False,
+    show: Annotated[int | None, typer.Option(metavar="NUMBER", help="Print a stored sweep's result.")] = None,
+    pause: Annotated[int | None, typer.Option(metavar="NUMBER", help="Take a sweep away from the stack.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Measure what each CPU mitigation costs. Needs no stack."""
+    if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
+        raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")
+    kernel, cells = Choice(ref, image), cells_for(designs or [], options or [])
+    settings = load_settings(
+        repository=tree,
+        config=config,
+        guest_cpu=cpu,
+        mode="emulated" if cpu else None,  # Under KVM the guest would have the host's CPU all the same.
+        benchmarks=benchmarks,
+        workloads=workloads,
+        pairs=pairs,
+        runs=runs,
+    )
+    with session(settings) as (context, display):
+        if listed:
+            return print_rows(listing(context.db), LIST_COLUMNS, form, empty="No sweeps yet.")
+        if dry_run:
+            found = preview(context, kernel, cells)
+            return print_result(
+                found, form, _print_preview, [vars(found) | {"options": len(found.options)}], [*vars(found)]
+            )
+        if pause is not None:
+            return tell(steer(context.db, pause, on_the_stack=False))
+        sweep_id = submit_sweep(context, kernel, cells) if show is None else show
+        if no_wait:
+            tell(steer(context.db, sweep_id, on_the_stack=True))
+            return see_through(context, display, Scope(request_id=sweep_id), wait=False)
+        if show is None:
+            work_here(context, display, Scope(comparisons_of=sweep_id))
+        result = result_of(context, sweep_id)
+    print_result(result, form, _print_sweep, _csv_rows(result), CSV_COLUMNS)
+    return fail_if_infrastructure_did(each.outcome for each in result.options if show is None)
+
+
+def _print_sweep(result: SweepResult) -> None:
+    _wrapped(f"Sweep {result.sweep} of {result.kernel}, {result.state}")
+    for place in result.places:
+        _wrapped(_place_line(place))
+    _print_tables(result)
+    _print_options(result)
+
+
+def _print_preview(preview: Preview) -> None:
+    _wrapped(f"{len(preview.options)} comparisons of {preview.benchmarks} benchmarks: {'; '.join(preview.options)}.")
+    if preview.already_ended:
+        say(f"{len(preview.already_ended)} of them have ended.")
+    say(f"{preview.boots} boots. Estimated machine time, {preview.mode}: {duration(preview.estimated_seconds)}.")
+    if preview.most_boots > preview.boots:
+        say(f"Unsettled results get more pairs: at most {preview.most_boots} boots, {duration(preview.most_seconds)}.")
+    _wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
+
+
+def _place_line(place: Place) -> str:
+    cpu = place.host_cpu if place.guest_cpu in (None, "host") else place.guest_cpu
+    caveat = f" {EMULATED_NOTE}" if place.mode == "emulated" else ""
+    return f"Setting: {place.label}, CPU {cpu}.{caveat}"
+
+
+def _print_tables(result: SweepResult) -> None:
+    options = [each.option for each in result.options if each.outcome == Outcome.MEASURED]
+    if not options:
+        return
+    emulated = ", emulated" if any(place.mode == "emulated" for place in result.places) else ""
+    has_energy = any(cell.metric == "energy" and cell.overhead_pct is not None for cell in result.cells)
+    for metric, title in [("runtime", "Time"), *[("energy", "Energy")] * has_energy]:
+        cells = [each for each in result.cells if each.metric == metric and each.option in options]
+        say(f"\n{title}: overhead in % [99 % interval]{emulated}")
+        _print_panels(_grid(cells, [each for each in result.geometric_means if each.metric == metric], options))
+    say()
+    _wrapped(f"* insignificant   ~ within {result.margin_pct:g} %   {ABSENT} not measured   ! part of the group")
+    _wrapped("The control is all off against itself. Means are geometric, with 95 % intervals.")
+    if not has_energy:
+        _wrapped(f"Energy was not measured: {result.energy_missing or 'no run has a reading'}")
+    gaps = [cell for cell in result.cells if cell.metric == "runtime" and cell.option in options]
+    for name, why in {cell.benchmark: cell.reason for cell in gaps if cell.finding == NOT_MEASURED}.items():
+        _wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
+
+
+def _grid(cells: list[BenchmarkOverhead], means: list[GroupMean], options: Sequence[str]) -> list[list[str]]:
+    """By column, the first of which names the rows. The mean of one benchmark would only repeat it."""
+    groups = {cell.benchmark: cell.group for cell in cells}
+    members = [*groups.values(), *[ALL_BENCHMARKS] * len(groups) * (len(set(groups.values())) > 1)]
+    averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]
+    figures = {(cell.option, cell.benchmark): _figure(cell) for cell in cells}
+    figures |= {(mean.option, f"mean of {mean.group}"): _figure(mean, "!" * bool(mean.left_out)) for mean in means}
+    rows = [*groups, *(f"mean of {group}" for group in averaged)]
+    columns = [["", "", *map(one_line, rows)]]
+    for option in options:
+        name, equals, value = option.partition("=")
+        heading = [name + equals, value] if equals else ["", name]
+        columns.append([*heading, *_aligned([figures.get((option, row), _NO_FIGURE) for row in rows])])
+    return columns
+
+
+def _aligned(figures: Sequence[Figure]) -> list[str]:
+    widths = [max(map(len, part)) for part in zip(*figures, strict=True)]
+    return [f"{value:>{widths[0]}}{marks:{widths[1]}} {interval}" for value, marks, interval in figures]
+
+
+def _figure(cell: Overhead, mark: str = "") -> Figure:
+    if cell.overhead_pct is None:
+        return _NO_FIGURE
+    interval = (
+        "unknown"
+        if cell.ci_low is None or cell.ci_high is None
+        else f"{_percent(cell.ci_low)}, {_percent(cell.ci_high)}"
+    )
+    marks = _MARKS.get(cell.finding, "") + mark
+    return _percent(cell.overhead_pct), marks, f"[{interval}]"
+
+
+def _percent(value: float) -> str:
+    return f"{value:+.{1 if abs(value) < 9.95 else 0}f}"
+
+
+def _print_panels(columns: list[list[str]]) -> None:
+    names, *rest = ([text.ljust(max(map(len, column))) for text in column] for column in columns)
+    panels = [[names]]
+    for column in rest:
+        if len(panels[-1]) > 1 and len(_GAP.join(each[0] for each in [*panels[-1], column])) > _width():
+            panels.append([names])
+        panels[-1].append(column)
+    for panel in panels:
+        first, second, *rows = (_GAP.join(texts) for texts in zip(*panel, strict=True))
+        say(*(line.rstrip() for line in (*([""] * bool(first.strip())), first, second, "─" * len(first), *rows)))
+
+
+def _print_options(result: SweepResult) -> None:
+    if proven := [each for each in result.options if each.in_effect]:
+        say("\nProven in every boot")
+        for each in proven:
+            beneath = f", on top of {_modes(each.on_both_sides)}" if each.on_both_sides else ""
+            _wrapped(f"{each.option}: {_modes(each.in_effect)}{beneath}", indent=2)
+    if result.beyond_reach:
+        texts = "; ".join(f"{file} ({text})" for file, text in result.beyond_reach.items())
+        say()
+        _wrapped(f"The baseline keeps what no option turns off: {texts}")
+    for outcome in Outcome:
+        if outcome is not Outcome.MEASURED and (ended := [o for o in result.options if o.outcome == outcome]):
+            say()
+            _wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
+            for each in ended:
+                sentence = (each.reason or "").partition("\n")[0] if outcome in _HEADINGS else each.reason or ""
+                is_named = sentence.startswith(each.option)
+                _wrapped(sentence if is_named else f"{each.option}: {sentence}".removesuffix(": "), indent=2)
+
+
+def _modes(active: dict[str, str]) -> str:
+    return ", ".join(f"{name} ({mode})" for name, mode in active.items())
+
+
+def _csv_rows(result: SweepResult) -> Iterator[object]:
+    outcomes = {each.option: each.outcome for each in result.options}
+    places = {"place": [each.label for each in result.places]}
+    places["guest_cpu"] = [each.guest_cpu for each in result.places if each.guest_cpu]
+    for kind, rows in (("benchmark", result.cells), ("geometric mean", result.geometric_means)):
+        for row in rows:
+            yield dict.fromkeys(CSV_COLUMNS) | vars(row) | places | {"row": kind, "outcome": outcomes[row.option]}
+
+
+def _wrapped(text: str, indent: int = 0) -> None:
+    for number, line in enumerate(lines_of(text)):
+        first = " " * (indent + 2 * bool(number))
+        say(
+            *textwrap.wrap(line, _width(), initial_indent=first, subsequent_indent=first + "  ", break_on_hyphens=False)
+        )
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns

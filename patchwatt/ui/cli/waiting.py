@@ -1,0 +1,88 @@
+"""Sees a command's jobs through, on the stack or in this process."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+
+from patchwatt.base.errors import InfraError
+from patchwatt.base.formats import duration
+from patchwatt.base.outcomes import Outcome
+from patchwatt.deploy.stack import lifecycle
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import backlog, control_plane, machines, outcomes, requests
+from patchwatt.pipeline.database.backlog import Scope, Waiting
+from patchwatt.pipeline.database.connection import connect
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.queue import durations, worker
+from patchwatt.ui.cli.main import Terminated
+from patchwatt.ui.cli.output import tell
+from patchwatt.ui.cli.session import Display
+
+POLL_SECONDS = 2
+
+
+def work_here(context: Context, display: Display, scope: Scope, kinds: Collection[Kind] = tuple(Kind)) -> None:
+    next_estimate, time_left = 0.0, ""
+
+    def announce(job: Waiting) -> None:
+        nonlocal next_estimate, time_left
+        if time.monotonic() >= next_estimate:
+            next_estimate, time_left = time.monotonic() + POLL_SECONDS, _time_left(context, scope)
+        display.heading = f"{time_left} {job.name}:"
+        display(job.kind)
+
+    worker.drain(context, scope, announce, kinds)
+    display.heading = ""
+
+
+def is_served(context: Context) -> bool:
+    """Whether workers will take the jobs. A team's machine never does them itself, even in an outage."""
+    settings = context.settings
+    return bool(settings.broker_url or control_plane.workers(context.db) or lifecycle.state(settings).is_up)
+
+
+def see_through(context: Context, display: Display, scope: Scope, *, wait: bool = True) -> None:
+    """Have the stack run the jobs. Without a stack, or once it is gone, run them in this process."""
+    if not wait:
+        if not is_served(context):
+            tell("The work is queued. It starts with `patchwatt up`.")
+        return
+    while backlog.unfinished(context.db, scope) and is_served(context):
+        if not context.settings.broker_url:  # The workers are then here, and would only sit out.
+            worker.require_folders(context)
+        display.heading = _time_left(context, scope)
+        if running := backlog.running(context.db):
+            job = running[0]
+            display(f"{job['name']}: {job['activity'] or job['kind']}", job["steps_done"] or 0, job["steps"])
+        elif paused := [row["name"] for row in machines.listed(context.db) if row["paused_reason"]]:
+            display(f"measuring on {', '.join(paused)} is paused; `patchwatt status` says why")
+        else:
+            display("waiting for Airflow to start the next job")
+        time.sleep(POLL_SECONDS)
+    display.heading = ""
+    if backlog.unfinished(context.db, scope):
+        work_here(context, display, scope)
+
+
+def _time_left(context: Context, scope: Scope) -> str:
+    unfinished = backlog.unfinished(context.db, scope)
+    return f"[{sum(unfinished.values())} open, about {duration(durations.time_left(context.db, unfinished))} left]"
+
+
+def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> list[str]:
+    """The outcomes of one request after another. Ctrl-C pauses them, so that the stack starts no more of their jobs."""
+    try:
+        for request_id in request_ids if wait else request_ids[:1]:
+            see_through(context, display, Scope(request_id=request_id), wait=wait)
+    except Terminated:
+        raise
+    except KeyboardInterrupt:
+        with connect(context.database_url) as db:
+            for request_id in request_ids:
+                requests.set_state(db, request_id, "paused")
+        raise
+    return [row["outcome"] for request_id in request_ids for row in outcomes.of_request(context.db, request_id)]
+
+
+def fail_if_infrastructure_did(ended: Iterable[str | None]) -> None:
+    if failed := list(ended).count(Outcome.INFRASTRUCTURE_FAILED):
+        raise InfraError(f"{failed} could not be finished. Mend the cause and run the same command again.")

@@ -1,0 +1,262 @@
+"""The demo's two Linux releases: from a folder that the user names, else apt, else kernel.org, and their files."""
+
+import os
+import re
+import shutil
+import subprocess
+import tarfile
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
+
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.hashing import hash_of_file
+from patchwatt.base.processes import Command, child, output_of
+from patchwatt.base.progress import Progress
+from patchwatt.kernel.repository import release_in
+
+LARGEST_FILE_MB = 100
+LARGEST_RELEASE_MB = 4000
+
+PLAIN, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
+OLD, NEW = "6.1.170", "6.1.176"
+PACKAGE = "linux-source-6.1"
+PACKAGE_VERSIONS = (f"{OLD}-3", f"{NEW}-1")
+
+# From the file `$0` to a plain tar stream, in other processes so that they run beside ours.
+_GUNZIP = 'gzip -dcf < "$0"'
+_UNPACKERS = {
+    ".xz": 'xz -dcT2 < "$0"',
+    ".deb": 'dpkg-deb --fsys-tarfile "$0" | tar -xOf - --wildcards "./usr/src/linux-source-*.tar.xz" | xz -dcT2',
+}
+_SUFFIXES = (".deb", ".tar.xz", ".tar.gz", ".tgz", ".tar")
+_ADVICE = f"Put linux-{OLD}.tar.xz and linux-{NEW}.tar.xz in a folder and name it with --source."
+APT_SCRATCH = "apt"
+
+_APT = ("apt-get", "-qq", "-o", "Acquire::Retries=2", "-o", "Acquire::http::Timeout=30")
+_HOOKS = ("Pre-Invoke", "Post-Invoke", "Post-Invoke-Success", "Post-Invoke-Stats")
+KERNEL_ORG = "https://cdn.kernel.org/pub/linux/kernel/v6.x"
+SUMS = "sha256sums.asc"
+ATTEMPTS = 3
+LARGEST_DOWNLOAD_MB = 500
+
+
+@dataclass(frozen=True)
+class Releases:
+    """Each is a tarball, a Debian package or an unpacked tree."""
+
+    old: Path
+    new: Path
+    origin: str
+
+
+def obtain_releases(downloads: Path, folder: Path | None, progress: Progress) -> Releases:
+    """A download that was finished before is used again."""
+    if folder is not None:
+        folder = folder.expanduser().absolute()
+        return Releases(_find_in(folder, OLD), _find_in(folder, NEW), f"the folder {folder}")
+    (downloads / APT_SCRATCH).mkdir(parents=True, exist_ok=True)
+    try:
+        old, new = _from_apt(downloads, progress)
+        return Releases(old, new, f"Debian's {PACKAGE} {' and '.join(PACKAGE_VERSIONS)}")
+    except InfraError as error:
+        why_not_apt = str(error).splitlines()[-1]
+    shutil.rmtree(downloads / APT_SCRATCH, ignore_errors=True)
+    try:
+        names = [f"linux-{release}.tar.xz" for release in (OLD, NEW)]
+        old, new = from_kernel_org(names, downloads, progress)
+    except InfraError as error:
+        raise InfraError(
+            f"Could not get the source of Linux {OLD} and {NEW}.\napt: {why_not_apt}\nkernel.org: {error}\n{_ADVICE}"
+        ) from error
+    return Releases(old, new, f"the tarballs of {OLD} and {NEW} at {KERNEL_ORG}")
+
+
+def _find_in(folder: Path, release: str) -> Path:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError as error:
+        raise UsageError(f"Cannot read the folder {folder}: {error.strerror}. {_ADVICE}") from error
+    named = [entry for entry in entries if re.search(rf"^linux.*[-_]{re.escape(release)}(?!\d)", entry.name)]
+    for suffix in _SUFFIXES:
+        for entry in named:
+            is_other_package = suffix == ".deb" and not entry.name.startswith("linux-source")
+            if entry.name.endswith(suffix) and entry.is_file() and not is_other_package:
+                return entry
+    for entry in entries:
+        if os.access(entry / "Makefile", os.R_OK) and release_in((entry / "Makefile").read_bytes()) == release:
+            if (entry / ".config").exists():
+                raise UsageError(f"{entry} has been built in. Run `make mrproper` there, or use its tarball.")
+            return entry
+    raise UsageError(f"{folder} holds no tarball, {PACKAGE} package or unpacked tree of Linux {release}. {_ADVICE}")
+
+
+def _from_apt(folder: Path, progress: Progress) -> list[Path]:
+    """apt checks each file against its signed lists. The system's own lists are not changed."""
+    if not shutil.which("apt-get"):
+        raise InfraError("not installed")
+    wanted = {f"{PACKAGE}={version}": folder / f"{PACKAGE}_{version}_all.deb" for version in PACKAGE_VERSIONS}
+    scratch = folder / APT_SCRATCH
+    try:
+        _download_missing(wanted, [], scratch, progress)
+    except InfraError:
+        progress("reading apt's current package lists")
+        _download_missing(wanted, _fresh_lists(scratch), scratch, progress)
+    return list(wanted.values())
+
+
+def _download_missing(wanted: dict[str, Path], options: list[str], scratch: Path, progress: Progress) -> None:
+    missing = [request for request, file in wanted.items() if not file.exists()]
+    if missing:
+        # One release is of no use without the other.
+        output_of([*_APT, *options, "--print-uris", "download", *missing], cwd=scratch)
+    for done, request in enumerate(missing, len(wanted) - len(missing)):
+        progress("downloading Linux source with apt", done, len(wanted))
+        output_of([*_APT, *options, "download", request], cwd=scratch)
+        (scratch / wanted[request].name).replace(wanted[request])
+
+
+def _fresh_lists(scratch: Path) -> list[str]:
+    """The options that make apt use package lists of our own."""
+    (scratch / "lists/partial").mkdir(parents=True, exist_ok=True)
+    no_hooks = scratch / "apt.conf"
+    no_hooks.write_text("".join(f"#clear APT::Update::{hook};\n" for hook in _HOOKS))
+    options = ["-c", str(no_hooks), "-o", f"Dir::State::lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}"]
+    # One broken third-party source fails the update, but the other lists are still good.
+    with suppress(InfraError):
+        output_of([*_APT, *options, "update"], timeout=300)
+    return options
+
+
+def from_kernel_org(names: Sequence[str], folder: Path, progress: Progress) -> list[Path]:
+    missing = [name for name in names if not (folder / name).exists()]
+    # Unencoded, because the sums and a resumed download's offset are those of the file itself.
+    headers = {"Accept-Encoding": "identity"}
+    try:
+        with httpx.Client(base_url=KERNEL_ORG, headers=headers, follow_redirects=True, timeout=30) as client:
+            sums = _published_sums(client, folder, progress) if missing else {}
+            if unlisted := [name for name in missing if name not in sums]:
+                raise InfraError(f"{SUMS} does not list {' or '.join(unlisted)}.")
+            for name in missing:
+                _download_checked(client, folder / name, sums[name], progress)
+    except httpx.HTTPStatusError as error:
+        raise InfraError(f"{error.request.url}: the server answered {error.response.status_code}.") from error
+    except httpx.HTTPError as error:
+        raise InfraError(f"{error.request.url}: {error or type(error).__name__}") from error
+    return [folder / name for name in names]
+
+
+def _published_sums(client: httpx.Client, folder: Path, progress: Progress) -> dict[str, str]:
+    file = folder / SUMS
+    file.unlink(missing_ok=True)
+    _fetch(client, SUMS, file, progress)
+    text = file.read_text(errors="replace")
+    file.unlink()
+    return {name: digest for digest, name in re.findall(r"^([0-9a-f]{64}) [ *](\S+)", text, re.MULTILINE)}
+
+
+def _download_checked(client: httpx.Client, target: Path, expected: str, progress: Progress) -> None:
+    partial = target.with_name(f"{target.name}.partial")
+    # The fault may lie in what an earlier run left, so a resumed download gets a second chance from the start.
+    for _ in range(2 if partial.exists() else 1):
+        _fetch(client, target.name, partial, progress)
+        found = hash_of_file(partial)
+        if found == expected:
+            partial.replace(target)
+            return
+        partial.unlink()
+    raise InfraError(f"{target.name} has the SHA-256 {found}, but {SUMS} says {expected}. It was discarded.")
+
+
+def _may_pass(error: BaseException) -> bool:
+    is_server_error = isinstance(error, httpx.HTTPStatusError) and error.response.is_server_error
+    return is_server_error or isinstance(error, httpx.TransportError)
+
+
+@retry(
+    retry=retry_if_exception(_may_pass), stop=stop_after_attempt(ATTEMPTS), wait=wait_exponential(0.25), reraise=True
+)
+def _fetch(client: httpx.Client, name: str, file: Path, progress: Progress) -> None:
+    have = file.stat().st_size if file.exists() else 0
+    with client.stream("GET", name, headers={"Range": f"bytes={have}-"} if have else {}) as response:
+        if have and response.status_code == httpx.codes.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return
+        response.raise_for_status()
+        done = have if response.status_code == httpx.codes.PARTIAL_CONTENT else 0
+        length = response.headers.get("Content-Length")
+        total = done + int(length) if length else None
+        with file.open("ab" if done else "wb") as output:
+            for chunk in response.iter_bytes():
+                done += output.write(chunk)
+                if max(done, total or 0) > LARGEST_DOWNLOAD_MB * 2**20:
+                    file.unlink()
+                    raise InfraError(f"{name} is over {LARGEST_DOWNLOAD_MB} MB, which no release of Linux is.")
+                progress(f"downloading {name}", done, total)
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    mode: int
+    """As git writes it."""
+    content: bytes
+
+
+def files_of(release: Path) -> Generator[File, None, None]:
+    """As a stream. Unpacking 78,000 files would take longer than all the rest."""
+    if release.is_dir():
+        yield from _files_in_tree(release)
+        return
+    if not os.access(release, os.R_OK):
+        raise UsageError(f"You may not read {release}. Change its permissions.")
+    damaged = UsageError(f"{release} is cut short, damaged or not Linux source. Download it again.")
+    command: Command = ["bash", "-o", "pipefail", "-c", _UNPACKERS.get(release.suffix, _GUNZIP), release.absolute()]
+    with child(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pipesize=2**18) as unpacker:
+        try:
+            with tarfile.open(fileobj=unpacker.stdout, mode="r|") as archive:
+                yield from _files_in_archive(release, archive)
+        except tarfile.TarError as error:
+            raise damaged from error
+        while unpacker.stdout and unpacker.stdout.read(2**16):  # The checksum comes last.
+            pass
+        if unpacker.wait():
+            raise damaged
+
+
+def _files_in_archive(release: Path, archive: tarfile.TarFile) -> Iterator[File]:
+    for member in archive:
+        top, *parts = member.name.split("/")
+        if member.isdir() or ".git" in parts:
+            continue
+        if not parts or {"", ".."} & {top, *parts} or "." in parts or not (member.isfile() or member.issym()):
+            raise UsageError(f"{release} is not a release of Linux: it holds {member.name!r}. Download it again.")
+        if member.size > LARGEST_FILE_MB * 2**20 or member.offset > LARGEST_RELEASE_MB * 2**20:
+            raise UsageError(
+                f"{release} unpacks to over {LARGEST_RELEASE_MB} MB, or holds a file of over {LARGEST_FILE_MB} MB. "
+                "No release of Linux does. Download it again."
+            )
+        if member.issym():
+            yield File("/".join(parts), LINK, os.fsencode(member.linkname))
+        elif content := archive.extractfile(member):
+            yield File("/".join(parts), _mode_of(member.mode), content.read())
+
+
+def _files_in_tree(tree: Path, prefix: str = "") -> Iterator[File]:
+    for entry in sorted(tree.iterdir()):
+        path = prefix + entry.name
+        if entry.name == ".git":
+            continue
+        if entry.is_symlink():
+            yield File(path, LINK, os.fsencode(os.readlink(entry)))  # noqa: PTH115 - Path would normalise the target
+        elif entry.is_dir():
+            yield from _files_in_tree(entry, f"{path}/")
+        elif entry.is_file():
+            yield File(path, _mode_of(entry.stat().st_mode), entry.read_bytes())
+
+
+def _mode_of(permissions: int) -> int:
+    return EXECUTABLE if permissions & 0o100 else PLAIN

@@ -1,0 +1,69 @@
+"""Where a result comes from, as labelled lines."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Literal
+
+from patchwatt.pipeline.results.evidence import CveFacts, Evidence
+
+MOST_WARNINGS = 15
+MOST_FILES = 8
+
+Shown = Literal["terminal", "page", "summary", "mail"]
+Lines = Iterator[tuple[str, object]]
+
+
+def provenance(facts: Evidence, shown: Shown) -> list[tuple[str, str]]:
+    """A page has other places for some lines. Summaries leave this machine's affairs out, and a mail any path."""
+    return [(label, str(value)) for label, value in dict.fromkeys(_lines(facts, shown)) if value]
+
+
+def _lines(facts: Evidence, shown: Shown) -> Lines:
+    is_private = shown in ("terminal", "page")
+    is_decided = shown == "terminal" or (shown == "page" and not facts.is_pending)
+    yield "Decided by", is_decided and facts.stage and f"the {facts.stage} job"
+    yield "Full log", shown == "terminal" and facts.log
+    if facts.cve:
+        yield from _of_cve(facts.cve, shown)
+    if pair := facts.comparison:
+        yield "Pre", f"{pair.pre_commit or f'image {pair.pre_kernel!s:.12}'} {pair.pre_options}".strip()
+        yield "Post", f"{pair.post_commit or f'image {pair.post_kernel!s:.12}'} {pair.post_options}".strip()
+        yield "Files", shown != "mail" and " ".join(pair.files[:MOST_FILES]) + " ..." * (len(pair.files) > MOST_FILES)
+        yield "Config", " against ".join(filter(None, dict.fromkeys((pair.pre_config, pair.post_config))))
+        yield "Compiler", " against ".join(filter(None, dict.fromkeys((pair.pre_toolchain, pair.post_toolchain))))
+        yield from (("Warning", text) for text in pair.warnings[:MOST_WARNINGS])
+        if (more := len(pair.warnings) - MOST_WARNINGS) > 0:
+            yield "Warning", f"{more} more about the config. --format json has them all."
+    for each in facts.settings:
+        yield "Machine", f"{each.machine}, {each.host_cpu}, Linux {each.host_kernel}"
+        yield "Untuned", each.mode != "emulated" and ", ".join(each.untuned)
+        yield "Guest", each.qemu_version and f"{each.mode}, QEMU {each.qemu_version}, CPU {each.guest_cpu}"
+        yield "Guest options", each.guest_options
+        for side in ("pre", "post"):
+            if (active := each.mitigations.get(side)) is not None:
+                modes = ", ".join(f"{name} ({mode})" for name, mode in sorted(active.items()))
+                yield f"{side.capitalize()} mitigations", modes or "none"
+        yield "Why emulated", is_private and each.why_emulated
+        yield (
+            "Energy",
+            shown in ("terminal", "summary") and each.energy_missing and f"not measured: {each.energy_missing}",
+        )
+        yield "Energy from", each.energy_source
+        yield "Caveat", each.caveats
+        yield "Left out", each.invalid_runs and f"{each.invalid_runs} runs of {each.benchmark}: {each.why_invalid}"
+    if is_private and (idle := [each.idle_watts for each in facts.settings if each.idle_watts]):
+        yield "Idle power", f"{fmean(idle):.1f} W"
+    if is_private and (disturbed := sum(each.disturbed_runs for each in facts.settings)):
+        yield "Disturbed", f"{disturbed} of the runs that count; the table `samples` says how"
+    yield "Repeat with", shown in ("terminal", "summary") and facts.repeat
+
+
+def _of_cve(cve: CveFacts, shown: Shown) -> Lines:
+    yield "Fix", " ".join(cve.commits)
+    yield "Fixed in", cve.fixed_in
+    yield "Same fix", shown != "page" and " ".join(cve.same_fix)
+    yield from (("From", f"{feed}: {', '.join(told).replace('_', ' ')}") for feed, told in cve.sources.items())
+    yield from (("Disagreement", text) for text in cve.disagreements)
+    for fix in cve.other_fixes:
+        named = f", as {fix.comparison!r}" if fix.comparison else ""
+        yield "Other fix", f"{' '.join(fix.commits) or 'none'} on {fix.branch}: {fix.outcome}{named}"

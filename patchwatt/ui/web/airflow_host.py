@@ -1,0 +1,39 @@
+"""Airflow as the dashboard's host: its login, permissions, audit log and assets. For the API server only."""
+
+from collections.abc import Collection
+
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.resource_details import AccessView
+from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_view
+from airflow.api_fastapi.logging.decorators import action_logging
+from airflow.assets.manager import asset_manager
+from airflow.configuration import conf
+from airflow.models.asset import AssetModel
+from airflow.utils.session import create_session
+from sqlalchemy import select
+
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.ui.web.app import Host
+
+
+def airflow_host() -> Host:
+    return Host(
+        require_viewer=requires_access_view(AccessView.WEBSITE),
+        is_operator=_may_post_asset_events,
+        record_action=[action_logging("patchwatt")],
+        wake=_wake,
+        base_url=conf.get("api", "base_url", fallback=""),
+    )
+
+
+def _may_post_asset_events(user: GetUserDep) -> bool:
+    """That is how an action starts the DAGs, so it takes the same permission."""
+    return get_auth_manager().is_authorized_asset(method="POST", user=user)
+
+
+def _wake(kinds: Collection[Kind]) -> None:
+    with create_session() as session:
+        for asset in session.scalars(
+            select(AssetModel).where(AssetModel.uri.in_([kind.asset for kind in kinds]))
+        ).all():
+            asset_manager.register_asset_change(asset=asset, source_is_api=True, session=session)

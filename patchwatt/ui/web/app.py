@@ -1,0 +1,196 @@
+"""The routes. Whoever hosts them says who may look and who may act."""
+
+import io
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from threading import Lock
+from typing import Annotated, Any
+
+import psycopg
+import pydantic_core
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
+from psycopg.rows import dict_row
+from psycopg_pool import ConnectionPool
+
+from patchwatt.base.errors import PatchwattError, UsageError
+from patchwatt.base.formats import write_csv
+from patchwatt.base.progress import silent
+from patchwatt.base.settings import load_settings
+from patchwatt.base.store.artifacts import open_artifacts
+from patchwatt.base.text import storable, trimmed
+from patchwatt.feeds.record import cve_id
+from patchwatt.pipeline.context import Context, open_context
+from patchwatt.pipeline.database import backlog, cve_list, listing, postgres, requests
+from patchwatt.pipeline.database.connection import Database
+from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.requests.submit import request_cves, requeue_failures
+from patchwatt.ui.web import render
+from patchwatt.ui.web.links import Links, address
+from patchwatt.ui.web.pages import Query, cves, show
+
+log = logging.getLogger(__name__)
+
+_HEADERS = {
+    "Content-Security-Policy": f"{render.policy()}; frame-ancestors 'self'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+_MOST_CONNECTIONS = 4
+_WAIT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Host:
+    require_viewer: Callable[..., Any]
+    """A FastAPI dependency that refuses everyone else."""
+    is_operator: Callable[..., bool]
+    """A dependency too, as are those that record an action."""
+    record_action: Sequence[Callable[..., Any]]
+    wake: Callable[[Collection[Kind]], None]
+    base_url: str
+
+
+def create_app(host: Host) -> FastAPI:
+    # A mount or the OpenAPI routes would not be behind the login, so there are none.
+    app = FastAPI(dependencies=[Depends(host.require_viewer)], openapi_url=None, redirect_slashes=False)
+    for kind in (PatchwattError, psycopg.OperationalError):
+        app.add_exception_handler(kind, _explain)
+
+    app.state.reader = reader = Reader()
+
+    def gather(name: str, query: Query) -> dict[str, Any]:
+        if name not in render.PAGES:
+            raise show.NotFound(f"There is no page {name[:60]!r}.")
+        with reader.context() as context:
+            return render.PAGES[name](context, query)
+
+    def require_operator(request: Request, is_operator: Annotated[bool, Depends(host.is_operator)]) -> None:
+        if not _is_ours(request, host.base_url):
+            raise HTTPException(
+                403, "This request does not come from the dashboard. A script must send a Bearer token."
+            )
+        if not is_operator:
+            raise HTTPException(403, "Only an operator can queue or retry a CVE.")
+
+    @app.get("/cves.csv")
+    def download(request: Request) -> Response:
+        with reader.context() as context:
+            write_csv(cves.all_rows(context, _query(request)), cve_list.COLUMNS, text := io.StringIO())
+        headers = _HEADERS | {"Content-Disposition": 'attachment; filename="cves.csv"'}
+        return Response(text.getvalue(), media_type="text/csv", headers=headers)
+
+    @app.get("/log.txt")
+    def full_log(request: Request) -> Response:
+        with reader.context() as context:
+            return PlainTextResponse(show.log_text(show.evidence(context, _query(request))), headers=_HEADERS)
+
+    @app.get("/{name}.json")
+    def data(name: str, request: Request) -> Response:
+        facts = pydantic_core.to_json(gather(name, _query(request)), inf_nan_mode="null")
+        return Response(facts, media_type="application/json", headers=_HEADERS)
+
+    @app.get("/{name:path}")
+    def page(name: str, request: Request, is_operator: Annotated[bool, Depends(host.is_operator)]) -> Response:
+        name, query = name or "overview", _query(request)
+        return HTMLResponse(render.page(name, gather(name, query), query, Links(is_operator)), headers=_HEADERS)
+
+    @app.post("/{action}", dependencies=[Depends(each) for each in (require_operator, *host.record_action)])
+    def act(action: str, cve: str) -> Response:
+        if action not in ACTIONS:
+            raise show.NotFound(f"There is no action {action[:60]!r}.")
+        with open_context(load_settings()) as context:
+            ACTIONS[action](context, cve_id(cve))
+            host.wake(backlog.unfinished(context.db, backlog.Scope(cves=[cve_id(cve)])))
+        return RedirectResponse(address("show", name=cve_id(cve), done=action), 303)
+
+    return app
+
+
+def _query(request: Request) -> Query:
+    return {name: trimmed(storable(value)) for name, value in request.query_params.items()}
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    status = 404 if isinstance(error, show.NotFound) else 400 if isinstance(error, UsageError) else 503
+    if status == 503:
+        log.warning("The dashboard cannot answer: %s", error)
+    if "text/html" not in request.headers.get("accept", ""):
+        return JSONResponse({"detail": str(error)}, status, _HEADERS)
+    content = render.fragment("error", {"status": status, "message": str(error)}, Links())
+    return HTMLResponse(render.document(content, "Error", Links()), status, _HEADERS)
+
+
+def _queue(context: Context, cve: str) -> None:
+    """With the settings. If they name no repository, on the repository and branch of the latest request."""
+    settings = context.settings
+    if not settings.repository and (earlier := requests.standing(context.db)):
+        target = earlier[-1].target
+        settings = settings.model_copy(update={"repository": target.repository, "branch": target.branch})
+    if not settings.repository:
+        raise UsageError(f"Name the kernel clone as `repository` in {settings.file}, then run `patchwatt ingest`.")
+    request_cves(replace(context, settings=settings), [cve], may_fetch=False)
+
+
+def _retry(context: Context, cve: str) -> None:
+    if not requeue_failures(context, [cve]):
+        raise UsageError(f"{cve} has not failed, so there is nothing to retry.")
+
+
+ACTIONS = {"queue": _queue, "retry": _retry}
+"""The same as `run --no-wait` and `retry --no-wait`."""
+
+
+def _is_ours(request: Request, base_url: str) -> bool:
+    """The login cookie's SameSite is not enough: every port of a host, and every sibling domain, is the same site."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and token.strip():
+        return True  # no browser adds it by itself, and with it Airflow ignores the cookie
+    if site := request.headers.get("sec-fetch-site"):
+        return site == "same-origin"
+    # Browsers send that header only over HTTPS and to loopback. A proxy may have replaced the Host.
+    own = (f"{request.url.scheme}://{request.url.netloc}", "/".join(base_url.split("/")[:3]))
+    return request.headers.get("origin", "null") in filter(None, own)
+
+
+class Reader:
+    """Keeps its connections, because a new PostgreSQL process takes twice as long over its first page."""
+
+    def __init__(self) -> None:
+        self._pool: ConnectionPool[Database] | None = None
+        self._lock = Lock()
+
+    @contextmanager
+    def context(self) -> Iterator[Context]:
+        settings = load_settings()
+        url = postgres.database_url(settings)
+        with self._lock:
+            if self._pool is None or self._pool.conninfo != url:
+                with open_context(settings):  # migrates, and explains a database that is out of reach
+                    self.close()
+                    self._pool = _pool_for(url)
+            pool = self._pool
+        with pool.connection() as db:
+            listing.catch_up(db)
+            yield Context(settings, url, [db], open_artifacts(settings), silent)
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+
+
+def _pool_for(url: str) -> ConnectionPool[Database]:
+    return ConnectionPool(
+        url,
+        connection_class=Database,
+        kwargs={"autocommit": True, "row_factory": dict_row},
+        configure=listing.prepare,
+        check=ConnectionPool.check_connection,
+        min_size=1,
+        max_size=_MOST_CONNECTIONS,
+        timeout=_WAIT_SECONDS,
+        open=True,
+    )

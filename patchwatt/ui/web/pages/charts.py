@@ -1,0 +1,171 @@
+"""The pages that set many results side by side: time against energy, kernel history and mitigations."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+
+import pandas as pd
+
+from patchwatt.analysis.papers import published
+from patchwatt.analysis.papers.time_and_energy import SMALL_PCT, relation
+from patchwatt.base.versions import Version
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import costs, cve_list, sweeps
+from patchwatt.pipeline.database.connection import Row
+from patchwatt.pipeline.requests.sweep import kept_result
+from patchwatt.pipeline.results.sweeps import INSIGNIFICANT
+from patchwatt.pipeline.results.verdicts import rows_of
+from patchwatt.ui.web.pages import Facts, Query, choice
+
+PAPER = "paper"
+FAMILIES = {"all": "", "fixes": costs.CVE_FAMILY, "mitigations": costs.OPTIONS_FAMILY}
+MOST_INSIGNIFICANT = 1000
+UNKNOWN = "unknown"
+_LAST = Version((10**6,))
+MOST_SINGLE = 20
+
+
+def scatter_page(context: Context, query: Query) -> Facts:
+    """Each result as a point, with the quadrants and the fit. Without energy, against instructions."""
+    machines = [row["machine"] for row in costs.choices(context.db)]
+    machine = choice(query, "machine", [*machines, PAPER], next(iter(machines), ""))
+    family, zoom = choice(query, "of", list(FAMILIES), "all"), choice(query, "zoom", ["small"])
+    points = _published() if machine == PAPER else _measured(context, machine, FAMILIES[family])
+    has_energy = any(point["energy_pct"] is not None for point in points)
+    return {
+        "machines": machines,
+        "machine": machine,
+        "of": family,
+        **costs.caveats(context.db),
+        "zoom": zoom,
+        "small_pct": SMALL_PCT,
+        "against": "energy" if has_energy else "instructions",
+        "energy_missing": None if has_energy else costs.energy_missing(context.db),
+        "points": points,
+        "relation": relation(_frame(points)) if has_energy else None,
+        "citation": f"{published.RAUSCHER}. {published.RAUSCHER_MACHINE}." if machine == PAPER else None,
+    }
+
+
+def _measured(context: Context, machine: str, family: str) -> list[Facts]:
+    return [
+        row
+        | {f"{metric}_significant": row[f"{metric}_verdict"] in ("higher", "lower") for metric in ("time", "energy")}
+        for row in costs.points(context.db, machine, family, MOST_INSIGNIFICANT)
+    ]
+
+
+def _published() -> list[Facts]:
+    """The paper gives no figure that is insignificant, so only those with both are points."""
+    cells = published.mitigation_overheads().dropna(subset=["runtime_pct", "energy_pct"])
+    names = {"option": "name", "runtime_pct": "time_pct", "runtime_significant": "time_significant"}
+    return list(rows_of(cells.rename(columns=names)))
+
+
+def _frame(points: list[Facts]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            f"{theirs}_{figure}": pd.Series([point[f"{ours}_{figure}"] for point in points], dtype=kind)
+            for ours, theirs in (("time", "runtime"), ("energy", "energy"))
+            for figure, kind in (("pct", float), ("significant", bool))
+        }
+    )
+
+
+@dataclass
+class Fix:
+    cve: str
+    title: str | None
+    release: str
+    subsystem: str
+    pct: float | None
+    benchmark: str | None
+    is_cost: bool
+    place: int
+
+
+def history_page(context: Context, query: Query) -> Facts:
+    """By release and subsystem. Overheads of different benchmarks are never added up."""
+    machines = {row["machine"]: row for row in costs.choices(context.db)}
+    machine = choice(query, "machine", list(machines), next(iter(machines), ""))
+    rows = cve_list.measured(context.db, machine) if machine else []
+    metrics = ["time", *["energy"] * bool(machine and machines[machine]["has_energy"]), "instructions"]
+    with_costs = (metric for metric in metrics if any(_is_cost(row, metric) for row in rows))
+    metric = choice(query, "metric", metrics, next(with_costs, "time"))
+    in_order = sorted(set(map(_release, rows)), key=lambda each: (Version.try_parse(each[1]) or _LAST, each))
+    places = {name: place for place, (name, _) in enumerate(in_order)}
+    fixes = []
+    for row in rows:
+        name, figures = _release(row)[0], (row[f"{metric}_pct"], row[f"{metric}_benchmark"], _is_cost(row, metric))
+        fixes.append(Fix(row["cve"], row["title"], name, row["subsystem"] or UNKNOWN, *figures, places[name]))
+    return {
+        "machines": list(machines),
+        "machine": machine,
+        "metrics": metrics,
+        "metric": metric,
+        "energy_missing": costs.energy_missing(context.db),
+        **costs.caveats(context.db),
+        "releases": sorted(_summaries(fixes, "release"), key=lambda each: places[each["release"]]),
+        "named_releases": [name for name, version in in_order if name == version],
+        "subsystems": sorted(_summaries(fixes, "subsystem"), key=_costliest_first),
+        "cells": list(_summaries(fixes, "release", "subsystem")),
+        "fixes": fixes,
+    }
+
+
+def _is_cost(row: Row, metric: str) -> bool:
+    return bool((row["instructions_pct"] or 0) > 0 if metric == "instructions" else row[f"{metric}_is_cost"])
+
+
+def _release(row: Row) -> tuple[str, str]:
+    """Its name and version. Where no feed names it, the series of the tree that was measured is all that is known."""
+    if version := (row["version"] or "").partition("-")[0]:
+        return version, version
+    return (f"on {row['measured_on']}", row["measured_on"]) if row["measured_on"] else (UNKNOWN, "")
+
+
+def _summaries(fixes: list[Fix], *keys: str) -> Iterator[Facts]:
+    for _, group in groupby(sorted(fixes, key=attrgetter(*keys)), attrgetter(*keys)):
+        members = list(group)
+        costly = [fix for fix in members if fix.is_cost]
+        costliest = max(costly, key=lambda fix: fix.pct or 0, default=None)
+        counts = {"measured": len(members), "cost_more": len(costly), "costliest": costliest}
+        yield {key: getattr(members[0], key) for key in keys} | counts
+
+
+def _costliest_first(summary: Facts) -> tuple[float, str]:
+    return -summary["costliest"].pct if summary["costliest"] else 0, summary["subsystem"]
+
+
+def mitigations_page(context: Context, query: Query) -> Facts:
+    stored = {str(sweep["id"]): sweep for sweep in reversed(sweeps.every(context.db))}
+    chosen = choice(query, "sweep", [*stored, PAPER], next(iter(stored), ""))
+    facts = {"sweeps": [{"sweep": each["id"], "kernel": each["kernel"]} for each in stored.values()], "sweep": chosen}
+    if chosen == PAPER:
+        return facts | {"result": _published_sweep(), "single": []}
+    return facts | {
+        "result": kept_result(context, stored[chosen]) if chosen else None,
+        **costs.caveats(context.db),
+        "single": costs.other_comparisons(context.db, MOST_SINGLE, of_boot_options=True),
+    }
+
+
+def _published_sweep() -> Facts:
+    """In the shape of a sweep's result."""
+    rows = list(rows_of(published.mitigation_overheads()))
+    return {
+        "citation": f"{published.RAUSCHER}. Tables 3 and 4: Linux 6.2, {published.RAUSCHER_MACHINE}, 54 runs a side.",
+        "options": [{"option": option} for option in dict.fromkeys(row["option"] for row in rows)],
+        "cells": [
+            {"option": row["option"], "benchmark": row["benchmark"], "metric": metric}
+            | {"overhead_pct": (pct := row[f"{metric}_pct"]), "finding": _finding(pct)}
+            for row in rows
+            for metric in ("runtime", "energy")
+        ],
+        "geometric_means": [],
+    }
+
+
+def _finding(pct: float | None) -> str:
+    return INSIGNIFICANT if pct is None else "lower" if pct < 0 else "higher"

@@ -1,0 +1,103 @@
+"""The list of CVEs, the filters that its address holds, and the funnel that leads to it."""
+
+import math
+from collections.abc import Mapping
+
+from patchwatt.base.errors import UsageError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.versions import VersionRange
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import costs, cve_list
+from patchwatt.pipeline.database.connection import Row
+from patchwatt.pipeline.database.cve_list import NOT_ASKED_FOR, REJECTED, Filter
+from patchwatt.ui.web.pages import Facts, Query, choice
+
+COSTS_MORE = "costs more"
+
+_UNDECIDED = [Outcome.PENDING, Outcome.INFRASTRUCTURE_FAILED]
+_ORDER = _UNDECIDED + [outcome for outcome in Outcome if outcome not in _UNDECIDED]
+_FIRST_OUTCOMES = {
+    "asked for": Outcome.PENDING,
+    "decided": Outcome.NO_FIX_COMMIT,
+    "fix found": Outcome.NOT_IN_BUILD,
+    "in this build": Outcome.DID_NOT_COMPILE,
+    Outcome.MEASURED.value: Outcome.MEASURED,
+}
+STEPS = {step: list(map(str, _ORDER[_ORDER.index(first) :])) for step, first in _FIRST_OUTCOMES.items()}
+ROWS_PER_PAGE = 50
+FILTERS = ("q", "version", "subsystem", "outcome", "benchmark", "machine", "week")
+SORTS = [sign + key for key in cve_list.SORTS for sign in ("", "-")]
+DEFAULT_SORT = "-cost"
+CHOICES = {
+    "steps": [*STEPS, COSTS_MORE],
+    "outcomes": [*(str(each) for each in Outcome if each not in STEPS), NOT_ASKED_FOR, REJECTED],
+    "weeks": ["new", "decided"],
+}
+
+
+def funnel(counts: Mapping[str, int], cost_more: int) -> list[Facts]:
+    """Each step holds the CVEs that got so far, and says why some got no further."""
+    reached = list(STEPS.values())
+    steps = [
+        {
+            "step": step,
+            "cves": sum(counts.get(name, 0) for name in here),
+            "stopped": {name: counts[name] for name in here if name in counts and name not in further},
+        }
+        for step, here, further in zip(STEPS, reached, [*reached[1:], reached[-1]], strict=True)
+    ]
+    return [*steps, {"step": COSTS_MORE, "cves": cost_more, "stopped": {}}]
+
+
+def cves_page(context: Context, query: Query) -> Facts:
+    db, page, sort = context.db, _page_number(query), choice(query, "sort", SORTS, DEFAULT_SORT)
+    rows = cve_list.matching(db, filter_of(query), sort, ROWS_PER_PAGE, (page - 1) * ROWS_PER_PAGE)
+    if page > 1 and not rows:
+        return cves_page(context, {**query, "page": "1"})
+    total = rows[0]["total"] if rows else 0
+    machines = costs.choices(db)
+    return {
+        "filters": {name: query[name] for name in FILTERS if query.get(name)},
+        **costs.caveats(context.db),
+        "sort": sort,
+        "page": page,
+        "pages": math.ceil(total / ROWS_PER_PAGE),
+        "total": total,
+        "cves": [{column: row[column] for column in cve_list.COLUMNS} for row in rows],
+        "has_energy": any(machine["has_energy"] for machine in machines),
+        "energy_missing": costs.energy_missing(db),
+        "choices": CHOICES
+        | {
+            "subsystems": cve_list.subsystems(db),
+            "benchmarks": sorted({name for machine in machines for name in machine["benchmarks"]}),
+            "machines": [machine["machine"] for machine in machines],
+        },
+    }
+
+
+def all_rows(context: Context, query: Query, columns: tuple[str, ...] = cve_list.COLUMNS) -> list[Row]:
+    sort = choice(query, "sort", SORTS, DEFAULT_SORT)
+    return cve_list.matching(context.db, filter_of(query), sort, columns=columns)
+
+
+def filter_of(query: Query) -> Filter:
+    outcome = choice(query, "outcome", CHOICES["steps"] + CHOICES["outcomes"])
+    week, version = choice(query, "week", CHOICES["weeks"]), query.get("version")
+    return Filter(
+        text=query.get("q"),
+        versions=VersionRange.parse(version if ".." in version else f"{version}..{version}") if version else None,
+        path=query.get("subsystem", "").strip("/"),
+        outcomes=STEPS.get(outcome, [outcome]) if outcome not in ("", COSTS_MORE) else None,
+        benchmark=query.get("benchmark") or None,
+        machine=query.get("machine") or None,
+        costs_more=outcome == COSTS_MORE,
+        new_this_week=week == "new",
+        decided_this_week=week == "decided",
+    )
+
+
+def _page_number(query: Query) -> int:
+    text = query.get("page") or "1"
+    if not (text.isdecimal() and len(text) < 9 and int(text)):
+        raise UsageError(f"{text[:60]!r} is not the number of a page.")
+    return int(text)

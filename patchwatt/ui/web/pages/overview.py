@@ -1,0 +1,81 @@
+"""What is new, what costs most and what is left to do; and how the machines measure, and whether they drift."""
+
+from itertools import groupby
+from statistics import median
+
+from patchwatt.measure.doctor.examine import Status
+from patchwatt.measure.policy import REFERENCE_CONTROLS
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import backlog, costs, cve_list, cves, machines
+from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.queue import durations
+from patchwatt.ui.web.pages import Facts, Query
+from patchwatt.ui.web.pages.cves import funnel
+
+ROWS = 6
+CONTROLS_DRAWN = 60
+CONTROLS_LISTED = 6
+_URGENCY = [Status.PROBLEM, Status.ADVICE, Status.UNKNOWN, Status.OK]
+
+
+def overview_page(context: Context, query: Query) -> Facts:
+    db = context.db
+    digest = cve_list.digest(db, ROWS)
+    return {
+        **digest,
+        **_work_left(db),
+        "known": sum(count for outcome, count in digest["outcomes"].items() if outcome != cve_list.REJECTED),
+        "funnel": funnel(digest["outcomes"], digest["cost_more"]),
+        "others": costs.other_comparisons(db, ROWS),
+        "energy_missing": costs.energy_missing(db),
+        **costs.caveats(context.db),
+        "feeds": cves.feeds(db),
+        "machines": machines.listed(db),
+    }
+
+
+def _work_left(db: Database) -> Facts:
+    queue, backfills = backlog.queue_and_backfills(db)
+    return {
+        "queue": queue,
+        "backfills": backfills,
+        "running": backlog.running(db),
+        "estimated_seconds_left": round(durations.time_left(db, queue)) if queue else None,
+    }
+
+
+def machines_page(context: Context, query: Query) -> Facts:
+    db = context.db
+    return {
+        "machines": [_machine(db, row) for row in machines.with_hardware(db)],
+        "drift_pct": context.settings.drift_pct,
+        **_work_left(db),
+    }
+
+
+def _machine(db: Database, row: Row) -> Facts:
+    controls = machines.controls(db, row["name"], REFERENCE_CONTROLS, CONTROLS_DRAWN)
+    return row | {
+        "findings": sorted(row["findings"], key=lambda finding: _URGENCY.index(finding["status"])),
+        "drift": [_drift(list(runs)) for _, runs in groupby(controls, lambda control: control["benchmark"])],
+        "controls": machines.latest_controls(db, row["name"], CONTROLS_LISTED),
+    }
+
+
+def _drift(controls: list[Row]) -> Facts:
+    """In percent of the first few controls in the latest one's setting."""
+    controls = [each for each in controls if each["setting_id"] == controls[-1]["setting_id"]]
+    first = controls[:REFERENCE_CONTROLS]
+
+    def moved(control: Row, column: str) -> float | None:
+        reference = [each[column] for each in first if each[column]]
+        return 100 * (control[column] / median(reference) - 1) if control[column] and reference else None
+
+    return {
+        "benchmark": controls[0]["benchmark"],
+        "controls": [
+            {"name": each["name"], "at": each["created_at"]}
+            | {"time_pct": moved(each, "seconds"), "energy_pct": moved(each, "joules")}
+            for each in controls[-CONTROLS_DRAWN:]
+        ],
+    }

@@ -1,0 +1,42 @@
+"""The entry in Airflow's navigation. Every task process imports this module, so it imports nothing heavy."""
+
+from functools import cache
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from airflow.configuration import conf
+from airflow.plugins_manager import AirflowPlugin
+
+from patchwatt.ui.web.links import PREFIX
+
+_ICON = (
+    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="{}" stroke-width="2" '
+    'stroke-linejoin="round"><path d="M14 2 4 14h7l-1 8 10-12h-7z"/></svg>'
+)
+
+
+def _navigation_entry() -> dict[str, Any]:
+    root = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+    light, dark = (f"data:image/svg+xml,{quote(_ICON.format(colour))}" for colour in ("#1d2b4a", "#e8edf5"))
+    return {
+        **{"name": "patchwatt", "destination": "nav", "nav_top_level": True, "icon": light, "icon_dark_mode": dark},
+        **{"href": f"{root}/{PREFIX}/overview", "url_route": PREFIX},
+    }
+
+
+class Plugin(AirflowPlugin):
+    name = "patchwatt"
+    external_views = [_navigation_entry()]  # noqa: RUF012 - Airflow declares it so
+
+    @property
+    def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
+        """Only the API server asks."""
+        return [{"app": _app(), "url_prefix": f"/{PREFIX}", "name": "patchwatt"}]
+
+
+@cache
+def _app() -> object:
+    from patchwatt.ui.web.airflow_host import airflow_host
+    from patchwatt.ui.web.app import create_app
+
+    return create_app(airflow_host())

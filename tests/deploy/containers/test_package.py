@@ -1,0 +1,149 @@
+"""patchwatt as a wheel, and as an install from a git URL."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from patchwatt import __version__
+from tests.deploy.containers.container import CHECKOUT
+from tests.deploy.containers.images import context_files
+from tests.support import tiny
+
+BUNDLED = (".airflowignore", "dags", "operators", "sql", "workers")
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def copy_of_checkout(folder, names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(CHECKOUT / name, folder / name)
+    return folder
+
+
+def expected_files():
+    """Each with whether it is executable. Read from the folders, whatever .dockerignore says."""
+    paths = [path for name in ("patchwatt", *BUNDLED) for path in (CHECKOUT / name, *(CHECKOUT / name).rglob("*"))]
+    names = [path.relative_to(CHECKOUT) for path in paths if path.is_file() and "__pycache__" not in path.parts]
+    return {
+        str(Path("patchwatt/bundle", name) if name.parts[0] in BUNDLED else name): _is_executable(CHECKOUT / name)
+        for name in names
+    }
+
+
+def _is_executable(path):
+    return bool(path.stat().st_mode & 0o100)
+
+
+def build(source, target, folder):
+    run(sys.executable, "-m", "hatchling", "build", "--target", target, "--directory", folder / target, cwd=source)
+    (built,) = (folder / target).iterdir()
+    return built
+
+
+def through_the_source_archive(folder):
+    with tarfile.open(build(CHECKOUT, "sdist", folder)) as archive:
+        archive.extractall(folder)
+    return folder / f"patchwatt-{__version__}"
+
+
+SOURCES = {
+    "checkout": lambda folder: CHECKOUT,
+    "source archive": through_the_source_archive,
+    "image context": lambda folder: copy_of_checkout(folder, context_files(CHECKOUT)),
+}
+
+
+@pytest.mark.machine
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_wheel_holds_everything_under_one_name(source, tmp_path):
+    with zipfile.ZipFile(build(SOURCES[source](tmp_path), "wheel", tmp_path)) as wheel:
+        files = {entry.filename: bool(entry.external_attr >> 16 & 0o100) for entry in wheel.infolist()}
+    about = f"patchwatt-{__version__}.dist-info/"
+    assert {name: mode for name, mode in files.items() if not name.startswith(about)} == expected_files()
+
+
+class Installed:
+    """With nothing of the checkout or of the tests' environment on any path."""
+
+    def __init__(self, folder, *requirement):
+        self.folder = folder
+        run(sys.executable, "-m", "venv", folder)
+        self.run("pip", "install", "--quiet", "--no-compile", *requirement)
+
+    def run(self, program, *words):
+        environment = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
+        others = [folder for folder in os.get_exec_path() if not Path(folder, "patchwatt").exists()]
+        environment["PATH"] = os.pathsep.join(others)
+        return run(self.folder / "bin" / program, *words, cwd=self.folder, env=environment)
+
+    def __call__(self, *words):
+        return self.run("patchwatt", *words)
+
+    def json(self, *words):
+        return json.loads(self(*words, "--format", "json"))
+
+
+@pytest.fixture(scope="module")
+def installs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installs")
+    names = run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT).split("\0")
+    clone = copy_of_checkout(folder / "clone", [name for name in names if (CHECKOUT / name).is_file()])
+    git = ("git", "-c", "user.name=tests", "-c", "user.email=tests@patchwatt.invalid", "-c", "commit.gpgsign=false")
+    for words in (("init", "--quiet"), ("add", "--all"), ("commit", "--quiet", "--message=The checkout")):
+        run(*git, *words, cwd=clone)
+    pins = [line.removesuffix("\\") for line in (clone / "requirements.lock").read_text().splitlines() if "==" in line]
+    (folder / "pins.txt").write_text("\n".join(pins))
+    installed = {
+        "wheel": Installed(
+            folder / "from-wheel", build(CHECKOUT, "wheel", folder), "--constraint", folder / "pins.txt"
+        ),
+        # As a user would, with the newest versions that pyproject.toml allows.
+        "git": Installed(folder / "from-git", f"git+{clone.as_uri()}"),
+    }
+    shutil.rmtree(clone)
+    return installed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_works_outside_the_checkout(installs, source, linux, monkeypatch):
+    patchwatt = installs[source]
+    (package,) = patchwatt.folder.glob("lib/python*/site-packages/patchwatt")
+    files = [path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert {str(path.relative_to(package.parent)): _is_executable(path) for path in files} == expected_files()
+
+    for key, value in {"MODE": "emulated", "PAIRS": "5", "COUNT_INSTRUCTIONS": "false"}.items():
+        monkeypatch.setenv(f"PATCHWATT_{key}", value)
+    fix = linux.commit(tiny.SLOW_FORK)
+    try:
+        patchwatt("compare", "--tree", linux.path, "--pre", linux.base, "--post", fix, "--benchmark", "fork")
+        assert [(row["benchmark"], row["n_pairs"]) for row in patchwatt.json("analyze")] == [("fork", 5)]
+        patchwatt("report", "--output", "report.html")
+        assert "fork" in (patchwatt.folder / "report.html").read_text()
+    finally:
+        patchwatt("down")
+
+
+@pytest.mark.slow
+@pytest.mark.stack
+@pytest.mark.linux
+def test_each_install_runs_the_demo(installs):
+    """In one home, so Linux is built once and the second finds the work done. CCACHE_DIR is passed on."""
+    for patchwatt in installs.values():
+        try:
+            patchwatt("demo")
+            outcomes = sorted(row["outcome"] for row in patchwatt.json("cves") if row["outcome"])
+            assert outcomes == [*["measured"] * 3, "not exercised", "not in this build"]
+            assert {"pti=on", "control"} <= {row["comparison"] for row in patchwatt.json("analyze")}
+        finally:
+            patchwatt("down")

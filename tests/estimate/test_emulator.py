@@ -1,0 +1,114 @@
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.outcomes import Outcome
+from patchwatt.estimate import emulator
+from patchwatt.estimate.binary.elf import vmlinux_of
+from patchwatt.estimate.binary.machine_code import compare_code
+from patchwatt.estimate.emulator import START_STATES
+from patchwatt.estimate.instruction_cost import instruction_cost
+from patchwatt.guest.suite.catalog import select
+from tests.support import tiny
+
+FORK, PIPE, SOCK, SCTP = select(["fork", "pipe", "sock", "sctp"])
+FIRST = START_STATES[0]
+THREE_MORE = tiny.insertion("net: wait", "net/core/sock.c", "\tsock_bytes += length;", '\t__asm__("cld; cld; cld");')
+HANGS_IN_PIPE = tiny.insertion("pipe: wait for a reader", "fs/pipe.c", "\tpipe_head = ", "\thalt();")
+REMEMBERS_SOCK = tiny.insertion(
+    "fork: be slow after any message",
+    "kernel/fork.c",
+    "\tinit_task.children++;",
+    "\textern unsigned int sock_bytes;\n\tif (sock_bytes)\n\t\tdelay(10);",
+)
+
+
+@pytest.mark.machine
+def test_three_more_instructions_are_counted_exactly_with_their_bytes(lab):
+    kernels = {"pre": lab.kernel(lab.base), "post": lab.kernel(lab.commit(THREE_MORE))}
+    wanted = [(state, SOCK) for state in START_STATES]
+    profiles = {side: lab.record(kernel, wanted) for side, kernel in kernels.items()}
+    difference = compare_code(lab.artifacts, *kernels.values(), ())
+    cost = instruction_cost(lab.artifacts, SOCK, kernels, difference, profiles)
+    # The stand-in sends 100 messages a connection.
+    assert (cost.changed.low, cost.changed.high, cost.whole.difference) == (300, 300, 300)
+    assert ([function.name for function in cost.functions], cost.whole.verdict) == (["sock_sendmsg"], "more")
+    assert cost.whole.pre < 10_000, "starting the tool takes millions, and must be taken off"
+    post = profiles["post"][0]
+    assert post.column("executions")[post.column("code")[:, 0] == 0xFC].tolist() == [100 * post.work] * 3
+
+
+def test_a_profile_does_not_depend_on_what_ran_before_it(lab):
+    kernel, absent = lab.kernel(lab.commit(REMEMBERS_SOCK)), replace(FORK, name="absent", stressor="absent")
+    _, failed, skipped, after_others = lab.record(kernel, [(FIRST, each) for each in (SOCK, absent, SCTP, FORK)])
+    assert [after_others] == lab.record(kernel, [(FIRST, FORK)]), "the path is the hash of the content"
+    assert (failed.is_skipped, "skipping stressor" in failed.problem, skipped.is_skipped) == (False, True, True)
+
+
+def test_the_key_holds_all_that_could_change_a_profile(lab, tmp_path, monkeypatch):
+    machine, usual = lab.emulator, ("kernel", "", FIRST, FORK, "disk")
+    others = ("another kernel", "pti=on", START_STATES[1], FORK.with_work(7), "another disk")
+    keys = [machine.key(*usual[:place], other, *usual[place + 1 :]) for place, other in enumerate(others)]
+    keys += [machine.key(*usual), replace(machine, memory_mb=2048).key(*usual)]
+    for change in ({"cpu": "Skylake-Client"}, {"version": "10.0.2"}):
+        keys.append(replace(machine, hypervisor=replace(machine.hypervisor, **change)).key(*usual))
+    assert replace(machine, run_timeout=1).key(*usual) == machine.key(*usual)
+    (edited := tmp_path / "profile.c").write_text(emulator.PLUGIN_SOURCE.read_text() + "\n")
+    monkeypatch.setattr(emulator, "PLUGIN_SOURCE", edited)
+    assert len({*keys, machine.key(*usual)}) == len(keys) + 1
+
+
+def test_an_instruction_across_a_page_boundary_counts_once(lab):
+    code = r"jmp 1f; .balign 4096; .skip 4090; 1: nop; nop; nop; .globl across; across: movl $1, %%eax; nop"
+    padding = tiny.insertion("pad", "kernel/fork.c", "\tinit_task.children++;", f'asm("{code}" ::: "eax");')
+    kernel = lab.kernel(lab.commit(padding))
+    counts = lab.record(kernel, [(FIRST, FORK)])[0].declared_counts()
+    symbol = vmlinux_of(lab.artifacts, kernel).elf.get_section_by_name(".symtab").get_symbol_by_name
+    across = symbol("across")[0]["st_value"]
+    assert across % 4096 == 4093
+    assert [counts.total([address]) for address in (across - 1, across, across + 5)] == [FORK.work] * 3
+
+
+@pytest.mark.machine
+@pytest.mark.parametrize(
+    ("edit", "outcome"), [(tiny.PANICS_IN_PIPE, Outcome.CRASHED), (tiny.PANICS_AT_BOOT, Outcome.DID_NOT_BOOT)]
+)
+def test_a_panic_is_the_kernels_fault(lab, edit, outcome):
+    with pytest.raises(KernelError, match=r"corrupt ring|Unable to mount") as finding:
+        lab.record(lab.kernel(lab.commit(edit)), [(FIRST, FORK), (FIRST, PIPE)])
+    assert finding.value.outcome is outcome
+
+
+def test_closing_ends_every_guest(lab):
+    image = lab.artifacts.path(lab.kernel(lab.commit(HANGS_IN_PIPE)).image)
+    patient, wanted = (
+        replace(lab.emulator, run_timeout=10**6),
+        [(FIRST, each) for each in (FORK, PIPE, PIPE.with_work(9))],
+    )
+    with closing(patient.record(image, "", dict.fromkeys(wanted, lab.disk), has_modules=False, jobs=2)) as recording:
+        next(recording)
+        while not emulators_of(image):
+            time.sleep(0.01)
+    assert not emulators_of(image)
+
+
+def emulators_of(image):
+    return [file for file in Path("/proc").glob("[0-9]*/cmdline") if bytes(image) in content_of(file)]
+
+
+def content_of(file):
+    try:
+        return file.read_bytes()
+    except OSError:  # The process has ended.
+        return b""
+
+
+def test_a_qemu_that_refuses_the_plugin_is_named(lab):
+    installed = lab.emulator.hypervisor
+    of_the_other_api = replace(installed, version="9.0.0" if int(installed.version.split(".")[0]) < 9 else "7.2.0")
+    with pytest.raises(InfraError, match="cannot load the counting plugin"):
+        lab.record(lab.kernel(lab.base), [(FIRST, FORK)], replace(lab.emulator, hypervisor=of_the_other_api))

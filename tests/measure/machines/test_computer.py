@@ -1,0 +1,189 @@
+"""SSH and native mode against a whole computer in QEMU, the only one that a test may reboot."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.host.cpus import Cores
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.settings import Settings
+from patchwatt.guest.image import Images
+from patchwatt.guest.suite.catalog import needs_of, select
+from patchwatt.measure.doctor.trials import native_mode
+from patchwatt.measure.machines import native
+from patchwatt.measure.machines.claim import REBOOT_SECONDS, open_host
+from patchwatt.measure.machines.machine import Bootable
+from tests.support import computer as computers
+from tests.support.computer import shell
+from tests.support.ssh import Cable, eventually
+
+pytestmark = pytest.mark.linux
+
+(FORK,) = select(["fork"])
+PATIENT = {"lease_seconds": 60, "allow_reboot": "127.0.0.1", "mode": "native", "native_boot": "kexec"}
+BOOT_FILES = """
+find /boot /lib/modules -maxdepth 2 | sort; ls -d /lib/patchwatt* /var/lib/patchwatt*
+cat /boot/grub/grub.cfg /boot/grub/custom.cfg; grub-editenv /boot/grub/grubenv list; cat /proc/cmdline
+"""
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    return Images(Settings(home=tmp_path_factory.mktemp("home"))).get(needs_of([FORK]))
+
+
+@pytest.fixture(scope="module")
+def computer(tmp_path_factory, image):
+    folder = tmp_path_factory.mktemp("computer")
+    with computers.switched_on(computers.install(Settings(home=folder), folder, image.path)) as computer:
+        yield computer
+
+
+@pytest.fixture
+def lab(settings, computer):
+    """The settings for native mode. Afterwards the computer must be as it was."""
+    lab = Settings(home=settings.home, **computer.server.login(), **PATIENT)
+    before = shell(lab, BOOT_FILES)
+    yield lab
+    assert shell(lab, BOOT_FILES) == before
+
+
+@pytest.fixture(scope="module")
+def own_kernel(computer, image):
+    return Bootable("own", computer.kernel, "", image)
+
+
+def test_kexec_boots_a_variant_once_and_measures_apart_from_the_machine(lab, attach, own_kernel):
+    variant, edges = replace(own_kernel, options='pti=on note="it\'s $two words"'), []
+    with attach(lab, variant, Cores(guest=0)) as machine, machine.boot(variant) as boot:
+        assert (machine.mode, machine.qemu_version, boot.qemu_pid) == ("native", None, None)
+        assert boot.guest.ready.command_line.startswith("root=/dev/nvme0n1 ")
+        assert variant.options in boot.guest.ready.command_line
+        assert boot.guest.run(FORK, 20, on_end=lambda: edges.extend(boot.edges())).work >= 20
+        uptime = float(boot.host.read("/proc/uptime")["/proc/uptime"].split()[0])
+        script = "grep -o -m1 -w pti /proc/cpuinfo; cat /proc/[0-9]*/comm /proc/net/dev; ls /dev /boot"
+        seen = boot.guest.execute(["sh", "-c", script], "while looking around").output
+    assert 0 < edges[0] < edges[1] < uptime * 1e9
+    assert seen.startswith("pti\ninit\n")
+    assert not any(word in seen for word in ("sshd", "eth0", "nvme", "vmlinuz"))
+
+
+@pytest.fixture
+def compare(lab, cli, computer, image, monkeypatch):
+    def compare(kernel, **chosen):
+        for key, value in (computer.server.login() | PATIENT | {"control_hours": 0} | chosen).items():
+            monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
+        sides = ("--pre-image", kernel, "--post-image", kernel, "--pre-options", "pti=off", "--post-options", "pti=on")
+        return cli.json("compare", *sides, "--benchmark", "fork", "--runs", "5")
+
+    monkeypatch.delenv("PATCHWATT_SYSFS")
+    monkeypatch.setattr("patchwatt.pipeline.jobs.measure.image_for", lambda *_: image)  # The computer has this one.
+    return compare
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["emulated", "native"])
+def test_compare_comes_to_a_verdict(lab, compare, computer, stand_in, db, mode):
+    assert shell(lab, "command -v python3 gcc") == ""
+    found = compare(
+        computer.kernel if mode == "native" else stand_in.image, mode=mode, run_seconds=0.5, boot_timeout=900
+    )
+    (verdict,) = found["verdicts"]
+    assert (found["outcome"], verdict["metric"], verdict["n_pre"], verdict["n_post"]) == ("measured", "runtime", 5, 5)
+    assert verdict["setting"].startswith(f"{mode} on 127.0.0.1:{computer.server.port}")
+    boots = db.execute("select side, command_line from boots where id in (select boot from samples)").fetchall()
+    assert ["pti=on" in boot["command_line"] for boot in boots] == [boot["side"] == "post" for boot in boots]
+    assert len(boots) == 10
+    assert "qemu" not in shell(lab, "cat /proc/[0-9]*/comm")
+
+
+@pytest.mark.slow
+def test_a_guest_runs_in_the_computers_own_qemu(lab, attach, stand_in, own_kernel):
+    variant = replace(stand_in, root=own_kernel.root)
+    with attach(lab, variant, mode="auto", boot_timeout=600) as machine, machine.boot(variant) as boot:
+        assert (machine.mode, machine.why_emulated) == ("emulated", "/dev/kvm does not exist")
+        assert boot.guest.run(FORK, 5).work == 5
+        assert boot.host.read(f"/proc/{boot.qemu_pid}/comm").popitem()[1].startswith("qemu-system")
+
+
+@pytest.mark.slow
+def test_grub_boots_another_kernel_with_modules_and_an_initramfs(lab, computer, attach, own_kernel, tmp_path, request):
+    release, image, modules = computers.older_kernel(lab, tmp_path, computer.release)
+    variant = Bootable("older", image, 'note="it\'s $two; words"', own_kernel.root, modules)
+    shell(lab, "touch /boot/initrd.img-$(uname -r)")
+    request.addfinalizer(lambda: shell(lab, "rm /boot/initrd.img-*"))
+    with attach(lab, variant, native_boot="grub") as machine, machine.boot(variant) as boot:
+        assert boot.guest.ready.release == release
+        assert boot.guest.run(FORK, 20).work >= 20
+        assert "Freeing initrd memory" in boot.guest.link.console
+        assert boot.host.run(["cat", "/boot/grub/custom.cfg"]).output == computers.CUSTOM_ENTRY
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("rootfstype=none panic=1", "panicked or was never started, and lab came back on its own"),
+        ("nonetwork", "started, but could not be reached over SSH, and lab came back on its own"),
+    ],
+)
+def test_a_kernel_that_never_comes_up_returns_by_itself(lab, attach, own_kernel, monkeypatch, options, reason):
+    monkeypatch.setattr(native, "PATIENCE_SHARE", 5 / REBOOT_SECONDS)
+    with attach(lab, own_kernel, native_boot="grub") as machine, pytest.raises(KernelError, match=reason) as caught:
+        machine.boot(replace(own_kernel, options=options)).__enter__()
+    assert caught.value.outcome is Outcome.DID_NOT_BOOT
+    assert ("nonetwork" in (caught.value.log or "")) == (options == "nonetwork")
+
+
+@pytest.mark.slow
+def test_a_kernel_that_hangs_needs_the_reset_button_and_costs_no_default(lab, computer, attach, own_kernel):
+    hangs = replace(own_kernel, options="rootfstype=none panic=0")
+    with (
+        attach(lab, hangs, native_boot="grub", boot_timeout=45) as machine,
+        pytest.raises(KernelError, match=r"silent for 45 s.*reset button") as caught,
+    ):
+        machine.boot(hangs).__enter__()
+    assert caught.value.outcome is Outcome.DID_NOT_BOOT
+    eventually(lambda: "end Kernel panic" in (computer.folder / "console").read_text(errors="replace"), 600)
+    computer.press_reset()
+    assert "patchwatt" not in shell(lab, "cat /proc/cmdline")
+    with attach(lab, hangs):  # The next job clears up.
+        pass
+
+
+@pytest.mark.slow
+def test_a_dropped_connection_is_no_finding_but_a_crash_is(lab, computer, attach, own_kernel):
+    variant = replace(own_kernel, options="panic=1")
+    with (
+        closing(Cable(computer.server.port)) as cable,
+        attach(lab, variant, **computer.server.login(cable.port)) as machine,
+    ):
+        with pytest.raises(InfraError, match=r"lost while measuring\. It is back"), machine.boot(variant) as boot:
+            boot.guest.run(FORK, 20, on_start=cable.cut)
+        with pytest.raises(KernelError, match="died while measuring") as caught, machine.boot(variant) as boot:
+            boot.guest.execute(["sh", "-c", "echo c >/proc/sysrq-trigger"], "on request")
+    assert caught.value.outcome is Outcome.CRASHED
+
+
+@pytest.mark.slow
+def test_what_native_mode_refuses_reboots_nothing(lab, computer, attach, own_kernel, stand_in, tmp_path, monkeypatch):
+    boot_id = shell(lab, "cat /proc/sys/kernel/random/boot_id")
+    with pytest.raises(UsageError, match="set allow_reboot"), attach(lab, own_kernel, allow_reboot="lab"):
+        pass
+    with open_host(lab) as host:
+        changes = ({"allow_reboot": None}, {}, {"config": ("paper",)})
+        unasked, small, fit = (native_mode(host, lab.model_copy(update=change)) for change in changes)
+    assert [answer[0] for answer in (unasked, small, fit)] == ["problem", "problem", "ok"]
+    assert "set allow_reboot" in unasked[1] and "no drivers" in small[1]
+    with attach(lab, own_kernel) as machine:
+        with pytest.raises(UsageError, match="modules of its own"):
+            machine.boot(replace(own_kernel, modules=stand_in.image)).__enter__()
+        with pytest.raises(KernelError, match="no bzImage"):
+            machine.boot(replace(own_kernel, image=stand_in.image)).__enter__()
+    monkeypatch.setattr(native, "BOOT_ID", tmp_path / "boot_id")
+    native.BOOT_ID.write_text(boot_id)
+    with pytest.raises(UsageError, match="is this machine"), attach(lab, own_kernel):
+        pass
+    assert shell(lab, "cat /proc/sys/kernel/random/boot_id") == boot_id

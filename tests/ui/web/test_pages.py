@@ -1,0 +1,220 @@
+"""The pages on invented results, without Airflow."""
+
+import csv
+import html
+import io
+import re
+
+from patchwatt.base.bundle import BUNDLE
+from patchwatt.ui.web.render import TABS
+from tests.support.dashboard import MARKUP
+
+AS_A_BROWSER = {"accept": "text/html"}
+
+
+def listed(site, **filters):
+    return [row["cve"] for row in csv.DictReader(io.StringIO(site.get("/cves.csv", params=filters).text))]
+
+
+def ids(db, query):
+    return sorted(next(iter(row.values())) for row in db.execute(query))
+
+
+def text_of(reply):
+    assert reply.status_code == 200, reply.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<main>")[2])).split())
+
+
+def test_an_empty_database_says_what_to_do_next(site):
+    next_steps = ("ingest", "ingest", "run CVE", "sweep --tree", "backfill", "doctor")
+    for page, command in zip(TABS, next_steps, strict=True):
+        assert f"patchwatt {command}" in text_of(site.get(f"/{page}"))
+        assert site.get(f"/{page}.json").status_code == 200
+    published = site.get("/scatter.json?machine=paper").json()["relation"]["fit"]["overall"]
+    assert (published["n"], round(published["slope"], 2)) == (258, 0.84)
+    assert "Published, not measured here" in text_of(site.get("/mitigations?sweep=paper"))
+
+
+def test_the_overview_agrees_with_status_and_leads_to_its_cves(site, invented, cli):
+    invented.execute(
+        "update cves set state = 'rejected' where id = (select min(cve) from cve_list where outcome = 'pending')"
+    )
+    invented.execute("update jobs set finished_at = now() where outcome in ('measured', 'did not compile')")
+    overview, status = site.get("/overview.json").json(), cli.json("status")
+    assert (overview["queue"], overview["known"]) == (status["queue"], status["known"]) == ({"screen": 14}, 99)
+    assert overview["estimated_seconds_left"] == status["estimated_seconds_left"]
+    assert overview["backfills"] == [{key: row[key] for key in row if key != "id"} for row in status["backfills"]]
+    assert [step["cves"] for step in overview["funnel"][:5]] == [99, 85, 85, 25, 10]
+    for step in overview["funnel"]:
+        for outcome, count in ({step["step"]: step["cves"]} | step["stopped"]).items():
+            assert len(listed(site, outcome=outcome)) == count
+    week = overview["week"]
+    assert (week["new"], week["measured"]) == (len(listed(site, week="new")), 10)
+    assert week["decided"] == len(listed(site, week="decided")) >= 12
+    assert [row["cve"] for row in overview["costliest"]] == listed(site)[:6]
+    assert overview["costliest"][0]["cve"] in text_of(site.get("/"))
+
+    invented.execute("update requests set state = 'paused'")
+    assert site.get("/overview.json").json()["queue"] == cli.json("status")["queue"] == {}
+
+
+def test_filters_sorting_and_pages(site, invented, cli):
+    for filters, options in [
+        ({"q": "LOCK BUFFER"}, ("--text", "lock buffer")),
+        ({"subsystem": "fs/"}, ("--subsystem", "fs")),
+        ({"version": "5.9..5.19"}, ("--range", "5.9..5.19")),
+        ({"version": "6.1.20..6.1.100"}, ("--range", "6.1.20..6.1.100")),
+        ({"outcome": "not exercised", "subsystem": "net"}, ("--outcome", "not exercised", "--subsystem", "net")),
+    ]:
+        expected = sorted(row["cve"] for row in cli.json("cves", *options))
+        assert sorted(listed(site, **filters)) == expected and 0 < len(expected) < 100
+    by_fork = "select cve from cve_costs where benchmark = 'fork'"
+    assert sorted(listed(site, benchmark="fork")) == ids(invented, by_fork)
+    assert listed(site, machine="elsewhere") == listed(site, q="%") == []
+
+    rows = site.get("/cves.json?sort=-time&benchmark=fork").json()["cves"]
+    assert [row["cve"] for row in rows] == [row["cve"] for row in invented.execute(f"{by_fork} order by time_pct desc")]
+    pages = [site.get(f"/cves.json?sort=version&page={page}").json()["cves"] for page in (1, 2)]
+    versions = [tuple(map(int, row["version"].split("."))) for page in pages for row in page]
+    assert versions == sorted(versions) and len({row["cve"] for page in pages for row in page}) == 100
+
+
+def test_every_page_draws_its_results(site, invented):
+    costliest = site.get("/overview.json").json()["costliest"][0]
+    shown = site.get("/show.json", params={"name": costliest["cve"].lower()}).json()
+    assert len(shown["closeup"]["boots"]) == 4
+    page = text_of(site.get("/show", params={"name": costliest["cve"]}))
+    assert page.index("This fix makes") < page.index("Time and energy by benchmark")
+    for text in (
+        "noise floor",
+        "Power during",
+        "Frontend Bound",
+        "invented_function",
+        "branch-misses",
+        "patchwatt run",
+    ):
+        assert text in page
+
+    scatter = site.get("/scatter.json?of=fixes").json()
+    significant = "select from cve_costs where array[time_verdict, energy_verdict] && '{higher,lower}'"
+    assert (len(scatter["points"]), scatter["relation"]["significant"]) == (140, invented.execute(significant).rowcount)
+    assert f'href="show?name={costliest["cve"]}"' in site.get("/scatter?of=fixes").text
+
+    history = site.get("/history.json").json()
+    assert sum(row["measured"] for row in history["releases"]) == sum(row["measured"] for row in history["cells"]) == 10
+    most = invented.execute("select max(time_pct) from cve_costs where time_verdict = 'higher'").fetchone()["max"]
+    assert history["subsystems"][0]["costliest"]["pct"] == most
+    (machine,) = site.get("/machines.json").json()["machines"]
+    assert [(series["benchmark"], len(series["controls"])) for series in machine["drift"]] == [
+        ("context", 5),
+        ("cpu", 5),
+    ]
+    assert "Control drift" in text_of(site.get("/machines")) and "By release" in text_of(site.get("/history"))
+
+
+def test_a_sweep_tells_its_kinds_of_cell_apart_and_is_never_stale(site, invented, cli):
+    assert site.get("/mitigations.json").json()["result"] == cli.json("sweep", "--show", 2)
+    of_option = "comparison_id = (select id from comparisons where name = %s)"
+    invented.execute(f"update verdicts set verdict = 'inconclusive', overhead_pct = 77 where {of_option}", ["control"])
+    assert site.get("/mitigations").text.count(">+77*<") == 2 * 23
+    for option, outcome in (("option_1=on", "fell back"), ("option_2=on", "did not boot")):
+        invented.execute(f"update jobs set outcome = %s where kind = 'analyze' and {of_option}", [outcome, option])
+    assert re.search("option_1=on No effect: .* option_2=on Not measured: ", text_of(site.get("/mitigations")))
+
+
+def test_without_energy_instructions_lead(site, invented):
+    invented.execute("delete from verdicts where metric = 'energy'")
+    invented.execute("alter table samples disable trigger append_only")
+    invented.execute("update samples set joules = null, power_trace = null, energy_missing = 'no RAPL'")
+    cve = listed(site)[0]
+    for page in ("overview", "cves", "scatter", "history", "mitigations", f"show?name={cve}"):
+        assert text_of(site.get(f"/{page}")).count("Energy is not measured: no RAPL.") == 1
+    assert "Time against instructions" in text_of(site.get("/scatter"))
+    assert f'href="show?name={cve}"' in site.get("/scatter").text
+
+
+def test_outside_text_stays_text(site, invented):
+    cve, hostile = listed(site)[0], f'=1+1"{MARKUP}'
+    record = "record || jsonb_build_object('title', %(text)s::text, 'description', %(text)s::text)"
+    for change in (
+        f"update cves set title = %(text)s, record = {record}",
+        "update comparisons set subject = %(text)s, files = array[%(text)s] where files <> '{}'",
+        "update jobs set reason = %(text)s where outcome is not null",
+        "update verdicts set note = %(text)s, machine = %(text)s",
+        "update machines set paused_reason = %(text)s",
+        "update sweeps set kernel = %(text)s",
+    ):
+        invented.execute(change, {"text": hostile})
+    for page, query in [*((tab, {}) for tab in TABS), ("show", {"name": cve}), ("cves", {"q": hostile})]:
+        reply = site.get(f"/{page}", params=query)
+        assert hostile in text_of(reply) and "<img" not in reply.text and '1+1"' not in reply.text
+        assert "default-src 'none'" in reply.headers["content-security-policy"]
+    assert "<img" not in site.get("/show", params={"name": hostile}, headers=AS_A_BROWSER).text
+    row = next(csv.DictReader(io.StringIO(site.get("/cves.csv").text)))
+    assert row["title"] == row["reason"] == row["time_machine"] == f"'{hostile}"
+
+
+def test_a_carriage_return_starts_no_row_with_a_formula(site, invented):
+    invented.execute("update cves set title = %s", ["harmless\r=1+1"])
+    rows = list(csv.DictReader(io.StringIO(site.get("/cves.csv").text, newline="")))
+    assert [row["title"] for row in rows] == [r"harmless\r=1+1"] * 100
+
+
+def test_emulated_simulated_and_contradicted_figures_say_so(site, invented):
+    invented.execute("update jobs set finished_at = now() where outcome = 'measured'")
+    invented.execute("update settings set mode = 'emulated'")
+    assert "costs more, emulated" in text_of(site.get("/overview"))
+    assert "the costliest fix, in %, emulated" in text_of(site.get("/history?metric=time"))
+
+    invented.execute("update settings set mode = 'kvm', simulated_energy = true")
+    for page in ("scatter", "history?metric=energy"):
+        assert "Energy overhead in %, simulated" in text_of(site.get(f"/{page}"))
+    assert "in %, simulated" not in text_of(site.get("/history?metric=time"))
+
+    invented.execute("update verdicts set confirmation = null")
+    assert "layouts contradict" not in site.get("/scatter").text
+    invented.execute("update verdicts set confirmation = 'layout effect' where verdict = 'higher'")
+    assert "layouts contradict" in site.get("/scatter").text
+
+
+def test_bad_addresses_are_explained(site):
+    for address, status, complaint in [
+        ("/cves?version=banana", 400, "not a kernel version"),
+        ("/cves.csv?sort=cve;drop", 400, "Choose from"),
+        ("/cves?page=0", 400, "number of a page"),
+        ("/history?metric=joy", 400, "no metric"),
+        ("/show?name=CVE-2024-0001", 404, "patchwatt ingest"),
+        ("/show?name=%00", 404, "neither a CVE id"),
+        ("/docs", 404, "no page"),
+        ("/openapi.json", 404, "no page"),
+    ]:
+        for headers in ({}, AS_A_BROWSER):
+            reply = site.get(address, headers=headers)
+            assert (reply.status_code, complaint in reply.text) == (status, True), address
+
+
+def test_the_listing_follows_every_kind_of_change(site, invented):
+    columns = "cve, title, version, subsystem, outcome, reason, decided_at, comparison_id"
+    before = None
+    for change in (
+        "select",
+        "update jobs set state = 'failed', reason = 'disk full' where state = 'queued' and id % 2 = 0",
+        "update cves set state = 'rejected' where id = (select min(cve) from cve_costs)",
+        "update fixes set outcome = 'conflict', reason = 'no' where cve_id = (select min(cve) from cve_costs)",
+        "delete from requested_fixes where cve_id = (select min(cve) from cve_costs)",
+        "update requests set state = 'cancelled'",
+    ):
+        invented.execute(change)
+        site.get("/cves.json")
+        live, copy = (
+            invented.execute(f"select {columns} from {rows} order by 1").fetchall()
+            for rows in ("cve_list", "listed_cves")
+        )
+        assert copy == live != before
+        before = live
+
+
+def test_the_manual_names_every_column_of_the_views(db):
+    manual = (BUNDLE / "docs/data-model.md").read_text()
+    columns = db.execute("select * from cve_list, costs, cve_costs, instruction_costs").description
+    assert [column.name for column in columns if f"`{column.name}`" not in manual] == []
