@@ -14,8 +14,8 @@ from statistics import fmean
 from patchwatt.base.settings import load_settings
 from patchwatt.estimate.emulator import START_STATES, Emulator, Wanted
 from patchwatt.estimate.profile import NoProfile, Profile
-from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import Images
+from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.catalog import needs_of, select
 
 

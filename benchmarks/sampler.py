@@ -24,11 +24,10 @@ import psutil
 from patchwatt.base.host.access import LocalHost, compiled
 from patchwatt.base.processes import child, find_program, output_of
 from patchwatt.base.settings import Settings
-from patchwatt.guest.boot import boot
 from patchwatt.guest.contents import AGENT_SOURCE, compile_program
-from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.protocol import Stream, ask, await_ready
+from patchwatt.guest.qemu import boot, emulator
 from patchwatt.measure.energy.meter import Meter
 from patchwatt.measure.energy.rapl import PACKAGE, Counter, NotMeasured, find_zones
 from patchwatt.measure.energy.sampler import Sampler
@@ -141,7 +140,7 @@ def stand_in_kernel(settings: Settings) -> Iterator[Stream]:
     out.mkdir()
     output_of(["make", "-C", STAND_IN_KERNEL, f"O={out}", "-j2", "olddefconfig", "bzImage"])
     disk.write_bytes(bytes(2**20))
-    with boot(settings, emulator(settings), GuestImage(disk, "empty", {}), out / "arch/x86/boot/bzImage") as guest:
+    with boot(emulator(settings), GuestImage(disk, "empty", {}), out / "arch/x86/boot/bzImage") as guest:
         yield guest.link
 
 

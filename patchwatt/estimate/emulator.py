@@ -24,11 +24,9 @@ from patchwatt.base.outcomes import Outcome
 from patchwatt.base.processes import output_of
 from patchwatt.estimate.profile import FORMAT, NoProfile, packed
 from patchwatt.guest import protocol
-from patchwatt.guest.boot import BASE_OPTIONS, joined_options
-from patchwatt.guest.guest import Guest, failing_as
-from patchwatt.guest.link import GuestLost
-from patchwatt.guest.modules import LIST_MODULES, modules_listed
-from patchwatt.guest.qemu import Hypervisor, Qemu, start_qemu
+from patchwatt.guest.guest import LIST_MODULES, Guest, failing_as, modules_listed
+from patchwatt.guest.protocol import GuestLost
+from patchwatt.guest.qemu import BASE_OPTIONS, Hypervisor, Qemu, joined_options, start_qemu
 from patchwatt.guest.suite.benchmark import Benchmark, Run
 from patchwatt.guest.suite.steps import steps_of
 
@@ -156,7 +154,7 @@ class _Guests:
         with self._lock:
             self._is_stopped = True
             for qemu in self._started:
-                qemu.stop()
+                qemu.wires.stop()
 
     @contextmanager
     def _started_in(
@@ -177,7 +175,7 @@ class _Guests:
             with self._lock:
                 self._started.append(qemu)
                 if self._is_stopped:
-                    qemu.stop()
+                    qemu.wires.stop()
             qemu.allow(emulator.boot_timeout + (emulator.run_timeout if disk else 0))
             try:
                 yield qemu
@@ -202,7 +200,7 @@ def _ready_after_script(qemu: Qemu, benchmark: Benchmark) -> protocol.Ready:
     """Only the console tells whether a kernel that died had come as far as the script."""
     try:
         return protocol.await_ready(qemu)
-    except (GuestLost, protocol.ProtocolError):
+    except GuestLost:
         is_up = protocol.SCRIPT_BEGINS in qemu.console
         failure = (Outcome.CRASHED, f"in {benchmark.name}") if is_up else (Outcome.DID_NOT_BOOT, "at boot")
         with failing_as(*failure, qemu):

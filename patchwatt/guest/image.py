@@ -14,7 +14,7 @@ import tarfile
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -29,15 +29,17 @@ from patchwatt.base.processes import output_of
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import Settings
 from patchwatt.base.store import is_shared, open_store
+from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.guest.contents import BASE_PACKAGES, RECIPE, files_for, hashes_of, key_of
 from patchwatt.guest.debian.archive import Archive, open_archive
-from patchwatt.guest.debian.ext4 import is_whole, make_ext4
+from patchwatt.guest.debian.ext4 import copy_with, is_whole, make_ext4
 from patchwatt.guest.debian.root import make_root
 from patchwatt.guest.suite.catalog import Needs, guest_needs, load_benchmarks, needs_of
+from patchwatt.kernel.built import Kernel
 
 CHOICES, DISKS = "guest/choices/", "guest/disks/"
 IMAGES_KEPT = 20
-"""The built-in benchmarks use 11: one with all of them, and those on which each is profiled."""
+"""The built-in benchmarks use 12: one with all of them, and those on which each is profiled."""
 
 log = logging.getLogger(__name__)
 
@@ -196,6 +198,23 @@ def renewed_image(settings: Settings, *, update: bool, progress: Progress = sile
     for benchmark in load_benchmarks(settings.workloads).values() if is_shared(settings) else ():
         images.get(needs_of([benchmark]), retry=True)
     return image
+
+
+@contextmanager
+def image_with_modules(image: GuestImage, artifacts: Artifacts, kernel: Kernel) -> Iterator[GuestImage]:
+    """The image itself if the kernel has no modules. Otherwise a copy with them, which later jobs find ready."""
+    if kernel.modules is None:
+        yield image
+        return
+    cache = image.path.parent.parent
+    disk = cache / "with-modules" / f"{hash_of(image.id, kernel.modules)}.ext4"
+    with locked(cache):
+        if not is_whole(disk):
+            with atomically(disk) as copy:
+                copy_with(image.path, copy, artifacts.path(kernel.modules), "lib/modules")
+        held = keep_in_use(disk)
+    with held:
+        yield replace(image, path=disk)
 
 
 def keep_in_use(image: Path) -> BinaryIO:

@@ -13,7 +13,7 @@ from typing import Literal, Protocol
 
 from patchwatt.base.host.access import Host, LocalHost
 from patchwatt.base.processes import GRACE_SECONDS, child
-from patchwatt.guest import clock
+from patchwatt.guest.protocol import GuestLost
 
 MAX_CAPTURED_BYTES = 8 << 20
 AFTERMATH_SECONDS = 1.0
@@ -58,23 +58,18 @@ class Wires(Protocol):
         """Once the wires have closed. None if the program keeps running."""
 
     def stop(self) -> None:
-        """From any thread."""
+        """From any thread. Whoever waits for a line gets an InfraError."""
 
 
 class Launcher(Protocol):
     @property
     def host(self) -> Host: ...
 
-    def tsc_khz(self) -> int: ...
-
     def launch(self, command_for: CommandFor) -> AbstractContextManager[Wires]: ...
 
 
 class LocalLauncher:
     host = LocalHost()
-
-    def tsc_khz(self) -> int:
-        return clock.host_tsc_khz()
 
     @contextmanager
     def launch(self, command_for: CommandFor) -> Iterator[Wires]:
@@ -140,40 +135,25 @@ class _ChildWires:
         self._process.kill()
 
 
-class GuestLost(Exception):
-    """The kernel died or fell silent. The message completes "The kernel ..."."""
-
-
 class Link(ABC):
     """A stream whose `receive_line` raises GuestLost when the guest fails."""
 
     def __init__(self, wires: Wires) -> None:
-        self._wires = wires
+        self.wires = wires
         self._received: dict[Wire, bytearray] = {wire: bytearray() for wire in ("agent", "console", "complaints")}
         self._console_checked = 0
         self._limit = 0.0
 
     @property
-    def pid(self) -> int:
-        return self._wires.pid
-
-    @property
     def console(self) -> str:
         return self._received["console"].decode(errors="replace").replace("\r", "")
-
-    def edges(self) -> Edges | None:
-        return self._wires.edges
 
     def allow(self, seconds: float) -> None:
         """Set how long the agent may take over each line."""
         self._limit = seconds
 
-    def stop(self) -> None:
-        """From any thread. Whoever waits for a line gets an InfraError."""
-        self._wires.stop()
-
     def send(self, data: bytes) -> None:
-        self._wires.send(data, self._limit)
+        self.wires.send(data, self._limit)
 
     def receive_line(self) -> bytes:
         deadline, replies = time.monotonic() + self._limit, self._received["agent"]
@@ -183,10 +163,10 @@ class Link(ABC):
                 line = bytes(replies[:end])
                 del replies[:end]
                 return line
-            if not self._wires.is_open:
-                raise self._reason_for_exit(self._wires.exit_status())
+            if not self.wires.is_open:
+                raise self._reason_for_exit(self.wires.exit_status())
             if not self._read(deadline):
-                self._wires.confirm_reachable()
+                self.wires.confirm_reachable()
                 raise GuestLost(f"gave no answer within {self._limit:g} s")
 
     @abstractmethod
@@ -200,7 +180,7 @@ class Link(ABC):
         remaining = deadline - time.monotonic()
         if remaining <= 0:
             return False
-        for wire, data in self._wires.receive(remaining):
+        for wire, data in self.wires.receive(remaining):
             self._received[wire].extend(data)
             if len(self._received[wire]) > MAX_CAPTURED_BYTES:
                 raise GuestLost(f"printed more than {MAX_CAPTURED_BYTES >> 20} MB")
@@ -212,7 +192,7 @@ class Link(ABC):
         self._console_checked += unchecked.rfind(b"\n") + 1
         if shows_death(unchecked.decode(errors="replace")):
             deadline = time.monotonic() + AFTERMATH_SECONDS
-            while self._wires.is_open and b"---[ end Kernel panic" not in printed and self._read(deadline):
+            while self.wires.is_open and b"---[ end Kernel panic" not in printed and self._read(deadline):
                 pass
             raise GuestLost("panicked")
 

@@ -1,23 +1,7 @@
-"""The host's side of the line protocol of `workers/guest/agent`. It works over any byte stream.
-
-A line is a word and its percent-encoded fields, separated by single spaces.
-
-    agent: ready CLOCK RELEASE COMMAND_LINE
-    host:  run ARGV...
-    agent: start                          host: go      the agent executes START_MARK, the command, END_MARK
-    agent: end                            host: go
-    agent: result STATUS OUTPUT REPORT
-
-The other requests have no window, and get only the result:
-
-    need NEED...                 if one is not met, the status is 1 and the output names it
-    do ARGV...                   run a command
-    serve PORT SECONDS ARGV...   start a command, and wait until it listens on 127.0.0.1
-    drop                         drop the page cache
-    clear                        kill all that is still running, and empty the work folder
+"""The host's side of the line protocol of `workers/guest/agent`, which docs/guest.md sets out. Any byte stream will do.
 
 An agent that is given a script reads the host's lines there and ignores the stream's. It says the same, but only once
-the script has ended, which it does at the first status other than 0. Then it answers one `clear` more.
+the script has ended, which it does at the first status other than 0.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -51,8 +35,8 @@ def do_nothing() -> None:
     pass
 
 
-class ProtocolError(Exception):
-    """The stream carried something other than the agent's next line."""
+class GuestLost(Exception):
+    """The kernel died, fell silent or sent other than the agent's next line. The message completes "The kernel ..."."""
 
 
 class Stream(Protocol):
@@ -90,7 +74,7 @@ def ask(stream: Stream, request: Request, on_start: Hook = do_nothing, on_end: H
             stream.send(b"go\n")
     status, output, report = _expect(stream, "result", 3)
     if not status.removeprefix("-").isdecimal():
-        raise ProtocolError(f"expected an exit status from the agent, got {status[:80]!r}")
+        raise GuestLost(f"garbled the serial line ({status[:80]!r} is no exit status)")
     return Reply(int(status), output, report)
 
 
@@ -109,5 +93,5 @@ def _expect(stream: Stream, word: str, field_count: int) -> list[str]:
     line = stream.receive_line().decode(errors="replace").rstrip("\r\n")
     first, *fields = line.split(" ")
     if first != word or len(fields) != field_count:
-        raise ProtocolError(f"expected {word!r} from the agent, got {line[:80]!r}")
+        raise GuestLost(f"garbled the serial line (expected {word!r}, got {line[:80]!r})")
     return [unquote(field) for field in fields]

@@ -1,22 +1,56 @@
-"""One QEMU process, here or on another machine."""
+"""Booting a kernel in QEMU, here or on another machine, under KVM where that works."""
 
 import base64
 import gzip
+import json
+import re
 import struct
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from patchwatt.base.errors import InfraError
-from patchwatt.guest.link import HERE, GuestLost, Launcher, Link
+from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.files import atomically
+from patchwatt.base.hashing import hash_of
+from patchwatt.base.host.access import Host, LocalHost
+from patchwatt.base.locks import file_lock
+from patchwatt.base.outcomes import Outcome
+from patchwatt.base.processes import find_program
+from patchwatt.base.settings import Settings
+from patchwatt.guest import protocol
+from patchwatt.guest.guest import Guest, failing_as
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import HERE, Launcher, Link
 from patchwatt.guest.mitigations.judgement import Evidence
+from patchwatt.guest.protocol import GuestLost
 
+KVM_DEVICE = Path("/dev/kvm")
+EMULATED_CPU = "qemu64"
+PROBE_MARGIN_SECONDS = 1.5
+FAILURE_HOLDS_SECONDS = 3600
+"""From the second in a row. One failed probe may have met a busy moment, so the next job probes again."""
+BOOT_ATTEMPTS = 3
+MAX_COMMAND_LINE_BYTES = 2047  # x86 drops the rest without a word.
+
+KEEP_LOCKS = "noreplace-smp"
+"""With one CPU, Linux would patch out every `lock` prefix, and a lock or a refcount would cost nothing."""
+BASE_OPTIONS = (
+    *("console=ttyS0", "earlycon=uart8250,io,0x3f8"),
+    *("root=/dev/vda", "rootfstype=ext4", "rw", "init=/sbin/init"),
+    *("oops=panic", "panic=-1", KEEP_LOCKS),
+    "no_timer_check",  # On a busy host, the test of the timer fails by chance, and the kernel panics.
+)
+
+# "tsc-early" is the same counter during the kernel's first second.
+_GOOD_CLOCKS = {"emulated": ("tsc", "tsc-early"), "kvm": ("tsc", "tsc-early", "kvm-clock")}
+_CHOOSES_A_CLOCK = re.compile(r"(?:^|\s)(?:clocksource=\S+|notsc|tsc=unstable)(?:\s|$)")
 _BAD_IMAGE = ("invalid kernel header", "without PVH ELF Note", "Cannot load x86-64 image", "Error while loading elf")
 _KVM_FAILURES = ("KVM internal error", "KVM: entry failed", "kvm run failed")
 _CLUSTER_BITS = 16
-# Makes the overlay beside the disk, $0. It has lost its name before QEMU starts and so cannot be left behind.
+# Makes the overlay beside the disk, $0. It has lost its name before QEMU starts, and so cannot be left behind.
 _WITH_OVERLAY = """file=$(mktemp "${{0%/*}}/.overlay-XXXXXX"); exec {fd}<>"$file"; rm "$file"
 echo {content} | base64 -d | gzip -d >&{fd}; exec "$@"
 """
@@ -29,11 +63,145 @@ class Hypervisor:
     version: str
     cpu: str
     why_emulated: str | None
+    memory_mb: int
+    boot_timeout: float
+    run_timeout: float
     launcher: Launcher = HERE
     host_cpu: Evidence | None = field(default=None, compare=False)
 
     def words_to_match_host(self, options: str = "") -> list[str]:
         return self.host_cpu.words_to_match(options) if self.host_cpu else []
+
+
+def emulator(settings: Settings, launcher: Launcher = HERE) -> Hypervisor:
+    host, cpu = launcher.host, settings.guest_cpu or EMULATED_CPU
+    program = find_program(settings.qemu) if launcher is HERE else settings.qemu
+    banner = host.run([program, "--version"])
+    if banner.status == 127:
+        raise InfraError(f"{program} is not installed on {host.name}. Install qemu-system-x86 there.")
+    if not (version := re.search(r"version (\d[\d.]*)", banner.output)):
+        printed = (banner.output + banner.complaint).strip()[:200]
+        raise InfraError(f"{program} does not look like QEMU: --version printed {printed!r}")
+    if settings.guest_cpu:
+        models = re.findall(r"^(?:x86)? +(\S+)", host.run([program, "-cpu", "help"]).output, re.MULTILINE)
+        if cpu.partition(",")[0] not in {*models} - {"host"}:
+            raise UsageError(
+                f"guest_cpu: QEMU cannot emulate a CPU named {cpu!r}. `{program} -cpu help` lists the names."
+            )
+    limits = settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout
+    return Hypervisor("emulated", program, version[1], cpu, "emulation was asked for", *limits, launcher)
+
+
+def best_hypervisor(settings: Settings, image: GuestImage, kernel_image: Path, launcher: Launcher = HERE) -> Hypervisor:
+    """/dev/kvm can exist and not work, so a boot decides. Raises KernelError if the kernel does not boot emulated."""
+    emulated, host, folder = emulator(settings, launcher), launcher.host, settings.home / "guest"
+    if settings.mode == "emulated":
+        return emulated
+    host_cpu = Evidence.of_host(LocalHost(settings.sysfs) if launcher is HERE else host)
+    # QEMU's default model lacks PCID and the speculation controls, which distorts every mitigation.
+    kvm = replace(emulated, mode="kvm", cpu="host", why_emulated=None, host_cpu=host_cpu)
+    has_worked = folder / f"has-kvm-{hash_of(host.name)[:16]}"
+    required = settings.mode == "kvm" or has_worked.exists()
+    problem = _device_problem(host) or _boot_problem(kvm, emulated, image, kernel_image, folder, required)
+    if problem is None:
+        has_worked.touch()
+        return kvm
+    if required:
+        why = 'The mode is "kvm"' if settings.mode == "kvm" else f"KVM has worked on {host.name} before"
+        raise InfraError(f'{why}, but {problem}. Repair KVM, or set the mode to "emulated".')
+    return replace(emulated, why_emulated=problem)
+
+
+def _device_problem(host: Host) -> str | None:
+    if host.run(["test", "-e", str(KVM_DEVICE)]).status:
+        return f"{KVM_DEVICE} does not exist"
+    if host.run(["test", "-r", str(KVM_DEVICE), "-a", "-w", str(KVM_DEVICE)]).status:
+        return f"this user may not open {KVM_DEVICE} (join the group kvm)"
+    return None
+
+
+def _boot_problem(
+    kvm: Hypervisor, emulated: Hypervisor, image: GuestImage, kernel_image: Path, folder: Path, required: bool
+) -> str | None:
+    """From a probe, or from the last ones. Whoever insists on KVM may have just repaired it, and gets a new one."""
+    host, failures = kvm.launcher.host, []
+    boot_id = host.run(["cat", "/proc/sys/kernel/random/boot_id"]).output
+    answer = folder / f"kvm-probes-{hash_of(boot_id, kvm.program, kvm.version)[:16]}.json"
+    with file_lock(folder / "kvm.lock"):
+        with suppress(FileNotFoundError, ValueError):
+            if not (failures := json.loads(answer.read_text())):
+                return None
+            if len(failures) > 1 and not required and time.time() - answer.stat().st_mtime < FAILURE_HOLDS_SECONDS:
+                return str(failures[-1])
+        for file in (image.path, kernel_image):  # Copying is no part of the boot that is timed.
+            host.put(file)
+        started, problem = time.monotonic(), None
+        with boot(emulated, image, kernel_image):  # First, so that a bad kernel is not held against KVM.
+            # A nested KVM can work and still be far slower than emulation.
+            limit = min(kvm.boot_timeout, round(time.monotonic() - started + PROBE_MARGIN_SECONDS, 1))
+        try:
+            with boot(kvm if required else replace(kvm, boot_timeout=limit), image, kernel_image):
+                pass
+        except (KernelError, InfraError) as error:
+            host.run(["true"])  # A dropped connection raises here, and is not held against KVM either.
+            problem = f"a probe boot under KVM failed ({str(error).splitlines()[0].rstrip('.')})"
+        with atomically(answer) as partial:
+            partial.write_text(json.dumps([*failures[-1:], problem] if problem else []))
+        return problem
+
+
+@contextmanager
+def boot(
+    hypervisor: Hypervisor, image: GuestImage, kernel_image: Path, options: str = "", qemu_args: Sequence[str] = ()
+) -> Iterator[Guest]:
+    """A guest whose clock can be trusted. QEMU has exited, and so flushed its plugins, when the block ends."""
+    command_line = _command_line(hypervisor, options)
+    for _ in range(BOOT_ATTEMPTS):
+        with start_qemu(hypervisor, hypervisor.memory_mb, image.path, kernel_image, command_line, qemu_args) as qemu:
+            qemu.allow(hypervisor.boot_timeout)
+            with failing_as(Outcome.DID_NOT_BOOT, "at boot", qemu):
+                ready = protocol.await_ready(qemu)
+            if is_trusted_clock(ready.clock_source, hypervisor.mode, options):
+                qemu.allow(hypervisor.run_timeout)
+                yield Guest(qemu, ready, hypervisor.host_cpu)
+                return
+    raise InfraError(
+        f"The guest's clock source was {ready.clock_source or 'unknown'}, not the TSC, in {BOOT_ATTEMPTS} boots, so "
+        "its timings would be wrong. Try a quieter machine, or choose a clock with the kernel option clocksource=NAME."
+    )
+
+
+def is_trusted_clock(clock_source: str, mode: str, options: str) -> bool:
+    return clock_source in _GOOD_CLOCKS[mode] or _CHOOSES_A_CLOCK.search(options) is not None
+
+
+def tsc_khz(host: Host) -> int:
+    """To the nearest MHz. Linux derives BogoMIPS from the TSC, two to the MHz, while "cpu MHz" follows the governor."""
+    if not (found := re.search(r"(?m)^bogomips\s*: ([\d.]+)", host.read("/proc/cpuinfo").get("/proc/cpuinfo") or "")):
+        raise InfraError(f"Cannot find the TSC rate of {host.name}, which an emulated guest needs.")
+    return round(float(found[1]) / 2) * 1000
+
+
+def _command_line(hypervisor: Hypervisor, options: str) -> str:
+    if hypervisor.mode == "kvm":
+        ours = ["nmi_watchdog=0"]  # The guest has the host's counters, and would hold one of those that perf needs.
+    else:
+        # On a busy host the kernel fails to calibrate its TSC and counts ticks, which is off by up to four times.
+        ours = [] if _CHOOSES_A_CLOCK.search(options) else ["tsc=reliable"]
+        ours.append(f"tsc_early_khz={tsc_khz(hypervisor.launcher.host)}")
+    for_kernel, dashes, for_init = f" {options} ".partition(" -- ")
+    matched = " ".join([for_kernel, *hypervisor.words_to_match_host(for_kernel), dashes, for_init])
+    return joined_options([*BASE_OPTIONS, *ours], matched)
+
+
+def joined_options(ours: Sequence[str], options: str) -> str:
+    """The caller's options go last, where they override ours."""
+    line = " ".join([*ours, *options.split()])
+    if not line.isprintable():
+        raise UsageError(f"The kernel options {options.strip()!r} hold a control character. Remove it.")
+    if (excess := len(line.encode()) - MAX_COMMAND_LINE_BYTES) > 0:
+        raise UsageError(f"The kernel options are {excess} bytes too long for the kernel's command line. Shorten them.")
+    return line
 
 
 class Qemu(Link):
@@ -57,15 +225,9 @@ class Qemu(Link):
 
 @contextmanager
 def start_qemu(
-    hypervisor: Hypervisor,
-    memory_mb: int,
-    disk: Path,
-    kernel_image: Path,
-    command_line: str,
-    extra: Sequence[str],
+    hypervisor: Hypervisor, memory_mb: int, disk: Path, kernel_image: Path, command_line: str, extra: Sequence[str]
 ) -> Iterator[Qemu]:
-    host = hypervisor.launcher.host
-    disk_there, kernel_there = host.put(disk), host.put(kernel_image)
+    disk_there, kernel_there = map(hypervisor.launcher.host.put, (disk, kernel_image))
     is_kvm = hypervisor.mode == "kvm"
     # Under any hypervisor, Linux assumes vulnerabilities that the emulated model does not have.
     cpu = hypervisor.cpu if is_kvm else f"{hypervisor.cpu},-hypervisor"
@@ -77,8 +239,7 @@ def start_qemu(
             hypervisor.program,
             *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
             *("-name", "patchwatt,debug-threads=on"),  # By its name the vCPU's thread is found and pinned.
-            *("-accel", "kvm" if is_kvm else "tcg", "-cpu", cpu),
-            *("-smp", "1", "-m", str(memory_mb)),
+            *("-accel", "kvm" if is_kvm else "tcg", "-cpu", cpu, "-smp", "1", "-m", str(memory_mb)),
             *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
             *("-chardev", f"socket,id=agent,fd={agent}", "-serial", "chardev:agent"),
             *_disk_arguments(disk_there, overlay),

@@ -16,9 +16,9 @@ from patchwatt.base.modes import Mode
 from patchwatt.base.progress import Progress
 from patchwatt.base.settings import Settings
 from patchwatt.base.sides import Side, blaming
-from patchwatt.guest.hypervisor import best_hypervisor
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.proof import Prover
+from patchwatt.guest.qemu import best_hypervisor
 from patchwatt.guest.suite.benchmark import Benchmark, Run
 from patchwatt.measure.doctor.examine import Finding, examine
 from patchwatt.measure.doctor.trials import why_energy_is_distrusted
@@ -82,7 +82,7 @@ class Testbed:
                 boot = held.enter_context(self.machine.boot(variant))
             boot.guest.link.allow(max(self.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
             evidence = self.prove(side, boot.guest, variant.image)
-            relayed_pid = boot.guest.link.pid if isinstance(self.host, SshHost) else 0
+            relayed_pid = boot.guest.link.wires.pid if isinstance(self.host, SshHost) else 0
             meter = held.enter_context(self.metering.open(self.host, relayed_pid))
             # A reboot undoes the tuning that was applied at run time.
             lost = set(facts_of(self.host).untuned) - set(self.conditions.untuned) if not boot.qemu_pid else ()
@@ -121,7 +121,7 @@ class MeteredBoot:
         boot, watches, windows = self.boot, [], []
 
         def start() -> None:
-            watches.append(watch(boot.host, self.testbed.cores, boot.guest.link.pid, is_native=not boot.qemu_pid))
+            watches.append(watch(boot.host, self.testbed.cores, boot.guest.link.wires.pid, is_native=not boot.qemu_pid))
             self.meter.start()
 
         def stop() -> None:
@@ -189,7 +189,7 @@ def open_machine(
         require_consent(settings.ssh, settings.allow_reboot)
     if not isinstance(host, SshHost):
         with _kept_to(cores.others):
-            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image), cores)
+            yield VirtualMachine(host, best_hypervisor(settings, image, probe.image), cores)
     elif settings.mode == "native":
         require_rebootable(host)
         claim, installer = Claim.of(host, settings, progress), Installer(host, settings.home, settings.native_boot)
@@ -198,7 +198,7 @@ def open_machine(
     else:
         with lock_of(host, settings, progress):
             launcher = RelayLauncher(host, settings.home, cores.others)
-            yield VirtualMachine(settings, host, best_hypervisor(settings, image, probe.image, launcher), cores)
+            yield VirtualMachine(host, best_hypervisor(settings, image, probe.image, launcher), cores)
 
 
 def _idle_watts(meter: Meter) -> float | None:

@@ -8,7 +8,7 @@ from patchwatt.base.settings import Settings
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.emulator import START_STATES, Emulator
 from patchwatt.estimate.profile import Profile
-from patchwatt.guest.hypervisor import emulator
+from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.catalog import select
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between

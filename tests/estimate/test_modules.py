@@ -19,8 +19,8 @@ from patchwatt.estimate.binary.modules import modules_of
 from patchwatt.estimate.heat_map import heat_map_of
 from patchwatt.estimate.instruction_cost import per_function
 from patchwatt.estimate.prefilter.hits import count_hits
-from patchwatt.guest.image import guest_image
-from patchwatt.guest.modules import image_with_modules, modules_listed
+from patchwatt.guest.guest import modules_listed
+from patchwatt.guest.image import guest_image, image_with_modules
 from patchwatt.guest.protocol import Reply
 from patchwatt.kernel.change import FileChange, Hunk
 from tests.support.profiles import written

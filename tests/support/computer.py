@@ -12,14 +12,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError
+from patchwatt.base.host.access import LocalHost
 from patchwatt.base.host.ssh import name_of
 from patchwatt.base.processes import child, output_of
-from patchwatt.guest.clock import host_tsc_khz
 from patchwatt.guest.contents import BASE_PACKAGES, files_for
 from patchwatt.guest.debian.archive import open_archive
 from patchwatt.guest.debian.ext4 import make_ext4
 from patchwatt.guest.debian.root import Root, make_root
 from patchwatt.guest.image import locked
+from patchwatt.guest.qemu import tsc_khz
 from patchwatt.guest.suite.catalog import needs_of
 from patchwatt.measure.machines.claim import open_host
 from tests.support.ssh import Server, eventually
@@ -112,7 +113,7 @@ def install(settings, folder, *copied):
     server, root = Server(folder, "root"), unpacked(settings, folder / "root", PACKAGES)
     (release,) = (each.name for each in root.place("lib/modules").iterdir())
     output_of(["depmod", "-b", root.folder, release])
-    options = f"root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet tsc_early_khz={host_tsc_khz()} {_FOR_EMULATION}"
+    options = f"root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet tsc_early_khz={tsc_khz(LocalHost())} {_FOR_EMULATION}"
     for path, text in {
         "boot/grub/grub.cfg": _GRUB_CFG.format(release=release, options=options),
         "boot/grub/custom.cfg": CUSTOM_ENTRY,

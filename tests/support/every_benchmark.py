@@ -1,8 +1,7 @@
 """Every built-in benchmark in the real guest. For a `linux` test that already has a real kernel."""
 
-from patchwatt.guest.boot import boot
-from patchwatt.guest.hypervisor import emulator
 from patchwatt.guest.image import guest_image
+from patchwatt.guest.qemu import boot, emulator
 from patchwatt.guest.suite.benchmark import FEATURES
 from patchwatt.guest.suite.catalog import select
 from patchwatt.pipeline.context import open_context
@@ -22,7 +21,7 @@ def check_every_benchmark(settings):
     """Each does its work, unless the config lacks what it needs."""
     image, config = counted_kernel(settings)
     wrong = {}
-    with boot(settings, emulator(settings), guest_image(settings), image) as guest:
+    with boot(emulator(settings), guest_image(settings), image) as guest:
         for benchmark in select(["all"]):
             work = max(2, benchmark.work // SHARE_OF_THE_WORK)
             run = guest.run(benchmark, work)

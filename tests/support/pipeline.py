@@ -90,7 +90,7 @@ def kvm(cli, tmp_path, monkeypatch):
     qemu.write_text('#!/bin/bash\nwords=("${@/#kvm/tcg}")\nexec qemu-system-x86_64 "${words[@]/#host/qemu64}"\n')
     qemu.chmod(0o755)
     (tmp_path / "proc").mkdir()
-    monkeypatch.setattr("patchwatt.guest.hypervisor.KVM_DEVICE", qemu)
+    monkeypatch.setattr("patchwatt.guest.qemu.KVM_DEVICE", qemu)
     monkeypatch.setattr("patchwatt.measure.testbed.IDLE_SECONDS", 0.01)
     chosen = {"qemu": qemu, "mode": "kvm", "sysfs": tmp_path / "sys", "max_pairs": 5, "run_seconds": 0.01}
     for key, value in (chosen | {"counters": "never", "control_hours": 0}).items():

@@ -3,7 +3,6 @@
  * patchwatt/measure/machines/relay.py is the other end.
  *
  *   relay carry COMMAND...   the command has the agent's socket as descriptor 3, which gets our standard input
- *   relay tsc                prints the rate of this machine's TSC in MHz
  *
  * The command ends when our standard input does, or when we are killed.
  */
@@ -24,7 +23,6 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
-#include <x86intrin.h>
 
 #define AGENT_FD 3
 
@@ -141,38 +139,12 @@ static void carry(char **argv)
 	send_frame(EXITED, sprintf(frame.bytes, "%d", WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status)));
 }
 
-/* Of many tries, the one that the scheduler disturbed least. */
-static void read_both_clocks(uint64_t *ticks, uint64_t *time)
-{
-	uint64_t least = UINT64_MAX;
-
-	for (int try = 0; try < 100; try++) {
-		uint64_t before = __rdtsc(), now = nanoseconds(CLOCK_MONOTONIC_RAW), span = __rdtsc() - before;
-
-		if (span < least)
-			least = span, *ticks = before + span / 2, *time = now;
-	}
-}
-
-static void print_tsc_mhz(void)
-{
-	uint64_t ticks[2] = { 0 }, time[2] = { 0 };
-
-	read_both_clocks(&ticks[0], &time[0]);
-	usleep(20000);
-	read_both_clocks(&ticks[1], &time[1]);
-	printf("%.0f\n", 1000.0 * (ticks[1] - ticks[0]) / (time[1] - time[0]));
-}
-
 int main(int argc, char **argv)
 {
-	if (argc > 2 && !strcmp(argv[1], "carry")) {
-		carry(argv + 2);
-	} else if (argc == 2 && !strcmp(argv[1], "tsc")) {
-		print_tsc_mhz();
-	} else {
-		fprintf(stderr, "usage: relay carry COMMAND... | relay tsc\n");
+	if (argc < 3 || strcmp(argv[1], "carry")) {
+		fprintf(stderr, "usage: relay carry COMMAND...\n");
 		return 2;
 	}
+	carry(argv + 2);
 	return 0;
 }

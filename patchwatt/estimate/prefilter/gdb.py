@@ -27,12 +27,10 @@ from patchwatt.estimate.emulator import NO_WORK, work_of
 from patchwatt.estimate.prefilter.hits import ChangedLines, hits_on_both_sides
 from patchwatt.estimate.profile import NoProfile
 from patchwatt.estimate.results import Hits
-from patchwatt.guest.boot import boot
 from patchwatt.guest.guest import Guest
-from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.image import guest_image
-from patchwatt.guest.modules import image_with_modules
+from patchwatt.guest.image import guest_image, image_with_modules
 from patchwatt.guest.protocol import END_MARK, START_MARK
+from patchwatt.guest.qemu import boot, emulator
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
@@ -176,7 +174,7 @@ def emulated_guest(
     image = artifacts.path(kernel.image)
     with (
         image_with_modules(guest_image(settings), artifacts, kernel) as root,
-        boot(settings, emulator(settings), root, image, f"nokaslr {options}".strip(), qemu_args) as guest,
+        boot(emulator(settings), root, image, f"nokaslr {options}".strip(), qemu_args) as guest,
     ):
         yield guest
 
@@ -220,7 +218,7 @@ def debugged_guest(
 def _stop_with(gdb: subprocess.Popen[bytes], guest: Guest) -> None:
     """A guest that a dead gdb left paused would pass for a hung kernel."""
     gdb.wait()
-    guest.link.stop()
+    guest.link.wires.stop()
 
 
 def _changed_code(vmlinux: Mapping[Side, Vmlinux], difference: CodeDifference) -> set[str]:

@@ -9,7 +9,7 @@ from patchwatt.base.host.cpus import choose_cores, cpu_model_of, topology_of
 from patchwatt.base.host.ssh import SshHost
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import Settings
-from patchwatt.guest.hypervisor import PROBE_MARGIN_SECONDS
+from patchwatt.guest.qemu import PROBE_MARGIN_SECONDS
 from patchwatt.measure.doctor.examine import SET_UP, Answer, Finding, Status, findings_of, load
 from patchwatt.measure.energy.meter import Meter, Metering, Reading, filtering_caveat
 from patchwatt.measure.energy.rapl import is_filtering, share_filtering_registers

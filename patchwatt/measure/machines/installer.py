@@ -11,8 +11,8 @@ from patchwatt.base.errors import InfraError, KernelError, UsageError
 from patchwatt.base.host.access import compiled
 from patchwatt.base.host.ssh import SshHost
 from patchwatt.base.outcomes import Outcome
-from patchwatt.guest.boot import joined_options
 from patchwatt.guest.image import GuestImage
+from patchwatt.guest.qemu import joined_options
 from patchwatt.measure.machines.machine import Bootable
 
 EARLY_FOLDER = "/lib/patchwatt-native"

@@ -11,12 +11,10 @@ from patchwatt.base.errors import InfraError
 from patchwatt.base.host.access import Host
 from patchwatt.base.host.cpus import Cores, cpu_list
 from patchwatt.base.modes import Mode
-from patchwatt.base.settings import Settings
-from patchwatt.guest.boot import KEEP_LOCKS, boot
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Edges
-from patchwatt.guest.qemu import Hypervisor
+from patchwatt.guest.qemu import KEEP_LOCKS, Hypervisor, boot
 
 _VCPU_THREAD = re.compile(r"/task/(\d+)/comm:(?:CPU 0|ALL CPUs)/")
 
@@ -44,7 +42,7 @@ class Boot:
 
     def edges(self) -> Edges | None:
         """Of the window that just ended; ask in the `on_end` hook. None on this machine, whose hooks are on time."""
-        return self.guest.link.edges()
+        return self.guest.link.wires.edges
 
 
 class Machine(ABC):
@@ -65,21 +63,21 @@ class Machine(ABC):
 class VirtualMachine(Machine):
     """The virtual CPU is alone on its core."""
 
-    def __init__(self, settings: Settings, host: Host, hypervisor: Hypervisor, cores: Cores) -> None:
-        self._settings, self._host, self._hypervisor, self._cores = settings, host, hypervisor, cores
+    def __init__(self, host: Host, hypervisor: Hypervisor, cores: Cores) -> None:
+        self._host, self._hypervisor, self._cores = host, hypervisor, cores
         self.mode = Mode(hypervisor.mode)
         self.why_emulated = hypervisor.why_emulated
         self.qemu_version = hypervisor.version
         self.guest_cpu = hypervisor.cpu
-        self.guest_memory_mb = settings.guest_memory_mb
+        self.guest_memory_mb = hypervisor.memory_mb
         self.guest_options = " ".join([KEEP_LOCKS, *hypervisor.words_to_match_host()])
 
     @contextmanager
     def boot(self, variant: Bootable) -> Iterator[Boot]:
-        with boot(self._settings, self._hypervisor, variant.root, variant.image, variant.options) as guest:
+        with boot(self._hypervisor, variant.root, variant.image, variant.options) as guest:
             if (cpu := self._cores.guest) is not None:
-                self._pin(guest.link.pid, cpu)
-            yield Boot(guest, self._host, guest.link.pid)
+                self._pin(guest.link.wires.pid, cpu)
+            yield Boot(guest, self._host, guest.link.wires.pid)
 
     def _pin(self, pid: int, guest: int) -> None:
         """Threads that QEMU starts later come from its main thread, and stay with the others."""

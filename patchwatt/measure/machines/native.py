@@ -14,10 +14,11 @@ from patchwatt.base.host.ssh import Running, SshHost
 from patchwatt.base.host.ssh_connection import Address
 from patchwatt.base.modes import Mode
 from patchwatt.base.outcomes import Outcome
-from patchwatt.guest import clock, protocol
+from patchwatt.guest import protocol
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Link, explain
+from patchwatt.guest.qemu import is_trusted_clock
 from patchwatt.measure.energy.rapl import NotMeasured, device_of, read_registers
 from patchwatt.measure.machines.claim import Claim
 from patchwatt.measure.machines.installer import HOLD_FILE, CommandLine, Installer, nonce_in, release_of
@@ -171,7 +172,7 @@ class NativeMachine(Machine):
             with failing_as(Outcome.DID_NOT_BOOT, "at boot", link):
                 ready = protocol.await_ready(link)
             source = ready.clock_source
-            if source != self._own_clock and not clock.is_trusted(source, Mode.KVM, variant.options):
+            if source != self._own_clock and not is_trusted_clock(source, Mode.KVM, variant.options):
                 raise InfraError(f"The kernel's clock source is {source}, not {self._own_clock}, so it would mistime.")
             link.allow(self._run_timeout)
             yield Guest(link, ready)

@@ -21,14 +21,8 @@ _START_SECONDS = 60
 class RelayLauncher:
     def __init__(self, host: Host, home: Path, cpus: frozenset[int] = frozenset()) -> None:
         self.host = host
-        self._tsc_khz = 0
         self._relay = compiled(home, "relay")
         self._placement = ("taskset", "-c", cpu_list(cpus)) if cpus else ()
-
-    def tsc_khz(self) -> int:
-        if not self._tsc_khz:
-            self._tsc_khz = 1000 * int(self.host.output_of([self.host.put(self._relay), "tsc"], "measure the TSC rate"))
-        return self._tsc_khz
 
     @contextmanager
     def launch(self, command_for: CommandFor) -> Iterator[Wires]:

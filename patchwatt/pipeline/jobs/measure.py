@@ -13,9 +13,8 @@ from patchwatt.base.modes import Mode
 from patchwatt.base.outcomes import Outcome
 from patchwatt.base.plan import Plan, Prefilter
 from patchwatt.base.sides import Side
-from patchwatt.guest.image import GuestImage
+from patchwatt.guest.image import GuestImage, image_with_modules
 from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
-from patchwatt.guest.modules import image_with_modules
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.recipe import LAYOUTS

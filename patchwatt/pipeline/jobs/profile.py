@@ -15,9 +15,9 @@ from patchwatt.estimate.emulator import START_STATES, Emulator, StartState, Want
 from patchwatt.estimate.prefilter.gdb import emulated_guest
 from patchwatt.estimate.profile import NoProfile, Profile, Profiles
 from patchwatt.estimate.results import Hits, InstructionCost
-from patchwatt.guest.hypervisor import emulator
-from patchwatt.guest.modules import image_with_modules
+from patchwatt.guest.image import image_with_modules
 from patchwatt.guest.proof import Prover
+from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between

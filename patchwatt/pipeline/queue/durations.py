@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
-from patchwatt.guest.hypervisor import KVM_DEVICE
+from patchwatt.guest.qemu import KVM_DEVICE
 from patchwatt.measure.policy import policy_for
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import backlog, kernels, machines, sweeps

@@ -13,11 +13,12 @@ import psutil
 import pytest
 
 from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.host.access import LocalHost
 from patchwatt.base.host.cpus import Cores
 from patchwatt.base.locks import machine_lock
 from patchwatt.base.outcomes import Outcome
 from patchwatt.base.processes import child
-from patchwatt.guest.clock import host_tsc_khz
+from patchwatt.guest.qemu import tsc_khz
 from patchwatt.guest.suite.catalog import select
 from tests.support.ssh import eventually
 
@@ -71,7 +72,7 @@ def test_the_network_is_not_in_the_window(remote, attach, stand_in):
         )
         told_khz = int(boot.guest.ready.command_line.split("tsc_early_khz=")[1])
     assert len(set(times)) == 4 and times == sorted(times)  # Over loopback both ends have one clock.
-    assert told_khz == pytest.approx(host_tsc_khz(), rel=0.01)
+    assert told_khz == pytest.approx(tsc_khz(LocalHost()), rel=0.01)
 
 
 def test_what_the_other_machine_lacks_is_named(remote, attach, stand_in):
