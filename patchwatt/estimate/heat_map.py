@@ -126,8 +126,8 @@ def _added(one: FileHeat, other: FileHeat) -> FileHeat:
 
 
 def _files_in(tables: LineTables, heat: dict[int, Integers], paths: Collection[str] | None) -> dict[str, FileHeat]:
-    if paths is None:  # Millions of rows, which are not kept.
-        rows = (row for unit in tables.units for row in tables.decode(unit))
+    if paths is None:
+        rows = tables.all_rows()
     else:
         rows = (row for path in paths if path.endswith(".c") for row in tables.rows_in(path))
     addresses: dict[str, dict[int, set[int]]] = defaultdict(lambda: defaultdict(set))

@@ -1,6 +1,6 @@
 """DWARF line tables, versions 2 to 5, and where a debugger would stop in them.
 
-They are decoded here, since pyelftools takes 6 times as long over the rows, and 20 times over a kernel's headers.
+pyelftools reads the headers of the tables that are needed. Their rows are decoded here, as it takes 6 times as long.
 """
 
 import posixpath
@@ -9,18 +9,15 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from elftools.dwarf.dwarfinfo import DWARFInfo
+from elftools.dwarf.die import DIE
 
 from patchwatt.base.errors import InfraError
 from patchwatt.estimate.binary.elf import Vmlinux
 from patchwatt.estimate.counts import LOW_32
 
-_FORM_STRING, _FORM_UDATA = 0x08, 0x0F
-_FORM_SIZES = {0x0B: 1, 0x05: 2, 0x06: 4, 0x07: 8, 0x1E: 16}
-_STRING_SECTIONS = {0x0E: ".debug_str", 0x1F: ".debug_line_str"}
-_PATH, _FOLDER = 1, 2
+_TABLE = "DW_AT_stmt_list"
 
 
 class Row(NamedTuple):
@@ -48,10 +45,6 @@ class _Reader:
             if byte < 0x80:
                 return value - (1 << shift) if signed and byte & 0x40 else value
 
-    def string(self) -> str:
-        start, self.at = self.at, self.data.index(0, self.at) + 1
-        return self.data[start : self.at - 1].decode(errors="replace")
-
 
 class LineTables:
     def __init__(self, vmlinux: Vmlinux) -> None:
@@ -59,57 +52,60 @@ class LineTables:
         self._data = vmlinux.raw_section(".debug_line")
         if not self._data:
             raise InfraError(f"{vmlinux.path} has no line tables: it was built without debug information.")
-        self._strings = {form: vmlinux.raw_section(name) for form, name in _STRING_SECTIONS.items()}
-        self._rows: dict[int, list[Row]] = {}
+        self._dwarf = vmlinux.elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        self._rows_of, self._header_of = cache(self._decode), cache(self._read_header)
 
-    @cached_property
-    def units(self) -> dict[int, list[str]]:
-        """For each compilation unit's table, by its offset, the source files that it names."""
-        units, offset = {}, 0
-        while offset < len(self._data):
-            units[offset] = self._files(offset)
-            offset += 4 + struct.unpack_from("<I", self._data, offset)[0]
-        return units
+    def all_rows(self) -> Iterator[Row]:
+        """Millions, which are not kept."""
+        return (row for table in self._heads for row in self._decode(table))
 
     def rows_in(self, path: str) -> Iterator[Row]:
         """Every piece of code made from this file, inlined copies too."""
-        for offset, files in self.units.items():
-            if path in files:
-                yield from (row for row in self.rows_of_unit(offset) if row.path == path)
+        name = posixpath.basename(path).encode()
+        for table, head in self._heads.items():
+            if (head is None or name in head) and path in self._header_of(table)[1]:
+                yield from (row for row in self._rows_of(table) if row.path == path)
 
     def rows_between(self, start: int, end: int) -> list[Row]:
         """The rows of one function, in order of address."""
-        unit = self._unit_at(start)
-        if unit is None or "DW_AT_stmt_list" not in (top := self._dwarf.get_CU_at(unit).get_top_DIE()).attributes:
-            return []
-        rows = self.rows_of_unit(top.attributes["DW_AT_stmt_list"].value)
+        rows = self._rows_of(unit.attributes[_TABLE].value) if (unit := self._unit_at(start)) else []
         return sorted((row for row in rows if start <= row.address < end), key=lambda row: row.address)
 
     def function_lines(self, path: str, address: int) -> set[int]:
         """The lines of this file on which the unit that holds `address` declares a function."""
-        unit = self._unit_at(address)
-        if unit is None:
+        if not (unit := self._unit_at(address)):
             return set()
-        top = self._dwarf.get_CU_at(unit).get_top_DIE()
-        files = self.units[top.attributes["DW_AT_stmt_list"].value]
-        functions = (die.attributes for die in top.iter_children() if die.tag == "DW_TAG_subprogram")
+        _, files = self._header_of(unit.attributes[_TABLE].value)
+        functions = (die.attributes for die in unit.iter_children() if die.tag == "DW_TAG_subprogram")
         return {
             each["DW_AT_decl_line"].value
             for each in functions
             if {"DW_AT_decl_file", "DW_AT_decl_line"} <= each.keys() and files[each["DW_AT_decl_file"].value] == path
         }
 
-    def rows_of_unit(self, offset: int) -> list[Row]:
-        if offset not in self._rows:
-            self._rows[offset] = self.decode(offset)
-        return self._rows[offset]
+    @cached_property
+    def _heads(self) -> dict[int, bytes | None]:
+        """By each table's offset, the bytes that hold its files' names. Version 5 keeps those elsewhere."""
+        heads, offset = {}, 0
+        while offset < len(self._data):
+            length, version, head_length = struct.unpack_from("<IHI", self._data, offset)
+            heads[offset] = self._data[offset : offset + 10 + head_length] if version < 5 else None
+            offset += 4 + length
+        return heads
 
-    def decode(self, offset: int) -> list[Row]:
-        data, files, rows = self._data, self.units[offset], []
-        _, reader, program = self._header(offset)
-        starts_as_statement, line_base, line_range, first_special = struct.unpack_from("<?bBB", data, reader.at)
-        operand_counts = data[reader.at + 3 : reader.at + 3 + first_special]
-        end, reader.at = offset + 4 + struct.unpack_from("<I", data, offset)[0], program
+    def _read_header(self, table: int) -> tuple[Any, list[str]]:
+        """Also the paths of its files, by their number. Folder 0 is the tree."""
+        program: Any = self._dwarf._parse_line_program_at_offset(table, self._dwarf.structs)
+        is_from_0 = program["version"] >= 5
+        folders = [b"", *program["include_directory"][is_from_0:]]
+        paths = [posixpath.join(folders[file.dir_index or 0], file.name) for file in program["file_entry"]]
+        return program, [""] * (not is_from_0) + [posixpath.normpath(each.decode(errors="replace")) for each in paths]
+
+    def _decode(self, table: int) -> list[Row]:
+        (program, files), data, rows = self._header_of(table), self._data, []
+        line_base, line_range, first_special = program["line_base"], program["line_range"], program["opcode_base"]
+        reader, end = _Reader(data, program.program_start_offset), program.program_end_offset
+        starts_as_statement = bool(program["default_is_stmt"])
         address, file, line, is_statement, is_linked = 0, 1, 1, starts_as_statement, False
         while reader.at < end:
             opcode = data[reader.at]
@@ -139,13 +135,9 @@ class LineTables:
                 elif extended == 2:  # The linker leaves the rows of code that it discarded, near address 0.
                     address, is_linked = operand & LOW_32, operand >= self._vmlinux.code_start
             else:
-                for _ in range(operand_counts[opcode]):
+                for _ in range(program["standard_opcode_lengths"][opcode - 1]):
                     reader.leb()
         return rows
-
-    @cached_property
-    def _dwarf(self) -> DWARFInfo:
-        return self._vmlinux.elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
 
     @cached_property
     def _ranges(self) -> list[tuple[int, int, int]]:
@@ -153,53 +145,18 @@ class LineTables:
         linked = (each for each in (table.entries if table else ()) if each.begin_addr >= self._vmlinux.code_start)
         return sorted((each.begin_addr & LOW_32, each.length, each.info_offset) for each in linked)
 
-    def _unit_at(self, address: int) -> int | None:
+    def _unit_at(self, address: int) -> DIE | None:
+        """None also for one without a line table."""
         if not self._ranges:
             return None
-        start, length, unit = self._ranges[bisect_right(self._ranges, (address + 1,)) - 1]
-        return unit if start <= address < start + length else None
-
-    def _header(self, offset: int) -> tuple[int, _Reader, int]:
-        """The version, a reader at `default_is_stmt`, and where the program starts."""
-        reader = _Reader(self._data, offset + 4)
-        version = reader.fixed(2)
-        reader.at += 2 if version >= 5 else 0
-        program = reader.fixed(4) + reader.at
-        reader.at += 2 if version >= 4 else 1
-        return version, reader, program
-
-    def _files(self, offset: int) -> list[str]:
-        version, reader, _ = self._header(offset)
-        reader.at += 3 + self._data[reader.at + 3]
-        if version >= 5:
-            folders = ["", *(str(entry[_PATH]) for entry in self._entries(reader)[1:])]
-            return [_join(folders[int(entry.get(_FOLDER, 0))], entry[_PATH]) for entry in self._entries(reader)]
-        folders, files = ["", *iter(reader.string, "")], [""]
-        for name in iter(reader.string, ""):
-            folder, _, _ = reader.leb(), reader.leb(), reader.leb()
-            files.append(_join(folders[folder], name))
-        return files
-
-    def _entries(self, reader: _Reader) -> list[dict[int, int | str]]:
-        fields = [(reader.leb(), reader.leb()) for _ in range(reader.fixed(1))]
-        return [{kind: self._value(reader, form) for kind, form in fields} for _ in range(reader.leb())]
-
-    def _value(self, reader: _Reader, form: int) -> int | str:
-        if form in self._strings:
-            return _Reader(self._strings[form], reader.fixed(4)).string()
-        if form == _FORM_STRING:
-            return reader.string()
-        return reader.leb() if form == _FORM_UDATA else reader.fixed(_FORM_SIZES[form])
+        start, length, offset = self._ranges[bisect_right(self._ranges, (address + 1,)) - 1]
+        unit = self._dwarf.get_CU_at(offset).get_top_DIE() if start <= address < start + length else None
+        return unit if unit and _TABLE in unit.attributes else None
 
 
 @lru_cache(maxsize=2)
 def line_tables_of(vmlinux: Vmlinux) -> LineTables:
     return LineTables(vmlinux)
-
-
-@lru_cache(maxsize=20_000)
-def _join(folder: str, name: str) -> str:
-    return posixpath.normpath(posixpath.join(folder, name))
 
 
 def breakpoints(
