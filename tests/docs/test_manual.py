@@ -107,3 +107,12 @@ def test_every_outcome_and_table_is_described(db):
     tables = {row["tablename"] for row in db.execute("select tablename from pg_tables where schemaname = 'public'")}
     firsts = re.findall(r"(?m)^\| (`.*?) \|", text_of("data-model.md").partition("## Tables")[2])
     assert set(re.findall(r"`(\w+)`", " ".join(firsts))) == tables
+
+
+def test_the_picture_of_the_architecture_has_the_librarys_folders():
+    def folders(path):
+        return {each.parent.name for each in (BUNDLE / path).glob("*/__init__.py")}
+
+    picture = text_of("images/architecture.svg")
+    assert set(re.findall(r'class="name".*>(\w+)<', picture)) == folders("patchwatt")
+    assert set(re.findall(r">(\w+)/<", picture)) == folders("patchwatt/pipeline")
