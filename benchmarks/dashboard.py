@@ -86,7 +86,7 @@ def measure_pages(context: Context) -> bool:
     db.execute("insert into unlisted_changes select id from cves; delete from listed_sweeps")
     timed(context, "Listing all CVEs anew", partial(listing.catch_up, db), repeats=0)
     timed(context, "Computing the sweep anew", partial(keep_results, context), repeats=0)
-    timed(context, "Baseline: what `status` computes", partial(evidence.overview, context))
+    timed(context, "Baseline: what `status` computes", partial(evidence.overview, db))
     query = "select avg(seconds) from samples group by comparison_id, benchmark, side"
     timed(context, "Baseline: one pass over the samples", partial(db.execute, query), repeats=0)
 

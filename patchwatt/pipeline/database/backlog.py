@@ -153,12 +153,12 @@ def queue_and_backfills(db: Database) -> tuple[dict[Kind, int], list[Row]]:
                        ) wanted where request_id in (select id from requests where state = 'active') group by kind
                    ) counted) as queue,
                   array(select json_build_object(
-                            'versions', scope, 'branch', branch, 'state', state,
+                            'id', r.id, 'versions', scope, 'branch', branch, 'state', state,
                             'cves', (select count(*) from requested_fixes where request_id = r.id
                                      and cve_id not in (select id from cves where state = 'rejected')),
                             'pending', (select count(*) from waiting where request_id = r.id))
                         from requests r join targets t on t.id = target_id
-                        where kind = 'backfill' and state <> 'cancelled' order by r.id) as backfills""",
+                        where kind = 'backfill' order by r.id) as backfills""",
     )
     counts = row["queue"] or {}
     return {kind: counts[kind] for kind in Kind if kind in counts}, row["backfills"]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from patchwatt.base.hashing import hash_of
 from patchwatt.feeds.fix import Fix
-from patchwatt.pipeline.database.connection import Database, Row, from_json, insert, one, to_json
+from patchwatt.pipeline.database.connection import Database, from_json, insert, one, to_json
 
 RequestKind = Literal["run", "follow", "sweep", "backfill"]
 State = Literal["active", "paused", "cancelled"]
@@ -142,12 +142,3 @@ def get_fix(db: Database, fix_id: str) -> tuple[str, list[str], Target]:
 
 def set_comparison(db: Database, fix_id: str, comparison_id: str, commits: list[str]) -> None:
     db.execute("update fixes set comparison_id = %s, commits = %s where id = %s", [comparison_id, commits, fix_id])
-
-
-def backfills(db: Database) -> list[Row]:
-    return db.execute(
-        """select r.id, r.scope as versions, t.branch, r.state, count(o.cve_id) as cves,
-                  count(*) filter (where o.outcome = 'pending') as pending
-           from requests r join targets t on t.id = r.target_id left join request_outcomes o on o.request_id = r.id
-           where r.kind = 'backfill' group by r.id, t.id order by r.id"""
-    ).fetchall()

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from patchwatt.analysis.results import CounterTable, Verdict
 from patchwatt.base.errors import UsageError
@@ -24,6 +23,7 @@ from patchwatt.pipeline.database import (
 )
 from patchwatt.pipeline.database.connection import Database, Row, from_json
 from patchwatt.pipeline.database.samples import ConditionsUsed
+from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.queue import durations
 from patchwatt.pipeline.requests.submit import known_records
 from patchwatt.pipeline.results.repeat import compare_command, run_command
@@ -114,6 +114,25 @@ class CveOutcome:
     reason: str | None
     comparison: str | None
     verdicts: list[Verdict]
+
+
+@dataclass(frozen=True)
+class WorkLeft:
+    queue: dict[Kind, int]
+    backfills: list[Row]
+    running: list[Row]
+    estimated_seconds_left: int
+
+
+@dataclass(frozen=True)
+class Overview(WorkLeft):
+    workers: dict[str, int]
+    feeds: list[Row]
+    known: int
+    funnel: list[Row]
+    paused_runs: list[str]
+    audits: Row
+    machines: list[Row]
 
 
 def look_up(context: Context, name: str, *, counters: bool = True) -> Evidence:
@@ -208,19 +227,19 @@ def outcomes_of(context: Context, request_id: int) -> Iterator[CveOutcome]:
         yield CveOutcome(row["cve_id"], row["outcome"], row["reason"], row["comparison_id"], found)
 
 
-def overview(context: Context) -> dict[str, Any]:
-    db = context.db
-    queue = backlog.unfinished(db, backlog.EVERYTHING)
-    return {
-        "workers": control_plane.workers(db),
-        "feeds": cves.feeds(db),
-        "known": cves.count(db),
-        "funnel": outcomes.funnel(db),
-        "backfills": requests.backfills(db),
-        "paused_runs": [each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
-        "audits": results.audits(db),
-        "machines": machines.listed(db),
-        "queue": queue,
-        "running": backlog.running(db),
-        "estimated_seconds_left": round(durations.time_left(db, queue)),
-    }
+def work_left(db: Database) -> WorkLeft:
+    queue, backfills = backlog.queue_and_backfills(db)
+    return WorkLeft(queue, backfills, backlog.running(db), round(durations.time_left(db, queue)) if queue else 0)
+
+
+def overview(db: Database) -> Overview:
+    return Overview(
+        **vars(work_left(db)),
+        workers=control_plane.workers(db),
+        feeds=cves.feeds(db),
+        known=cves.count(db),
+        funnel=outcomes.funnel(db),
+        paused_runs=[each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
+        audits=results.audits(db),
+        machines=machines.listed(db),
+    )

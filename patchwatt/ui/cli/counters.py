@@ -18,14 +18,7 @@ from patchwatt.base.settings import load_settings
 from patchwatt.guest.suite.declaration import read_workload
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.requests import workload_rates
-from patchwatt.pipeline.results.predict import (
-    OptionFit,
-    Predictions,
-    RateRange,
-    chosen_options,
-    predictions,
-    training_from,
-)
+from patchwatt.pipeline.results.predict import OptionFit, Predictions, chosen_options, predictions, training_from
 from patchwatt.pipeline.results.sweeps import GroupMean
 from patchwatt.pipeline.results.topdown import of_files, of_stored
 from patchwatt.ui.cli.options import Benchmarks, Format, FormatOption
@@ -101,8 +94,7 @@ def _print_one(result: TopDown, *, is_last: bool) -> None:
     say(", ".join(filter(None, (result.comparison, result.benchmark, result.setting))))
     say(f"Formulas: {result.formulas}, SMT {'on' if result.smt else 'off'}\n")
     notes = list(dict.fromkeys(node.note for node in result.nodes if node.note))
-    lines = [_node_line(node, notes) for node in result.nodes]
-    print_table(lines, right=list(lines[0])[1:])
+    print_table(_node_line(node, notes) for node in result.nodes)
     for text in [*(f"[{number}] {note}" for number, note in enumerate(notes, 1)), *result.warnings]:
         say_wrapped(text)
     say("\nEvents" + ", per unit of work" * bool(result.benchmark))
@@ -148,11 +140,10 @@ def predict(
         chosen = chosen_options(training, options or [])
         if benchmark:
             try:
-                found = predictions(
-                    training, chosen, benchmark.name, *workload_rates.from_a_run(context, benchmark, training)
-                )
+                counted = workload_rates.from_a_run(context, benchmark, training)
             except KernelError as error:
                 raise UsageError(f"{benchmark.name} could not be counted. {error}") from None
+            found = predictions(training, chosen, benchmark.name, *counted)
         elif file:
             found = predictions(training, chosen, str(file), *workload_rates.from_file(file, training))
             if counted_with is None and found.counted_with == "off":
@@ -165,18 +156,22 @@ def predict(
 def _print_predictions(found: Predictions) -> None:
     say_wrapped(f"Model of sweep {found.sweep} of {found.kernel}, {found.place}")
     say(f"\nCounter rates, with the mitigations {found.counted_with}")
-    _print_lines([_rate_line(name, each) for name, each in found.rates.items()], found)
+    columns = {"lowest": "low", "highest": "high"} | ({"workload": "workload"} if found.workload else {})
+    print_table(
+        {"rate": name.replace("_", " ")} | {title: figure(vars(rate)[key], ".4g") for title, key in columns.items()}
+        for name, rate in found.rates.items()
+    )
     say("\nSpearman correlation with the overhead")
-    _print_lines(_correlation_lines(found.fits), found)
+    print_table(_correlation_lines(found.fits))
     say("\nMeasured on the benchmarks: the geometric mean in %, and the model's mean error in points")
-    _print_lines([_fit_line(fit) for fit in found.fits], found)
+    print_table(map(_fit_line, found.fits))
     say_wrapped(
         "held out: each benchmark by the model of the others. no counters: by the others' mean. "
         "inside: how many lay in their predicted interval."
     )
     if found.workload:
         say(f"\nPredicted for {found.workload}, not measured")
-        _print_lines([_prediction_line(fit) for fit in found.fits], found)
+        print_table(map(_prediction_line, found.fits))
     else:
         say("\nGive a perf stat file or --workload for a prediction.")
     if not any(fit.metric == "energy" for fit in found.fits):
@@ -185,25 +180,11 @@ def _print_predictions(found: Predictions) -> None:
         say_wrapped(f"Warning: {text}")
 
 
-def _print_lines(lines: list[dict[str, str]], found: Predictions) -> None:
-    columns = [name for name in lines[0] if name != "workload" or found.workload]
-    print_table(lines, columns, right=[name for name in columns if name not in ("rate", "option", "metric", "note")])
-
-
-def _rate_line(name: str, rate: RateRange) -> dict[str, str]:
-    figures = {"lowest": rate.low, "highest": rate.high, "workload": rate.workload}
-    return {"rate": name.replace("_", " ")} | {heading: figure(value, ".4g") for heading, value in figures.items()}
-
-
 def _correlation_lines(fits: list[OptionFit]) -> list[dict[str, str]]:
     def line(option: str, metric: str, by_rate: Mapping[str, float | None], runtime: float | None) -> dict[str, str]:
         cells = {short: figure(by_rate.get(name), "+z.2f") for short, name in zip(_SHORT, RATES, strict=True)}
-        return {
-            "option": option,
-            "metric": metric,
-            **cells,
-            "runtime": figure(runtime if metric == "energy" else None, "+z.2f"),
-        }
+        cells["runtime"] = figure(runtime if metric == "energy" else None, "+z.2f")
+        return {"option": option, "metric": metric} | cells
 
     rows = published.herzog_correlations()
     theirs = dict(rows.loc[rows["y"] == "energy_overhead", ["x", "spearman"]].to_numpy())

@@ -28,7 +28,7 @@ def doctor(
     resume: Annotated[bool, typer.Option("--resume", help="Go on measuring on a machine that drift paused.")] = False,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Say what the measuring machine can measure, what would disturb it, and the cure for each."""
+    """Say what the measuring machine can measure, what would disturb it, and how to mend each."""
     if (tune or undo) + control + resume > 1:
         raise UsageError("Give one of --tune, --undo, --control and --resume.")
     settings = load_settings()

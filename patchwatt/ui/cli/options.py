@@ -42,6 +42,11 @@ Method = Annotated[
 ]
 Exhaustive = Annotated[bool, typer.Option("--exhaustive", help="Build and boot every pair, as the paper does.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave the work to the stack and return at once.")]
+_OVERRIDING = {
+    **{"tree": Tree, "branch": Branch, "config": Config, "benchmarks": Benchmarks, "workloads": Workloads},
+    **{"pairs": Pairs, "runs": Runs, "threshold": Threshold, "method": Method, "exhaustive": Exhaustive},
+}
+
 STANDARD_OUTPUT = Path("-")
 FailAbove = Annotated[
     float | None,
@@ -103,12 +108,6 @@ class Summaries:
         return STANDARD_OUTPUT in (self.markdown, self.mail)
 
 
-_OVERRIDING = {
-    **{"tree": Tree, "branch": Branch, "config": Config, "benchmarks": Benchmarks, "workloads": Workloads},
-    **{"pairs": Pairs, "runs": Runs, "threshold": Threshold, "method": Method, "exhaustive": Exhaustive},
-}
-
-
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Gives a command these options in place of its parameter `settings`, which they then override."""
 
@@ -122,12 +121,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
             command(settings=load_settings(**overrides), **given)
 
         own = inspect.signature(command).parameters
-        added = [
-            own["settings"].replace(
-                name=name, annotation=_OVERRIDING[name], default=False if name == "exhaustive" else None
-            )
-            for name in names
-        ]
+        added = [own["settings"].replace(name=name, annotation=_OVERRIDING[name], default=None) for name in names]
         parameters = [each for name in own for each in (added if name == "settings" else [own[name]])]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         return run

@@ -1,5 +1,6 @@
 """Results on standard output, as a table, JSON or CSV. Outside text stays text in all three."""
 
+import re
 import shutil
 import sys
 import textwrap
@@ -18,6 +19,7 @@ ABSENT = "-"
 _WIDTH_IN_A_PIPE = 160
 ROWS_AT_ONCE = 1000
 _GAP = "  "
+_FIGURE = re.compile(r"(unsteady )?[-+*<(). ,\d]+(e[-+]\d+| of \d+)?")
 
 
 def say(*lines: str) -> None:
@@ -29,8 +31,14 @@ def _spaced(line: str) -> str:
     return "\n" * line.startswith("\n") + printable(line.strip("\n")) + "\n" * line.endswith("\n")
 
 
-def say_wrapped(text: str, width: int = 100) -> None:
-    say(*textwrap.wrap(one_line(text), width, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False))
+def say_wrapped(text: str, indent: int = 0) -> None:
+    """If the text has further lines, they are indented, so that none passes for another message."""
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size((100, 0)).columns, break_on_hyphens=False)
+    wrapper.break_long_words = False
+    for number, line in enumerate(lines_of(text)):
+        wrapper.initial_indent = " " * (indent + 2 * bool(number))
+        wrapper.subsequent_indent = wrapper.initial_indent + "  "
+        say(*wrapper.wrap(line))
 
 
 def figure(value: float | None, form: str) -> str:
@@ -55,20 +63,20 @@ def write_json(value: object) -> None:
     print(as_json(value, indent=2))
 
 
-def print_table(rows: Iterable[object], columns: Sequence[str] = (), *, right: Sequence[str] = ()) -> None:
+def print_table(rows: Iterable[object], columns: Sequence[str] = ()) -> None:
     """Of all columns unless some are named. Laid out here, since rich takes all rows at once and 9 s for 15,000."""
-    rest, widths, numeric = map(plain, rows), list[int](), set(right)
+    rest, widths, numeric = map(plain, rows), list[int](), list[bool]()
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_IN_A_PIPE
     while batch := list(islice(rest, ROWS_AT_ONCE)):
         columns, is_first = columns or list(batch[0]), not widths
-        numeric |= {name for name in columns if any(type(row[name]) in (int, float) for row in batch)}
         cells = [[name.replace("_", " ") for name in columns]]
         cells += ([_table_cell(row[name], name) for name in columns] for row in batch)
+        numeric = numeric or [all(map(_FIGURE.fullmatch, column[1:])) for column in zip(*cells, strict=True)]
         needed = (max(map(cell_len, "\n".join(column).split("\n"))) for column in zip(*cells, strict=True))
         widths = list(map(max, zip_longest(needed, widths, fillvalue=2)))
         while sum(widths) + len(_GAP) * (len(widths) - 1) > room and max(widths) > 2:
             widths[widths.index(max(widths))] -= 1
-        heading, *body = (_folded(row, widths, [name in numeric for name in columns]) for row in cells)
+        heading, *body = (_folded(row, widths, numeric) for row in cells)
         rule = "─" * (sum(widths) + len(_GAP) * (len(widths) - 1))
         say(*chain([*heading, rule] * is_first, *body))
 

@@ -17,6 +17,7 @@ from patchwatt.base.formats import duration, plain, write_csv
 from patchwatt.base.settings import load_settings
 from patchwatt.base.settings_profiles import load_profile
 from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database.costs import CVE_FAMILY
 from patchwatt.pipeline.queue.durations import likely_mode
 from patchwatt.pipeline.requests.reproduce import Part, departures, parts_of, require_workers_with, submit_study
 from patchwatt.pipeline.results.beside_paper import BesidePaper, Figure, beside_paper
@@ -29,7 +30,6 @@ from patchwatt.ui.cli.verdict_table import print_verdicts
 from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, is_served, wait_for
 
 _STUDY_COLUMNS = ("section", "place", "quantity", "value")
-_CVE_FAMILY = "all CVE fixes"
 _BY_VERDICT = "the verdict is higher or lower. --mann-whitney uses the paper's test."
 _BY_THE_PAPER = "Mann-Whitney's p is below 0.05, uncorrected, as 1 in 20 harmless results is."
 _FIGURE_COLUMNS = (
@@ -84,8 +84,7 @@ def _print_study(study: Study) -> None:
 def _print_funnel(funnel: Funnel) -> None:
     steps = {"all": funnel.cves, **{f"  {name}": count for name, count in funnel.outcomes.items()}}
     steps["with a significant result"] = funnel.significant
-    lines = [{"funnel": name, "CVEs": n, "%": f"{100 * n / funnel.cves:.1f}"} for name, n in steps.items()]
-    print_table(lines, right=["%"])
+    print_table({"funnel": name, "CVEs": n, "%": f"{100 * n / funnel.cves:.1f}"} for name, n in steps.items())
     say(f"Rauscher et al.: {', '.join(f'{count} {step}' for step, count in published.FUNNEL.items())}.\n")
 
 
@@ -122,7 +121,7 @@ def _print_quadrants(section: Section) -> None:
         if row.results or row.quadrant != ON_AN_AXIS
     ]
     say()
-    print_table(lines, list(lines[0])[: None if section.family == _CVE_FAMILY else -1], right=["%", "paper %"])
+    print_table(lines, list(lines[0])[: None if section.family == CVE_FAMILY else -1])
 
 
 def _print_fits(section: Section) -> None:
@@ -137,10 +136,10 @@ def _print_fits(section: Section) -> None:
         | {heading: figure(getattr(fit, key), "z.3f") for heading, key in (columns | {"Spearman": "spearman"}).items()}
         for name, fit in (("overall", overall), (f"within ±{SMALL_PCT} %", small))
     ]
-    print_table(lines, right=list(lines[0])[1:])
+    print_table(lines)
     if small.r_squared_of_overall_line is not None and small.n < overall.n:
         say(f"Within ±{SMALL_PCT} %, the overall line has r² = {small.r_squared_of_overall_line:.3f}.")
-    if section.family == _CVE_FAMILY:
+    if section.family == CVE_FAMILY:
         say(f"Rauscher et al.: Pearson's r = {published.PEARSON_R}.")
 
 
@@ -200,7 +199,7 @@ def _print_preview(parts: Sequence[Part], mode: str, form: Format) -> None:
     if form is Format.CSV:
         return write_csv([vars(each) | {"mode": mode} for each in parts], [*vars(parts[0]), "mode"])
     rows = [vars(each) | {"predicted": _span(each.least_seconds, each.most_seconds)} for each in parts]
-    print_table(rows, ["part", "predicted", "basis"], right=["predicted"])
+    print_table(rows, ["part", "predicted", "basis"])
     say(f"\nPredicted machine time, {mode}: {_span(least, most)}.")
     if mode == "emulated":
         say("Emulated results are not comparable with the paper's. `patchwatt doctor` says what this machine lacks.")
@@ -242,7 +241,7 @@ def _print_cases(rows: list[Figure]) -> None:
     ]
     if lines:
         say(_heading("Case studies", rows))
-        print_table(lines, right=["ours %", "SEM", "paper %", "its SEM"])
+        print_table(lines)
         say()
 
 
@@ -265,7 +264,7 @@ def _print_mitigations(rows: list[Figure]) -> None:
         )
     if lines:
         say(_heading("Mitigations", rows))
-        print_table(lines, right=["agree", "median gap"])
+        print_table(lines)
         say("Figures agree if both are insignificant, or significant with one sign. The gap is in percentage points.\n")
 
 

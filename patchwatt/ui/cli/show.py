@@ -1,7 +1,7 @@
 """`show` and `status`. A CVE or comparison reads as its outcome, then what that rests on."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,7 +11,7 @@ from patchwatt.base.settings import load_settings
 from patchwatt.deploy.stack import lifecycle
 from patchwatt.estimate.results import Added, Hits, InstructionCost, WholeKernel
 from patchwatt.pipeline.context import open_context
-from patchwatt.pipeline.results.evidence import Evidence, look_up, overview
+from patchwatt.pipeline.results.evidence import Evidence, Overview, look_up, overview
 from patchwatt.ui.cli.options import Format, FormatOption
 from patchwatt.ui.cli.output import chance, figure, print_result, print_table, say, say_wrapped, write_json
 from patchwatt.ui.cli.verdict_table import print_verdicts
@@ -74,7 +74,7 @@ def print_instructions(benchmarks: Sequence[Hits]) -> None:
     if lines := [_instructions_line(cost, cost.whole) for cost in costs if cost.whole]:
         say(f"\nKernel instructions added per unit of work, emulated from {costs[0].states} start states (not time)")
         columns = [column for column in lines[0] if any(line[column] for line in lines)]
-        print_table(lines, columns, right=["whole kernel", "spread", "out of", _PART])
+        print_table(lines, columns)
     for problem in dict.fromkeys(cost.problem for cost in costs if cost.problem):
         names = ", ".join(cost.benchmark for cost in costs if cost.problem == problem)
         say(f"Instructions of {names}: not counted: {problem}")
@@ -111,7 +111,7 @@ def print_counter_tables(tables: Sequence[CounterTable]) -> None:
 def print_events(events: Sequence[EventChange], *, with_legend: bool = True) -> None:
     lines = [_event_line(row) for row in events]
     columns = list(lines[0])[: None if any(row.published_pct is not None for row in events) else -1]
-    print_table(lines, columns, right=["pre", "post", "change %", "SEM", "n", "p", "paper %"])
+    print_table(lines, columns)
     if with_legend:
         say_wrapped(_TESTS)
 
@@ -133,52 +133,48 @@ def _event_line(row: EventChange) -> dict[str, str | None]:
 def status(form: FormatOption = Format.TABLE) -> None:
     """Show the stack, the funnel, the queue and the time left."""
     with open_context(load_settings()) as context:
-        stack = lifecycle.state(context.settings)
-        facts = {"stack": {"up": stack.is_up, "url": stack.access and stack.access.url, "services": stack.services}}
-        facts |= overview(context)
-    print_result(facts, form, _print_status, facts["funnel"], ["outcome", "cves"])
+        stack, facts = lifecycle.state(context.settings), overview(context.db)
+    url = stack.access and stack.access.url
+    whole = {"stack": {"up": stack.is_up, "url": url, "services": stack.services}} | vars(facts)
+    print_result(whole, form, lambda _: _print_status(stack, facts), facts.funnel, ["outcome", "cves"])
 
 
-def _print_status(facts: dict[str, Any]) -> None:
-    stack = facts["stack"]
-    stopped = [name for name, is_running in stack["services"].items() if not is_running]
-    if stack["up"]:
-        say(f"Stack: up at {stack['url']} (`patchwatt up` prints the login)")
-    elif facts["workers"] and not stack["url"]:
+def _print_status(stack: lifecycle.StackState, facts: Overview) -> None:
+    stopped = [name for name, is_running in stack.services.items() if not is_running]
+    if stack.is_up and stack.access:
+        say(f"Stack: up at {stack.access.url} (`patchwatt up` prints the login)")
+    elif facts.workers and not stack.access:
         say("Stack: up on another machine")
-    elif 0 < len(stopped) < len(stack["services"]) - 1:
+    elif 0 < len(stopped) < len(stack.services) - 1:
         say(f"Stack: {', '.join(stopped)} stopped. `patchwatt up` starts them again.")
     else:
         say("Stack: down")
-    if facts["workers"]:
-        say(f"Workers: {', '.join(f'{count} {queue}' for queue, count in facts['workers'].items())}")
-    for feed in facts["feeds"]:
+    if facts.workers:
+        say(f"Workers: {', '.join(f'{count} {queue}' for queue, count in facts.workers.items())}")
+    for feed in facts.feeds:
         state = f"FAILED: {feed['error']}" if feed["error"] else f"{feed['records']} records"
         say(f"Feed {feed['source']}: {state}")
-    say(f"CVEs: {facts['known']} known, {sum(row['cves'] for row in facts['funnel'])} asked for")
-    for table, columns in (
-        ("funnel", ["outcome", "cves"]),
-        ("backfills", ["versions", "branch", "state", "cves", "pending"]),
-    ):
-        if facts[table]:
+    say(f"CVEs: {facts.known} known, {sum(row['cves'] for row in facts.funnel)} asked for")
+    for rows, columns in ((facts.funnel, ()), (facts.backfills, ["versions", "branch", "state", "cves", "pending"])):
+        if rows:
             say()
-            print_table(facts[table], columns)
+            print_table(rows, columns)
     say()
-    for cves in facts["paused_runs"]:
+    for cves in facts.paused_runs:
         say(f"Paused until you repeat it: patchwatt run {cves}")
-    for machine in facts["machines"]:
+    for machine in facts.machines:
         say(f"Machine {machine['name']}: {machine['mode']}, energy {machine['energy_source'] or 'not measured'}")
         if machine["paused_reason"]:
             say(f"  PAUSED until `patchwatt doctor --resume`: {machine['paused_reason']}")
-    if checked := facts["audits"]["checked"]:
-        kept = ", ".join(facts["audits"]["kept"]) or "none"
+    if checked := facts.audits["checked"]:
+        kept = ", ".join(facts.audits["kept"]) or "none"
         say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
-    if facts["queue"]:
-        queue = ", ".join(f"{count} {kind}" for kind, count in facts["queue"].items())
-        say(f"Queue: {queue}; an estimated {duration(facts['estimated_seconds_left'])} of machine time left")
+    if facts.queue:
+        queue = ", ".join(f"{count} {kind}" for kind, count in facts.queue.items())
+        say(f"Queue: {queue}; an estimated {duration(facts.estimated_seconds_left)} of machine time left")
     else:
         say("Queue: empty")
-    for job in facts["running"]:
+    for job in facts.running:
         steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
         activity = f"{job['activity'] or job['kind']}{steps}"
         say(f"Running for {duration(job['seconds'])} on {job['worker']}: {job['name']}, {activity}")

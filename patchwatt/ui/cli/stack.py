@@ -18,8 +18,7 @@ from patchwatt.base.files import atomically
 from patchwatt.base.processes import child
 from patchwatt.base.settings import Settings, load_settings
 from patchwatt.deploy import clean as cleaning
-from patchwatt.deploy.backup import actions as restoring
-from patchwatt.deploy.backup.actions import take
+from patchwatt.deploy.backup import actions
 from patchwatt.deploy.backup.archive import AIRFLOW_DUMP, HEAD_BYTES, STORE, Manifest, checked_archive, require_tar
 from patchwatt.deploy.stack import lifecycle
 from patchwatt.ui.cli.options import Format, FormatOption
@@ -96,7 +95,7 @@ def backup(
     """Save both databases and the files that cannot be made again. The pipeline may go on meanwhile."""
     settings, warnings = load_settings(), list[str]()
     with _created(file) as output, showing_progress() as display:
-        manifest = take(settings, output, everything=everything, progress=display, warn=warnings.append)
+        manifest = actions.take(settings, output, everything=everything, progress=display, warn=warnings.append)
     tell(*warnings, f"Saved {_contents(manifest)}.")
 
 
@@ -113,9 +112,9 @@ def restore(
         checked_archive(path, name) as archive,
         showing_progress() as display,
     ):
-        restoring.require_known(archive.manifest)
+        actions.require_known(archive.manifest)
         if not check:
-            restoring.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
+            actions.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
     tell(*warnings, f"{'It is whole, with' if check else 'Restored'} {_contents(archive.manifest)}.")
 
 

@@ -1,7 +1,6 @@
 """`sweep`: the paper's two tables, cut into panels that fit the terminal, and what is missing from them."""
 
 import shutil
-import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ import typer
 
 from patchwatt.analysis.results import EMULATED_NOTE
 from patchwatt.base.errors import UsageError
-from patchwatt.base.formats import duration, lines_of, one_line
+from patchwatt.base.formats import duration, one_line
 from patchwatt.base.outcomes import Outcome
 from patchwatt.base.settings import load_settings
 from patchwatt.guest.mitigations.cells import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell
@@ -30,7 +29,7 @@ from patchwatt.pipeline.results.sweeps import (
     result_of,
 )
 from patchwatt.ui.cli.options import Benchmarks, Config, Format, FormatOption, NoWait, Pairs, Runs, Tree, Workloads
-from patchwatt.ui.cli.output import ABSENT, print_result, print_rows, say, tell
+from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_rows, say, say_wrapped, tell
 from patchwatt.ui.cli.session import session
 from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, see_through, work_here
 
@@ -107,9 +106,8 @@ def sweep(
             return print_rows(listing(context.db), LIST_COLUMNS, form, empty="No sweeps yet.")
         if dry_run:
             found = preview(context, kernel, cells)
-            return print_result(
-                found, form, _print_preview, [vars(found) | {"options": len(found.options)}], [*vars(found)]
-            )
+            row = vars(found) | {"options": len(found.options)}
+            return print_result(found, form, _print_preview, [row], list(row))
         if pause is not None:
             return tell(steer(context.db, pause, on_the_stack=False))
         sweep_id = submit_sweep(context, kernel, cells) if show is None else show
@@ -124,21 +122,21 @@ def sweep(
 
 
 def _print_sweep(result: SweepResult) -> None:
-    _wrapped(f"Sweep {result.sweep} of {result.kernel}, {result.state}")
+    say_wrapped(f"Sweep {result.sweep} of {result.kernel}, {result.state}")
     for place in result.places:
-        _wrapped(_place_line(place))
+        say_wrapped(_place_line(place))
     _print_tables(result)
     _print_options(result)
 
 
 def _print_preview(preview: Preview) -> None:
-    _wrapped(f"{len(preview.options)} comparisons of {preview.benchmarks} benchmarks: {'; '.join(preview.options)}.")
+    say_wrapped(f"{len(preview.options)} comparisons of {preview.benchmarks} benchmarks: {'; '.join(preview.options)}.")
     if preview.already_ended:
         say(f"{len(preview.already_ended)} of them have ended.")
     say(f"{preview.boots} boots. Estimated machine time, {preview.mode}: {duration(preview.estimated_seconds)}.")
     if preview.most_boots > preview.boots:
         say(f"Unsettled results get more pairs: at most {preview.most_boots} boots, {duration(preview.most_seconds)}.")
-    _wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
+    say_wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
 
 
 def _place_line(place: Place) -> str:
@@ -158,13 +156,13 @@ def _print_tables(result: SweepResult) -> None:
         say(f"\n{title}: overhead in % [99 % interval]{emulated}")
         _print_panels(_grid(cells, [each for each in result.geometric_means if each.metric == metric], options))
     say()
-    _wrapped(f"* insignificant   ~ within {result.margin_pct:g} %   {ABSENT} not measured   ! part of the group")
-    _wrapped("The control is all off against itself. Means are geometric, with 95 % intervals.")
+    say_wrapped(f"* insignificant   ~ within {result.margin_pct:g} %   {ABSENT} not measured   ! part of the group")
+    say_wrapped("The control is all off against itself. Means are geometric, with 95 % intervals.")
     if not has_energy:
-        _wrapped(f"Energy was not measured: {result.energy_missing or 'no run has a reading'}")
+        say_wrapped(f"Energy was not measured: {result.energy_missing or 'no run has a reading'}")
     gaps = [cell for cell in result.cells if cell.metric == "runtime" and cell.option in options]
     for name, why in {cell.benchmark: cell.reason for cell in gaps if cell.finding == NOT_MEASURED}.items():
-        _wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
+        say_wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
 
 
 def _grid(cells: list[BenchmarkOverhead], means: list[GroupMean], options: Sequence[str]) -> list[list[str]]:
@@ -191,24 +189,20 @@ def _aligned(figures: Sequence[Figure]) -> list[str]:
 def _figure(cell: Overhead, mark: str = "") -> Figure:
     if cell.overhead_pct is None:
         return _NO_FIGURE
-    interval = (
-        "unknown"
-        if cell.ci_low is None or cell.ci_high is None
-        else f"{_percent(cell.ci_low)}, {_percent(cell.ci_high)}"
-    )
+    interval = "unknown" if cell.ci_low is None else f"{_percent(cell.ci_low)}, {_percent(cell.ci_high)}"
     marks = _MARKS.get(cell.finding, "") + mark
     return _percent(cell.overhead_pct), marks, f"[{interval}]"
 
 
-def _percent(value: float) -> str:
-    return f"{value:+.{1 if abs(value) < 9.95 else 0}f}"
+def _percent(value: float | None) -> str:
+    return figure(value, "+.1f" if abs(value or 0) < 9.95 else "+.0f")
 
 
 def _print_panels(columns: list[list[str]]) -> None:
     names, *rest = ([text.ljust(max(map(len, column))) for text in column] for column in columns)
-    panels = [[names]]
+    panels, room = [[names]], shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns
     for column in rest:
-        if len(panels[-1]) > 1 and len(_GAP.join(each[0] for each in [*panels[-1], column])) > _width():
+        if len(panels[-1]) > 1 and len(_GAP.join(each[0] for each in [*panels[-1], column])) > room:
             panels.append([names])
         panels[-1].append(column)
     for panel in panels:
@@ -221,19 +215,19 @@ def _print_options(result: SweepResult) -> None:
         say("\nProven in every boot")
         for each in proven:
             beneath = f", on top of {_modes(each.on_both_sides)}" if each.on_both_sides else ""
-            _wrapped(f"{each.option}: {_modes(each.in_effect)}{beneath}", indent=2)
+            say_wrapped(f"{each.option}: {_modes(each.in_effect)}{beneath}", indent=2)
     if result.beyond_reach:
         texts = "; ".join(f"{file} ({text})" for file, text in result.beyond_reach.items())
         say()
-        _wrapped(f"The baseline keeps what no option turns off: {texts}")
+        say_wrapped(f"The baseline keeps what no option turns off: {texts}")
     for outcome in Outcome:
         if outcome is not Outcome.MEASURED and (ended := [o for o in result.options if o.outcome == outcome]):
             say()
-            _wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
+            say_wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
             for each in ended:
                 sentence = (each.reason or "").partition("\n")[0] if outcome in _HEADINGS else each.reason or ""
                 is_named = sentence.startswith(each.option)
-                _wrapped(sentence if is_named else f"{each.option}: {sentence}".removesuffix(": "), indent=2)
+                say_wrapped(sentence if is_named else f"{each.option}: {sentence}".removesuffix(": "), indent=2)
 
 
 def _modes(active: dict[str, str]) -> str:
@@ -247,15 +241,3 @@ def _csv_rows(result: SweepResult) -> Iterator[object]:
     for kind, rows in (("benchmark", result.cells), ("geometric mean", result.geometric_means)):
         for row in rows:
             yield dict.fromkeys(CSV_COLUMNS) | vars(row) | places | {"row": kind, "outcome": outcomes[row.option]}
-
-
-def _wrapped(text: str, indent: int = 0) -> None:
-    for number, line in enumerate(lines_of(text)):
-        first = " " * (indent + 2 * bool(number))
-        say(
-            *textwrap.wrap(line, _width(), initial_indent=first, subsequent_indent=first + "  ", break_on_hyphens=False)
-        )
-
-
-def _width() -> int:
-    return shutil.get_terminal_size((_WIDTH_IN_A_PIPE, 0)).columns

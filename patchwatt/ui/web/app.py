@@ -70,9 +70,7 @@ def create_app(host: Host) -> FastAPI:
 
     def require_operator(request: Request, is_operator: Annotated[bool, Depends(host.is_operator)]) -> None:
         if not _is_ours(request, host.base_url):
-            raise HTTPException(
-                403, "This request does not come from the dashboard. A script must send a Bearer token."
-            )
+            raise HTTPException(403, "This does not come from the dashboard. A script must send a Bearer token.")
         if not is_operator:
             raise HTTPException(403, "Only an operator can queue or retry a CVE.")
 

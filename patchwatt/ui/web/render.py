@@ -44,14 +44,13 @@ _SCRIPTS[True] += (_FOLDER / "report.js").read_text(encoding="utf-8")
 
 
 def fragment(template: str, facts: Facts, links: Links, **more: object) -> Markup:
-    return Markup(_environment().get_template(f"{template}.html").render(facts | more, links=links))
+    return Markup(_TEMPLATES.get_template(f"{template}.html").render(facts | more, links=links))
 
 
 def document(content: Markup, title: str, links: Links, tab: str | None = None, **more: object) -> str:
     facts = {"content": content, "title": title, "tab": tab, "json": None, "policy": policy(is_report=links.is_report)}
-    return str(
-        fragment("document", facts, links, style=Markup(_STYLE), script=Markup(_SCRIPTS[links.is_report]), **more)
-    )
+    facts |= {"style": Markup(_STYLE), "script": Markup(_SCRIPTS[links.is_report])}
+    return str(fragment("document", facts, links, **more))
 
 
 def page(name: str, facts: Facts, query: Query, links: Links) -> str:
@@ -70,45 +69,6 @@ def policy(*, is_report: bool = False) -> str:
     return f"default-src 'none'; {sources}; form-action 'self'; base-uri 'none'"
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_FOLDER),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    filters: Iterable[Callable[..., Any]] = (
-        *(
-            figures.amount,
-            figures.signed,
-            figures.percent,
-            figures.size,
-            figures.brief,
-            figures.chance,
-            figures.counted,
-        ),
-        *(figures.listed, figures.moment, duration, figures.heat, with_code, keyed, grouped),
-    )
-    environment.filters |= {function.__name__: function for function in filters}
-    functions: Iterable[Callable[..., Any]] = (
-        *(figures.Scale, figures.path, figures.on_line, figures.thinned, figures.apart),
-        *(address, figures.prefix_for),
-    )
-    environment.globals |= {function.__name__: function for function in functions}
-    environment.tests["holding"] = operator.contains
-    environment.globals["numbered"] = lambda values: list(enumerate(values))
-    environment.globals |= {
-        "TABS": TABS,
-        "VERSION": __version__,
-        "EMULATED_NOTE": EMULATED_NOTE,
-        "ABSENT": figures.ABSENT,
-    }
-    return environment
-
-
 def with_code(text: str) -> Markup:
     """Our messages put commands in backticks."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
@@ -124,3 +84,18 @@ def grouped(rows: Iterable[object], key: str) -> list[tuple[Any, list[object]]]:
     for row in rows:
         groups.setdefault(plain(row)[key], []).append(row)
     return list(groups.items())
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_FOLDER),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_FIGURES = {name: each for name, each in vars(figures).items() if getattr(each, "__module__", "") == figures.__name__}
+_TEMPLATES.filters |= _FIGURES | {"duration": duration, "with_code": with_code, "keyed": keyed, "grouped": grouped}
+_TEMPLATES.globals |= _FIGURES | {"address": address, "numbered": lambda values: list(enumerate(values))}
+_TEMPLATES.globals |= {"TABS": TABS, "VERSION": __version__, "EMULATED_NOTE": EMULATED_NOTE, "ABSENT": figures.ABSENT}
+_TEMPLATES.tests["holding"] = operator.contains

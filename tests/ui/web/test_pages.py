@@ -6,6 +6,7 @@ import io
 import re
 
 from patchwatt.base.bundle import BUNDLE
+from patchwatt.pipeline.database import backlog
 from patchwatt.ui.web.render import TABS
 from tests.support.dashboard import MARKUP
 
@@ -42,8 +43,9 @@ def test_the_overview_agrees_with_status_and_leads_to_its_cves(site, invented, c
     invented.execute("update jobs set finished_at = now() where outcome in ('measured', 'did not compile')")
     overview, status = site.get("/overview.json").json(), cli.json("status")
     assert (overview["queue"], overview["known"]) == (status["queue"], status["known"]) == ({"screen": 14}, 99)
-    assert overview["estimated_seconds_left"] == status["estimated_seconds_left"]
-    assert overview["backfills"] == [{key: row[key] for key in row if key != "id"} for row in status["backfills"]]
+    assert status["queue"] == backlog.unfinished(invented, backlog.EVERYTHING)
+    assert overview["estimated_seconds_left"] == status["estimated_seconds_left"] > 0
+    assert [(row["cves"], row["pending"]) for row in status["backfills"]] == [(99, 14)]
     assert [step["cves"] for step in overview["funnel"][:5]] == [99, 85, 85, 25, 10]
     for step in overview["funnel"]:
         for outcome, count in ({step["step"]: step["cves"]} | step["stopped"]).items():

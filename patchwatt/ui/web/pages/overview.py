@@ -6,9 +6,9 @@ from statistics import median
 from patchwatt.measure.doctor.examine import Status
 from patchwatt.measure.policy import REFERENCE_CONTROLS
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import backlog, costs, cve_list, cves, machines
+from patchwatt.pipeline.database import costs, cve_list, cves, machines
 from patchwatt.pipeline.database.connection import Database, Row
-from patchwatt.pipeline.queue import durations
+from patchwatt.pipeline.results.evidence import work_left
 from patchwatt.ui.web.pages import Facts, Query
 from patchwatt.ui.web.pages.cves import funnel
 
@@ -23,7 +23,7 @@ def overview_page(context: Context, query: Query) -> Facts:
     digest = cve_list.digest(db, ROWS)
     return {
         **digest,
-        **_work_left(db),
+        **vars(work_left(db)),
         "known": sum(count for outcome, count in digest["outcomes"].items() if outcome != cve_list.REJECTED),
         "funnel": funnel(digest["outcomes"], digest["cost_more"]),
         "others": costs.other_comparisons(db, ROWS),
@@ -34,22 +34,12 @@ def overview_page(context: Context, query: Query) -> Facts:
     }
 
 
-def _work_left(db: Database) -> Facts:
-    queue, backfills = backlog.queue_and_backfills(db)
-    return {
-        "queue": queue,
-        "backfills": backfills,
-        "running": backlog.running(db),
-        "estimated_seconds_left": round(durations.time_left(db, queue)) if queue else None,
-    }
-
-
 def machines_page(context: Context, query: Query) -> Facts:
     db = context.db
     return {
         "machines": [_machine(db, row) for row in machines.with_hardware(db)],
         "drift_pct": context.settings.drift_pct,
-        **_work_left(db),
+        **vars(work_left(db)),
     }
 
 
