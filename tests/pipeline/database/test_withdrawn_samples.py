@@ -77,3 +77,10 @@ def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, setti
     }
     for verdicts in (cli.json("analyze"), cli.json("analyze", file)):
         assert {(row["comparison"], row["metric"]) for row in verdicts} == sound | {("filtered", "runtime")}
+
+    with connect(database_url) as db:
+        db.execute(
+            """update jobs set state = 'done', outcome = 'does not apply', reason = 'a=1 does not apply'
+               where comparison_id = (select id from comparisons where name = 'unchecked')"""
+        )
+    assert {row["comparison"] for row in cli.json("analyze")} == {"clean", "grub", "backport", "new kexec", "filtered"}
