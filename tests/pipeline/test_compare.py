@@ -42,7 +42,7 @@ def test_boot_options_are_measured_in_pairs_and_more_pairs_add_to_them(cli, db, 
     assert "pti (PTI)" in cli("show", "pti=on").out
 
     assert backlog.history(db)["measure"]["seconds"] > 0
-    cli(*shlex.split(first["repeat"])[1:])
+    cli(*shlex.split(first["repeat"].partition("patchwatt ")[2]))
     assert stored(db) == ten
     assert backlog.history(db)["measure"]["seconds"] is None, "a job with nothing to do is no guide to the time left"
     (verdict,) = cli.json("compare", *words, "--pairs", "6")["verdicts"]

@@ -23,7 +23,10 @@ def test_the_sides_default_to_head_the_work_tree_and_a_series_base(cli, linux, t
     assert (edited["comparison"]["pre_commit"], edited["comparison"]["files"]) == (linux.base, ["fs/omfs/inode.c"])
 
     linux.git("commit", "--all", "-m", "omfs: refuse large blocks")
-    assert cli.json(*shlex.split(edited["repeat"])[1:])["comparison"]["id"] == edited["comparison"]["id"]
+    assert (
+        cli.json(*shlex.split(edited["repeat"].partition("patchwatt ")[2]))["comparison"]["id"]
+        == edited["comparison"]["id"]
+    )
     assert cli.json("prefilter", "--pre", "HEAD~")["comparison"]["id"] == edited["comparison"]["id"]
     linux.git("format-patch", "-1", "--base=HEAD~", "-o", tmp_path / "v1")
     assert cli.json("prefilter", "--patch", tmp_path / "v1")["comparison"]["id"] == edited["comparison"]["id"]

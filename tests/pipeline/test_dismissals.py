@@ -61,7 +61,8 @@ def test_the_gate_does_not_pass_code_that_the_default_config_leaves_out(cli, lin
         facts = gate(edit, expect=4)
         assert (facts["outcome"], "--config" in facts["repeat"]) == (outcome, False)
         assert "CONFIG_OMFS_FS=y" in facts["gate"]["reasons"][0]
-        gate(edit, "--config", "small", expect=0)
+        assert cli.json("show", facts["name"])["repeat"] == facts["repeat"]
+        assert "--config small" in gate(edit, "--config", "small", expect=0)["repeat"]
     half_built = linux.commit(tiny.UNBUILT_FIX, tiny.COLD_FIX, parent=linux.base)
     sides = ("--tree", linux.path, "--pre", linux.base, "--post", half_built)
     cli("compare", *sides, "--benchmark", "cpu", "--fail-above", 2, "--allow", "not-exercised", expect=4)

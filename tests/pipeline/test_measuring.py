@@ -253,7 +253,7 @@ def test_a_significant_result_is_measured_again_under_other_layouts(cli, db, lin
     assert len(set(images)) == len(images) == (6 if confirmation == "confirmed" else 4)
 
     samples = column(db, "select count(*) from samples")
-    assert cli.json(*shlex.split(found["repeat"])[1:])["outcome"] == "measured"
+    assert cli.json(*shlex.split(found["repeat"].partition("patchwatt ")[2]))["outcome"] == "measured"
     assert column(db, "select count(*) from samples") == samples
 
 

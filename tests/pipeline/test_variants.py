@@ -255,6 +255,23 @@ def test_the_toolchain_of_the_settings_is_repeated(cli, linux, tmp_path, monkeyp
     assert found["repeat"].startswith(f"PATCHWATT_TOOLCHAIN={tmp_path}/own ")
 
 
+def test_the_settings_that_shape_a_result_are_repeated(cli, linux, tmp_path, monkeypatch, elsewhere):
+    chosen = {"BUILD_CONTAINER": "env A={folder}", "GUEST_MEMORY_MB": "384", "RUN_SECONDS": "2.5", "LAYOUTS": "0"}
+    chosen |= {"MARGIN_PCT": "0.5", "MODE": "emulated", "COUNT_INSTRUCTIONS": "False", "COUNTERS": "never"}
+    for key, value in chosen.items():
+        monkeypatch.setenv(f"PATCHWATT_{key}", value)
+    fix = linux.commit(tiny.DOCUMENTATION_ONLY)
+    cli("ingest", write_fixes(tmp_path / "fixes.csv", {"CVE-2024-0001": fix}))
+    cli("run", "CVE-2024-0001", "--tree", linux.path)
+    first = cli.json("prefilter", "--tree", linux.path, "--pre", "v6.1", "--post", "v6.1")
+    for key in chosen:
+        monkeypatch.delenv(f"PATCHWATT_{key}")
+    for line in (first["repeat"], cli.json("show", "CVE-2024-0001")["repeat"]):
+        assert {f"PATCHWATT_{key}={value}" for key, value in chosen.items()} < set(shlex.split(line))
+    again = elsewhere(first["repeat"])
+    assert (again["comparison"], again["repeat"]) == (first["comparison"], first["repeat"])
+
+
 @pytest.mark.machine
 def test_a_ready_image_is_compared_with_a_commit(cli, linux, ready):
     found = cli.json(*ready[:3], "--tree", linux.path, "--post", "v6.1", "--benchmark", "cpu")

@@ -1,7 +1,7 @@
 """Puts work into the queue, and back into it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from patchwatt.base.errors import UsageError
 from patchwatt.base.hashing import hash_of
@@ -22,6 +22,7 @@ from patchwatt.pipeline.jobs.build import job_after_build
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.requests.variants import Choice, Sides, config_from, configs_for, of_sides, open_repository
 from patchwatt.pipeline.requests.workloads import share_workloads
+from patchwatt.pipeline.results.repeat import note_for_repeat
 
 FAILURES = (
     *(Outcome.INFRASTRUCTURE_FAILED, Outcome.COMMIT_NOT_FOUND, Outcome.NO_PARENT_COMMIT, Outcome.DID_NOT_COMPILE),
@@ -67,7 +68,9 @@ def target_from(
     share_workloads(context, plan := plan_from(settings, prefilter or settings.prefilter))
     plan_id, config_id = comparisons.add_plan(context.db, plan), config_from(context)
     origin = open_repository(context) if may_fetch else locate(settings.repository or "")
-    return requests.Target(origin.source, branch or settings.branch, config_id, plan_id)
+    target = requests.Target(origin.source, branch or settings.branch, config_id, plan_id)
+    note_for_repeat(context, *astuple(target))
+    return target
 
 
 def start(
@@ -93,6 +96,7 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
     with context.db.transaction():
         plan_id = start(context.db, comparison, plan, rename=bool(sides.name))
+        note_for_repeat(context, comparison.id, plan_id)
     if standing := outcomes.of_comparison(context.db, comparison.id, plan_id):
         again = jobs.requeue if standing["outcome"] in FAILURES else jobs.measure_again
         again(context.db, [standing["job_id"]])

@@ -21,6 +21,7 @@ from patchwatt.pipeline.queue import durations
 from patchwatt.pipeline.requests.submit import FAILURES, plan_from, require_drivers, start
 from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides, with_options
 from patchwatt.pipeline.requests.workloads import share_workloads
+from patchwatt.pipeline.results.repeat import note_for_repeat
 
 CONTROL_NAME = "all off against itself"
 
@@ -47,7 +48,7 @@ def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int
     labels = {comparison.id: name for name, comparison in by_cell.items()}
     with db.transaction():
         for comparison in by_cell.values():
-            start(db, comparison, plan, rename=True)
+            note_for_repeat(context, comparison.id, start(db, comparison, plan, rename=True))
         sweep_id = requests.for_comparisons(db, "sweep", hash_of(plan.id, list(labels)), plan.id, labels)
         sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL].pre.kernel)), groups)
         standing = sweeps.cells(db, sweep_id)

@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import astuple
 
 from patchwatt.base.errors import PatchwattError
 from patchwatt.base.files import atomically
 from patchwatt.base.hashing import hash_of
 from patchwatt.base.plan import Method, Plan, Prefilter
+from patchwatt.base.settings import Settings
 from patchwatt.base.sides import SIDES
 from patchwatt.base.urls import without_secrets
 from patchwatt.kernel.config import BUNDLED, as_file
@@ -16,6 +18,12 @@ from patchwatt.kernel.variant import Source
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, requests
 from patchwatt.pipeline.database.comparisons import Comparison
+
+# What shapes a result, and is neither in its plan nor about one machine or installation.
+_REPEATED_SETTINGS = (
+    *("build_container", "debian_release", "guest_memory_mb", "count_instructions", "run_seconds", "margin_pct"),
+    *("layouts", "repeats", "counters", "power_trace"),
+)
 
 
 def run_command(context: Context, fix_id: str) -> str:
@@ -27,7 +35,8 @@ def run_command(context: Context, fix_id: str) -> str:
         "prefilter": plan.prefilter is Prefilter.NONE and "none",
         "workloads": ",".join(file for file, _ in plan.workloads),
     }
-    return _command(words, plan, settings | _toolchain_setting(context, target.config_id))
+    noted = _noted(context, "toolchain", target.config_id) | _noted(context, "settings", *astuple(target))
+    return _command(words, plan, settings | noted)
 
 
 def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str | None:
@@ -40,7 +49,9 @@ def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str
     if sources:
         words += ["--tree", without_secrets(sources[0].repository)]
         words += _commits(context, *comparison.sources) if comparison.sources else []
-        words += _each("--config", common or ["small"])
+        # To name the default config would be to choose it, and a gate that it left undecided would pass.
+        if not comparisons.given(context.db, hash_of("left out", comparison.id, plan.id)):
+            words += _each("--config", common or ["small"])
     for side, kernel in zip(SIDES, (pre, post), strict=True):
         if isinstance(kernel, Source):
             words += [] if comparison.sources else [f"--{side}", kernel.commit]
@@ -58,7 +69,8 @@ def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str
         words += ["--fail-above", f"{plan.limit_pct:.15g}"]
         words += _each("--allow", comparisons.given(context.db, _gate_key(comparison.id, plan.id)))
     by_setting = next((each.config_id for each in sources if not each.toolchain), None)
-    return _command(words, plan, _toolchain_setting(context, by_setting))
+    noted = _noted(context, "toolchain", by_setting) | _noted(context, "settings", comparison.id, plan.id)
+    return _command(words, plan, noted)
 
 
 def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed: Iterable[str]) -> None:
@@ -66,12 +78,25 @@ def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed:
     comparisons.remember_given(context.db, _gate_key(comparison_id, plan_id), allowed)
 
 
+def note_left_out(context: Context, comparison_id: str, plan_id: str, left_out: Iterable[str]) -> None:
+    """The changed code that a config which the user did not choose keeps from the gate."""
+    comparisons.remember_given(context.db, hash_of("left out", comparison_id, plan_id), left_out)
+
+
+def note_for_repeat(context: Context, *ids: str) -> None:
+    """`ids` name a target, or a comparison and its plan."""
+    chosen = {key: getattr(context.settings, key) for key in _REPEATED_SETTINGS}
+    words = [f"{key}={value}" for key, value in chosen.items() if value != Settings.model_fields[key].default]
+    words += ["mode=emulated"] * (context.settings.mode == "emulated")  # The other modes need a certain machine.
+    comparisons.remember_given(context.db, hash_of("settings", *ids), map(without_secrets, words))
+
+
 def _gate_key(comparison_id: str, plan_id: str) -> str:
     return hash_of("allow", comparison_id, plan_id)
 
 
-def _toolchain_setting(context: Context, config_id: str | None) -> dict[str, str]:
-    words = comparisons.given(context.db, hash_of("toolchain", config_id))
+def _noted(context: Context, *key: str | None) -> dict[str, str]:
+    words = comparisons.given(context.db, hash_of(*key))
     return dict(word.split("=", 1) for word in words)
 
 

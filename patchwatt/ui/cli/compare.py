@@ -19,7 +19,7 @@ from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.requests.submit import plan_from, submit_comparison
 from patchwatt.pipeline.requests.variants import Choice, Sides
 from patchwatt.pipeline.results.evidence import Evidence, about_comparison
-from patchwatt.pipeline.results.repeat import note_allowances
+from patchwatt.pipeline.results.repeat import note_allowances, note_left_out
 from patchwatt.ui.cli.options import (
     Allow,
     Exhaustive,
@@ -163,8 +163,9 @@ def _see_to_the_end(
             facts = about_comparison(context, comparison_id, plan_id)
         is_gated = plan.limit_pct is not None and is_default_config
         left_out = left_out_of_build(context, comparison_id, str(facts.outcome)) if is_gated else []
-    if left_out:  # To name the config would be to choose it, and the gate would pass.
-        facts = replace(facts, repeat=str(facts.repeat).replace(" --config small", ""))
+        if plan.limit_pct is not None:
+            note_left_out(context, comparison_id, plan_id, left_out)
+            facts = replace(facts, repeat=about_comparison(context, comparison_id, plan_id, counters=False).repeat)
     return facts, left_out, early.costs_shown is not None
 
 
