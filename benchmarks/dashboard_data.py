@@ -7,7 +7,7 @@ from pathlib import Path
 from psycopg import ClientCursor
 
 from patchwatt.analysis.papers import perf_events
-from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.comparison import Plan, Prefilter
 from patchwatt.feeds.record import Backport, Record
 from patchwatt.guest.mitigations.cells import CONTROL
 from patchwatt.kernel.config import load_config

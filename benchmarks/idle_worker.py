@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.processes import child
 from patchwatt.base.settings import Settings
 from patchwatt.base.stack_folder import StackFolder, failure

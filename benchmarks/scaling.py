@@ -17,7 +17,7 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.processes import child, output_of
 from patchwatt.base.settings import load_settings
 from patchwatt.deploy.stack import lifecycle

@@ -16,8 +16,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.verdicts_noise import SHAPES, Recording
-from patchwatt.analysis.columns import FALSE_DISCOVERY_RATE
-from patchwatt.analysis.design import Design
+from patchwatt.analysis.intervals import Design
+from patchwatt.analysis.results import FALSE_DISCOVERY_RATE
 from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.stopping import Rule, settled
 from patchwatt.analysis.verdicts import q_values, verdicts

@@ -12,7 +12,7 @@ from uuid import uuid4
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import Settings
 from patchwatt.pipeline.database import postgres
 from patchwatt.pipeline.database.connection import connect

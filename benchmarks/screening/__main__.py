@@ -18,7 +18,7 @@ from benchmarks.screening.record import Record
 from benchmarks.screening.summary import summary
 from benchmarks.screening.tiers import Tiers
 from patchwatt.base.errors import PatchwattError, UsageError
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import file_lock
 from patchwatt.base.settings import Settings, load_settings
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import postgres

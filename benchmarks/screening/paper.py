@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 from benchmarks.screening.changes import Change
 from benchmarks.screening.tiers import Tiers
-from patchwatt.base.locks import machine_lock
+from patchwatt.base.comparison import SIDES
+from patchwatt.base.files import machine_lock
 from patchwatt.base.progress import silent
-from patchwatt.base.sides import SIDES
 from patchwatt.estimate.binary.elf import vmlinux_of
 from patchwatt.estimate.prefilter.gdb import debugged_guest, emulated_guest
 from patchwatt.estimate.prefilter.hits import ChangedLines

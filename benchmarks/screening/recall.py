@@ -7,9 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from benchmarks.screening.changes import Change
 from benchmarks.screening.record import Entry
 from benchmarks.screening.tiers import Tiers
+from patchwatt.base.comparison import SIDES, Side
 from patchwatt.base.errors import KernelError
-from patchwatt.base.locks import machine_lock
-from patchwatt.base.sides import SIDES, Side
+from patchwatt.base.files import machine_lock
 from patchwatt.estimate.binary.machine_code import compare_code
 from patchwatt.estimate.prefilter.gdb import count_with_gdb
 from patchwatt.estimate.results import Hits

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from statistics import fmean
 
 from benchmarks.screening.record import Entry
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 
 STAGES = ("submit", "screen", "build", "count")
 CLEAN_TARGET, INCREMENTAL_TARGET, BULK_TARGET_SECONDS = 100, 10, 30

@@ -7,9 +7,8 @@ from dataclasses import replace
 
 from benchmarks.screening.changes import Change, Changes
 from benchmarks.screening.record import Entry, Record
+from patchwatt.base.comparison import Prefilter, Side
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.plan import Prefilter
-from patchwatt.base.sides import Side
 from patchwatt.estimate.prefilter.in_build import ParentBuild
 from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import change_between

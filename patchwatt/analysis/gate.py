@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from patchwatt.analysis.results import Verdict
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import Outcome
 
 _SAME_KERNEL = (Outcome.SAME_MACHINE_CODE, Outcome.NOT_IN_BUILD)
 _MOST_NAMED = 5

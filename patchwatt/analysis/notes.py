@@ -7,7 +7,7 @@ from typing import Any
 from patchwatt.analysis.intervals import CONFIDENCE, TRIM
 from patchwatt.analysis.results import EMULATED_NOTE, INDEPENDENT_RUNS
 from patchwatt.analysis.units import FEW_UNITS
-from patchwatt.base.modes import Mode
+from patchwatt.base.comparison import Mode
 
 NEEDS = [
     *("paired", "units", "n_pre", "n_post", "lone_runs", "failed", "no_energy", "no_work", "no_partner", "mismatch"),

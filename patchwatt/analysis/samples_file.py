@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from patchwatt.analysis.columns import SAMPLE_COLUMNS
-from patchwatt.analysis.design import FIXED, Design
+from patchwatt.analysis.intervals import FIXED, Design
+from patchwatt.analysis.results import SAMPLE_COLUMNS
 from patchwatt.analysis.sheet import NumberColumn, Sheet, per_value, read_sheet
+from patchwatt.base.comparison import Mode
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import FORMULA
-from patchwatt.base.modes import Mode
 
 _REQUIRED = {
     "comparison": (),

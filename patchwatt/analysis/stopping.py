@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from patchwatt.analysis import intervals
-from patchwatt.analysis.design import Design
+from patchwatt.analysis.intervals import Design
 
 # A difference ends the measuring only at a p that will survive the correction, even where real costs are rare.
 STOP_AT_P = 1e-4

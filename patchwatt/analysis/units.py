@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from patchwatt.analysis import intervals, notes
-from patchwatt.analysis.design import FIXED, Design
+from patchwatt.analysis.intervals import FIXED, Design
 
 FEW_UNITS = 5
 """Fewer values than this are easily equal through rounding, which does not show that they have no spread."""

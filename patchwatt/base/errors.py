@@ -1,6 +1,9 @@
 """Three kinds of error. Only infrastructure is worth another try."""
 
-from patchwatt.base.outcomes import Outcome
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from patchwatt.base.comparison import Outcome, Side
 
 
 class PatchwattError(Exception):
@@ -27,3 +30,13 @@ class KernelError(PatchwattError):
         """One sentence, then the few compiler or console lines that explain it."""
         self.log = log
         """The full text of the log, if there is one."""
+
+
+@contextmanager
+def blaming(side: Side) -> Iterator[None]:
+    """Say which side a finding is about: a kernel that was broken already is not the change's fault."""
+    try:
+        yield
+    except KernelError as finding:
+        when = "Before the change" if side == "pre" else "After the change"
+        raise KernelError(finding.outcome, f"{when}: {finding.reason}", finding.log) from None

@@ -9,11 +9,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
+from patchwatt.base.comparison import Method, Prefilter
 from patchwatt.base.errors import UsageError
-from patchwatt.base.plan import Method, Prefilter
 from patchwatt.base.settings_profiles import load_profile
-from patchwatt.base.text import trimmed
-from patchwatt.base.toml_file import read_toml
+from patchwatt.base.text import read_toml, trimmed
 from patchwatt.base.versions import MAINLINE, Version, branch_name
 
 FILE_NAME = "patchwatt.toml"

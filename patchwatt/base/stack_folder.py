@@ -11,9 +11,7 @@ from secrets import token_hex
 from typing import BinaryIO
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import atomically, free_mb
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import atomically, file_lock, free_mb, hash_of
 
 LOOPBACK = "127.0.0.1"
 

@@ -11,14 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from patchwatt.base.files import abandoned_bytes, free_mb
-from patchwatt.base.locks import machine_lock
+from patchwatt.base.files import abandoned_bytes, free_mb, machine_lock
 from patchwatt.base.settings import Settings
 from patchwatt.base.stack_folder import StackFolder
-from patchwatt.base.store import Store
+from patchwatt.base.store import LOGS, FolderStore, Store
 from patchwatt.base.store.artifacts import name_of
-from patchwatt.base.store.folder import FolderStore
-from patchwatt.base.store.interface import LOGS
 from patchwatt.deploy.stack import airflow_database
 from patchwatt.pipeline.cache.disk_budget import keep_to_budget
 from patchwatt.pipeline.context import Context, open_context

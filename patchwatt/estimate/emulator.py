@@ -17,10 +17,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError
-from patchwatt.base.hashing import hash_of, hash_of_file
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import BUNDLE, hash_of, hash_of_file
 from patchwatt.base.processes import output_of
 from patchwatt.estimate.profile import FORMAT, NoProfile, packed
 from patchwatt.guest import protocol

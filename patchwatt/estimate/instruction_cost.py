@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from patchwatt.base.sides import SIDES, Side
+from patchwatt.base.comparison import SIDES, Side
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.binary.elf import Vmlinux, vmlinux_of
 from patchwatt.estimate.binary.function_diff import CodeDifference

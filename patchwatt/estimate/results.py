@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from patchwatt.base.sides import Side
+from patchwatt.base.comparison import Side
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,22 @@ from functools import partial
 from typing import Any
 
 from patchwatt.feeds import cna
-from patchwatt.feeds.documents import Document, english, list_of, spelled, text_of, text_with_links, version_of
 from patchwatt.feeds.record import (
     CVE_PATTERN,
+    Document,
     Record,
     commit_id,
     cve_id,
     distinct,
+    english,
     is_same,
     kernel_links,
+    list_of,
     mainline_links,
+    spelled,
+    text_of,
+    text_with_links,
+    version_of,
 )
 
 # "Linux kernel mode layer" is how a vendor describes its own driver.

@@ -13,9 +13,27 @@ from dataclasses import dataclass, replace
 from patchwatt.base.errors import UsageError
 from patchwatt.base.text import decode, storable
 from patchwatt.base.versions import Version
-from patchwatt.feeds import documents
-from patchwatt.feeds.documents import Document, english, list_of, spelled, text_of, text_with_links, version_of
-from patchwatt.feeds.record import Backport, CveState, Period, Record, commit_id, distinct, kernel_links
+from patchwatt.feeds.record import (
+    MALFORMED,
+    Backport,
+    CveState,
+    Document,
+    OnProblem,
+    Period,
+    Record,
+    check_density,
+    commit_id,
+    distinct,
+    english,
+    explain,
+    kernel_links,
+    list_of,
+    spelled,
+    text_of,
+    text_with_links,
+    unless_malformed,
+    version_of,
+)
 
 ORGANISATIONS = ("416baaa9-dc9f-4396-8d5f-8c081fb06d67", "f4215fc3-5b6b-47ff-a258-f7189bd81038")
 _PREAMBLE = "In the Linux kernel, the following vulnerability has been resolved:"
@@ -147,7 +165,7 @@ class Vulns:
         try:
             text = decode(data, name)
             if path[3] == "json":
-                documents.check_density(data, name)
+                check_density(data, name)
                 files.described = self._describe(files, json.loads(text, strict=False))
             elif path[3] == "dyad":
                 files.dyad = "\n".join(row for line in text.splitlines() if (row := line.partition("#")[0].strip()))
@@ -155,14 +173,14 @@ class Vulns:
                 files.sha1 = text
         except (json.JSONDecodeError, RecursionError) as error:
             files.problem = f"its .json is cut short or not valid ({error})."
-        except documents.MALFORMED as error:
-            files.problem = f"in its .{path[3]}, {documents.explain(error)}"
+        except MALFORMED as error:
+            files.problem = f"in its .{path[3]}, {explain(error)}"
         return True
 
-    def records(self, report: documents.OnProblem) -> Iterator[tuple[str, Record]]:
+    def records(self, report: OnProblem) -> Iterator[tuple[str, Record]]:
         """Each with the name of its files."""
         for name in sorted(self._files):
-            with documents.unless_malformed(f"{name}: the record", report):
+            with unless_malformed(f"{name}: the record", report):
                 yield name, self._build(self._files.pop(name))
 
     def _describe(self, files: _Files, document: Document) -> Record:

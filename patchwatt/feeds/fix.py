@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.versions import MAINLINE, Version, VersionRange, branch_name, fork_of
 from patchwatt.feeds.record import Backport, Period, Record
 

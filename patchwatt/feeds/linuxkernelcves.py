@@ -8,8 +8,19 @@ from typing import Any
 from patchwatt.base.errors import UsageError
 from patchwatt.base.versions import Version
 from patchwatt.feeds.cna import backports_of
-from patchwatt.feeds.documents import Document, OnProblem, spelled, text_of, unless_malformed, version_of
-from patchwatt.feeds.record import CVE_PATTERN, Period, Record, commit_id, cve_id
+from patchwatt.feeds.record import (
+    CVE_PATTERN,
+    Document,
+    OnProblem,
+    Period,
+    Record,
+    commit_id,
+    cve_id,
+    spelled,
+    text_of,
+    unless_malformed,
+    version_of,
+)
 
 _RECORD_KEYS = {
     "fixes",

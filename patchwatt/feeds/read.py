@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.files import hash_of, hash_of_file
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.tables import NoHeaderError
 from patchwatt.base.text import MAX_TITLE, json_documents, looks_like_json, storable
@@ -21,10 +21,9 @@ from patchwatt.feeds import sources, team
 from patchwatt.feeds.advisories import page_in, recognise
 from patchwatt.feeds.archives import Unpacker, is_searched, is_wanted
 from patchwatt.feeds.cna import Vulns, in_state_of_folder
-from patchwatt.feeds.documents import check_density, unless_malformed
 from patchwatt.feeds.linuxkernelcves import LinuxKernelCves
 from patchwatt.feeds.merge import merge
-from patchwatt.feeds.record import CVE_PATTERN, Record
+from patchwatt.feeds.record import CVE_PATTERN, Record, check_density, unless_malformed
 from patchwatt.feeds.sources import canonical, download, is_bare_repository, kind_of, local_path
 from patchwatt.kernel.isolated_git import Git
 

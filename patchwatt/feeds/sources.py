@@ -12,8 +12,7 @@ import httpx
 import tenacity
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import file_lock, hash_of
 from patchwatt.base.progress import Progress
 from patchwatt.base.text import storable
 from patchwatt.base.urls import split_login, without_secrets

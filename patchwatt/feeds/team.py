@@ -8,8 +8,17 @@ from patchwatt.base import tables
 from patchwatt.base.errors import UsageError
 from patchwatt.base.text import decode, keyword, storable
 from patchwatt.base.versions import MAINLINE, Version, branch_name
-from patchwatt.feeds.documents import OnProblem, spelled
-from patchwatt.feeds.record import CVE_PATTERN, Backport, CveState, Record, commit_id, commit_in_link, distinct
+from patchwatt.feeds.record import (
+    CVE_PATTERN,
+    Backport,
+    CveState,
+    OnProblem,
+    Record,
+    commit_id,
+    commit_in_link,
+    distinct,
+    spelled,
+)
 
 REQUIRED = {
     "cve": ("cve id", "cves", "cve ids", "cve number", "cve name", "vulnerability id", "vulnerability", "id"),

@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.files import BUNDLE, atomically, hash_of, hash_of_file
 from patchwatt.base.processes import output_of
 from patchwatt.guest.debian.root import mode_for
 from patchwatt.guest.protocol import END_MARK, START_MARK

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.guest import protocol
 from patchwatt.guest.link import Link, explain
 from patchwatt.guest.mitigations.judgement import Evidence

@@ -22,9 +22,7 @@ from typing import Annotated, BinaryIO
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of, hash_of_file
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import atomically, file_lock, hash_of, hash_of_file
 from patchwatt.base.processes import output_of
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import Settings

@@ -8,10 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from patchwatt.base.comparison import Outcome, Side
 from patchwatt.base.errors import KernelError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.processes import find_program
-from patchwatt.base.sides import Side
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.mitigations.judgement import evidence_command, judge
 from patchwatt.guest.mitigations.table import mentions_mitigations

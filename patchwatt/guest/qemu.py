@@ -12,12 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import atomically, file_lock, hash_of
 from patchwatt.base.host.access import Host, LocalHost
-from patchwatt.base.locks import file_lock
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.processes import find_program
 from patchwatt.base.settings import Settings
 from patchwatt.guest import protocol

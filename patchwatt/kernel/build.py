@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import atomically, hash_of
 from patchwatt.base.processes import find_program
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.store.artifacts import Artifacts

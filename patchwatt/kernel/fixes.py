@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.versions import Version, fork_of
 from patchwatt.kernel.patches import subject_of_several
 from patchwatt.kernel.repository import Commit, Repository

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import atomically
+from patchwatt.base.files import BUNDLE, atomically
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import series_order

@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.processes import child, find_program, output_of
 from patchwatt.base.progress import Progress
 from patchwatt.kernel import toolchains

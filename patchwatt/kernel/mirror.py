@@ -8,9 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import atomically, file_lock, hash_of
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.urls import without_secrets
 from patchwatt.kernel.isolated_git import Git, Objects

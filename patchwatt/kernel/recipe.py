@@ -7,10 +7,9 @@ from functools import cache
 
 from pydantic import TypeAdapter
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import BUNDLE, hash_of
 from patchwatt.kernel.config import RENAMED, KernelConfig, forced_options
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import BuildSettings, Toolchain, series_of, series_order, toolchain_for

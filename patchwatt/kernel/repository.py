@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import file_lock
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.text import MAX_TITLE
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, GitObject, Objects

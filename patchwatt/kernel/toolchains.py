@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import file_lock
 from patchwatt.base.processes import find_program, output_of
 from patchwatt.base.progress import Progress, silent
 

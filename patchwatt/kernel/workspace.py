@@ -10,8 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import file_lock, hash_of
 from patchwatt.base.progress import Progress
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository

@@ -8,8 +8,7 @@ from itertools import product
 
 from patchwatt.analysis.papers.perf_events import is_the_kernels
 from patchwatt.analysis.stopping import Decision, Rule, decide
-from patchwatt.base.modes import Mode
-from patchwatt.base.sides import SIDES, Side
+from patchwatt.base.comparison import SIDES, Mode, Side
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.measure.machines.machine import Bootable
 from patchwatt.measure.perf import counting, counting_inside

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, stdev
 
 from patchwatt.analysis.stopping import Rule
-from patchwatt.base.modes import Mode
-from patchwatt.base.plan import Plan
+from patchwatt.base.comparison import Mode, Plan
 from patchwatt.base.settings import Settings
 
 _ENOUGH_SHARE = 1 / 8

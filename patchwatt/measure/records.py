@@ -8,9 +8,8 @@ from typing import Any
 from uuid import UUID, uuid4
 
 from patchwatt import __version__
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.modes import Mode
-from patchwatt.base.sides import Side
+from patchwatt.base.comparison import Mode, Side
+from patchwatt.base.files import hash_of
 
 
 class Fault(StrEnum):

@@ -7,15 +7,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from patchwatt.base.comparison import Mode, Side
+from patchwatt.base.errors import blaming
 from patchwatt.base.host.access import Host
 from patchwatt.base.host.cpus import Cores, choose_cores
 from patchwatt.base.host.disturbance import watch
 from patchwatt.base.host.ssh import SshHost
 from patchwatt.base.host.state import Cooling, facts_of
-from patchwatt.base.modes import Mode
 from patchwatt.base.progress import Progress
 from patchwatt.base.settings import Settings
-from patchwatt.base.sides import Side, blaming
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.qemu import best_hypervisor

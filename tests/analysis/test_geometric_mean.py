@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from patchwatt.analysis.design import Design
-from patchwatt.analysis.intervals import geometric_mean
+from patchwatt.analysis.intervals import Design, geometric_mean
 
 
 def by_block(rows):

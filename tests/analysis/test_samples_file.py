@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from patchwatt.analysis.columns import SAMPLE_COLUMNS
+from patchwatt.analysis.results import SAMPLE_COLUMNS
 from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.verdicts import verdicts
 from patchwatt.base.errors import UsageError

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from patchwatt.analysis import intervals
-from patchwatt.analysis.design import Design
+from patchwatt.analysis.intervals import Design
 from patchwatt.analysis.stopping import Decision, Rule, decide
 from tests.support.samples import only, pairs
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from patchwatt.analysis.columns import VERDICT_COLUMNS
+from patchwatt.analysis.results import VERDICT_COLUMNS
 from patchwatt.analysis.verdicts import verdicts
 from tests.support.samples import POST, PRE, effect, only, pairs, rows, runs
 

@@ -2,7 +2,7 @@ import subprocess
 import sys
 import threading
 
-from patchwatt.base.locks import machine_lock
+from patchwatt.base.files import machine_lock
 
 
 class Contender(threading.Thread):
@@ -40,7 +40,7 @@ def test_builds_share_the_machine_and_a_waiting_measurement_goes_before_later_on
 
 def test_a_measurement_waits_for_another_until_that_is_killed(tmp_path):
     script = (
-        "import pathlib, sys; from patchwatt.base.locks import machine_lock\n"
+        "import pathlib, sys; from patchwatt.base.files import machine_lock\n"
         "with machine_lock(pathlib.Path(sys.argv[1]), alone=True): print(flush=True); sys.stdin.read()"
     )
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdin=-1, stdout=-1) as holder:

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import Settings, load_settings
 
 CLEAN = 'branch = "6.1.y"\nsince = "6.10"\npairs = 8\nbenchmarks = ["fork", "sock"]\n'

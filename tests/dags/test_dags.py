@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.deploy.stack.services import QUEUES
 from patchwatt.pipeline.kinds import Kind
 

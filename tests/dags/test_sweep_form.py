@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database import comparisons, sweeps
 
 # In a process of its own, because importing Airflow takes over logging and writes to its home.

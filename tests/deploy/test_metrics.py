@@ -6,8 +6,8 @@ import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import Settings
 from patchwatt.deploy import metrics
 from patchwatt.pipeline.database import control_plane, cves, jobs, machines

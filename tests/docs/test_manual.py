@@ -7,8 +7,8 @@ import textwrap
 import pytest
 import typer
 
-from patchwatt.base.bundle import BUNDLE
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
+from patchwatt.base.files import BUNDLE
 from patchwatt.ui.cli.main import COMMANDS, load_command
 
 PAGES = [BUNDLE / "README.md", *sorted(BUNDLE.glob("docs/*.md"))]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.estimate import emulator
 from patchwatt.estimate.binary.elf import vmlinux_of
 from patchwatt.estimate.binary.machine_code import compare_code

@@ -3,8 +3,8 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.progress import silent
 from patchwatt.estimate.prefilter import gdb
 from patchwatt.estimate.prefilter.gdb import count_with_gdb

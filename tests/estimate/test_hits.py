@@ -1,6 +1,6 @@
 from pydantic import TypeAdapter
 
-from patchwatt.base.sides import SIDES
+from patchwatt.base.comparison import SIDES
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.binary.machine_code import compare_code
 from patchwatt.estimate.prefilter.hits import count_hits

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.versions import VersionRange
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.feeds.merge import merge

@@ -5,9 +5,9 @@ from dataclasses import replace
 import psutil
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
 from patchwatt.base.host.access import LocalHost
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.settings import Settings
 from patchwatt.guest import qemu
 from patchwatt.guest.protocol import END_MARK, START_MARK

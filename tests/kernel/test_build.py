@@ -6,9 +6,9 @@ import tarfile
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.processes import output_of
 from patchwatt.base.settings import Settings
 from patchwatt.base.store.artifacts import Artifacts

@@ -3,8 +3,8 @@ from itertools import count, permutations
 
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError, UsageError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.fixes import CommitPair, isolate_fix
 from patchwatt.kernel.repository import Repository

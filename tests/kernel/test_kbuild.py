@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.kernel.kbuild import MAX_LINES, failure_of, may_come_from_leftovers
 
 

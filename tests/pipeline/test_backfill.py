@@ -1,6 +1,6 @@
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import load_settings
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.kinds import Kind

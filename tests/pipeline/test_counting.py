@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.guest.suite import catalog
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.database.migrations import files_in, migrate

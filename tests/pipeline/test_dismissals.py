@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.database.migrations import migrate
 from tests.support import tiny

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import load_settings
 from patchwatt.feeds.fix import Fix
 from patchwatt.kernel.repository import Repository

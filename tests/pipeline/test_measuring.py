@@ -11,10 +11,9 @@ from itertools import count, pairwise
 import psycopg
 import pytest
 
+from patchwatt.base.comparison import Outcome, Prefilter
 from patchwatt.base.errors import KernelError
 from patchwatt.base.host.cpus import Cores
-from patchwatt.base.outcomes import Outcome
-from patchwatt.base.plan import Prefilter
 from patchwatt.base.settings import load_settings
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import guest_image

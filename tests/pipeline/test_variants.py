@@ -9,9 +9,8 @@ import sys
 import pytest
 from psycopg.types.json import Jsonb
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
-from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.files import BUNDLE, hash_of, hash_of_file
 from patchwatt.base.settings import load_settings
 from patchwatt.kernel.built import require_kernel
 from patchwatt.kernel.config import load_config, parse_options

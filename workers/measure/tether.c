@@ -2,7 +2,7 @@
  * What a machine over SSH needs beyond a shell. patchwatt/base/host/ssh.py is the other end.
  *
  *   tether run SECONDS COMMAND...   runs a command that ends when we hang up, or are silent for so long
- *   tether lock FILE [TURNSTILE]    holds a lock, as patchwatt/base/locks.py does, until standard input ends
+ *   tether lock FILE [TURNSTILE]    holds a lock, as patchwatt/base/files.py does, until standard input ends
  *   tether read PATH...             prints those that exist: path, NUL, then + and the text or -, NUL
  *   tether receive PATH             makes a file from its pieces, all or nothing
  */

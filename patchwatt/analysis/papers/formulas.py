@@ -14,8 +14,7 @@ from simpleeval import SimpleEval
 
 from patchwatt.analysis.papers.perf_events import usual_name
 from patchwatt.base.errors import UsageError
-from patchwatt.base.text import keyword
-from patchwatt.base.toml_file import read_toml
+from patchwatt.base.text import keyword, read_toml
 
 SKYLAKE_FILE = Path(__file__).with_name("skylake.toml")
 _LONGEST = 400

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.files import BUNDLE, atomically, hash_of, hash_of_file
 from patchwatt.base.processes import child, find_program, output_of
 
 REAL_SYSFS = Path("/sys")

@@ -11,11 +11,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.hashing import hash_of_file
+from patchwatt.base.files import hash_of_file
 from patchwatt.base.settings import StoreSettings
-from patchwatt.base.store import Store, StoredObject, open_store
-from patchwatt.base.store.folder import Cache, FolderStore
-from patchwatt.base.store.interface import INSTALLATIONS, OWNERS, on_disk
+from patchwatt.base.store import INSTALLATIONS, OWNERS, Cache, FolderStore, Store, StoredObject, on_disk, open_store
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from minio.error import MinioException, S3Error
 
 from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.base.settings import StoreSettings
-from patchwatt.base.store.interface import Store, StoredObject, checked
+from patchwatt.base.store import Store, StoredObject, checked
 
 _PART_BYTES = 32 << 20
 _URL = re.compile(r"s3://([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w-][\w.=-]*)*)/?", re.ASCII)

@@ -9,13 +9,12 @@ from cryptography.fernet import Fernet, InvalidToken
 
 from patchwatt import __version__
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of_file
+from patchwatt.base.files import hash_of_file
 from patchwatt.base.progress import Progress
 from patchwatt.base.settings import StackSettings
 from patchwatt.base.stack_folder import StackFolder
-from patchwatt.base.store import Store, open_store
+from patchwatt.base.store import INSTALLATIONS, LOGS, OWNERS, Store, open_store
 from patchwatt.base.store.artifacts import digest_in, name_of, open_artifacts
-from patchwatt.base.store.interface import INSTALLATIONS, LOGS, OWNERS
 from patchwatt.deploy.backup import dumps
 from patchwatt.deploy.backup.archive import AIRFLOW_DUMP, DUMP, STORE, Manifest, Reader, Writer
 from patchwatt.deploy.stack import airflow_database, lifecycle

@@ -13,8 +13,8 @@ from typing import BinaryIO, Literal
 from pydantic import BaseModel, ValidationError
 
 from patchwatt.base.errors import UsageError
-from patchwatt.base.hashing import hash_of_file
-from patchwatt.base.store.interface import checked
+from patchwatt.base.files import hash_of_file
+from patchwatt.base.store import checked
 
 MANIFEST = "manifest.json"
 DUMP = "patchwatt.dump"

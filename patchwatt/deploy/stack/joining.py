@@ -9,9 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import BUNDLE, hash_of
 from patchwatt.base.host.access import LocalHost
 from patchwatt.base.host.cpus import choose_cores
 from patchwatt.base.processes import child, output_of

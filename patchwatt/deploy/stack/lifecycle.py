@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError, PatchwattError
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import BUNDLE, file_lock
 from patchwatt.base.processes import child
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import StackSettings, load_settings

@@ -27,9 +27,8 @@ import psutil
 from pydantic import BaseModel
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.process_list import end_processes, is_alive, mark_for, mark_of, marked
-from patchwatt.base.processes import find_program
+from patchwatt.base.files import hash_of
+from patchwatt.base.processes import end_processes, find_program, is_alive, mark_for, mark_of, marked
 from patchwatt.base.settings import StackSettings
 from patchwatt.base.stack_folder import LOOPBACK, StackFolder, open_new_log, write_private
 from patchwatt.deploy.stack import services

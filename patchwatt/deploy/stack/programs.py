@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urlsplit
 
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import hash_of
 from patchwatt.base.settings import StackSettings
 from patchwatt.base.stack_folder import StackFolder
 from patchwatt.deploy.stack import services

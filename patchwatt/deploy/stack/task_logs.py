@@ -7,10 +7,9 @@ from threading import Lock, Timer
 from typing import Any
 
 from patchwatt.base.errors import PatchwattError
-from patchwatt.base.locks import is_measuring
+from patchwatt.base.files import is_measuring
 from patchwatt.base.settings import load_settings
-from patchwatt.base.store import open_store
-from patchwatt.base.store.interface import LOGS
+from patchwatt.base.store import LOGS, open_store
 
 SECONDS_BETWEEN_COPIES = 20
 

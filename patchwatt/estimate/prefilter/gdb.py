@@ -13,12 +13,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from patchwatt.base.bundle import BUNDLE
-from patchwatt.base.errors import InfraError
+from patchwatt.base.comparison import SIDES, Side
+from patchwatt.base.errors import InfraError, blaming
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.processes import child
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import Settings
-from patchwatt.base.sides import SIDES, Side, blaming
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.binary.elf import Vmlinux, vmlinux_of
 from patchwatt.estimate.binary.function_diff import CodeDifference

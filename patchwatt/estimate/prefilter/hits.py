@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
-from patchwatt.base.sides import SIDES, Side
+from patchwatt.base.comparison import SIDES, Side
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.binary.elf import Vmlinux, vmlinux_of
 from patchwatt.estimate.binary.function_diff import CodeDifference, Spot

@@ -17,7 +17,7 @@ from pathlib import Path, PurePosixPath
 from debian.deb822 import Deb822
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of_file
+from patchwatt.base.files import hash_of_file
 from patchwatt.base.processes import child
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.urls import without_secrets

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import NoReturn
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError
 from patchwatt.base.host.access import Host
-from patchwatt.base.outcomes import Outcome
 from patchwatt.guest.mitigations.cells import every_cell
 from patchwatt.guest.mitigations.table import ALL_OFF, Mitigation, Option, table, wish_for
 

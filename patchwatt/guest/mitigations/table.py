@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 
 ALL_OFF = "mitigations=off"
 

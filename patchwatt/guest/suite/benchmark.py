@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from patchwatt.base.errors import UsageError
-from patchwatt.base.hashing import hash_of, hash_of_file
+from patchwatt.base.files import hash_of, hash_of_file
 from patchwatt.guest.protocol import Reply
 from patchwatt.guest.suite import stress_ng
 

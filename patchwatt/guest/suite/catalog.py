@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
-from patchwatt.base.text import keyword
-from patchwatt.base.toml_file import read_toml
+from patchwatt.base.files import BUNDLE
+from patchwatt.base.text import keyword, read_toml
 from patchwatt.guest.suite.benchmark import OWN, Benchmark
 from patchwatt.guest.suite.declaration import close_to, declared, read_workload
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from patchwatt.base.errors import UsageError
-from patchwatt.base.text import keyword, trimmed
-from patchwatt.base.toml_file import read_toml
+from patchwatt.base.text import keyword, read_toml, trimmed
 from patchwatt.guest.suite import stress_ng
 from patchwatt.guest.suite.benchmark import FEATURES, MAX_WORK, WORK, Argv, Benchmark
 

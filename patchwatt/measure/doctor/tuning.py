@@ -8,11 +8,9 @@ from typing import Literal
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import atomically, file_lock, hash_of
 from patchwatt.base.host import state
 from patchwatt.base.host.access import Host
-from patchwatt.base.locks import file_lock
 
 # The last two would put the governor back.
 _BACKGROUND = ("*.timer", "cron.service", "irqbalance.service", "tuned.service", "power-profiles-daemon.service")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Self
 
 from patchwatt.base.errors import InfraError, PatchwattError
+from patchwatt.base.files import LOCK_FILE, TURNSTILE_FILE, machine_lock
 from patchwatt.base.host.access import Host, LocalHost
 from patchwatt.base.host.ssh import Running, SshHost
 from patchwatt.base.host.ssh_connection import Address, Login
-from patchwatt.base.locks import LOCK_FILE, TURNSTILE_FILE, machine_lock
 from patchwatt.base.progress import Progress
 from patchwatt.base.settings import Settings
 from patchwatt.measure.machines.installer import nonce_in
@@ -68,7 +68,7 @@ class Claim:
                 raise InfraError(f"{self.host.name} has not come back on its own kernel after another job.")
 
     def on_any_kernel(self) -> AbstractContextManager[None]:
-        """The lock of `patchwatt.base.locks`, which builds and workers on that machine take too."""
+        """The lock of `patchwatt.base.files`, which builds and workers on that machine take too."""
         if self.lock_dir:
             self.host.run(["mkdir", "-p", str(self.lock_dir)])
         folder = self.lock_dir or self.host.run(["sh", "-c", _USUAL_LOCK_FOLDER]).output.strip()

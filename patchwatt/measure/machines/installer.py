@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.host.access import compiled
 from patchwatt.base.host.ssh import SshHost
-from patchwatt.base.outcomes import Outcome
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.qemu import joined_options
 from patchwatt.measure.machines.machine import Bootable

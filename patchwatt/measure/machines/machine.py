@@ -7,10 +7,10 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from patchwatt.base.comparison import Mode
 from patchwatt.base.errors import InfraError
 from patchwatt.base.host.access import Host
 from patchwatt.base.host.cpus import Cores, cpu_list
-from patchwatt.base.modes import Mode
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Edges

@@ -7,13 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from patchwatt.base.comparison import Mode, Outcome
 from patchwatt.base.errors import InfraError, KernelError, PatchwattError, UsageError
 from patchwatt.base.host.access import Host
 from patchwatt.base.host.cpus import Cores, cpu_model_of
 from patchwatt.base.host.ssh import Running, SshHost
 from patchwatt.base.host.ssh_connection import Address
-from patchwatt.base.modes import Mode
-from patchwatt.base.outcomes import Outcome
 from patchwatt.guest import protocol
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from patchwatt.base.comparison import Plan
 from patchwatt.base.errors import InfraError
-from patchwatt.base.plan import Plan
 from patchwatt.base.store import is_shared
 from patchwatt.guest.image import GuestImage, Images
 from patchwatt.guest.suite.benchmark import Benchmark

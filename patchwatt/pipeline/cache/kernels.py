@@ -1,7 +1,7 @@
 """Gives a job the kernels that it needs, building each only once, and gets their commits into its worker's mirror."""
 
-from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.sides import SIDES, Side, blaming
+from patchwatt.base.comparison import SIDES, Side
+from patchwatt.base.errors import InfraError, UsageError, blaming
 from patchwatt.kernel.build import build_kernel
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.fixes import isolate_fix

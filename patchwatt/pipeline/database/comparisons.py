@@ -8,9 +8,8 @@ from pathlib import Path
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.plan import Plan
-from patchwatt.base.sides import SIDES, Side
+from patchwatt.base.comparison import SIDES, Plan, Side
+from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
 from patchwatt.base.urls import without_secrets
 from patchwatt.feeds.record import CVE_PATTERN

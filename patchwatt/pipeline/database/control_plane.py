@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import psycopg
 from psycopg.types.json import Jsonb
 
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.store.interface import INSTALLATIONS, Store
+from patchwatt.base.files import hash_of
+from patchwatt.base.store import INSTALLATIONS, Store
 from patchwatt.pipeline.database.connection import Database, Row, one
 
 SILENT_SECONDS = 60

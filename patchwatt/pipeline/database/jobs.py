@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.text import storable
 from patchwatt.pipeline.database.connection import Database, one
 from patchwatt.pipeline.kinds import SUCCESSORS, Kind

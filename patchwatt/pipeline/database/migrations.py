@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database.connection import Database, advisory_lock, one
 from patchwatt.pipeline.database.roles import is_measuring
 

@@ -13,10 +13,8 @@ from pathlib import Path
 import psutil
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import atomically
-from patchwatt.base.locks import file_lock
-from patchwatt.base.process_list import NO_MARK, end_processes, marked
-from patchwatt.base.processes import output_of
+from patchwatt.base.files import atomically, file_lock
+from patchwatt.base.processes import NO_MARK, end_processes, marked, output_of
 from patchwatt.base.settings import StackSettings
 from patchwatt.base.stack_folder import LOOPBACK, StackFolder, failure, is_free, open_new_log
 

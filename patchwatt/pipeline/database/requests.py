@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass
 from typing import Literal
 
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import hash_of
 from patchwatt.feeds.fix import Fix
 from patchwatt.pipeline.database.connection import Database, from_json, insert, one, to_json
 

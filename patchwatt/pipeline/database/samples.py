@@ -5,7 +5,7 @@ from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
-from patchwatt.base.sides import Side
+from patchwatt.base.comparison import Side
 from patchwatt.base.text import storable
 from patchwatt.measure.records import BootRecord, Conditions, Count, Record, Sample
 from patchwatt.pipeline.database.connection import Database, Row, from_json, insert

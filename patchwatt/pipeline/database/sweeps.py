@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from psycopg.types.json import Jsonb
 
+from patchwatt.base.comparison import REFUSALS
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import REFUSALS
 from patchwatt.pipeline.database import jobs
 from patchwatt.pipeline.database.connection import Database, Row
 

@@ -8,8 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, NamedTuple
 from weakref import WeakKeyDictionary
 
-from patchwatt.analysis.columns import FALSE_DISCOVERY_RATE, FINDING_COLUMNS, METHOD, SAMPLE_COLUMNS, VERDICT_COLUMNS
-from patchwatt.analysis.results import Verdict
+from patchwatt.analysis.results import (
+    FALSE_DISCOVERY_RATE,
+    FINDING_COLUMNS,
+    METHOD,
+    SAMPLE_COLUMNS,
+    VERDICT_COLUMNS,
+    Verdict,
+)
 from patchwatt.pipeline.database.connection import Database, Row, one
 
 EXPORT_COLUMNS = (*SAMPLE_COLUMNS[:-2], "core_joules", "dram_joules", "wall_joules", *SAMPLE_COLUMNS[-2:])

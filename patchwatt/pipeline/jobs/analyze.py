@@ -1,6 +1,6 @@
 """The analyze job: from a comparison's samples to its verdicts."""
 
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import verdicts
 from patchwatt.pipeline.database.jobs import Job

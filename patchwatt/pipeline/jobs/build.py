@@ -1,7 +1,6 @@
 """The build job: the kernels before and after a change."""
 
-from patchwatt.base.outcomes import Outcome
-from patchwatt.base.plan import Method, Plan
+from patchwatt.base.comparison import Method, Outcome, Plan
 from patchwatt.pipeline.cache.guests import share_images
 from patchwatt.pipeline.cache.kernels import kernels_of, why_configs_agree
 from patchwatt.pipeline.context import Context

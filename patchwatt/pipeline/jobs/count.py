@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from patchwatt.base.errors import KernelError
-from patchwatt.base.outcomes import Outcome
-from patchwatt.base.plan import Method, Plan, Prefilter
-from patchwatt.base.sides import SIDES, blaming
+from patchwatt.base.comparison import SIDES, Method, Outcome, Plan, Prefilter
+from patchwatt.base.errors import KernelError, blaming
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.emulator import START_STATES
 from patchwatt.estimate.instruction_cost import instruction_cost

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
+from patchwatt.base.comparison import Plan, Prefilter
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.files import hash_of
 from patchwatt.base.settings import Settings
 from patchwatt.kernel.variant import Image, Variant
 from patchwatt.measure.machines.claim import open_host

@@ -1,6 +1,6 @@
 """The ingest job: from a CVE's commits to its comparison."""
 
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.feeds.fix import fix_on, without_candidates
 from patchwatt.kernel.fixes import commits_on, isolate_fix, why_sweep
 from patchwatt.kernel.variant import Source

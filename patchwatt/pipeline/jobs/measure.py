@@ -7,12 +7,9 @@ from functools import partial
 
 from patchwatt.analysis.papers.perf_events import HERZOG
 from patchwatt.analysis.stopping import Rule
+from patchwatt.base.comparison import Mode, Outcome, Plan, Prefilter, Side
 from patchwatt.base.errors import InfraError, KernelError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.modes import Mode
-from patchwatt.base.outcomes import Outcome
-from patchwatt.base.plan import Plan, Prefilter
-from patchwatt.base.sides import Side
+from patchwatt.base.files import hash_of
 from patchwatt.guest.image import GuestImage, image_with_modules
 from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.guest.proof import Prover

@@ -5,10 +5,9 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import product
 
-from patchwatt.base.errors import KernelError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.plan import Plan, Prefilter
-from patchwatt.base.sides import SIDES, Side, blaming
+from patchwatt.base.comparison import SIDES, Plan, Prefilter, Side
+from patchwatt.base.errors import KernelError, blaming
+from patchwatt.base.files import hash_of
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.binary.machine_code import compare_code
 from patchwatt.estimate.emulator import START_STATES, Emulator, StartState, Wanted

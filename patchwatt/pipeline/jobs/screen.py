@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from patchwatt.base.comparison import Outcome, Plan, Prefilter
 from patchwatt.base.errors import KernelError
-from patchwatt.base.outcomes import Outcome
-from patchwatt.base.plan import Plan, Prefilter
 from patchwatt.estimate.heat_map import HeatMap, heat_map_of
 from patchwatt.estimate.prefilter.hot_functions import DoubtError, screen
 from patchwatt.estimate.prefilter.in_build import ParentBuild, how_to_build

@@ -12,12 +12,11 @@ from importlib import import_module
 
 import psycopg
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, PatchwattError, UsageError
-from patchwatt.base.files import free_mb
-from patchwatt.base.locks import LOCK_FILE, machine_lock, open_for_locking
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import LOCK_FILE, free_mb, machine_lock, open_for_locking
 from patchwatt.base.progress import Progress
-from patchwatt.base.store.interface import INSTALLATIONS
+from patchwatt.base.store import INSTALLATIONS
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import backlog, jobs, machines
 from patchwatt.pipeline.database.backlog import Scope, Waiting

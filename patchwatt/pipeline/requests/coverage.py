@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter
 
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import hash_of
 from patchwatt.estimate.binary.elf import vmlinux_of
 from patchwatt.estimate.heat_map import Coverage, coverage_of, heat_map_of
 from patchwatt.estimate.profile import NoProfile, Profiles, made

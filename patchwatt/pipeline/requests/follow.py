@@ -7,9 +7,9 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, PatchwattError
-from patchwatt.base.locks import machine_lock
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import machine_lock
 from patchwatt.base.progress import Progress
 from patchwatt.base.settings import Settings
 from patchwatt.base.versions import Version, VersionRange

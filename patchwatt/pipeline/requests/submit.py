@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import astuple, replace
 
+from patchwatt.base.comparison import REFUSALS, Outcome, Plan, Prefilter
 from patchwatt.base.errors import UsageError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.outcomes import REFUSALS, Outcome
-from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.files import hash_of
 from patchwatt.base.settings import Settings
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id

@@ -5,10 +5,9 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from patchwatt import __version__
+from patchwatt.base.comparison import REFUSALS, Outcome, Plan, Prefilter
 from patchwatt.base.errors import UsageError
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.outcomes import REFUSALS, Outcome
-from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
 from patchwatt.guest.mitigations.cells import CONTROL, Cell
 from patchwatt.kernel.variant import Image, Source
@@ -96,9 +95,7 @@ def kept_result(context: Context, sweep: Row) -> dict[str, Any]:
     verdicts = listing.verdicts_digest(db, [cell["comparison_id"] for cell in cells])
     fingerprint = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts)
     if (result := listing.sweep(db, sweep["id"], fingerprint)) is None:
-        from patchwatt.pipeline.results import (
-            sweeps as sweep_results,  # a task that finds nothing to do should not pay for pandas
-        )
+        from patchwatt.pipeline.results import sweeps as sweep_results
 
         result = asdict(sweep_results.result_of(context, sweep["id"]))
         listing.save_sweep(db, sweep["id"], fingerprint, result)

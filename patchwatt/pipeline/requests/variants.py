@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from patchwatt.base.errors import UsageError
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
 from patchwatt.kernel.built import Kernel, require_kernel
 from patchwatt.kernel.change import change_between

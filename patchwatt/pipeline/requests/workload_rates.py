@@ -8,7 +8,7 @@ from patchwatt.analysis.papers.perf_events import HERZOG
 from patchwatt.analysis.papers.prediction import rates_of
 from patchwatt.analysis.papers.stat_file import read_runs
 from patchwatt.base.errors import UsageError
-from patchwatt.base.locks import machine_lock
+from patchwatt.base.files import machine_lock
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.measure.pairs import counts_of_a_run

@@ -5,11 +5,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from patchwatt.base.comparison import Plan
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.locks import file_lock
-from patchwatt.base.plan import Plan
-from patchwatt.base.store.interface import on_disk
+from patchwatt.base.files import atomically, file_lock
+from patchwatt.base.store import on_disk
 from patchwatt.guest.suite.catalog import DECLARATION, load_benchmarks, pack, unpack
 from patchwatt.guest.suite.declaration import read_workload
 from patchwatt.pipeline.context import Context

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from patchwatt.analysis.findings import findings
 from patchwatt.analysis.papers import published
-from patchwatt.base.modes import Mode
-from patchwatt.base.outcomes import REFUSALS, Outcome
+from patchwatt.analysis.verdicts import findings
+from patchwatt.base.comparison import REFUSALS, Mode, Outcome
 from patchwatt.base.settings_profiles import load_profile
 from patchwatt.base.versions import MAINLINE
 from patchwatt.guest.suite.catalog import load_benchmarks

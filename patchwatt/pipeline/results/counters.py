@@ -33,6 +33,6 @@ def by_benchmark(db: Database, comparison_id: str) -> Iterator[tuple[About, pd.D
 def counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
     if not (parts := list(by_benchmark(db, comparison_id))):
         return []
-    from patchwatt.analysis.papers.counter_table import counter_table  # scipy.stats takes a second to import
+    from patchwatt.analysis.papers.topdown import counter_table  # scipy.stats takes a second to import
 
     return [CounterTable(*about, events) for about, part in parts if (events := counter_table(part))]

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from patchwatt.analysis.results import CounterTable, Verdict
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.estimate.results import Hits
 from patchwatt.feeds.record import CVE_PATTERN, Record, cve_id
 from patchwatt.pipeline.context import Context

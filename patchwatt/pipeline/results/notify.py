@@ -9,8 +9,8 @@ from typing import Any
 import httpx
 
 from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import hash_of
 from patchwatt.base.formats import one_line
-from patchwatt.base.hashing import hash_of
 from patchwatt.pipeline.database.connection import Database, Row, advisory_lock
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import pandas as pd
 
 from patchwatt.analysis.papers.prediction import CONFIDENCE, RATES, SPARE_BENCHMARKS, Description, Model, rates_of
 from patchwatt.analysis.papers.time_and_energy import spearman
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import counts, samples, sweeps

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import astuple
 
+from patchwatt.base.comparison import SIDES, Method, Plan, Prefilter
 from patchwatt.base.errors import PatchwattError
-from patchwatt.base.files import atomically
-from patchwatt.base.hashing import hash_of
-from patchwatt.base.plan import Method, Plan, Prefilter
+from patchwatt.base.files import atomically, hash_of
 from patchwatt.base.settings import Settings
-from patchwatt.base.sides import SIDES
 from patchwatt.base.urls import without_secrets
 from patchwatt.kernel.config import BUNDLED, as_file
 from patchwatt.kernel.repository import Repository

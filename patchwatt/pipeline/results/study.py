@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from patchwatt.analysis.columns import VERDICT_COLUMNS
 from patchwatt.analysis.papers import published
 from patchwatt.analysis.papers.time_and_energy import Relation, Significance, points_of, relation
-from patchwatt.analysis.results import CounterTable, Verdict, place_of
+from patchwatt.analysis.results import VERDICT_COLUMNS, CounterTable, Verdict, place_of
+from patchwatt.base.comparison import Mode
 from patchwatt.base.errors import UsageError
-from patchwatt.base.modes import Mode
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import outcomes, verdicts
 from patchwatt.pipeline.results.counters import comparison_called, counter_tables

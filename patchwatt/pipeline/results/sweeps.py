@@ -7,9 +7,9 @@ from itertools import product
 import pandas as pd
 
 from patchwatt.analysis import intervals
-from patchwatt.analysis.design import FIXED, Design
-from patchwatt.analysis.findings import METRICS, without_withdrawn
-from patchwatt.base.outcomes import Outcome
+from patchwatt.analysis.intervals import FIXED, Design
+from patchwatt.analysis.verdicts import METRICS, without_withdrawn
+from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import samples, sweeps, verdicts
 from patchwatt.pipeline.database.connection import Database, Row

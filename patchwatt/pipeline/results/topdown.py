@@ -9,8 +9,8 @@ from patchwatt.analysis.papers.formulas import Table, skylake
 from patchwatt.analysis.papers.stat_file import RunsFile
 from patchwatt.analysis.papers.topdown import TopDown, shows_smt, top_down
 from patchwatt.analysis.results import About
+from patchwatt.base.comparison import Side
 from patchwatt.base.errors import UsageError
-from patchwatt.base.sides import Side
 from patchwatt.pipeline.database.connection import Database
 from patchwatt.pipeline.results.counters import by_benchmark, comparison_called
 

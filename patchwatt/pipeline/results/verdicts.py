@@ -10,10 +10,8 @@ import pandas as pd
 import pyarrow
 import pyarrow.csv
 
-from patchwatt.analysis.columns import CONCLUSION_COLUMNS, FINDING_COLUMNS, VERDICT_COLUMNS
-from patchwatt.analysis.findings import findings
-from patchwatt.analysis.results import Verdict
-from patchwatt.analysis.verdicts import concluded
+from patchwatt.analysis.results import CONCLUSION_COLUMNS, FINDING_COLUMNS, VERDICT_COLUMNS, Verdict
+from patchwatt.analysis.verdicts import concluded, findings
 from patchwatt.pipeline.database import outcomes, verdicts
 from patchwatt.pipeline.database.connection import Database, Row
 

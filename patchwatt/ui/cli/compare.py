@@ -9,8 +9,8 @@ from typing import Annotated, TextIO
 
 import typer
 
+from patchwatt.base.comparison import Plan, Prefilter
 from patchwatt.base.formats import write_csv
-from patchwatt.base.plan import Plan, Prefilter
 from patchwatt.base.settings import Settings
 from patchwatt.estimate.results import Hits
 from patchwatt.pipeline.database.backlog import Scope

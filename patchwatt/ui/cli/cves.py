@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.settings import Settings, load_settings
 from patchwatt.base.versions import VersionRange
 from patchwatt.feeds.fix import is_in_range

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import machine_lock
 from patchwatt.base.host.access import LocalHost
-from patchwatt.base.locks import machine_lock
 from patchwatt.base.settings import Settings, load_settings
 from patchwatt.measure.energy.meter import Metering, Reading, filtering_caveat
 from patchwatt.measure.energy.rapl import is_filtering

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.formats import LogFormatter
 from patchwatt.base.settings import load_settings
 from patchwatt.deploy.stack import joining

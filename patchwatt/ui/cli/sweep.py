@@ -8,9 +8,9 @@ from typing import Annotated
 import typer
 
 from patchwatt.analysis.results import EMULATED_NOTE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration, one_line
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.settings import load_settings
 from patchwatt.guest.mitigations.cells import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell
 from patchwatt.guest.mitigations.table import table

@@ -3,8 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from patchwatt.analysis.columns import VERDICT_COLUMNS
-from patchwatt.analysis.results import Verdict, place_of
+from patchwatt.analysis.results import VERDICT_COLUMNS, Verdict, place_of
 from patchwatt.base.formats import one_line
 from patchwatt.ui.cli.options import Format
 from patchwatt.ui.cli.output import ABSENT, ROWS_AT_ONCE, chance, percent, print_rows, say, tell

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Collection, Iterable, Sequence
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError
 from patchwatt.base.formats import duration
-from patchwatt.base.outcomes import Outcome
 from patchwatt.deploy.stack import lifecycle
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import backlog, control_plane, machines, outcomes, requests

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically
-from patchwatt.base.locks import file_lock
+from patchwatt.base.files import atomically, file_lock
 from patchwatt.base.processes import Command, child
 from patchwatt.base.progress import Progress, silent
 from patchwatt.kernel.isolated_git import DATE, EMAIL, NAME, Git, environment

@@ -14,7 +14,7 @@ import httpx
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.hashing import hash_of_file
+from patchwatt.base.files import hash_of_file
 from patchwatt.base.processes import Command, child, output_of
 from patchwatt.base.progress import Progress
 from patchwatt.kernel.repository import release_in

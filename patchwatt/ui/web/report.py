@@ -11,8 +11,8 @@ from itertools import chain
 
 from markupsafe import Markup
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.formats import write_csv
-from patchwatt.base.outcomes import Outcome
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import cve_list, listing
 from patchwatt.pipeline.database.connection import Row

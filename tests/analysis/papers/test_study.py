@@ -4,7 +4,7 @@ import io
 import pandas as pd
 import pytest
 
-from patchwatt.analysis.papers.counter_table import counter_table
+from patchwatt.analysis.papers.topdown import counter_table
 from tests.support.pipeline import CommandLine
 from tests.support.samples import effect
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.hashing import hash_of_file
+from patchwatt.base.files import hash_of_file
+from patchwatt.base.store import FolderStore
 from patchwatt.base.store.artifacts import Artifacts, CachedArtifacts, name_of, open_artifacts
-from patchwatt.base.store.folder import FolderStore
 
 
 @pytest.fixture

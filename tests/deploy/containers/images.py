@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import hash_of
 from tests.deploy.containers.sandbox import Bind, Sandbox
 
 BASE = "debian:bookworm-slim"

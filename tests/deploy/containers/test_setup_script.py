@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 
 
 def set_up(tmp_path, release, manager):

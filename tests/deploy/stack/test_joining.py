@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import load_settings
 from patchwatt.base.store import open_store
 from patchwatt.deploy.stack import membership, services

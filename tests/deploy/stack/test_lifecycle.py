@@ -13,8 +13,7 @@ import pytest
 from tenacity import retry, retry_if_result, stop_after_delay, wait_fixed
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.process_list import is_alive
-from patchwatt.base.processes import child
+from patchwatt.base.processes import child, is_alive
 from patchwatt.base.stack_folder import StackFolder
 from patchwatt.deploy import upkeep
 from patchwatt.deploy.stack import api, lifecycle

@@ -6,7 +6,7 @@ import pytest
 import structlog
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.locks import machine_lock
+from patchwatt.base.files import machine_lock
 from patchwatt.deploy.stack.task_logs import TaskLogs
 
 PATH = "dag_id=build/run_id=manual__2026-01-01T00:00:00+00:00/task_id=build/map_index=0/attempt=1.log"

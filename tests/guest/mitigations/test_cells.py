@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.guest.mitigations.cells import baseline, cells_for, every_cell
 from patchwatt.guest.mitigations.table import table
 

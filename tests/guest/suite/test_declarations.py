@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import BUNDLE
 from patchwatt.guest.protocol import Reply
 from patchwatt.guest.suite.benchmark import Run
 from patchwatt.guest.suite.catalog import guest_needs, select

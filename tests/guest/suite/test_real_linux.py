@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import load_settings
 from patchwatt.guest.mitigations.cells import CONTROL
 from patchwatt.pipeline.database.postgres import Server

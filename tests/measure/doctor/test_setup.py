@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.host.cpus import CPUS, choose_cores
 from patchwatt.measure.energy.rapl import is_filtering
 from tests.support.hosts import amd_server, laptop, tuned_i7, virtual_machine

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
 from patchwatt.base.errors import InfraError
+from patchwatt.base.files import BUNDLE
 from patchwatt.base.host.access import LocalHost
 from patchwatt.measure.energy.rapl import PACKAGE, Counter, find_zones
 from patchwatt.measure.energy.sampler import Sampler

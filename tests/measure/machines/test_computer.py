@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
 from patchwatt.base.host.cpus import Cores
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.settings import Settings
 from patchwatt.guest.image import Images
 from patchwatt.guest.suite.catalog import needs_of, select

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import pytest
 
+from patchwatt.base.files import LOCK_FILE, TURNSTILE_FILE, machine_lock
 from patchwatt.base.host.cpus import CPUS
-from patchwatt.base.locks import LOCK_FILE, TURNSTILE_FILE, machine_lock
 from patchwatt.base.processes import child
 from tests.support.hosts import laptop
 from tests.support.powercap import SimulatedPowercap

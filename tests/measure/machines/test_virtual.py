@@ -12,11 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
+from patchwatt.base.files import machine_lock
 from patchwatt.base.host.access import LocalHost
 from patchwatt.base.host.cpus import Cores
-from patchwatt.base.locks import machine_lock
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.processes import child
 from patchwatt.guest.qemu import tsc_khz
 from patchwatt.guest.suite.catalog import select

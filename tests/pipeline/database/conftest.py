@@ -1,6 +1,6 @@
 import pytest
 
-from patchwatt.base.plan import Plan, Prefilter
+from patchwatt.base.comparison import Plan, Prefilter
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.variant import Image, Variant
 from patchwatt.pipeline.database import kernels

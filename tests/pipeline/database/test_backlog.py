@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.settings import load_settings
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import backlog, comparisons, control_plane, jobs, requests

@@ -4,7 +4,7 @@ from dataclasses import replace
 import psycopg
 import pytest
 
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.database import comparisons, jobs
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.kinds import Kind

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.database.migrations import migrate
 

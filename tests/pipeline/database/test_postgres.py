@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.process_list import is_alive
+from patchwatt.base.processes import is_alive
 from patchwatt.base.settings import Settings
 from patchwatt.pipeline.database import postgres
 from tests.support import tiny

@@ -5,7 +5,7 @@ import pytest
 
 from patchwatt.analysis.gate import Allowance, Gate
 from patchwatt.analysis.stopping import Rule, decide
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from tests.support.pipeline import CommandLine
 from tests.support.samples import effect, runs
 

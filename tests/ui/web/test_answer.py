@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from patchwatt.analysis.results import Verdict
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.estimate.results import Added, Hits, InstructionCost, WholeKernel
 from patchwatt.pipeline.results.evidence import Evidence
 from patchwatt.ui.web import figures as words

@@ -5,7 +5,7 @@ import html
 import io
 import re
 
-from patchwatt.base.bundle import BUNDLE
+from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database import backlog
 from patchwatt.ui.web.render import TABS
 from tests.support.dashboard import MARKUP

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from patchwatt.analysis.results import Verdict
-from patchwatt.base.outcomes import Outcome
+from patchwatt.base.comparison import Outcome
 from patchwatt.estimate.results import InstructionCost
 from patchwatt.pipeline.results.evidence import Evidence
 from patchwatt.ui.web.figures import amount, counted, listed, percent, size

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.base.versions import VersionRange
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import costs, cve_list

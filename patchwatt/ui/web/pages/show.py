@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from patchwatt.analysis.papers.counter_table import counter_table
 from patchwatt.analysis.papers.perf_events import IN_EVERY_PASS
-from patchwatt.analysis.papers.topdown import top_down
+from patchwatt.analysis.papers.topdown import counter_table, top_down
 from patchwatt.analysis.results import About, EventChange, Verdict
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
-from patchwatt.base.outcomes import Outcome
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import counts, samples, verdicts
 from patchwatt.pipeline.database.connection import Database, Row

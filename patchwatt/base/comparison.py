@@ -1,9 +1,22 @@
-"""How far a comparison is taken, and with which benchmarks."""
+"""The words that every part uses of a comparison: its sides, where it runs, how far it is taken, and how it ends."""
 
 from dataclasses import dataclass, fields
 from enum import StrEnum
+from typing import Literal
 
-from patchwatt.base.hashing import hash_of
+from patchwatt.base.files import hash_of
+
+Side = Literal["pre", "post"]
+
+SIDES: tuple[Side, Side] = ("pre", "post")
+
+
+class Mode(StrEnum):
+    """Where a kernel under test ran."""
+
+    NATIVE = "native"
+    KVM = "kvm"
+    EMULATED = "emulated"
 
 
 class Prefilter(StrEnum):
@@ -59,3 +72,33 @@ class Plan:
         return hash_of(
             {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
         )
+
+
+class Outcome(StrEnum):
+    """In the order of the funnel, as in the `outcomes` table. Only MEASURED says anything about cost."""
+
+    NO_FIX_COMMIT = "no fix commit"
+    NOT_AFFECTED = "not affected"
+    NOT_YET_BACKPORTED = "not yet backported"
+    COMMIT_NOT_FOUND = "commit not found"
+    NO_PARENT_COMMIT = "no parent commit"
+    CONFLICT = "conflict"
+    NEEDS_SWEEP = "needs a sweep"
+    NOT_IN_BUILD = "not in this build"
+    DID_NOT_COMPILE = "did not compile"
+    SAME_MACHINE_CODE = "same machine code"
+    DID_NOT_BOOT = "did not boot"
+    FELL_BACK = "fell back"
+    DOES_NOT_APPLY = "does not apply"
+    NOT_PROVEN = "not proven"
+    CRASHED = "crashed in a benchmark"
+    BENCHMARKS_FAILED = "benchmarks failed"
+    NOT_EXERCISED = "not exercised"
+    EXERCISED = "exercised"
+    MEASURED = "measured"
+    INFRASTRUCTURE_FAILED = "infrastructure failed"
+    PENDING = "pending"
+
+
+REFUSALS = (Outcome.FELL_BACK, Outcome.DOES_NOT_APPLY, Outcome.NOT_PROVEN)
+"""How the proof of a mitigation can end its comparison. They hold for one kernel on one CPU."""
