@@ -18,7 +18,8 @@ from patchwatt.analysis.results import (
 )
 from patchwatt.pipeline.database.connection import Database, Row, one
 
-EXPORT_COLUMNS = (*SAMPLE_COLUMNS[:-2], "core_joules", "dram_joules", "wall_joules", *SAMPLE_COLUMNS[-2:])
+_NEWER = SAMPLE_COLUMNS.index("mode")
+EXPORT_COLUMNS = (*SAMPLE_COLUMNS[:_NEWER], "core_joules", "dram_joules", "wall_joules", *SAMPLE_COLUMNS[_NEWER:])
 """A released column keeps its position."""
 _STORED = [*(column for column in FINDING_COLUMNS if column != "comparison"), "verdict", "power_verdict"]
 _TESTS = ("", "power_")
