@@ -175,7 +175,8 @@ class _Guests:
                 self._started.append(qemu)
                 if self._is_stopped:
                     qemu.wires.stop()
-            qemu.allow(emulator.boot_timeout + (emulator.run_timeout if disk else 0))
+            # With instructions for a clock, a boot takes twice the CPU time, and several share the host.
+            qemu.allow(3 * emulator.boot_timeout + (emulator.run_timeout if disk else 0))
             try:
                 yield qemu
             except InfraError as error:

@@ -46,6 +46,9 @@ def instruction_cost(
                 problem = "its work cannot be raised, so it cannot be told from starting it"
                 return InstructionCost(benchmark.name, benchmark.unit, problem=problem)
             totals[side].append(int(profile.kernel_counts().executions.sum()) / profile.work)
+            if totals[side][-1] < 0:
+                problem = "its work runs less of the kernel than two starts of it differ by"
+                return InstructionCost(benchmark.name, benchmark.unit, problem=problem)
             if vmlinux:
                 functions[side].append(per_function(profile, vmlinux, linked))
     states, whole = len(totals["pre"]), _whole(totals["pre"], totals["post"])

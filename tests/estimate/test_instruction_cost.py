@@ -55,6 +55,11 @@ def test_a_change_to_data_alone_has_no_figure_for_changed_functions(cost_of):
     assert cost_of([{"f": 1}] * 4, [{"f": 2}] * 4).changed is None
 
 
+def test_a_total_below_zero_is_noise_and_no_count(cost_of):
+    cost = cost_of([{"f": 5, "slab": -160}] * 4, [{"f": 9}] * 4, ["f"])
+    assert (cost.whole, "two starts" in cost.problem) == (None, True)
+
+
 def test_one_failed_state_leaves_no_figures(cost_of):
     cost = cost_of([{"f": 1}] * 4, [{"f": 1}] * 3 + ["it crashed"], ["f"])
     assert cost == InstructionCost("fork", "fork", problem="failed on the post kernel: it crashed")

@@ -7,12 +7,18 @@ import pytest
 
 from patchwatt.base.files import BUNDLE
 from patchwatt.guest.suite import catalog
+from patchwatt.pipeline.database import results
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.database.migrations import files_in, migrate
 from tests.support import tiny
 from tests.support.mirror import TinyMirror
 
 pytestmark = pytest.mark.machine
+
+RELEASED_COST = """{"benchmark": "fork", "unit": "fork", "states": 4, "problem": null,
+    "changed": {"mean": 27.3, "low": 26.7, "high": 27.8},
+    "functions": [{"name": "free_pcp_prepare", "pre": 900, "added": {"mean": 27.3, "low": 26.7, "high": 27.8}}],
+    "whole": {"pre": 881790, "post": 881939, "difference": 149, "spread": 514, "verdict": "inconclusive"}}"""
 
 
 def words_for(linux, benchmark, *edits):
@@ -161,8 +167,16 @@ def test_an_upgrade_reopens_what_a_fault_may_have_decided(database_url, tmp_path
                           ('count', %(id)s, %(zero)s, 'done', %(outcome)s, %(reason)s)""",
                 row,
             )
+        for name, reason, cost in (("fork", "kept", RELEASED_COST), ("sock", "failed on the pre kernel: no", None)):
+            db.execute(
+                "insert into hits values (repeat('b', 64), repeat('0', 64), %s, null, null, false, %s, '[]', %s)",
+                [name, reason, cost],
+            )
         migrate(db)
+        fork, sock = results.hits(db, "b" * 64, "0" * 64)
         standing = db.execute("select stage, outcome from standing_jobs order by comparison_id").fetchall()
+    assert (fork.instructions.whole.difference, fork.instructions.functions[0].added.low) == (149, 26.7)
+    assert (fork.has_failed, sock.has_failed) == (False, True)
     assert [tuple(row.values()) for row in standing] == [
         *(("build", "pending"), ("count", "exercised"), ("count", "same machine code"), ("build", "pending"))
     ]

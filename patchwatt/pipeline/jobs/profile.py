@@ -14,7 +14,7 @@ from patchwatt.estimate.emulator import START_STATES, Emulator, StartState, Want
 from patchwatt.estimate.prefilter.gdb import emulated_guest
 from patchwatt.estimate.profile import NoProfile, Profile, Profiles
 from patchwatt.estimate.results import Hits, InstructionCost
-from patchwatt.guest.image import image_with_modules
+from patchwatt.guest.image import GuestImage, image_with_modules
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.benchmark import Benchmark
@@ -118,7 +118,7 @@ def profiles_of(
     hypervisor = context.remembered(("emulator", settings.qemu, settings.guest_cpu), lambda: emulator(settings))
     machine = Emulator(hypervisor, settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
     keys = {
-        (state, each): machine.key(kernel.id, options, state, each, _disk_id(context, each))
+        (state, each): machine.key(kernel.id, options, state, each, _disk(context, each).id)
         for state, each in product(states, benchmarks)
     }
     with advisory_lock(context.db, f"profiles of {kernel.id} {options}"):
@@ -165,7 +165,7 @@ def _recorded(
     context.progress(_ACTIVITY, 0, len(keys))
     with ExitStack() as held:
         disks = {
-            each: held.enter_context(image_with_modules(image_for_one(context, each), artifacts, kernel)).path
+            each: held.enter_context(image_with_modules(_disk(context, each), artifacts, kernel)).path
             for each in {benchmark for _, benchmark in keys}
         }
         image, jobs = artifacts.path(kernel.image), context.settings.build_jobs
@@ -188,10 +188,8 @@ def _recorded(
     return found
 
 
-def _disk_id(context: Context, benchmark: Benchmark) -> str:
-    return context.remembered(
-        ("disk", benchmark.packages, benchmark.folder), lambda: image_for_one(context, benchmark).id
-    )
+def _disk(context: Context, benchmark: Benchmark) -> GuestImage:
+    return context.remembered(("disk", benchmark.packages, benchmark.folder), lambda: image_for_one(context, benchmark))
 
 
 def _failures(context: Context) -> dict[str, NoProfile]:
