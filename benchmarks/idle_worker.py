@@ -21,8 +21,7 @@ from patchwatt.base.processes import child
 from patchwatt.base.settings import Settings
 from patchwatt.base.stack_folder import StackFolder, failure
 from patchwatt.deploy.stack.local import api_url, inherited_environment, redis_service, redis_url
-from patchwatt.deploy.stack.programs import AIRFLOW, as_variables, program_for
-from patchwatt.deploy.stack.services import API_SERVER, REDIS, Service
+from patchwatt.deploy.stack.services import AIRFLOW, API_SERVER, REDIS, Service, as_variables, program_for
 
 TARGET_PCT = 0.2
 SETTLE_SECONDS = 10

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import one_line
 from patchwatt.base.settings import load_settings
-from patchwatt.deploy.stack.membership import retire_if_outdated
+from patchwatt.deploy.stack.joining import retire_if_outdated
 from patchwatt.pipeline.context import Context, open_context
 from patchwatt.pipeline.database import listing
 

@@ -33,6 +33,15 @@ class KernelError(PatchwattError):
 
 
 @contextmanager
+def reading(name: object) -> Iterator[None]:
+    """For a file that the user has named."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
+
+
+@contextmanager
 def blaming(side: Side) -> Iterator[None]:
     """Say which side a finding is about: a kernel that was broken already is not the change's fault."""
     try:

@@ -35,17 +35,21 @@ def hash_of_file(path: Path) -> str:
 def atomically(target: Path) -> Iterator[Path]:
     """Yield a path to create a file or folder at. It becomes `target`, on the disk, only if the block succeeds."""
     known_folder = nearest_existing(target.parent)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target.parent))
-    try:
-        yield (draft := scratch / target.name)
+    with scratch_file(target.parent, target.name) as draft:
+        yield draft
         for path in (*draft.rglob("*"), draft):
             _flush(path)
         draft.replace(target)
         for folder in target.parents[: target.parents.index(known_folder) + 1]:
             _flush(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def scratch_file(folder: Path, name: str = "scratch") -> Iterator[Path]:
+    """A path that is removed with the block, or by `clean` if this process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder, ignore_cleanup_errors=True) as private:
+        yield Path(private, name)
 
 
 def abandoned_bytes(draft: Path, before: float) -> int | None:

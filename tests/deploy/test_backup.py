@@ -14,7 +14,7 @@ from cryptography.fernet import Fernet
 
 from patchwatt.base.settings import load_settings
 from patchwatt.base.store.artifacts import name_of, open_artifacts
-from patchwatt.deploy.backup import dumps
+from patchwatt.deploy import backup
 from patchwatt.deploy.stack import services
 from patchwatt.kernel.built import Kernel
 from patchwatt.pipeline.database import control_plane, jobs, kernels, postgres
@@ -73,14 +73,14 @@ def objects(cli, db, results):
 
 
 def test_all_comes_back_as_it_was_when_the_backup_began(cli, db, objects, file, move, monkeypatch):
-    before, outcomes, run = everything_in(db), cli.outcomes(), dumps.Program.run
+    before, outcomes, run = everything_in(db), cli.outcomes(), backup.Program.run
     with monkeypatch.context() as patch:
 
         def meanwhile(*arguments):
             db.execute("delete from verdicts")
             run(*arguments)
 
-        patch.setattr(dumps.Program, "run", meanwhile)
+        patch.setattr(backup.Program, "run", meanwhile)
         assert "Airflow's database is left out" in cli("backup", file).err
     assert file.stat().st_mode & 0o777 == 0o600
     assert "replaces nothing" in cli("backup", file, expect=2).err
@@ -179,7 +179,7 @@ def test_a_pg_dump_that_is_missing_old_or_failing(cli, db, file, tmp_path, monke
     (programs / "setpriv").symlink_to(shutil.which("setpriv"))
     monkeypatch.setattr(postgres, "PACKAGED", tmp_path)
     monkeypatch.setenv("PATH", str(programs))
-    major = dumps.major_of(db)
+    major = backup.major_of(db)
     assert f"none is installed. Install postgresql-client-{major}" in cli("backup", file, expect=3).err
     for version, complaint in ((11, "the newest here is 11"), (major, "failed with status 1: full --no-password")):
         script = f'[ "$1" = --version ] && echo "pg_dump (PostgreSQL) {version}.2" && exit; echo full "$@"; exit 1'

@@ -1,10 +1,8 @@
 """The store through which workers share files: a folder, or a bucket of an S3-compatible server."""
 
-import fcntl
 import io
 import os
 import shutil
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -13,12 +11,10 @@ from datetime import UTC, datetime
 from io import BufferedReader
 from pathlib import Path
 from stat import S_ISREG
-from threading import Lock
 from typing import BinaryIO
-from weakref import finalize
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import abandoned_bytes, atomically
+from patchwatt.base.files import atomically
 from patchwatt.base.settings import StoreSettings
 
 INSTALLATIONS = "installations/"
@@ -105,10 +101,6 @@ def on_disk(folder: Path) -> Iterator[None]:
         raise InfraError(f"Cannot use {folder}: {error}") from error
 
 
-FILES_HELD = 64
-_ABANDONED_SECONDS = 3600
-
-
 class FolderStore(Store):
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -163,66 +155,6 @@ class FolderStore(Store):
                     yield StoredObject(
                         parent + entry.name, status.st_size, datetime.fromtimestamp(status.st_mtime, UTC)
                     )
-
-
-class Cache(FolderStore):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder)
-        self.has_grown = False
-        """Through this object, since it was last trimmed."""
-        self._held: dict[str, BinaryIO] = {}
-        self._lock = Lock()
-        finalize(self, _close_all, self._held)
-
-    def hold(self, name: str) -> None:
-        """A job may boot a kernel for hours, so no process trims the files that this one asked for last."""
-        with self._lock, on_disk(self.folder):
-            if earlier := self._held.pop(name, None):
-                earlier.close()
-            if file := self.open(name):
-                fcntl.flock(file, fcntl.LOCK_SH)
-                # Use shows in the time of access, so that the time of change still tells whether to hash it again.
-                os.utime(file.fileno(), ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))
-                self._held[name] = file
-            if len(self._held) > FILES_HELD:
-                self._held.pop(next(iter(self._held))).close()
-
-    def release(self) -> None:
-        with self._lock:
-            _close_all(self._held)
-
-    def trim(self, most_bytes: float) -> int:
-        """Removes what was used longest ago. Returns the bytes that are left."""
-        self.has_grown = False
-        for draft in self.folder.glob("*/.partial-*"):
-            if abandoned_bytes(draft, time.time() - _ABANDONED_SECONDS) is not None:
-                shutil.rmtree(draft, ignore_errors=True)
-        copies = sorted(self.list(), key=self._last_used)
-        size = sum(each.size for each in copies)
-        for each in copies:
-            if size <= most_bytes:
-                break
-            if self._remove_unless_held(each.name):
-                size -= each.size
-        return size
-
-    def _last_used(self, copy: StoredObject) -> float:
-        with suppress(FileNotFoundError):
-            return self.path(copy.name).stat().st_atime
-        return 0
-
-    def _remove_unless_held(self, name: str) -> bool:
-        with suppress(BlockingIOError), self.open(name) or nullcontext() as file:
-            if file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self.remove(name)
-            return True
-        return False
-
-
-def _close_all(files: dict[str, BinaryIO]) -> None:
-    while files:
-        files.popitem()[1].close()
 
 
 def is_shared(settings: StoreSettings) -> bool:

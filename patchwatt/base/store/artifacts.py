@@ -1,19 +1,24 @@
 """Kernels, coverage maps and logs, each stored once under the hash of its content."""
 
+import fcntl
 import hashlib
 import logging
 import os
 import re
+import shutil
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
+from threading import Lock
+from typing import BinaryIO
+from weakref import finalize
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import hash_of_file
+from patchwatt.base.files import abandoned_bytes, hash_of_file
 from patchwatt.base.settings import StoreSettings
-from patchwatt.base.store import INSTALLATIONS, OWNERS, Cache, FolderStore, Store, StoredObject, on_disk, open_store
+from patchwatt.base.store import INSTALLATIONS, OWNERS, FolderStore, Store, StoredObject, on_disk, open_store
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +26,8 @@ UNKNOWN = "unknown"
 """Stands for whoever stored an artifact and left no claim, as version 0.1.0 did."""
 _SETTLED_SECONDS = 2
 """A file system's clock is coarse, so a second write within this time may leave the time of change as it is."""
+FILES_HELD = 64
+_ABANDONED_SECONDS = 3600
 _NAME = re.compile(r"[0-9a-f]{2}/([0-9a-f]{64})")
 
 
@@ -32,21 +39,21 @@ class Artifacts:
     """
 
     def __init__(self, folder: Path, installation: str = UNKNOWN, *, may_be_a_mount: bool = False) -> None:
-        self._local, self._may_be_a_mount = FolderStore(folder), may_be_a_mount
-        self.store: Store = self._local
+        self.local, self._may_be_a_mount = FolderStore(folder), may_be_a_mount
+        self.store: Store = self.local
         self._us = installation
 
     def add_file(self, source: Path) -> str:
         digest = hash_of_file(source)
         self.claim(name_of(digest))
-        self._local.put_file(name_of(digest), source)
+        self.local.put_file(name_of(digest), source)
         self._added(digest)
         return digest
 
     def add_bytes(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
         self.claim(name_of(digest))
-        self._local.put_bytes(name_of(digest), content)
+        self.local.put_bytes(name_of(digest), content)
         self._added(digest)
         return digest
 
@@ -63,7 +70,7 @@ class Artifacts:
         """A local file with exactly this content."""
         if not (self._is_here(digest) or self.is_intact(digest)):
             raise InfraError(f"The artifact {name_of(digest)} in {self.store.place} is missing or damaged.")
-        return self._local.path(name_of(digest))
+        return self.local.path(name_of(digest))
 
     def list(self) -> Iterator[StoredObject]:
         """Without the store's other objects, such as task logs."""
@@ -105,20 +112,20 @@ class Artifacts:
 
     def _remove(self, name: str) -> None:
         self.store.remove(name)
-        self._local.remove(name)
+        self.local.remove(name)
 
     def _added(self, digest: str) -> None:
         """The folder is the store, so there is no more to do."""
 
     def _is_here(self, digest: str) -> bool:
         """A process hashes a file again when it has changed, and each hour, for damage that leaves no such sign."""
-        if not (file := self._local.open(name := name_of(digest))):
+        if not (file := self.local.open(name := name_of(digest))):
             return False
-        with on_disk(self._local.folder), file, suppress(FileNotFoundError):
+        with on_disk(self.local.folder), file, suppress(FileNotFoundError):
             status, now = os.fstat(file.fileno()), time.time()
             moment = now // 3600 if now - status.st_mtime > _SETTLED_SECONDS else now
             state = (status.st_ino, status.st_size, status.st_mtime_ns, moment)
-            return _hash_in_state(self._local.path(name), state) == digest
+            return _hash_in_state(self.local.path(name), state) == digest
         return False
 
 
@@ -126,45 +133,96 @@ class CachedArtifacts(Artifacts):
     """In a bucket, with copies in this home."""
 
     def __init__(self, store: Store, cache: Path, installation: str = UNKNOWN) -> None:
-        self._local = self.cache = Cache(cache)
-        self.store, self._us = store, installation
+        super().__init__(cache, installation)
+        self.store, self.has_grown = store, False
+        """Whether the copies have grown through this object, since they were last trimmed."""
+        self._held: dict[str, BinaryIO] = {}
+        self._lock = Lock()
+        finalize(self, _close_all, self._held)
 
     def is_intact(self, digest: str) -> bool:
         """Whichever copy is sound mends the other."""
         name = name_of(digest)
         if not self._is_here(digest):
             return self._fetch(digest)
-        if self.store.size_of(name) != self.cache.size_of(name):
+        if self.store.size_of(name) != self.local.size_of(name):
             log.warning("The store has lost the artifact %s, so it gets this worker's copy.", digest)
             self._added(digest)
         return True
 
     def release(self) -> None:
-        self.cache.release()
+        with self._lock:
+            _close_all(self._held)
+
+    def trim(self, most_bytes: float) -> int:
+        """Removes what was used longest ago. Returns the bytes that are left."""
+        self.has_grown = False
+        for draft in self.local.folder.glob("*/.partial-*"):
+            if abandoned_bytes(draft, time.time() - _ABANDONED_SECONDS) is not None:
+                shutil.rmtree(draft, ignore_errors=True)
+        copies = sorted(self.local.list(), key=self._last_used)
+        size = sum(each.size for each in copies)
+        for each in copies:
+            if size <= most_bytes:
+                break
+            if self._remove_unless_held(each.name):
+                size -= each.size
+        return size
+
+    def _last_used(self, copy: StoredObject) -> float:
+        with suppress(FileNotFoundError):
+            return self.local.path(copy.name).stat().st_atime
+        return 0
+
+    def _remove_unless_held(self, name: str) -> bool:
+        with suppress(BlockingIOError), self.local.open(name) or nullcontext() as file:
+            if file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self.local.remove(name)
+            return True
+        return False
+
+    def _hold(self, name: str) -> None:
+        """A job may boot a kernel for hours, so no process trims the files that this one asked for last."""
+        with self._lock, on_disk(self.local.folder):
+            if earlier := self._held.pop(name, None):
+                earlier.close()
+            if file := self.local.open(name):
+                fcntl.flock(file, fcntl.LOCK_SH)
+                # Use shows in the time of access, so that the time of change still tells whether to hash it again.
+                os.utime(file.fileno(), ns=(time.time_ns(), os.fstat(file.fileno()).st_mtime_ns))
+                self._held[name] = file
+            if len(self._held) > FILES_HELD:
+                self._held.pop(next(iter(self._held))).close()
 
     def _added(self, digest: str) -> None:
-        self.cache.has_grown = True
-        self.cache.hold(name := name_of(digest))
-        self.store.put_file(name, self.cache.path(name))
+        self.has_grown = True
+        self._hold(name := name_of(digest))
+        self.store.put_file(name, self.local.path(name))
 
     def _is_here(self, digest: str) -> bool:
-        self.cache.hold(name_of(digest))
+        self._hold(name_of(digest))
         return super()._is_here(digest)
 
     def _fetch(self, digest: str) -> bool:
         name = name_of(digest)
         for _ in range(2):  # The first may have been damaged on its way.
-            if not self.store.get_file(name, self.cache.path(name)):
+            if not self.store.get_file(name, self.local.path(name)):
                 return False
-            self.cache.has_grown = True
+            self.has_grown = True
             if self._is_here(digest):
                 return True
-            if not self.cache.exists(name):
-                raise InfraError(f"The copy of {name} in {self.cache.place} was removed as soon as it was fetched.")
+            if not self.local.exists(name):
+                raise InfraError(f"The copy of {name} in {self.local.place} was removed as soon as it was fetched.")
         # A worker with a sound copy never reads the stored one, but it does notice that it is gone.
         log.warning("The artifact %s in %s is damaged, so it is removed.", digest, self.store.place)
         self._remove(name)
         return False
+
+
+def _close_all(files: dict[str, BinaryIO]) -> None:
+    while files:
+        files.popitem()[1].close()
 
 
 @lru_cache(maxsize=4096)

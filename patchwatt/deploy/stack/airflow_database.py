@@ -11,7 +11,7 @@ from patchwatt.base.errors import InfraError
 from patchwatt.base.processes import output_of
 from patchwatt.base.settings import StackSettings
 from patchwatt.deploy.stack import services
-from patchwatt.deploy.stack.programs import AIRFLOW, as_variables
+from patchwatt.deploy.stack.services import AIRFLOW, as_variables
 from patchwatt.pipeline.database import postgres
 from patchwatt.pipeline.database.connection import Database, connect, one, tables
 

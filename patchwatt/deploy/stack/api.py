@@ -53,4 +53,7 @@ def send(method: str, url: str, **request: Any) -> dict[str, Any]:
         _token.cache_clear()
     if not reply.is_success:
         raise InfraError(f"Airflow answered {method} {url} with {reply.status_code}: {reply.text[:500]}")
-    return dict(reply.json())
+    try:
+        return dict(reply.json())
+    except (ValueError, TypeError):
+        raise InfraError(f"What answered {method} {url} is not Airflow. Check airflow_url.") from None

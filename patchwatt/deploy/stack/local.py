@@ -32,9 +32,16 @@ from patchwatt.base.processes import end_processes, find_program, is_alive, mark
 from patchwatt.base.settings import StackSettings
 from patchwatt.base.stack_folder import LOOPBACK, StackFolder, open_new_log, write_private
 from patchwatt.deploy.stack import services
-from patchwatt.deploy.stack.membership import our_version
-from patchwatt.deploy.stack.programs import PYTHON, as_variables
-from patchwatt.deploy.stack.services import ADMIN, API_SERVER, REDIS, WORKERS, Service
+from patchwatt.deploy.stack.services import (
+    ADMIN,
+    API_SERVER,
+    PYTHON,
+    REDIS,
+    WORKERS,
+    Service,
+    as_variables,
+    our_version,
+)
 from patchwatt.pipeline.database import postgres
 
 # Airflow asks a worker's log server for a running task's log even when it has the file. We run none, since it

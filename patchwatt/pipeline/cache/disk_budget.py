@@ -33,14 +33,14 @@ def keep_to_budget(context: Context) -> None:
 
 def keep_cache_to_budget(context: Context) -> None:
     """For a worker that fetches kernels and builds none. It removes nothing from the bucket."""
-    if isinstance(context.artifacts, CachedArtifacts) and context.artifacts.cache.has_grown:
+    if isinstance(context.artifacts, CachedArtifacts) and context.artifacts.has_grown:
         _keep_home_to_budget(context, context.artifacts)
 
 
 def _keep_home_to_budget(context: Context, artifacts: CachedArtifacts) -> None:
     folders = work_folders(context.settings.home)
     room = context.settings.disk_budget_gb * 10**9 - sum(folder.size for folder in folders)
-    _free("disk_budget_gb", artifacts.cache.trim(room) - room, map(_remove_folder, folders[:-1]))
+    _free("disk_budget_gb", artifacts.trim(room) - room, map(_remove_folder, folders[:-1]))
 
 
 def _keep_bucket_to_budget(context: Context) -> None:

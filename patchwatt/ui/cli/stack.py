@@ -4,7 +4,7 @@ import os
 import shlex
 import shutil
 import sys
-import tempfile
+import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC
@@ -14,12 +14,11 @@ from typing import Annotated, BinaryIO
 import typer
 
 from patchwatt.base.errors import UsageError
-from patchwatt.base.files import atomically
+from patchwatt.base.files import atomically, scratch_file
 from patchwatt.base.processes import child
 from patchwatt.base.settings import Settings, load_settings
 from patchwatt.deploy import clean as cleaning
-from patchwatt.deploy.backup import actions
-from patchwatt.deploy.backup.archive import AIRFLOW_DUMP, HEAD_BYTES, STORE, Manifest, checked_archive, require_tar
+from patchwatt.deploy.backup import AIRFLOW_DUMP, STORE, Manifest, checked_archive, put_back, require_tar, take
 from patchwatt.deploy.stack import lifecycle
 from patchwatt.ui.cli.options import Format, FormatOption
 from patchwatt.ui.cli.output import print_rows, say, tell
@@ -95,7 +94,7 @@ def backup(
     """Save both databases and the files that cannot be made again. The pipeline may go on meanwhile."""
     settings, warnings = load_settings(), list[str]()
     with _created(file) as output, showing_progress() as display:
-        manifest = actions.take(settings, output, everything=everything, progress=display, warn=warnings.append)
+        manifest = take(settings, output, everything=everything, progress=display, warn=warnings.append)
     tell(*warnings, f"Saved {_contents(manifest)}.")
 
 
@@ -112,9 +111,8 @@ def restore(
         checked_archive(path, name) as archive,
         showing_progress() as display,
     ):
-        actions.require_known(archive.manifest)
         if not check:
-            actions.restore(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
+            put_back(settings, archive, with_airflow=not no_airflow, progress=display, warn=warnings.append)
     tell(*warnings, f"{'It is whole, with' if check else 'Restored'} {_contents(archive.manifest)}.")
 
 
@@ -158,13 +156,12 @@ def _seekable(file: Path, name: str, home: Path) -> Iterator[Path]:
         return
     if file == _PIPE and sys.stdin.isatty():
         raise UsageError("Redirect a backup into this command, or name its file.")
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=home) as folder:
-        with sys.stdin.buffer if file == _PIPE else file.open("rb") as source, Path(folder, "copy").open("wb") as copy:
-            require_tar(head := source.read(HEAD_BYTES), name)
+    with scratch_file(home) as path:
+        with sys.stdin.buffer if file == _PIPE else file.open("rb") as source, path.open("wb") as copy:
+            require_tar(head := source.read(tarfile.BLOCKSIZE), name)
             copy.write(head)
             shutil.copyfileobj(source, copy)
-        yield Path(folder, "copy")
+        yield path
 
 
 def _contents(manifest: Manifest) -> str:

@@ -1,6 +1,7 @@
 """Workers with caches of their own around one store. A folder stands in for the bucket, which behaves alike."""
 
 import os
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -26,7 +27,9 @@ def test_a_file_is_hashed_once_until_it_changes(worker, store, is_cached, monkey
     artifacts, hashed, clock = worker("a") if is_cached else Artifacts(store.folder), [], [7200]
     file = artifacts.path(digest := artifacts.add_bytes(b"kernel"))
     os.utime(file, (1, 1))
-    monkeypatch.setattr("patchwatt.base.store.artifacts.time", SimpleNamespace(time=lambda: clock[0]))
+    monkeypatch.setattr(
+        "patchwatt.base.store.artifacts.time", SimpleNamespace(time=lambda: clock[0], time_ns=time.time_ns)
+    )
     monkeypatch.setattr(
         "patchwatt.base.store.artifacts.hash_of_file", lambda path: hashed.append(path) or hash_of_file(path)
     )
@@ -95,8 +98,8 @@ def test_trimming_takes_the_oldest_copies_but_none_in_use_and_nothing_of_the_sto
     booting = worker("builder")
     booting.path(digests[0])
     for age, digest in enumerate(digests):
-        os.utime(booting.cache.path(name_of(digest)), (age, age))
-    assert worker("builder").cache.trim(25) == 20
-    assert {each.name for each in booting.cache.list()} == {name_of(digests[0]), name_of(digests[3])}
+        os.utime(booting.local.path(name_of(digest)), (age, age))
+    assert worker("builder").trim(25) == 20
+    assert {each.name for each in booting.local.list()} == {name_of(digests[0]), name_of(digests[3])}
     store.put_bytes("diffs/not-an-artifact", b"x")
     assert booting.size() == 40

@@ -1,6 +1,9 @@
 import os
 import socket
 import subprocess
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from threading import Thread
 
 import pytest
 
@@ -8,11 +11,17 @@ from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import load_settings
 from patchwatt.base.store import open_store
-from patchwatt.deploy.stack import membership, services
+from patchwatt.deploy.stack import api, joining, services
 from patchwatt.deploy.stack.joining import join, worker_cpus
 from patchwatt.deploy.stack.local import inherited_environment
-from patchwatt.deploy.stack.programs import environment_for, program_for, server_environment, worker_environment
-from patchwatt.deploy.stack.services import SCHEDULER, workers_by_queue
+from patchwatt.deploy.stack.services import (
+    SCHEDULER,
+    environment_for,
+    program_for,
+    server_environment,
+    worker_environment,
+    workers_by_queue,
+)
 from patchwatt.pipeline.database import control_plane
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.database.postgres import CLIENT_OPTIONS
@@ -48,8 +57,8 @@ def test_a_bad_address_is_named_without_its_password(url, settings):
 
 
 def test_a_stack_that_is_away_is_waited_for_and_worth_another_try(settings, monkeypatch, capsys):
-    monkeypatch.setattr(membership, "WAIT_SECONDS", 0.2)
-    monkeypatch.setattr(membership, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(joining, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(joining, "_POLL_SECONDS", 0.01)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         url = f"redis://:hush@127.0.0.1:{deaf.getsockname()[1]}"
@@ -60,35 +69,44 @@ def test_a_stack_that_is_away_is_waited_for_and_worth_another_try(settings, monk
     assert said.count("Waiting") <= 1
 
 
+def test_another_web_server_is_not_taken_for_airflow(tmp_path):
+    (tmp_path / "api/v2").mkdir(parents=True)
+    (tmp_path / "api/v2/version").write_text("<html>Sign in</html>")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+        Thread(target=server.handle_request, daemon=True).start()
+        with pytest.raises(InfraError, match="is not Airflow"):
+            api.require_answer(f"http://127.0.0.1:{server.server_port}")
+
+
 def test_a_worker_does_not_set_up_the_database(settings, database_url):
     with pytest.raises(InfraError, match="service migrate"):
-        membership.require_member(settings.model_copy(update={"database_url": database_url}))
+        joining.require_member(settings.model_copy(update={"database_url": database_url}))
     with connect(database_url) as db:
         assert not db.execute("select from pg_tables where schemaname = 'public'").rowcount
 
 
 def test_the_store_and_the_version_must_be_the_control_planes(settings, db, database_url, tmp_path, monkeypatch):
     settings = settings.model_copy(update={"database_url": database_url})
-    control_plane.register(db, open_store(settings), membership.our_version())
-    membership.require_member(settings)
+    control_plane.register(db, open_store(settings), services.our_version())
+    joining.require_member(settings)
     with pytest.raises(InfraError, match="not the control plane's store"):
-        membership.require_member(settings.model_copy(update={"home": tmp_path / "other"}))
-    monkeypatch.setattr(membership, "__version__", "99")
+        joining.require_member(settings.model_copy(update={"home": tmp_path / "other"}))
+    monkeypatch.setattr(services, "__version__", "99")
     with pytest.raises(UsageError, match="this is patchwatt 99"):
-        membership.require_member(settings)
+        joining.require_member(settings)
 
 
 def test_a_worker_that_outlived_an_upgrade_is_ended(settings, db, database_url, monkeypatch):
     settings = settings.model_copy(update={"database_url": database_url})
-    control_plane.register(db, open_store(settings), membership.our_version())
+    control_plane.register(db, open_store(settings), services.our_version())
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as worker:
-        monkeypatch.setenv(membership.WORKER_VARIABLE, str(worker.pid))
-        monkeypatch.setenv(membership.STARTED_AS_VARIABLE, membership.our_version())
-        membership.retire_if_outdated(settings)
+        monkeypatch.setenv(joining.WORKER_VARIABLE, str(worker.pid))
+        monkeypatch.setenv(joining.STARTED_AS_VARIABLE, services.our_version())
+        joining.retire_if_outdated(settings)
         assert worker.poll() is None
         db.execute("update control_plane set version = 'patchwatt 99'")
         with pytest.raises(UsageError, match="runs patchwatt 99"):
-            membership.retire_if_outdated(settings)
+            joining.retire_if_outdated(settings)
         assert worker.wait() == -15
 
 

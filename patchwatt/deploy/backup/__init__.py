@@ -1,1 +1,0 @@
-"""Both databases and the store's files as one archive, and back."""
