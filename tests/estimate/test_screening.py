@@ -3,7 +3,8 @@ import pytest
 from patchwatt.estimate.heat_map import heat_map_of
 from patchwatt.estimate.prefilter.c_source import is_configured_out, outline
 from patchwatt.estimate.prefilter.hot_functions import DoubtError, Screening, screen
-from patchwatt.estimate.prefilter.in_build import ParentBuild, how_to_build, missing_options
+from patchwatt.estimate.prefilter.in_build import ParentBuild, missing_options
+from patchwatt.estimate.prefilter.left_out import BuiltChange
 from patchwatt.estimate.profile import NoProfile
 from patchwatt.kernel.change import FileChange
 from tests.support import tiny
@@ -99,6 +100,8 @@ PRIVATE_HEADER = {"fs/omfs/omfs.h": "", "fs/omfs/inode.c": '#include "omfs.h"\n'
         ({"ipc/Makefile": "obj-y += ../fs/omfs/inode.o\n"}, "fs/omfs/inode.c", False),
         ({"fs/Makefile": "obj-$(CONFIG_OMFS_FS) += omfs/\nobj-y += omfs/inode.o\n"}, "fs/omfs/inode.c", False),
         ({"fs/Makefile": "obj-$(if $(CONFIG_OMFS_FS),,y) += omfs/inode.o\n"}, "fs/omfs/inode.c", False),
+        ({"ipc/Makefile": "$(obj)/msg.o: $(srctree)/fs/omfs/inode.c\n"}, "fs/omfs/inode.c", False),
+        ({"fs/Makefile": "ifneq ($(CONFIG_A)$(other),)\nobj-y += new.o\nendif\n", "fs/new.c": ""}, "fs/new.c", False),
         ({"fs/Makefile": "more = new.o\nobj-$(CONFIG_A) += new.o\n", "fs/new.c": ""}, "fs/new.c", False),
         ({"fs/Makefile": "obj-$(CONFIG_A) += amd/gpu/\n", "fs/amd/dc/a.c": ""}, "fs/amd/dc/a.c", True),
         ({"fs/Makefile": BARE_FOLDER_BUILT, "fs/amd/a.c": ""}, "fs/amd/a.c", False),
@@ -122,13 +125,35 @@ def test_the_base_stands_for_a_parent_that_differs_only_outside_the_build(lab):
     [
         ("#if defined(CONFIG_A) && \\\n defined(CONFIG_NET)\n\tdelay(1);\n#endif", "CONFIG_A"),
         ("\tif (IS_ENABLED(CONFIG_A))\n\t\tdelay(1);", "CONFIG_A"),
-        ("#ifdef CONFIG_NET\n\t/* A comment */\n#endif", None),
     ],
 )
 def test_the_options_that_hide_changed_lines_are_named(lab, lines, needed):
     post = lab.commit(tiny.insertion("fork: wait", "kernel/fork.c", "\treturn 0;", lines))
-    advice = how_to_build(lab.repository, lab.base, post, *lab.change(lab.base, post), {"NET": "y"}, is_used=True)
-    assert advice == (needed and f"kernel/fork.c needs {needed}=y")
+    assert advice_on(lab, lab.base, post) == f"kernel/fork.c needs {needed}=y"
+
+
+def advice_on(lab, pre, post):
+    """For two sides with the same machine code."""
+    change = BuiltChange(lab.repository, {"pre": pre, "post": post}, {"NET": "y"}, {"kernel/fork.c"}, None)
+    return change.how_to_build(*lab.change(pre, post))
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "is_left_out"),
+    [
+        ("kernel/fork.c", "#ifdef CONFIG_A\nint a=1;\n#endif", "#ifdef CONFIG_A\n/* Why */ int a = 1;\n#endif", False),
+        ("kernel/fork.c", 'char *a = "/* a */";', 'char *a = "/* b */";', True),
+        ("fs/omfs/inode.c", "int a;", "int a; // Why", False),
+        ("fs/Makefile", "obj-y += a.o", "obj-y\t+= a.o # Why", False),
+        ("fs/Makefile", "", "ccflags-$(CONFIG_A) += -O0", True),
+        ("fs/Kconfig", "config A\n\thelp\n\t  Old.\n", "config A\n\thelp\n\t  New.\n\n\t  More.\n", False),
+        ("fs/Kconfig", "config A\n\thelp\n\t  Old.\n", "config A\n\thelp\n\t  Old.\n\tselect B\n", True),
+        ("tools/testing/selftests/a.c", "int a;", "int b;", False),
+    ],
+)
+def test_the_same_machine_code_clears_only_what_is_no_code(lab, path, old, new, is_left_out):
+    pre, post = (with_files(lab, {path: text}) for text in (old, new))
+    assert bool(advice_on(lab, pre, post)) == is_left_out
 
 
 def test_a_hot_function_names_its_benchmarks(lab):

@@ -74,6 +74,22 @@ def test_the_gate_does_not_pass_code_that_the_default_config_leaves_out(cli, lin
     assert gate(tiny.UNBUILT_FIX, "--config", tmp_path / "omfs.config", expect=4)["outcome"] == "not exercised"
 
 
+def test_the_gate_does_not_pass_code_that_the_compiler_drops(cli, linux):
+    def gate(*edits, expect):
+        sides = ("--tree", linux.path, "--pre", parent, "--post", linux.commit(*edits, parent=parent))
+        options = ("--benchmark", "cpu", "--fail-above", 2, "--allow", "not-exercised")
+        return cli.json("compare", *sides, *options, expect=expect)
+
+    branch = "#define IS_ENABLED(option) 0\n\tif (IS_ENABLED(CONFIG_OMFS_FS)) {\n\t\tdelay(9);\n\t}"
+    parent = linux.commit(tiny.insertion("net: wait", "net/core/sock.c", "\tsock_bytes +=", branch), parent=linux.base)
+    slower = tiny.Edit("net: wait longer", "net/core/sock.c", "delay(9)", "delay(99999)")
+    for edits, outcome in (([slower], "same machine code"), ([slower, tiny.COLD_FIX], "not exercised")):
+        facts = gate(*edits, expect=4)
+        assert facts["outcome"] == outcome
+        assert "sock.c has a change that alters no machine code, and may need CONFIG_OMFS_FS=y." in str(facts["gate"])
+    gate(tiny.COLD_FIX, expect=0)
+
+
 def test_a_merge_that_is_named_as_a_fix_is_not_priced(cli, linux, tmp_path):
     brought = linux.commit(tiny.HOT_FIX, parent=linux.commit(tiny.COLD_FIX, parent=linux.base))
     merge = linux.git("commit-tree", "-p", linux.base, "-p", brought, "-m", "Pull", f"{brought}^{{tree}}")

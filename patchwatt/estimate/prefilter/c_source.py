@@ -1,7 +1,7 @@
 """The top-level items of a C file, and their preprocessor conditions as far as a config alone decides them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
@@ -14,6 +14,10 @@ _TERM = re.compile(r"(!?) ?(defined|IS_ENABLED) ?(?:\( ?CONFIG_(\w+) ?\)|CONFIG_
 _LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _COMMENT_OR_LITERAL = re.compile(rf"/\*.*?\*/|//[^\n]*|{_LITERAL}", re.DOTALL)
 _STRUCTURE = re.compile(rf"[{{}};]|^[ \t]*#(?:[^\n\\]|\\.)*|{_LITERAL}", re.DOTALL | re.MULTILINE)
+_TOKEN = re.compile(rf"{_LITERAL}|\w+|\+\+|--|&&|[^\s\\]")
+# A call or arithmetic. A plain assignment often has no code of its own, although it runs.
+_STATEMENT = re.compile(r"\s+(?!static\b|__acquires|__releases)\S.*?(\b\(|\);|[-+|&]=|\+\+|--)")
+_GOES_ON = tuple(",(=?&|+-*")
 _NOT_SPACE = re.compile(r"\S")
 _CALLED_NAME = re.compile(r"\b(?!__attribute__|__printf|__aligned|__section)([A-Z][A-Z\d_]*\(\w+|\w+(?= ?\())")
 
@@ -45,18 +49,45 @@ def is_configured_out(guards: Guards, options: Mapping[str, str]) -> bool:
     return any(_value_of(condition, options) == (not wanted) for condition, wanted in guards)
 
 
-def options_hiding(source: str, lines: Iterable[int], options: Mapping[str, str]) -> list[str]:
+def without_comments(source: bytes) -> str:
+    """Every line keeps its number."""
+    return _COMMENT_OR_LITERAL.sub(_without_comment, source.decode("latin-1"))
+
+
+def tokens(source: bytes) -> list[str]:
+    return _TOKEN.findall(without_comments(source))
+
+
+def options_hiding(source: bytes, lines: Iterable[int], options: Mapping[str, str]) -> list[str]:
     """The options that are off, and that these lines of a file test or are compiled only with."""
     wanted, nesting, tested, joined = set(lines), Nesting(), [], ""
-    for number, line in enumerate(source.split("\n"), start=1):
-        if number in wanted:
+    for number, line in enumerate(without_comments(source).split("\n"), start=1):
+        if number in wanted and line.strip():
             tested += [line, *(guard[0] for guard in nesting.guards if is_configured_out((guard,), options))]
         joined += f"{line}\n"
         if not line.endswith("\\"):
             nesting.follow(joined)
             joined = ""
-    names = (term[3] or term[4] for text in tested for term in _TERM.finditer(text))
+    return options_off_in("\n".join(tested), options)
+
+
+def options_off_in(text: str, options: Mapping[str, str]) -> list[str]:
+    names = (term[3] or term[4] for term in _TERM.finditer(text))
     return [f"CONFIG_{name}" for name in names if options.get(name, "n") == "n"]
+
+
+def has_dropped_statements(source: bytes, runs: Iterable[range], lines_with_code: Collection[int]) -> bool:
+    """Whether one of these runs of lines holds a function's statements, and the compiler made nothing of it."""
+    code = ["", *without_comments(source).split("\n")]
+    bodies = {line for item in outline(source) or () if item.kind is Kind.FUNCTION for line in item.lines}
+    for run in runs:
+        if any(line in bodies and _STATEMENT.match(code[line]) for line in run):
+            first = run.start
+            while code[first - 1].rstrip().endswith(_GOES_ON):  # A statement's code counts for its first line.
+                first -= 1
+            if not any(line in lines_with_code for line in range(first, run.stop)):
+                return True
+    return False
 
 
 def _value_of(condition: str, options: Mapping[str, str]) -> bool | None:
@@ -103,7 +134,7 @@ class Item:
 @lru_cache(maxsize=64)
 def outline(source: bytes) -> tuple[Item, ...] | None:
     """None if the braces do not match, as they may not across `#else`."""
-    code = _COMMENT_OR_LITERAL.sub(_without_comment, source.decode("latin-1"))
+    code = without_comments(source)
     items: list[Item] = []
     nesting = Nesting()
     start, line, depth, is_function = 0, 1, 0, False

@@ -11,29 +11,27 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from patchwatt.base.store.artifacts import Artifacts
-from patchwatt.estimate.prefilter.c_source import options_hiding
 from patchwatt.kernel.build import CONFIG_INPUT
 from patchwatt.kernel.built import Kernel, options_of, used_files_of
-from patchwatt.kernel.change import FileChange
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.repository import Repository
 
 USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
 """The excepted folders hold programs that the build runs on the kernel."""
-_DOCUMENTATION = re.compile(r"Documentation/(?!Kconfig$).*|MAINTAINERS|CREDITS|README|.*\.rst")
+DOCUMENTATION = re.compile(r"Documentation/(?!Kconfig$).*|MAINTAINERS|CREDITS|README|.*\.rst")
 _C_FILE = re.compile(r"(?!scripts/|tools/).*\.[ch]")
-_SOURCE = re.compile(r"(?!scripts/|tools/).*\.([chS]|rs)")
 _INCLUDED_BY_GENERATED_FILES = ("arch/x86/include/", "include/asm-generic/", "include/uapi/asm-generic/")
 _DIRECTIVE = re.compile(rb"^[ \t]*#(?:[^\n\\]|\\.)*", re.MULTILINE | re.DOTALL)
 _FILES_NAMED = 3
-_OTHER_ARCHITECTURE = re.compile(r"arch/(?!x86/)([^/]+)/")
+OTHER_ARCHITECTURE = re.compile(r"arch/(?!x86/)([^/]+)/")
 _OPTION = re.compile(r"CONFIG_\w+")
 _ASSIGNMENT = re.compile(r"\s*([\w-]+?)(?:-(y|m|objs|\$[({].*?[)}]))?\s*[:+?]?=(.*)")
 _IF_SET = re.compile(r"ifdef\s|ifeq\s*\(.*,\s*[ym]\s*\)|ifeq\s*\([ym],|ifneq\s*\(.*,\s*\)")
 _MAY_INCLUDE = re.compile(r".*(\.[chS]|(Makefile|Kbuild)[^/]*)")
-_CANDIDATE_LINES = r"^\s*#\s*include|\.\./\S*\.o\b"
+_CANDIDATE_LINES = r"^\s*#\s*include|\.\./\S*\.o\b|srctree\)/\S*\.[ch]\b"
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(["<][^">\n]+)', re.MULTILINE)
 _BORROWED_OBJECT = re.compile(r"(\.\./\S*)\.o\b")
+_BORROWED_SOURCE = re.compile(r"\$\(srctree\)/(\S*\.[ch])\b")
 
 _Index = dict[str, list[tuple[str, str]]]
 """For a file's last name, who includes one of that name, and as what: `<linux/fs.h` or `"../fs.h`."""
@@ -119,13 +117,13 @@ class ParentBuild:
         neighbour = posixpath.normpath(posixpath.join(posixpath.dirname(includer), spelled[1:]))
         if spelled[0] == '"' and self._read(neighbour) is not None:
             return neighbour == path
-        if spelled[1:].startswith("asm/") and _OTHER_ARCHITECTURE.match(path):
+        if spelled[1:].startswith("asm/") and OTHER_ARCHITECTURE.match(path):
             return False
         return f"/{path}".endswith(posixpath.normpath(f"/{spelled[1:]}"))
 
     def _is_proven_unused(self, path: str) -> bool:
         """Else by the parent's own Makefiles and config, for the file and for all that may include it."""
-        if self._uses_same_files or _DOCUMENTATION.fullmatch(path):
+        if self._uses_same_files or DOCUMENTATION.fullmatch(path):
             return True
         waiting, seen = [path], {path}
         while waiting:
@@ -143,9 +141,9 @@ class ParentBuild:
         return missing_options(self.repository, self.parent, path, self.options)
 
     def _why(self, path: str) -> str:
-        if _DOCUMENTATION.fullmatch(path):
+        if DOCUMENTATION.fullmatch(path):
             return f"{path} is documentation"
-        if architecture := _OTHER_ARCHITECTURE.match(path):
+        if architecture := OTHER_ARCHITECTURE.match(path):
             return f"{path} is for the architecture {architecture[1]}"
         if missing := self._missing_options(path):
             return f"{path} is built only with {' and '.join(missing)}"
@@ -155,26 +153,8 @@ class ParentBuild:
         return self.repository.read(self.parent, path)
 
 
-def how_to_build(
-    repository: Repository, pre: str, post: str, file: FileChange, options: Options, *, is_used: bool
-) -> str | None:
-    """None if the build has all of the file's changed lines, or if they are no code of any kernel."""
-    if not _SOURCE.fullmatch(file.path) or _DOCUMENTATION.fullmatch(file.path):
-        return None
-    if _OTHER_ARCHITECTURE.match(file.path) and not is_used:
-        return f"{file.path} is not for x86-64, the only architecture that patchwatt builds"
-    needed = []
-    for commit, lines in ((post, file.post_lines), (pre, file.pre_lines)):
-        if (source := repository.read(commit, file.path)) is not None:
-            needed += [] if is_used else missing_options(repository, commit, file.path, options)
-            needed += options_hiding(source.decode("latin-1"), lines, options)
-    if needed:
-        return f"{file.path} needs {' and '.join(f'{name}=y' for name in dict.fromkeys(needed))}"
-    return None if is_used else f"{file.path} needs the options of the code that uses it"
-
-
 def _is_foreign(path: str) -> bool:
-    return bool(_DOCUMENTATION.fullmatch(path) or _OTHER_ARCHITECTURE.match(path))
+    return bool(DOCUMENTATION.fullmatch(path) or OTHER_ARCHITECTURE.match(path))
 
 
 class _Rule(NamedTuple):
@@ -228,9 +208,9 @@ def _parse(makefile: str) -> Iterator[_Rule]:
 
 
 def _required_by(test: str) -> list[str]:
-    """Of several options, any one may be enough, and make's functions can turn a test round."""
+    """Of several options or variables, any one may be enough, and make's functions can turn a test round."""
     names = _OPTION.findall(test)
-    return names if len(names) == 1 and not re.search(r"\$\((if|filter|or)\b", test) else []
+    return names if len(names) == 1 and not re.search(r"\$[({](?!CONFIG_|subst m,y,)", test) else []
 
 
 @lru_cache(maxsize=1)
@@ -243,6 +223,8 @@ def _index_of_tree(repository: Repository, commit: str) -> _Index:
 def _index(texts: Iterable[tuple[str, str]]) -> _Index:
     index: _Index = defaultdict(list)
     for path, text in texts:
-        for spelled in (*_INCLUDE.findall(text), *(f'"{stem}.c' for stem in _BORROWED_OBJECT.findall(text))):
+        objects = [f'"{stem}.c' for stem in _BORROWED_OBJECT.findall(text)]
+        sources = [f"<{source}" for source in _BORROWED_SOURCE.findall(text)]
+        for spelled in (*_INCLUDE.findall(text), *objects, *sources):
             index[posixpath.basename(spelled[1:])].append((path, sys.intern(spelled)))
     return index

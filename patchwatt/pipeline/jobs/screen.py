@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from patchwatt.base.comparison import Outcome, Plan, Prefilter
+from patchwatt.base.comparison import Outcome, Plan, Prefilter, Side
 from patchwatt.base.errors import KernelError
+from patchwatt.estimate.binary.elf import vmlinux_of
+from patchwatt.estimate.binary.line_table import line_tables_of
 from patchwatt.estimate.heat_map import HeatMap, heat_map_of
 from patchwatt.estimate.prefilter.hot_functions import DoubtError, screen
-from patchwatt.estimate.prefilter.in_build import ParentBuild, how_to_build
+from patchwatt.estimate.prefilter.in_build import ParentBuild
+from patchwatt.estimate.prefilter.left_out import BuiltChange
 from patchwatt.kernel.build import configured_options
 from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.change import change_between
@@ -78,12 +81,16 @@ def left_out_of_build(context: Context, comparison_id: str, outcome: str) -> lis
         options = options_of(context.artifacts, built["post"].config)
     else:
         return []
+
+    def lines_with_code(side: Side, path: str) -> set[int]:
+        return {row.line for row in line_tables_of(vmlinux_of(context.artifacts, built[side])).rows_in(path)}
+
     repository = repository_with(context, source.repository, source.commit, post.commit)
-    advice = (
-        how_to_build(repository, source.commit, post.commit, file, options, is_used=file.path in used)
-        for file in change_between(repository, source.commit, post.commit)
+    is_same = outcome in (Outcome.NOT_IN_BUILD, Outcome.SAME_MACHINE_CODE)
+    change = BuiltChange(
+        repository, {"pre": source.commit, "post": post.commit}, options, used, None if is_same else lines_with_code
     )
-    return list(filter(None, advice))
+    return list(filter(None, map(change.how_to_build, change_between(repository, source.commit, post.commit))))
 
 
 def base_for(context: Context, parent: Source) -> ParentBuild:
