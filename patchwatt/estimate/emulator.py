@@ -32,6 +32,8 @@ from patchwatt.guest.suite.steps import steps_of
 PLUGIN_SOURCE = BUNDLE / "workers/plugin/profile.c"
 NO_WORK = 1
 """stress-ng takes 0 for "no limit"."""
+REHEARSALS = 2
+"""The first fills the page cache, and the second moves those pages to its active list."""
 WORK_DIVISOR = 2
 """A count needs less work than a timing."""
 SHIFT = 2
@@ -146,7 +148,9 @@ class _Guests:
                     return work
                 windows.append((work, Path(folder, str(number)).read_bytes()))
             listing = guest.execute(LIST_MODULES, "while listing its modules") if self._has_modules else None
-        return packed(windows[1:], benchmark.work, benchmark.max_work, modules_listed(listing) if listing else {})
+        return packed(
+            windows[REHEARSALS:], benchmark.work, benchmark.max_work, modules_listed(listing) if listing else {}
+        )
 
     def stop(self) -> None:
         """End every guest, also those that are about to start."""
@@ -208,8 +212,9 @@ def _ready_after_script(qemu: Qemu, benchmark: Benchmark) -> protocol.Ready:
 
 
 def _amounts_for(benchmark: Benchmark) -> list[int]:
-    """A run that fills caches, one that only starts the benchmark, and one that works, if its work can be raised."""
-    return [NO_WORK, *sorted({NO_WORK, min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)})]
+    """Rehearsals, a run that only starts the benchmark, and one that works. That may be the same run."""
+    most = min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)
+    return [*[NO_WORK] * REHEARSALS, *sorted({NO_WORK, most})]
 
 
 def _script_for(benchmark: Benchmark) -> bytes:
