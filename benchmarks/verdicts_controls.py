@@ -15,7 +15,7 @@ from itertools import cycle
 import pandas as pd
 from scipy import stats
 
-from patchwatt.analysis.intervals import CONFIDENCE
+from patchwatt.analysis.results import CONFIDENCE
 from patchwatt.analysis.verdicts import verdicts
 from patchwatt.ui.cli.main import app
 

@@ -14,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from patchwatt.analysis.results import CONFIDENCE, TRIM
+
 _GROWTH = 1.05
 """From look to look. A look costs no machine time, and close ones widen the interval less than they save.
 Much closer ones would need more nodes."""
@@ -93,11 +95,8 @@ def _normal_density(z: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(-z * z / 2) / math.sqrt(2 * math.pi))
 
 
-CONFIDENCE = 0.99
 GROUP_CONFIDENCE = 0.95
 """Of a geometric mean."""
-TRIM = 0.1
-"""The share of pairs set aside at each end, rounded down: none of 9 pairs, one of 10."""
 _LARGEST_LOG = 690  # Beyond it, a percentage overflows.
 ROUNDING = 1e-13
 """A smaller error comes from floating point alone."""

@@ -1,11 +1,10 @@
-"""A result in plain words: how it was reached, and what limits it."""
+"""What limits a result, in plain words."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from patchwatt.analysis.intervals import CONFIDENCE, TRIM
-from patchwatt.analysis.results import EMULATED_NOTE, INDEPENDENT_RUNS
+from patchwatt.analysis.results import EMULATED_NOTE, INTERVAL
 from patchwatt.analysis.units import FEW_UNITS
 from patchwatt.base.comparison import Mode
 
@@ -14,15 +13,6 @@ NEEDS = [
     *("call", "sem_pct", "overhead_pct", "mean_overhead_pct", "margin_pct", "metric", "mode", "layout"),
 ]
 """The attributes of a `result`."""
-_INTERVAL = f"{CONFIDENCE * 100:g} % interval"
-_PAIRED = f"paired t on boots, {TRIM * 100:g} % trimmed, {_INTERVAL}"
-
-
-def method_of(result: Any) -> str:
-    if result.paired:
-        return _PAIRED
-    unit = "boots" if result.lone_runs < result.n_pre + result.n_post else INDEPENDENT_RUNS
-    return f"Welch t on {unit}, {_INTERVAL}"
 
 
 def note_on(result: Any) -> str | None:
@@ -55,7 +45,7 @@ def _on_evidence(result: Any) -> Iterator[str]:
     elif result.sem_pct == 0:
         yield "The values that count do not vary, so the interval has no width: check that they are not rounded."
     elif result.call == "inconclusive":
-        yield f"The {_INTERVAL} includes 0 and does not fit inside the ±{result.margin_pct:g} % margin."
+        yield f"The {INTERVAL} includes 0 and does not fit inside the ±{result.margin_pct:g} % margin."
         yield f"That is from {'only ' * (units < FEW_UNITS)}{amount}; more would narrow it."
     if result.paired and abs(result.mean_overhead_pct - result.overhead_pct) > 3 * result.sem_pct > 0:
         yield "A few boots differ greatly from the rest. That may be a cost that strikes rarely."

@@ -1,13 +1,28 @@
 """Results as they travel to commands, pages and the gate. The fields are the keys that docs/analysis.md describes."""
 
 from dataclasses import dataclass, fields
+from enum import StrEnum
 from typing import NamedTuple, get_args
 
 from patchwatt.base.comparison import Mode
 
+METHOD = "revision 3"
+"""Stored verdicts of another method are computed again. Raise the revision with any change to a result."""
+FALSE_DISCOVERY_RATE = 0.05
+CONFIDENCE = 0.99
+TRIM = 0.1
+"""The share of pairs set aside at each end, rounded down: none of 9 pairs, one of 10."""
+INTERVAL = f"{CONFIDENCE * 100:g} % interval"
 LAYOUT_EFFECT = "layout effect"
-INDEPENDENT_RUNS = "independent runs"
 EMULATED_NOTE = "Emulated time says little about hardware."
+
+
+class Procedure(StrEnum):
+    """A verdict's `method`."""
+
+    PAIRED = f"paired t on boots, {TRIM * 100:g} % trimmed, {INTERVAL}"
+    ON_BOOTS = f"Welch t on boots, {INTERVAL}"
+    ON_RUNS = f"Welch t on independent runs, {INTERVAL}"
 
 
 def place_of(machine: str | None, setting: str | None) -> str:
@@ -73,7 +88,7 @@ class Verdict:
 
     @property
     def lacks_boots(self) -> bool:
-        return INDEPENDENT_RUNS in self.method
+        return self.method == Procedure.ON_RUNS
 
 
 @dataclass(frozen=True)
@@ -110,10 +125,6 @@ class CounterTable:
     host_cpu: str | None
     events: list[EventChange]
 
-
-METHOD = "revision 3"
-"""Stored verdicts of another method are computed again. Raise the revision with any change to a result."""
-FALSE_DISCOVERY_RATE = 0.05
 
 SAMPLE_COLUMNS = (
     *("comparison", "benchmark", "side", "seconds", "joules", "boot", "block", "setting", "work"),

@@ -9,23 +9,11 @@ import pandas as pd
 
 from patchwatt.analysis.intervals import FIXED, Design
 from patchwatt.analysis.results import SAMPLE_COLUMNS
-from patchwatt.analysis.sheet import NumberColumn, Sheet, per_value, read_sheet
+from patchwatt.analysis.sheet import REQUIRED, VARIED, NumberColumn, Sheet, per_value, read_sheet
 from patchwatt.base.comparison import Mode
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import FORMULA
 
-_REQUIRED = {
-    "comparison": (),
-    "benchmark": (),
-    "side": (),
-    "seconds": ("seconds (s)", "time (s)", "runtime (s)", "duration (s)"),
-}
-_OPTIONAL = {column: () for column in (*SAMPLE_COLUMNS, "valid", "status") if column not in _REQUIRED} | {
-    "joules": ("joules (J)", "energy (J)"),
-    "exit_status": ("exit code", "exit", "return code", "rc"),
-    "unit": ("time unit", "units"),
-    "energy_unit": (),
-}
 _SCALES = {
     "seconds": {
         **{"s|secs?|seconds?": 1, "ms|msecs?|milliseconds?": 1e-3, "[uµμ]s|[uµμ]secs?|microseconds?": 1e-6},
@@ -38,7 +26,6 @@ _SUCCESS = r"0(?:\.0)?|ok|success|pass(?:ed)?"
 _FAILURE = "fail(?:ed|ure)?|error|timeout|timed out|killed|crash(?:ed)?|aborted"
 
 _UNITS = {"seconds": "s|secs?|seconds?", "joules": "J|joules?", "work": "ops"}
-_VARIED = (*_UNITS, "boot")
 _LARGEST = 1e30  # Squares of ratios of such numbers are still finite.
 _RANGE = f"{1 / _LARGEST:g} and {_LARGEST:g}"
 _SIDES = {"pre": "pre", "before": "pre", "post": "post", "after": "post"}
@@ -52,7 +39,7 @@ _ABSENT = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "-", "
 
 def read_samples(path: Path) -> pd.DataFrame:
     """The valid samples, with all SAMPLE_COLUMNS. What the file lacks is NA, as are the figures of a failed run."""
-    reader = _Reader(path, read_sheet(path, _REQUIRED, _OPTIONAL, _VARIED))
+    reader = _Reader(path, read_sheet(path))
     reader.drop_other_rows()
     columns = {
         "comparison": reader.names("comparison"),
@@ -108,7 +95,7 @@ class _Reader:
             raise UsageError(f"{self._path} holds no valid sample. It needs one row for each run.")
 
     def names(self, column: str) -> pd.Series:
-        if column in _REQUIRED:
+        if column in REQUIRED:
             self._refuse(
                 self._text(column) == "", column, "Fill it in on every row, or remove the row if it is not a run."
             )
@@ -201,7 +188,7 @@ class _Reader:
             self._refuse(typed[name].isna() & (texts[name] != ""), name, "Write a finite number, such as 10.25.")
         for name, values in typed.items():
             is_bad = (values <= 0) | np.isinf(values)
-            if name in _REQUIRED:
+            if name in REQUIRED:
                 self._refuse(is_bad | values.isna(), name, "It must be a finite number above 0; or remove the row.")
             self._refuse(is_bad, name, "It must be a finite number above 0; leave it empty if it was not measured.")
             self._refuse((values < 1 / _LARGEST) | (values > _LARGEST), name, f"It must lie between {_RANGE}.")
@@ -222,7 +209,7 @@ class _Reader:
     def _remarks(self) -> pd.Index:
         """Comments, code fences, totals and a row of units. None of them has a side."""
         rows = self._cells[self._sides().isna()].astype(str)
-        required = rows.reindex(columns=list(_REQUIRED), fill_value="").astype(str)
+        required = rows.reindex(columns=list(REQUIRED), fill_value="").astype(str)
         is_remark = (required["side"] == "") & required["seconds"].str.fullmatch(_UNIT_CELL)
         is_sparse = required.eq("").any(axis="columns")
         for column in rows:
@@ -242,7 +229,7 @@ class _Reader:
         cells = self._cells[column] if column in self._cells else pd.Series("", index=self._cells.index, dtype=str)
         if isinstance(cells.dtype, pd.CategoricalDtype):
             return cells
-        return cells.astype(str).fillna("").astype(str if column in _VARIED else "category")
+        return cells.astype(str).fillna("").astype(str if column in VARIED else "category")
 
     def _refuse(self, is_bad: pd.Series, column: str, advice: str) -> None:
         if not is_bad.any():

@@ -1,9 +1,9 @@
-"""The wanted columns of a CSV, TSV, xlsx, JSON or Parquet file, and numbers as people write them."""
+"""The cells of a samples file in CSV, TSV, xlsx, JSON or Parquet, and numbers as people write them."""
 
 import re
 import unicodedata
 from array import array
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -15,9 +15,25 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
+from patchwatt.analysis.results import SAMPLE_COLUMNS
 from patchwatt.base import tables
-from patchwatt.base.errors import UsageError
+from patchwatt.base.errors import UsageError, reading
 from patchwatt.base.text import json_documents, looks_like_json, storable, trimmed
+
+REQUIRED = {
+    "comparison": (),
+    "benchmark": (),
+    "side": (),
+    "seconds": ("seconds (s)", "time (s)", "runtime (s)", "duration (s)"),
+}
+_OPTIONAL = {column: () for column in (*SAMPLE_COLUMNS, "valid", "status") if column not in REQUIRED} | {
+    "joules": ("joules (J)", "energy (J)"),
+    "exit_status": ("exit code", "exit", "return code", "rc"),
+    "unit": ("time unit", "units"),
+    "energy_unit": (),
+}
+VARIED = ("seconds", "joules", "work", "boot")
+"""The other columns repeat few values, and may be categories."""
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _ROWS_AT_ONCE = 1000
@@ -45,23 +61,20 @@ def per_value(cells: pd.Series, change: Callable[[pd.Series], pd.Series]) -> pd.
     return pd.Series(changed, index=cells.index)
 
 
-def read_sheet(path: Path, required: tables.Columns, optional: tables.Columns, varied: Collection[str]) -> Sheet:
-    """The format is told from the content. Columns other than the `varied` repeat few values, and may be categories."""
-    try:
-        with path.open("rb") as file:
-            is_workbook = file.peek().startswith(tables.WORKBOOK_START)
-            if file.peek().startswith(b"PAR1"):
-                return Sheet(_read_parquet(path, required, optional, varied), "row")
-            if looks_like_json(file.peek()) or (path.suffix.lower() == ".json" and not is_workbook):
-                return Sheet(_read_json(file.read(), path, required, optional), "object")
-            with tables.open_tables(file, str(path), required, optional) as found:
-                cells = _read_cells(found, path, varied)
-            return Sheet(cells, "row" if is_workbook else "line", is_table=True, separator=found[0].separator)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+def read_sheet(path: Path) -> Sheet:
+    """The format is told from the content."""
+    with reading(path), path.open("rb") as file:
+        is_workbook = file.peek().startswith(tables.WORKBOOK_START)
+        if file.peek().startswith(b"PAR1"):
+            return Sheet(_read_parquet(path), "row")
+        if looks_like_json(file.peek()) or (path.suffix.lower() == ".json" and not is_workbook):
+            return Sheet(_read_json(file.read(), path), "object")
+        with tables.open_tables(file, str(path), REQUIRED, _OPTIONAL) as found:
+            cells = _read_cells(found, path)
+        return Sheet(cells, "row" if is_workbook else "line", is_table=True, separator=found[0].separator)
 
 
-def _read_cells(found: list[tables.Table], path: Path, varied: Collection[str]) -> pd.DataFrame:
+def _read_cells(found: list[tables.Table], path: Path) -> pd.DataFrame:
     """In batches, since a cell takes several times the memory in Python that it takes in Arrow."""
     parts: dict[str, list[pyarrow.Array]] = {column: [] for table in found for column in table.columns}
     numbers = array("q")
@@ -78,12 +91,12 @@ def _read_cells(found: list[tables.Table], path: Path, varied: Collection[str]) 
             for column, part in parts.items():
                 at = table.columns.get(column)
                 texts = pyarrow.array([""] * len(batch) if at is None else [cells[at] for _, cells in batch])
-                part.append(texts if column in varied else texts.dictionary_encode())
+                part.append(texts if column in VARIED else texts.dictionary_encode())
     cells_by_column = {column: _text(pyarrow.chunked_array(parts.pop(column))) for column in list(parts) if numbers}
     return pd.DataFrame(cells_by_column).set_axis(np.array(numbers))
 
 
-def _read_json(data: bytes, path: Path, required: tables.Columns, optional: tables.Columns) -> pd.DataFrame:
+def _read_json(data: bytes, path: Path) -> pd.DataFrame:
     """A list of objects, a list under "samples", or one object a line. Numbers stay as they were written."""
     objects: list[Any] = []
     for document in json_documents(data, str(path), None, parse_float=str, parse_int=str, parse_constant=str):
@@ -93,31 +106,29 @@ def _read_json(data: bytes, path: Path, required: tables.Columns, optional: tabl
         if not isinstance(value, dict):
             raise UsageError(f"{path}, item {number}: this is not an object. The file must be a list of objects.")
     cells, names = {}, list(dict.fromkeys(chain.from_iterable(objects)))
-    for column, keys in _keys(names, path, required if objects else {}, optional).items():
+    for column, keys in _keys(names, path).items() if objects else ():
         values = (next((each[key] for key in keys if each.get(key) is not None), "") for each in objects)
         cells[column] = _text(pyarrow.array(storable(str(value).strip("\0")) for value in values))
     return pd.DataFrame(cells).set_axis(pd.RangeIndex(1, len(objects) + 1))
 
 
-def _read_parquet(
-    path: Path, required: tables.Columns, optional: tables.Columns, varied: Collection[str]
-) -> pd.DataFrame:
+def _read_parquet(path: Path) -> pd.DataFrame:
     cells = {}
     try:
         file = pyarrow.parquet.ParquetFile(path)
-        for column, keys in _keys(file.schema_arrow.names, path, required, optional).items():
+        for column, keys in _keys(file.schema_arrow.names, path).items():
             texts = pyarrow.compute.coalesce(*(part.cast("string") for part in file.read(keys).columns), "")
-            cells[column] = _text(texts if column in varied else texts.dictionary_encode())
+            cells[column] = _text(texts if column in VARIED else texts.dictionary_encode())
     except (pyarrow.ArrowException, OSError) as error:
         raise UsageError(f"{path} is not a readable Parquet file ({error}). Export it again.") from None
     return pd.DataFrame(cells).set_axis(pd.RangeIndex(1, file.metadata.num_rows + 1))
 
 
-def _keys(names: list[str], path: Path, required: tables.Columns, optional: tables.Columns) -> dict[str, list[str]]:
+def _keys(names: list[str], path: Path) -> dict[str, list[str]]:
     """For each wanted column, the names that it has under any of the spellings that a table may use."""
-    found = {column: tables.keys_named(names, column, others) for column, others in {**required, **optional}.items()}
-    if lacking := next((column for column in required if not found[column]), None):
-        raise UsageError(f"{path} has no column named {lacking}. It needs {', '.join(required)}.")
+    found = {column: tables.keys_named(names, column, others) for column, others in {**REQUIRED, **_OPTIONAL}.items()}
+    if lacking := next((column for column in REQUIRED if not found[column]), None):
+        raise UsageError(f"{path} has no column named {lacking}. It needs {', '.join(REQUIRED)}.")
     return {column: keys for column, keys in found.items() if keys}
 
 
@@ -138,7 +149,7 @@ def _cleaned(text: str) -> str:
 class NumberColumn:
     """Text cells, sorted by what their points and commas can mean.
 
-    pandas must be told the marks, and then reads 10.5 as 105 in a file of decimal commas.
+    pandas must be told the marks, and then drops the thousands mark wherever it stands: 0,5 becomes 5, or 1.2.3 123.
     """
 
     def __init__(self, cells: pd.Series, is_count: bool = False) -> None:

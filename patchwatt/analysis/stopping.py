@@ -32,13 +32,13 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Decision:
+class Look:
     stop: bool
     significant: bool
     """On the pairs so far, some metric's interval excludes 0 and is not inside the margin."""
 
 
-def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> Decision:
+def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> Look:
     """Takes each metric's complete (pre, post) pairs, per unit of work and in block order.
 
     Looks count complete pairs, so a lost pair only delays a look. Every metric must be settled, except one that most
@@ -49,7 +49,7 @@ def decide(rule: Rule, pairs: Mapping[str, Sequence[tuple[float, float]]]) -> De
     look = max((look for look in rule.design.looks if look <= count), default=0)
     is_settled = look > 0 and all(settled(rule, each[:, :look])[0] and settled(rule, each)[0] for each in series)
     calls = {_calls(rule, intervals.of_pairs(_log_ratios(values)))[0] for values in pairs.values() if len(values)}
-    return Decision(stop=is_settled or count >= rule.cap, significant=bool(calls & {"higher", "lower"}))
+    return Look(stop=is_settled or count >= rule.cap, significant=bool(calls & {"higher", "lower"}))
 
 
 def settled(rule: Rule, log_ratios: np.ndarray) -> np.ndarray:

@@ -8,8 +8,16 @@ import pandas as pd
 from scipy import special, stats
 
 from patchwatt.analysis import notes, units
-from patchwatt.analysis.intervals import CONFIDENCE, FIXED, Design, Effect, Mean, judge, percent
-from patchwatt.analysis.results import CONCLUSION_COLUMNS, FALSE_DISCOVERY_RATE, FINDING_COLUMNS, VERDICT_COLUMNS
+from patchwatt.analysis.intervals import FIXED, Design, Effect, Mean, judge, percent
+from patchwatt.analysis.results import (
+    CONCLUSION_COLUMNS,
+    CONFIDENCE,
+    FALSE_DISCOVERY_RATE,
+    FINDING_COLUMNS,
+    LAYOUT_EFFECT,
+    VERDICT_COLUMNS,
+    Procedure,
+)
 from patchwatt.analysis.units import group
 
 METRICS = {"runtime": "seconds", "energy": "joules"}
@@ -100,8 +108,9 @@ def _finished(rows: pd.DataFrame, margin_pct: float) -> pd.DataFrame:
     power = judge(rows["power_ci_low"].to_numpy(), rows["power_ci_high"].to_numpy(), margin_pct)
     rows["power_uncorrected_verdict"] = np.where(rows["metric"] == "energy", power, np.array(None))
     rows = _fold_layouts(rows.assign(uncorrected_verdict=rows["call"]))
-    words = [(notes.method_of(row), notes.note_on(row)) for row in rows[notes.NEEDS].astype(object).itertuples()]
-    rows[["method", "note"]] = pd.DataFrame(words, index=rows.index)
+    is_paired, has_boots = rows["paired"].astype(bool), rows["lone_runs"] < rows["n_pre"] + rows["n_post"]
+    rows["method"] = np.where(is_paired, Procedure.PAIRED, np.where(has_boots, Procedure.ON_BOOTS, Procedure.ON_RUNS))
+    rows["note"] = [notes.note_on(row) for row in rows[notes.NEEDS].astype(object).itertuples()]
     names = ["setting", "machine", "family", "mode"]
     rows[names] = rows[names].mask(rows[names] == "")
     return rows[list(FINDING_COLUMNS)].astype(FINDING_COLUMNS).reset_index(drop=True)
@@ -178,7 +187,7 @@ def _fold_layouts(rows: pd.DataFrame) -> pd.DataFrame:
 
     tested = pd.DataFrame({"agrees": agrees, "contradicts": contradicts})[both["call"].isin(["higher", "lower"])]
     votes = tested.groupby(both["row"]).agg({"agrees": "all", "contradicts": "any"}).astype(bool)
-    confirmation = np.select([votes["contradicts"], votes["agrees"]], ["layout effect", "confirmed"], "undecided")
+    confirmation = np.select([votes["contradicts"], votes["agrees"]], [LAYOUT_EFFECT, "confirmed"], "undecided")
     described = pd.Series([_described(*other) for other in both[_DESCRIBED].to_numpy()], dtype=object)
     return rows.assign(
         confirmation=pd.Series(confirmation, index=votes.index, dtype="string"),
@@ -209,7 +218,7 @@ def concluded(found: pd.DataFrame) -> pd.DataFrame:
 
 
 def q_values(p: pd.Series, family: pd.Series) -> pd.Series:
-    """Benjamini and Hochberg's, within each family. An unknown p is not a test."""
+    """Benjamini and Hochberg's, for all families at once, which scipy's cannot do. An unknown p is not a test."""
     falling = p.dropna().sort_values(ascending=False)
     tests = falling.groupby(family)
     bound = falling * tests.transform("size") / (tests.cumcount(ascending=False) + 1)

@@ -20,7 +20,6 @@ from typing import Any
 import psutil
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.files import hash_of
 
 Command = Sequence[str | Path]
 Match = Callable[[psutil.Process], bool]
@@ -119,10 +118,6 @@ def _wait(processes: list[psutil.Process], seconds: float) -> bool:
             return False
         time.sleep(0.02)
     return True
-
-
-def mark_for(*names: str) -> int:
-    return int(hash_of(*names)[:15], 16)
 
 
 def marked(mark: int, command: Sequence[str]) -> list[str]:

@@ -4,6 +4,8 @@ import difflib
 import os
 import platform
 import re
+import tomllib
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,8 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationIn
 
 from patchwatt.base.comparison import Method, Prefilter
 from patchwatt.base.errors import UsageError
-from patchwatt.base.settings_profiles import load_profile
-from patchwatt.base.text import read_toml, trimmed
+from patchwatt.base.text import keyword, read_toml, trimmed
 from patchwatt.base.versions import MAINLINE, Version, branch_name
 
 FILE_NAME = "patchwatt.toml"
@@ -162,6 +163,29 @@ class Settings(StackSettings):
             raise ValueError(str(error)) from None
 
 
+@dataclass(frozen=True)
+class SettingsProfile:
+    """Shipped settings, with the published study that they repeat."""
+
+    name: str
+    settings: dict[str, Any]
+    repository: str
+    """For a user who names none."""
+    versions: str | None = None
+    sweep_ref: str | None = None
+    sweep_runs: int | None = None
+    cases: dict[str, list[str]] = field(default_factory=dict)
+    """The benchmarks of each CVE."""
+
+
+def load_profile(spelled: str) -> SettingsProfile:
+    files = {file.stem: file for file in sorted(Path(__file__).with_name("settings_profiles").glob("*.toml"))}
+    if (name := "-".join(keyword(spelled).replace("_", " ").split())) not in files:
+        raise UsageError(f"There is no profile {spelled!r}. Choose from: {', '.join(files)}.")
+    tables = tomllib.loads(files[name].read_text())
+    return SettingsProfile(name, tables["settings"], **tables["study"])
+
+
 def load_settings(**options: object) -> Settings:
     """`options` come from the command line; one that is None was not given.
 
@@ -198,9 +222,8 @@ def _value_in(path: str, variable: str) -> str:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    table = read_toml(file, "settings", may_be_absent=True)
     values: dict[str, Any] = {}
-    for spelled, value in table.items():
+    for spelled, value in read_toml(file, "settings", may_be_absent=True).items():
         key = _known_key(spelled, value, file)
         if key in values:
             raise UsageError(f"{file} sets {key} twice.")

@@ -2,8 +2,9 @@
 
 Columns are asked for as `{name: other spellings}`. Case, spaces and punctuation in a heading do not matter.
 
-`csv` splits the text. `pandas.read_csv` is faster, but loses the line numbers that messages need, ends a cell at a NUL
-and overlooks surplus cells. `csv.Sniffer` is misled by titles, so the header decides the separator.
+`csv` splits the text. `pandas.read_csv` is faster, but loses the line numbers that messages need, shifts every column
+if the first row has a surplus cell, and refuses trailing separators. Its guess at the separator, `csv.Sniffer`, is
+misled by titles, so the header decides.
 """
 
 import csv

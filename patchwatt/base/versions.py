@@ -1,30 +1,29 @@
 """Kernel versions, branches and ranges, ordered as kernels are: 4.9 < 4.10-rc1 < 4.10 < 4.10.1."""
 
-import math
 import re
 from dataclasses import dataclass
-from functools import lru_cache, total_ordering
+from functools import lru_cache
 
 from patchwatt.base.errors import UsageError
 from patchwatt.base.text import keyword, trimmed
 
 MAINLINE = "mainline"
+RELEASED = 1000
+"""The `rc` of a version that is no candidate: it comes after them all."""
 
 _VERSION = re.compile(r"(?:linux[- ]?)?v?(\d{1,4}(?:\.\d{1,5}){1,3})(?:[-. ]?rc(\d{1,3}))?(?:-dontuse)?", re.ASCII)
 
 
-@total_ordering
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Version:
     series: tuple[int, ...]
     """The mainline release: (6, 1), or (2, 6, 32) before 3.0."""
     patch: int = 0
-    rc: int | None = None
+    rc: int = RELEASED
 
     @staticmethod
     def parse(text: str) -> "Version":
-        version = Version.try_parse(text)
-        if version is None:
+        if not (version := Version.try_parse(text)):
             raise UsageError(f"{text[:60]!r} is not a kernel version. Write it like 6.1, v6.2-rc1 or 6.1.170.")
         return version
 
@@ -38,7 +37,7 @@ class Version:
         length = 3 if numbers[0] < 3 else 2
         if len(numbers) > length + 1:
             return None
-        return Version(numbers[:length], sum(numbers[length:]), int(match[2]) if match[2] else None)
+        return Version(numbers[:length], sum(numbers[length:]), int(match[2] or RELEASED))
 
     @property
     def release(self) -> "Version":
@@ -50,15 +49,9 @@ class Version:
         """The stable branch, or None for a mainline version."""
         return f"{self.release}.y" if self.patch else None
 
-    def __lt__(self, other: "Version") -> bool:
-        return self._order() < other._order()
-
-    def _order(self) -> tuple[tuple[int, ...], int, float]:
-        return self.series, self.patch, math.inf if self.rc is None else self.rc
-
     def __str__(self) -> str:
         numbers = (*self.series, self.patch) if self.patch else self.series
-        return ".".join(map(str, numbers)) + ("" if self.rc is None else f"-rc{self.rc}")
+        return ".".join(map(str, numbers)) + ("" if self.rc == RELEASED else f"-rc{self.rc}")
 
 
 def branch_name(text: str) -> str:

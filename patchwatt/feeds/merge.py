@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, get_args
 
-from patchwatt.base.versions import Version
+from patchwatt.base.versions import RELEASED, Version
 from patchwatt.feeds.record import Backport, Disagreement, FeedFormat, Period, Record, distinct
 
 PRECEDENCE: tuple[FeedFormat, ...] = get_args(FeedFormat)
@@ -117,4 +117,4 @@ def _same_commits(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
 def _same_version(one: str, other: str) -> bool:
     """6.8 and 6.8-rc4 agree: one feed names the release, the other the first tag."""
     first, second = Version.parse(one), Version.parse(other)
-    return first == second or (first.release == second.release and None in (first.rc, second.rc))
+    return first == second or (first.release == second.release and RELEASED in (first.rc, second.rc))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 
 from patchwatt.analysis.papers.perf_events import is_the_kernels
-from patchwatt.analysis.stopping import Decision, Rule, decide
+from patchwatt.analysis.stopping import Look, Rule, decide
 from patchwatt.base.comparison import SIDES, Mode, Side
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.measure.machines.machine import Bootable
@@ -64,7 +64,7 @@ class RunsTaken:
         is_hopeless = block - max(paired, default=0) > HOPELESS_AFTER_BLOCKS
         return not (is_hopeless or self._is_skipped(benchmark) or self.decision(benchmark, block).stop)
 
-    def decision(self, benchmark: str, before_block: int | None = None) -> Decision:
+    def decision(self, benchmark: str, before_block: int | None = None) -> Look:
         blocks = self._paired_blocks(benchmark, before_block or self.rule.cap + 1)
         pairs = [(self._valid[benchmark, "pre", block], self._valid[benchmark, "post", block]) for block in blocks]
         return decide(self.rule, {"runtime": _per_unit(pairs, "seconds"), "energy": _per_unit(pairs, "joules")})

@@ -4,7 +4,7 @@ from scipy import stats
 
 from patchwatt.analysis import intervals
 from patchwatt.analysis.intervals import Design
-from patchwatt.analysis.stopping import Decision, Rule, decide
+from patchwatt.analysis.stopping import Look, Rule, decide
 from tests.support.samples import only, pairs
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -68,7 +68,7 @@ def test_one_in_a_hundred_intervals_misses_at_any_of_the_looks():
     ],
 )
 def test_when_to_stop(rule, runtime, energy, stop, significant):
-    assert decide(rule, {"runtime": runtime, "energy": energy}) == Decision(stop, significant)
+    assert decide(rule, {"runtime": runtime, "energy": energy}) == Look(stop, significant)
 
 
 @pytest.mark.parametrize("overhead_pct", [0, 0.8, 1.5, -5])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from patchwatt.analysis.results import VERDICT_COLUMNS
+from patchwatt.analysis.results import VERDICT_COLUMNS, Verdict
 from patchwatt.analysis.verdicts import verdicts
 from tests.support.samples import POST, PRE, effect, only, pairs, rows, runs
 
@@ -199,3 +199,8 @@ def test_no_samples_give_no_rows():
 def test_impossible_samples_are_refused(column):
     with pytest.raises(ValueError, match="must be"):
         verdicts(runs(PRE, POST, **column), 1)
+
+
+@pytest.mark.parametrize(("columns", "lacks_boots"), [({}, True), ({"block": range(10)}, False)])
+def test_a_verdict_knows_whether_its_runs_had_boots(columns, lacks_boots):
+    assert Verdict(**only(runs(PRE, POST, **columns))).lacks_boots is lacks_boots

@@ -6,8 +6,7 @@ import re
 import pytest
 
 from patchwatt.analysis.papers import published
-from patchwatt.base.settings import load_settings
-from patchwatt.base.settings_profiles import load_profile
+from patchwatt.base.settings import load_profile, load_settings
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.mitigations.cells import cells_for
 from patchwatt.guest.suite.catalog import select

@@ -16,7 +16,6 @@ from patchwatt.analysis.papers.perf_events import usual_name
 from patchwatt.base.errors import UsageError
 from patchwatt.base.text import keyword, read_toml
 
-SKYLAKE_FILE = Path(__file__).with_name("skylake.toml")
 _LONGEST = 400
 _ALLOWED = "numbers, names, + - * /, brackets, min(), max() and `a if x < y else b`"
 _SYNTAX = (
@@ -130,7 +129,7 @@ class Table:
 
 @cache
 def skylake() -> Table:
-    return read_table(SKYLAKE_FILE)
+    return read_table(Path(__file__).with_name("skylake.toml"))
 
 
 def read_table(path: Path) -> Table:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from patchwatt.analysis.papers.perf_events import usual_name
-from patchwatt.base.errors import UsageError
+from patchwatt.base.errors import UsageError, reading
 from patchwatt.base.text import decode
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -48,7 +48,7 @@ _NEW_RUN = re.compile(r"^\W*(?:started\s+on|Performance\s+counter\s+stats\s+for)
 
 
 @dataclass(frozen=True)
-class Line:
+class _Line:
     place: str
     """The interval or the CPU that it is about. Empty for the whole run."""
     event: str
@@ -57,7 +57,7 @@ class Line:
     percent_running: float
 
 
-def read_line(text: str) -> Line | None:
+def _read_line(text: str) -> _Line | None:
     """None for a line that holds no count."""
     # Terminals add colours, and editors add other kinds of spaces and digits.
     text = unicodedata.normalize("NFKC", _COLOUR.sub("", text)).strip()
@@ -69,7 +69,7 @@ def read_line(text: str) -> Line | None:
             percent = float((found["percent"] or "100").replace(",", "."))
             is_whole = form is _FOR_PEOPLE or re.fullmatch(_THOUSANDS, found["value"])
             has_decimals = not is_whole or found["unit"] in ("msec", "Joules")
-            return Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)
+            return _Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)
     return None
 
 
@@ -84,14 +84,14 @@ def _value(text: str, has_decimals: bool) -> float | str:
     return float(f"{''.join(parts)}.{decimals}")
 
 
-def _from_json(text: str) -> Line | None:
+def _from_json(text: str) -> _Line | None:
     try:
         row = json.loads(text)
         value = str(row["counter-value"])
         place = " ".join(str(row[key]) for key in ("interval", "cpu", "core", "die", "socket", "node") if key in row)
         if not re.fullmatch(rf"{_NO_VALUE}|{_NUMBER}", value):
             return None
-        return Line(place, str(row["event"]), _value(value, True), float(row.get("pcnt-running", 100)))
+        return _Line(place, str(row["event"]), _value(value, True), float(row.get("pcnt-running", 100)))
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
 
@@ -117,9 +117,9 @@ class _Count:
 
 def parse(text: str) -> Counts:
     """Intervals, CPUs and a hybrid CPU's kinds of core add up. An event that several runs counted gets their mean."""
-    lines: dict[str, dict[str, list[tuple[str, Line]]]] = defaultdict(lambda: defaultdict(list))
+    lines: dict[str, dict[str, list[tuple[str, _Line]]]] = defaultdict(lambda: defaultdict(list))
     for raw in text.removeprefix("\ufeff").splitlines():
-        line = read_line(raw) if len(raw) <= _LONGEST_LINE else None
+        line = _read_line(raw) if len(raw) <= _LONGEST_LINE else None
         if line and (event := _NAME.fullmatch(line.event) or _NAME.fullmatch(line.event.strip("/"))):
             name, modifiers = usual_name(event["name"]), (event["inner"] or "") + (event["outer"] or "")
             rings = "".join(sorted(set(modifiers) & set("uk")))
@@ -146,8 +146,8 @@ def _added(parts: list[_Count | str]) -> _Count | str:
     return _Count(sum(part.value for part in counted), min(part.percent_running for part in counted))
 
 
-def _of_all_places(name: str, lines: list[tuple[str, Line]]) -> _Count | str:
-    places: dict[str, dict[str, list[Line]]] = defaultdict(lambda: defaultdict(list))
+def _of_all_places(name: str, lines: list[tuple[str, _Line]]) -> _Count | str:
+    places: dict[str, dict[str, list[_Line]]] = defaultdict(lambda: defaultdict(list))
     for pmu, line in lines:
         places[line.place][pmu if pmu != "cpu" else ""].append(line)
     if "" in places and len(places) > 1:
@@ -159,7 +159,7 @@ def _of_all_places(name: str, lines: list[tuple[str, Line]]) -> _Count | str:
     return _added([part for part in parts if part != "not counted"] or parts)
 
 
-def _mean(runs: list[Line]) -> _Count | str:
+def _mean(runs: list[_Line]) -> _Count | str:
     counted = [_Count(line.value, line.percent_running) for line in runs if not isinstance(line.value, str)]
     if not counted:
         return str(runs[0].value)
@@ -198,11 +198,8 @@ class RunsFile:
 
 def read_runs(path: Path) -> RunsFile:
     """Runs are told apart by the headings that perf writes."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    with reading(path), path.open("rb") as file:
+        data = file.read(LARGEST_BYTES + 1)
     if len(data) > LARGEST_BYTES or data.startswith(b"PERFILE"):
         raise UsageError(f"{path} is not the text that `perf stat -o FILE` writes, or is larger than 64 MiB.")
     text = "\n".join(decode(data, path).splitlines())

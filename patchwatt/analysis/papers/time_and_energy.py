@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from statistics import linear_regression
 
 import numpy as np
 import pandas as pd
 
 SMALL_PCT = 10
+FEWEST_POINTS = 3
+"""A line goes through any two."""
 QUADRANTS = {
     "slower, more energy": (1, 1),
     "faster, more energy": (-1, 1),
@@ -113,43 +116,29 @@ def fit(points: pd.DataFrame) -> dict[str, Fit]:
     """Energy on runtime by least squares: for all the points, and again for those with both inside ±10 %."""
     x, y = points["runtime_pct"], points["energy_pct"]
     is_small = (x.abs() <= SMALL_PCT) & (y.abs() <= SMALL_PCT)
-    line = line_through(x, y)
+    line = _line_through(x, y)
     return {"overall": _fitted(x, y, line), "small": _fitted(x[is_small], y[is_small], line)}
 
 
-def _fitted(x: pd.Series, y: pd.Series, overall: "Line | None") -> Fit:
-    line = line_through(x, y)
-    slope, intercept, r_squared = (line.slope, line.intercept, line.r_squared(x, y)) if line else (None, None, None)
-    return Fit(
-        len(x), slope, intercept, r_squared, pearson(x, y), spearman(x, y), overall.r_squared(x, y) if overall else None
-    )
+def _fitted(x: pd.Series, y: pd.Series, overall: tuple[float, float] | None) -> Fit:
+    line = _line_through(x, y)
+    slope, intercept = line or (None, None)
+    return Fit(len(x), slope, intercept, r_squared(line, x, y), pearson(x, y), spearman(x, y), r_squared(overall, x, y))
+
+
+def _line_through(x: pd.Series, y: pd.Series) -> tuple[float, float] | None:
+    return None if len(x) < FEWEST_POINTS or _is_constant(x) else linear_regression(x.tolist(), y.tolist())
+
+
+def r_squared(line: tuple[float, float] | None, x: pd.Series, y: pd.Series) -> float | None:
+    """The share of y's variance that a slope and intercept explain. It can be negative on others' points."""
+    if not line or len(y) < FEWEST_POINTS or _is_constant(y):
+        return None
+    return float(1 - ((y - np.polyval(line, x)) ** 2).sum() / ((y - y.mean()) ** 2).sum())
 
 
 def _share(part: int, whole: int) -> float | None:
     return 100 * part / whole if whole else None
-
-
-FEWEST_POINTS = 3
-"""A line goes through any two."""
-
-
-@dataclass(frozen=True)
-class Line:
-    slope: float
-    intercept: float
-
-    def r_squared(self, x: pd.Series, y: pd.Series) -> float | None:
-        """The share of y's variance that it explains. On points that it was not fitted to, that can be negative."""
-        if len(y) < FEWEST_POINTS or _is_constant(y):
-            return None
-        return float(1 - ((y - self.slope * x - self.intercept) ** 2).sum() / ((y - y.mean()) ** 2).sum())
-
-
-def line_through(x: pd.Series, y: pd.Series) -> Line | None:
-    if len(x) < FEWEST_POINTS or _is_constant(x):
-        return None
-    slope = float(x.cov(y) / x.var())
-    return Line(slope, float(y.mean() - slope * x.mean()))
 
 
 def pearson(x: pd.Series, y: pd.Series) -> float | None:

@@ -4,9 +4,8 @@ Counts are a frame with the columns side, boot, pass, event, value and work, as 
 """
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +21,9 @@ from patchwatt.base.errors import UsageError
 RUN = ["side", "boot", "pass"]
 _FEWEST_TO_TEST = 3
 """Shapiro and Wilk's test needs so many."""
+_CLOCK = "cycles"
+_LEEWAY = 0.02
+"""Events of different runs do not add up exactly."""
 
 
 def per_unit_of_work(counts: pd.DataFrame) -> pd.DataFrame:
@@ -70,11 +72,6 @@ def _looks_normal(values: np.ndarray) -> bool:
     return bool(varies and stats.shapiro(stats.zscore(values)).pvalue >= PAPER_ALPHA)
 
 
-_CLOCK = "cycles"
-_LEEWAY = 0.02
-"""Events of different runs do not add up exactly."""
-
-
 @dataclass(frozen=True)
 class NodeChange:
     node: str
@@ -113,7 +110,10 @@ def top_down(about: About, counts: pd.DataFrame, table: Table | None = None, *, 
     counts = per_unit_of_work(counts)
     counts = counts[counts["event"].isin(table.events(smt))]
     means = {side: _means(counts[counts["side"] == side]) for side in SIDES}
-    _refuse_without_top_nodes(table, smt, means)
+    for side in SIDES:
+        if missing := ", ".join(event for event in table.top_events(smt) if event not in means[side]):
+            formulas = f"{table.name}, SMT {'on' if smt else 'off'}"
+            raise UsageError(f"The formulas ({formulas}) need {missing}, which the {side} side lacks.")
     pre, post = (table.by_smt[smt].values(means[side]) for side in SIDES)
     counted, events = means["pre"].keys() & means["post"].keys(), counter_table(counts)
     differing = {row.event for row in events if row.significant}
@@ -143,16 +143,6 @@ def _means(counts: pd.DataFrame) -> dict[str, float]:
     if (cycles > 0).all() and len(counts):
         means *= means[_CLOCK] / events["cycles"].mean()
     return {str(event): float(mean) for event, mean in means.items()}
-
-
-def _refuse_without_top_nodes(table: Table, smt: bool, means: Mapping[Any, Mapping[str, float]]) -> None:
-    needed = table.top_events(smt)
-    for side in SIDES:
-        if missing := [event for event in needed if event not in means[side]]:
-            raise UsageError(
-                f"The formulas ({table.name}, SMT {'on' if smt else 'off'}) need {', '.join(missing)}, "
-                f"which the {side} side lacks."
-            )
 
 
 def _figures(pre: float, post: float, pre_clock: float, post_clock: float) -> dict[str, float | None]:

@@ -28,7 +28,7 @@ from pydantic import BaseModel
 
 from patchwatt.base.errors import InfraError
 from patchwatt.base.files import hash_of
-from patchwatt.base.processes import end_processes, find_program, is_alive, mark_for, mark_of, marked
+from patchwatt.base.processes import end_processes, find_program, is_alive, mark_of, marked
 from patchwatt.base.settings import StackSettings
 from patchwatt.base.stack_folder import LOOPBACK, StackFolder, open_new_log, write_private
 from patchwatt.deploy.stack import services
@@ -67,7 +67,7 @@ class Daemon:
 
     @cached_property
     def mark(self) -> int:
-        return mark_for(self._folder.id, self.name)
+        return int(hash_of(self._folder.id, self.name)[:15], 16)
 
     def process(self) -> psutil.Process | None:
         """The service's main process, while it runs."""

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from patchwatt.analysis.papers import published
 from patchwatt.base.errors import UsageError
-from patchwatt.base.settings import Settings
-from patchwatt.base.settings_profiles import Profile
+from patchwatt.base.settings import Settings, SettingsProfile
 from patchwatt.guest.mitigations.cells import cells_for
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import cves
@@ -30,7 +29,7 @@ class Part:
     most_seconds: int
 
 
-def submit_study(context: Context, profile: Profile) -> list[int]:
+def submit_study(context: Context, profile: SettingsProfile) -> list[int]:
     """Returns the requests. What can be refused is refused before anything is queued."""
     context = context.with_settings(repository=context.settings.repository or profile.repository)
     _read_the_feed(context)
@@ -49,18 +48,18 @@ def submit_study(context: Context, profile: Profile) -> list[int]:
     return requests
 
 
-def parts_of(context: Context, profile: Profile) -> list[Part]:
+def parts_of(context: Context, profile: SettingsProfile) -> list[Part]:
     """The machine time that the study needs. A prediction, made without a download, a build or a boot."""
     return [*_sweep(_for_the_sweep(context, profile), profile), *_fixes(context, profile), *_cases(context, profile)]
 
 
-def departures(settings: Settings, profile: Profile) -> list[str]:
+def departures(settings: Settings, profile: SettingsProfile) -> list[str]:
     """What the environment has changed of the profile."""
     wanted = Settings.model_validate(profile.settings)
     return [key for key in profile.settings if getattr(settings, key) != getattr(wanted, key)]
 
 
-def require_workers_with(profile: Profile, theirs: Settings) -> None:
+def require_workers_with(profile: SettingsProfile, theirs: Settings) -> None:
     if theirs.profile != profile.name:
         raise UsageError(
             "The stack's workers would take these jobs with their own guest and counters. "
@@ -68,7 +67,7 @@ def require_workers_with(profile: Profile, theirs: Settings) -> None:
         )
 
 
-def _for_the_sweep(context: Context, profile: Profile) -> Context:
+def _for_the_sweep(context: Context, profile: SettingsProfile) -> Context:
     """A number of runs that the user chose holds for the sweep too."""
     is_chosen = "runs" in departures(context.settings, profile)
     return context if is_chosen else context.with_settings(runs=profile.sweep_runs)
@@ -80,7 +79,7 @@ def _read_the_feed(context: Context) -> None:
     raise_failures([each for each in reports if not (cves.feed(context.db, each.source) or {}).get("records")])
 
 
-def _sweep(context: Context, profile: Profile) -> Iterator[Part]:
+def _sweep(context: Context, profile: SettingsProfile) -> Iterator[Part]:
     if profile.sweep_ref:
         names, comparisons = _benchmarks(context), len(cells_for([], []))
         seconds = _building(context, 1) + comparisons * _measuring(context, names)
@@ -88,7 +87,7 @@ def _sweep(context: Context, profile: Profile) -> Iterator[Part]:
         yield Part(f"sweep of {profile.sweep_ref}", basis, seconds, seconds)
 
 
-def _fixes(context: Context, profile: Profile) -> Iterator[Part]:
+def _fixes(context: Context, profile: SettingsProfile) -> Iterator[Part]:
     if not profile.versions:
         return
     found, theirs = backfill.preview(context, profile.versions), published.FUNNEL["mapped to a fix"]
@@ -110,7 +109,7 @@ def _fixes(context: Context, profile: Profile) -> Iterator[Part]:
     )
 
 
-def _cases(context: Context, profile: Profile) -> Iterator[Part]:
+def _cases(context: Context, profile: SettingsProfile) -> Iterator[Part]:
     if not (cases := list(profile.cases.values())):
         return
     count, runs = len(cases), context.settings.runs

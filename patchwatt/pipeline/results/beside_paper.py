@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from patchwatt.analysis.papers import published
 from patchwatt.analysis.verdicts import findings
 from patchwatt.base.comparison import REFUSALS, Mode, Outcome
-from patchwatt.base.settings_profiles import load_profile
+from patchwatt.base.settings import load_profile
 from patchwatt.base.versions import MAINLINE
 from patchwatt.guest.suite.catalog import load_benchmarks
 from patchwatt.measure.records import Conditions

@@ -8,6 +8,7 @@ import pandas as pd
 
 from patchwatt.analysis import intervals
 from patchwatt.analysis.intervals import FIXED, Design
+from patchwatt.analysis.results import CONFIDENCE
 from patchwatt.analysis.verdicts import METRICS, without_withdrawn
 from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.context import Context
@@ -147,7 +148,7 @@ class _Option:
         for metric, benchmark in product(METRICS, groups):
             place = self.name, groups[benchmark], metric
             if row := found.get((benchmark, metric)):
-                figures = *place, _finding(row.verdict), row.overhead_pct, row.ci_low, row.ci_high, intervals.CONFIDENCE
+                figures = *place, _finding(row.verdict), row.overhead_pct, row.ci_low, row.ci_high, CONFIDENCE
                 tests = {key: getattr(row, key) for key in ("n_pairs", "q_value", "p_mannwhitney", "setting")}
                 yield BenchmarkOverhead(*figures, benchmark=benchmark, reason=row.note, **tests)
                 continue

@@ -14,8 +14,7 @@ from patchwatt.analysis.samples_file import read_samples
 from patchwatt.analysis.verdicts import verdicts
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration, plain, write_csv
-from patchwatt.base.settings import load_settings
-from patchwatt.base.settings_profiles import load_profile
+from patchwatt.base.settings import load_profile, load_settings
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database.costs import CVE_FAMILY
 from patchwatt.pipeline.queue.durations import likely_mode

@@ -12,8 +12,7 @@ import typer
 
 from patchwatt import __version__
 from patchwatt.analysis.gate import Decision, Gate
-from patchwatt.analysis.intervals import CONFIDENCE
-from patchwatt.analysis.results import Verdict, place_of
+from patchwatt.analysis.results import CONFIDENCE, Verdict, place_of
 from patchwatt.base.formats import lines_of, one_line, printable
 from patchwatt.estimate.results import Hits
 from patchwatt.pipeline.results.evidence import Evidence

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from patchwatt.analysis.papers import published
-from patchwatt.analysis.papers.time_and_energy import Line, fit, relation
+from patchwatt.analysis.papers.time_and_energy import fit, r_squared, relation
 
 CELLS = published.mitigation_overheads().fillna(0)
 BOTH = CELLS["runtime_significant"] & CELLS["energy_significant"]
@@ -22,7 +22,7 @@ def test_the_published_tables_give_the_published_line(cells, overall, small):
     whole, part = map(vars, fit(cells).values())
     assert (whole["n"], whole["slope"], whole["intercept"], whole["r_squared"]) == pytest.approx(overall, abs=6e-4)
     inside = cells[(cells["runtime_pct"].abs() <= 10) & (cells["energy_pct"].abs() <= 10)]
-    of_papers_line = Line(0.84, 1.14).r_squared(inside["runtime_pct"], inside["energy_pct"])
+    of_papers_line = r_squared((0.84, 1.14), inside["runtime_pct"], inside["energy_pct"])
     found = (part["n"], part["r_squared_of_overall_line"], of_papers_line, part["r_squared"])
     assert found == pytest.approx(small, abs=6e-4)
     assert whole["pearson_r"] == pytest.approx(stats.pearsonr(cells["runtime_pct"], cells["energy_pct"])[0])

@@ -1,6 +1,6 @@
 """What the papers found, to stand beside our results. Only figures are taken from them; whoever shows one cites it."""
 
-from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
 
@@ -53,12 +53,12 @@ def mitigation_overheads() -> pd.DataFrame:
 
     Columns: benchmark, option, runtime_pct, runtime_significant, energy_pct, energy_significant.
     """
-    return _read("mitigation-overheads")
+    return pd.read_csv(Path(__file__).with_name("mitigation-overheads.csv"))
 
 
 def case_studies() -> pd.DataFrame:
     """Rauscher et al.'s section 4.3. Columns: cve, benchmark, metric, overhead_pct, sem, n, note."""
-    return _read("case-studies")
+    return pd.read_csv(Path(__file__).with_name("case-studies.csv"))
 
 
 def case_figures(cve: str) -> dict[tuple[str, str], tuple[float | None, float | None]]:
@@ -80,9 +80,4 @@ def counter_changes(cve: str, benchmark: str) -> dict[str, float | None]:
 
 def herzog_correlations() -> pd.DataFrame:
     """Herzog et al.'s Table 1 and section 4.3. Columns: x, y, spearman, source."""
-    return _read("herzog-correlations")
-
-
-def _read(name: str) -> pd.DataFrame:
-    with (files(__name__) / f"{name}.csv").open("rb") as file:
-        return pd.read_csv(file)
+    return pd.read_csv(Path(__file__).with_name("herzog-correlations.csv"))
