@@ -8,65 +8,47 @@ import psycopg
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
+from psycopg.types.json import Jsonb
 
 from patchwatt.base.errors import InfraError
 from patchwatt.base.settings import StackSettings
 from patchwatt.deploy.stack import services
 from patchwatt.pipeline.database import control_plane, postgres
-from patchwatt.pipeline.database.connection import Database, Row, connect
+from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.kinds import Kind
 
 log = logging.getLogger(__name__)
 
-
-def _jobs(db: Database) -> list[Row]:
-    return db.execute(
-        """select kind, count(*) filter (where is_waiting) as jobs_waiting,
-                  extract(epoch from now() - min(queued_at) filter (where is_waiting))
-                      as oldest_waiting_job_age_seconds,
-                  count(*) filter (where lease_until >= now()) as jobs_running,
-                  count(*) filter (where state = 'failed') as jobs_failed,
-                  extract(epoch from max(finished_at) filter (where state = 'done')) as last_job_done_timestamp_seconds
-           from unnest(%s::text[]) kinds (kind) left join (
-               select *, job_id is not null and (state = 'queued' or lease_until < now()) as is_waiting
-               from jobs left join (select distinct job_id from wanted_jobs) wanted on job_id = id
-           ) each_job using (kind) group by kind order by kind""",
-        [list(map(str, Kind))],
-    ).fetchall()
-
-
-def _workers(db: Database) -> list[Row]:
-    return [{"queue": queue, "workers": count} for queue, count in control_plane.workers(db).items()]
-
-
-def _machines(db: Database) -> list[Row]:
-    return db.execute(
-        """select name as machine, paused_reason is not null as machine_paused,
-                  extract(epoch from seen_at) as machine_seen_timestamp_seconds from machines order by name"""
-    ).fetchall()
-
-
-def _feeds(db: Database) -> list[Row]:
-    return db.execute(
-        """select source as feed, error is not null as feed_failing,
-                  extract(epoch from read_at) as feed_read_timestamp_seconds from feeds order by source"""
-    ).fetchall()
-
+_JOBS = """
+    select kind, count(*) filter (where is_waiting) as jobs_waiting,
+           extract(epoch from now() - min(queued_at) filter (where is_waiting)) as oldest_waiting_job_age_seconds,
+           count(*) filter (where lease_until >= now()) as jobs_running,
+           count(*) filter (where state = 'failed') as jobs_failed,
+           extract(epoch from max(finished_at) filter (where state = 'done')) as last_job_done_timestamp_seconds
+    from unnest(%(kinds)s::text[]) kinds (kind) left join (
+        select *, job_id is not null and (state = 'queued' or lease_until < now()) as is_waiting
+        from jobs left join (select distinct job_id from wanted_jobs) wanted on job_id = id
+    ) each_job using (kind) group by kind order by kind"""
+_WORKERS = "select key as queue, value as workers from jsonb_each(%(workers)s)"
+_MACHINES = """select name as machine, paused_reason is not null as machine_paused,
+                      extract(epoch from seen_at) as machine_seen_timestamp_seconds from machines order by name"""
+_FEEDS = """select source as feed, error is not null as feed_failing,
+                   extract(epoch from read_at) as feed_read_timestamp_seconds from feeds order by source"""
 
 _GAUGES = {
-    _jobs: {
+    _JOBS: {
         "jobs_waiting": "Jobs that an active request waits for, and that no live worker holds.",
         "oldest_waiting_job_age_seconds": "How long ago the oldest of those was queued. Absent if none waits.",
         "jobs_running": "Jobs that a live worker holds.",
         "jobs_failed": "Jobs that have ended as infrastructure failed, and have not been retried.",
         "last_job_done_timestamp_seconds": "When a job was last done. Absent before the first.",
     },
-    _workers: {"workers": "Workers that are connected. Absent while the control plane cannot tell."},
-    _machines: {
+    _WORKERS: {"workers": "Workers that are connected. Absent while the control plane cannot tell."},
+    _MACHINES: {
         "machine_paused": "1 if drift or silence has paused the measuring machine.",
         "machine_seen_timestamp_seconds": "When it last began or ended a job.",
     },
-    _feeds: {
+    _FEEDS: {
         "feed_failing": "1 if the latest try at reading the feed failed.",
         "feed_read_timestamp_seconds": "When it was last read. Absent before the first time.",
     },
@@ -100,8 +82,9 @@ class _Pipeline(Collector):
     def _read(self) -> Iterator[GaugeMetricFamily]:
         with connect(self._database_url) as db:
             db.execute("set statement_timeout = '30s'")
+            given = {"kinds": list(map(str, Kind)), "workers": Jsonb(control_plane.workers(db))}
             for query, meanings in _GAUGES.items():
-                rows = query(db)
+                rows = db.execute(query, given).fetchall()
                 for name, meaning in meanings.items() if rows else ():
                     label = next(iter(rows[0]))
                     gauge = GaugeMetricFamily(f"patchwatt_{name}", meaning, labels=[label])

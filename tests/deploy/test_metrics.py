@@ -45,7 +45,8 @@ def test_the_queue_failures_machines_and_feeds(db, scrape, request):
     jobs.fail(db, jobs.claim(db, failed, "broken", 600), "disk full", may_retry=False)
     jobs.claim(db, dead, "dead", -1)
     machines.pause(db, machine := machines.listed(db)[0]["name"], "It drifted.")
-    cves.save_feed(db, feed := 'a "feed"\n\\', "", 1, [])
+    db.execute("insert into feeds (source) values (%s)", [feed := 'a "feed"\n\\'])
+    cves.save_feed(db, feed, "", 1, [])
     db.execute("insert into control_plane (version) values ('1')")
     control_plane.note_round(db, {"build": 2, "measure": 0})
 

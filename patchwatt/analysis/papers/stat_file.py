@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 from patchwatt.analysis.papers.perf_events import usual_name
 from patchwatt.base.errors import UsageError, reading
@@ -47,14 +48,17 @@ _LARGEST_COUNT = 1e30
 _NEW_RUN = re.compile(r"^\W*(?:started\s+on|Performance\s+counter\s+stats\s+for)\s.*$", re.MULTILINE | re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class _Line:
+class _Count(NamedTuple):
+    value: float
+    percent_running: float
+
+
+class _Line(NamedTuple):
     place: str
     """The interval or the CPU that it is about. Empty for the whole run."""
     event: str
-    value: float | str
+    figure: _Count | str
     """Or perf's words for none."""
-    percent_running: float
 
 
 def _read_line(text: str) -> _Line | None:
@@ -69,11 +73,11 @@ def _read_line(text: str) -> _Line | None:
             percent = float((found["percent"] or "100").replace(",", "."))
             is_whole = form is _FOR_PEOPLE or re.fullmatch(_THOUSANDS, found["value"])
             has_decimals = not is_whole or found["unit"] in ("msec", "Joules")
-            return _Line(found["place"].strip(), found["event"], _value(found["value"], has_decimals), percent)
+            return _Line(found["place"].strip(), found["event"], _figure(found["value"], has_decimals, percent))
     return None
 
 
-def _value(text: str, has_decimals: bool) -> float | str:
+def _figure(text: str, has_decimals: bool, percent_running: float) -> _Count | str:
     """perf writes numbers in the user's locale, but gives decimals only to counts that have a unit."""
     if text.startswith("<"):
         return text.strip("<>")
@@ -81,7 +85,7 @@ def _value(text: str, has_decimals: bool) -> float | str:
         return f"a spreadsheet has rounded it to {text}"
     parts = re.split(_GROUPING, text)
     decimals = parts.pop() if has_decimals and len(parts) > 1 else "0"
-    return float(f"{''.join(parts)}.{decimals}")
+    return _Count(float(f"{''.join(parts)}.{decimals}"), percent_running)
 
 
 def _from_json(text: str) -> _Line | None:
@@ -91,7 +95,7 @@ def _from_json(text: str) -> _Line | None:
         place = " ".join(str(row[key]) for key in ("interval", "cpu", "core", "die", "socket", "node") if key in row)
         if not re.fullmatch(rf"{_NO_VALUE}|{_NUMBER}", value):
             return None
-        return _Line(place, str(row["event"]), _value(value, True), float(row.get("pcnt-running", 100)))
+        return _Line(place, str(row["event"]), _figure(value, True, float(row.get("pcnt-running", 100))))
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
 
@@ -107,12 +111,6 @@ class Counts:
     """What perf scaled up for the events that are absent because they were multiplexed."""
     user_only: set[str] = field(default_factory=set)
     """Events that leave the kernel out. perf falls back to that when it lacks the rights."""
-
-
-@dataclass(frozen=True)
-class _Count:
-    value: float
-    percent_running: float
 
 
 def parse(text: str) -> Counts:
@@ -147,9 +145,9 @@ def _added(parts: list[_Count | str]) -> _Count | str:
 
 
 def _of_all_places(name: str, lines: list[tuple[str, _Line]]) -> _Count | str:
-    places: dict[str, dict[str, list[_Line]]] = defaultdict(lambda: defaultdict(list))
+    places: dict[str, dict[str, list[_Count | str]]] = defaultdict(lambda: defaultdict(list))
     for pmu, line in lines:
-        places[line.place][pmu if pmu != "cpu" else ""].append(line)
+        places[line.place][pmu if pmu != "cpu" else ""].append(line.figure)
     if "" in places and len(places) > 1:
         raise UsageError(
             f"{name} is there both as a total and by interval or CPU. Keep one run of perf stat in a file."
@@ -159,10 +157,9 @@ def _of_all_places(name: str, lines: list[tuple[str, _Line]]) -> _Count | str:
     return _added([part for part in parts if part != "not counted"] or parts)
 
 
-def _mean(runs: list[_Line]) -> _Count | str:
-    counted = [_Count(line.value, line.percent_running) for line in runs if not isinstance(line.value, str)]
-    if not counted:
-        return str(runs[0].value)
+def _mean(runs: list[_Count | str]) -> _Count | str:
+    if not (counted := [run for run in runs if isinstance(run, _Count)]):
+        return runs[0]
     return _Count(fmean(count.value for count in counted), min(count.percent_running for count in counted))
 
 

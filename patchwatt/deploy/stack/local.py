@@ -12,14 +12,12 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -192,11 +190,7 @@ def inherited_environment(settings: StackSettings) -> dict[str, str]:
     # PG* may be needed to reach the server in the settings.
     foreign = ("AIRFLOW", "_AIRFLOW", "CELERY", "PYTEST_") + (() if settings.database_url else ("PG",))
     environment = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    environment |= {"PATCHWATT_HOME": str(settings.home.absolute()), "PYTHONUNBUFFERED": "1"}
-    if sys.dont_write_bytecode and not _is_byte_compiled("airflow"):
-        environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        environment["PYTHONPYCACHEPREFIX"] = str(StackFolder(settings.home).path / "bytecode")
-    return environment
+    return environment | {"PATCHWATT_HOME": str(settings.home.absolute()), "PYTHONUNBUFFERED": "1"}
 
 
 def redis_service(folder: StackFolder) -> Service:
@@ -206,11 +200,6 @@ def redis_service(folder: StackFolder) -> Service:
     # Fedora and Arch have Valkey in its place.
     server = "valkey-server" if shutil.which("valkey-server") and not shutil.which("redis-server") else "redis-server"
     return Service(REDIS, (find_program(server), "./redis.conf", *address))
-
-
-def _is_byte_compiled(package: str) -> bool:
-    spec = find_spec(package)
-    return bool(spec and spec.cached and Path(spec.cached).exists())
 
 
 def invitation(settings: StackSettings) -> str:
