@@ -21,7 +21,8 @@ with boot as (
 ), judged as (
     select id, case
         when evidence->'active' in ('{"l1tf": "conditional L1D flushes"}', '{"l1tf": "L1D flushes"}',
-                                    '{"kvm.nx_huge_pages": "split huge pages"}')
+                                    '{"kvm.nx_huge_pages": "split huge pages"}',
+                                    '{"mmio_stale_data": "buffer clearing"}')   -- so without MDS and TAA
              and coalesce(evidence->>'smt', '') not in ('off', 'forceoff')
             then 'its only mitigation acts on virtual machines, and none was running'
         when is_native and machines_own ~ '(^| )(nohz[-_]full=|rcu[-_]nocb|isolcpus=\S*nohz,)'

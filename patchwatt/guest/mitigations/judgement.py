@@ -19,6 +19,7 @@ _FACTS = {
     "task": r"/proc/self/status:Speculation_Store_Bypass:(.*)",
 }
 _NOT_AFFECTED = "Not affected"
+_IMMUNE = (_NOT_AFFECTED, "Mitigation: TSX disabled")
 _LOG_STAMP = re.compile(r"(\[[^\]]*\]\s*)*")
 
 
@@ -82,6 +83,7 @@ class Evidence:
         common, text = table(), self._text_of(mitigation)
         log = [line for line in self.log if mitigation.log and line.startswith(mitigation.log)]
         facts = [f"{name}: {getattr(self, name)}" for name in _FACTS]
+        facts.append(" ".join(["immune:", *sorted(name for name, said in self.files.items() if said in _IMMUNE)]))
         facts += [f"host: {host._verdict_on(mitigation)}", f"host flags: {host.flags}"] if host else []
         said = "\n".join([text or "", *facts, *(f"log: {line}" for line in log)])
 

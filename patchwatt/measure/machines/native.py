@@ -32,7 +32,7 @@ _SPEC_CTRL_BITS = {
     "IBRS": (0, r"(?<!PBRSB-e)IBRS(?!_FW)"),
     "STIBP": (1, r"STIBP(?!: (conditional|disabled))"),
     "SSBD": (2, r"(?m)Store Bypass disabled$"),
-    "RRSBA_DIS_S": (6, r"(?i)retpoline"),
+    "RRSBA_DIS_S": (6, r"(?i)retpoline|IBRS ?\+ ?LFENCE"),
     "BHI_DIS_S": (10, r"BHI_DIS_S"),
 }
 _USE_GRUB = 'Set native_boot to "grub", which starts each kernel on a CPU that the firmware has reset'

@@ -181,6 +181,8 @@ def test_a_guest_gets_no_mitigation_that_its_host_does_not_need():
     host, assumed = Evidence.parse(output(**DEFAULTS)), ["spectre_bhi=off", "indirect_target_selection=off"]
     assert host.words_to_match("spectre_bhi=on") == ["spec_rstack_overflow=off", *assumed]
     assert assumed[1] not in host.words_to_match("indirect_target_selection=force")
+    tainted = Evidence.parse(output(spectre_v2=f"Mitigation: Retpolines{V2_TAIL} - vulnerable module loaded"))
+    assert assumed[0] in tainted.words_to_match("")
     amd = Evidence.parse(output(meltdown="Not affected"))
     assert {*amd.words_to_match("")} - {*amd.words_to_match("pti=on")} == {"pti=off"}
     newer = Evidence.parse(output(spectre_v2="Mitigation: Enhanced IBRS").replace(" ibrs ", " ibrs_enhanced "))
@@ -200,3 +202,11 @@ def test_buffers_are_cleared_although_kvm_hides_the_flag_of_the_microcode():
         assert judge(baseline(), baseline(), output(), Evidence.parse(host)).active == {}
         with pytest.raises(KernelError, match="lacks the microcode"):
             judge(cell.post_options, cell.pre_options, guest, Evidence.parse(host))
+
+
+@pytest.mark.parametrize("taa", ["Not affected", "Mitigation: TSX disabled"])
+def test_without_mds_or_taa_buffers_are_cleared_only_for_virtual_machines(taa):
+    files = VERW | {"mds": "Not affected"}
+    assert "mmio_stale_data" in of_cell("mmio_stale_data=full", **files)
+    files["tsx_async_abort"] = taa
+    assert of_cell("mmio_stale_data=full", **files) == f"does not apply: mmio_stale_data=full {HOST_ONLY}"

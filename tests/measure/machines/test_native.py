@@ -29,6 +29,7 @@ def check(tmp_path, settings):
     [
         (1, "IBRS", OFF, 0),
         (1 | 1 << 6, "IBRS", RETPOLINES, 1 << 6),
+        (3 | 1 << 6, "STIBP", "Mitigation: Enhanced / Automatic IBRS + LFENCE; IBPB: conditional", 1 | 1 << 6),
         (7, "STIBP and SSBD", "Mitigation: IBRS, IBPB: conditional, STIBP: conditional", 1),
         (3 | 1 << 10, "BHI_DIS_S", "Mitigation: Enhanced IBRS, IBPB: always-on, STIBP: forced", 3),
     ],

@@ -20,6 +20,7 @@ select md5(name) || md5(name) as id, repeat('a', 64) as a, gen_random_uuid() as 
     ('filtered', 'kvm', '{energy filtering is on}', '{}', '6.2.0', 'noreplace-smp', '{}'),
     ('disturbed', 'kvm', '{}', '{swapping}', '6.2.0', 'noreplace-smp', '{}'),
     ('no guest', 'kvm', '{}', '{}', '6.2.0', '', '{"active": {"l1tf": "conditional L1D flushes"}}'),
+    ('mmio alone', 'kvm', '{}', '{}', '6.2.0', '', '{"active": {"mmio_stale_data": "buffer clearing"}}'),
     ('grub', 'native', '{}', '{}', '6.2.0', 'BOOT_IMAGE=/k patchwatt.boot=1', '{}'),
     ('tickless', 'native', '{}', '{}', '6.2.0', 'BOOT_IMAGE=/k nohz_full=2 patchwatt.boot=1', '{}'),
     ('old kexec', 'native', '{}', '{}', '6.2.0', 'ro patchwatt.boot=1', '{}'),
@@ -41,7 +42,7 @@ select kind, id, a, 'done', outcome, outcome
 from cases, (values ('measure', null), ('analyze', 'measured')) steps (kind, outcome);
 """
 DOUBTS = {"disturbed": "swapping", "no guest": "none was running", "tickless": "nohz_full", "old kexec": "IBRS"}
-DOUBTS |= {"no locks": "lock prefixes"}
+DOUBTS |= {"no locks": "lock prefixes", "mmio alone": "none was running"}
 
 
 def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, settings, tmp_path, monkeypatch):
@@ -55,7 +56,7 @@ def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, setti
         migrate(db, tmp_path)
         db.execute(STORED)
         migrate(db)
-        assert pairs("select joules, count(*) from valid_samples group by 1") == {9: 22}
+        assert pairs("select joules, count(*) from valid_samples group by 1") == {9: 24}
         queued = pairs("select name, kind from jobs join cases c on c.id = comparison_id where state = 'queued'")
         shown = {
             name: vars(samples.settings_of(db, each)[0]) for name, each in pairs("select name, id from cases").items()
@@ -68,7 +69,7 @@ def test_what_is_in_doubt_stays_whole_and_reaches_no_verdict(database_url, setti
     cli, file = CommandLine(), tmp_path / "samples.csv"
     cli("export", "--output", file)
     rows = list(csv.DictReader(file.read_text().splitlines()))
-    assert [(float(row["seconds"]), float(row["joules"])) for row in rows] == [(1, 9)] * 22
+    assert [(float(row["seconds"]), float(row["joules"])) for row in rows] == [(1, 9)] * 24
     assert {row["comparison"] for row in rows if row["withdrawn"]} == DOUBTS.keys()
     sound = {
         (name, metric)
