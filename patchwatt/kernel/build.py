@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import tarfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from patchwatt.base.errors import InfraError, KernelError
 from patchwatt.base.files import atomically, hash_of
-from patchwatt.base.processes import find_program
+from patchwatt.base.processes import find_program, output_of
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.kernel.built import Kernel
@@ -179,15 +178,8 @@ def _pack_modules(kbuild: Kbuild, archive: Path) -> None:
     kbuild.make("modules_install", f"INSTALL_MOD_PATH={root}", f"DEPMOD={_depmod(kbuild)}")
     if not any(root.glob("lib/modules/*/modules.dep")):
         raise InfraError("depmod did not index the modules. Install kmod where the kernel is built.")
-    with tarfile.open(archive, "w") as tar:
-        # The only links are `build` and `source`, which lead back into the work folder.
-        for path in sorted(path for path in root.rglob("*") if not path.is_symlink()):
-            tar.add(path, path.relative_to(root), recursive=False, filter=_without_origin)
+    for link in filter(Path.is_symlink, list(root.glob("lib/modules/*/*"))):
+        link.unlink()  # `build` and `source`, which lead back into the work folder
+    without_origin = ("--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner", "--mode=u=rwX,go=rX")
+    output_of(["tar", *without_origin, "-C", root, "-cf", archive, "lib"])
     shutil.rmtree(root)
-
-
-def _without_origin(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-    entry.uid = entry.gid = entry.mtime = 0
-    entry.uname = entry.gname = ""
-    entry.mode = 0o755 if entry.isdir() else 0o644
-    return entry

@@ -163,7 +163,7 @@ def begin_increment(workspace: Workspace, repository: Repository, recipe: Recipe
     except InfraError:  # that tree came from another repository
         return None
     statuses = dict(zip(fields[1::2], fields[::2], strict=False))
-    used = json.loads(_listing_of(workspace).read_bytes())
+    used = json.loads(next(workspace.folder.glob("used-*.json")).read_bytes())
     users = {path: used.get(path, []) for path in statuses}
     allows_shortcut = (
         series_order(recipe.series) >= FIRST_SERIES_WITH_SHORTCUT
@@ -175,13 +175,12 @@ def begin_increment(workspace: Workspace, repository: Repository, recipe: Recipe
 
 def finish_increment(workspace: Workspace, recipe: Recipe) -> Path:
     """Returns the JSON of used files. Most commits change no `#include`, and then the last one stands."""
-    listing, stamp = _listing_of(workspace), workspace.folder / "used-files.stamp"
     records = Records(workspace.tree, workspace.objects)
-    fingerprint = records.fingerprint()
-    if not (stamp.exists() and stamp.read_text() == fingerprint):
-        stamp.unlink(missing_ok=True)
+    listing = workspace.folder / f"used-{records.fingerprint()}.json"
+    if not listing.exists():
+        for stale in workspace.folder.glob("used-*"):
+            stale.unlink()
         _write(listing, json.dumps(records.used_files(), separators=(",", ":")))
-        _write(stamp, fingerprint)
     _write(_note_of(workspace), json.dumps({"tree": recipe.tree, "adjustments": recipe.adjustments}))
     return listing
 
@@ -195,10 +194,6 @@ def _is_plain_source(path: str, targets: list[str]) -> bool:
 def _note_of(workspace: Workspace) -> Path:
     # Among the objects, so that it goes when they do.
     return workspace.objects / ".last-build.json"
-
-
-def _listing_of(workspace: Workspace) -> Path:
-    return workspace.folder / "used-files.json"
 
 
 def _write(path: Path, text: str) -> None:

@@ -1,19 +1,17 @@
 """Git as it behaves for everyone: without the user's configuration, hooks and GIT_* variables."""
 
 import os
-import subprocess
 import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import git
+from subprocess import DEVNULL, PIPE, Popen
+from typing import NamedTuple
 
 from patchwatt.base.errors import InfraError
-from patchwatt.base.processes import find_program
+from patchwatt.base.processes import Command, child, find_program
 
 # The same identity and date give the same commit ids on every machine.
 NAME, EMAIL, DATE = "patchwatt", "patchwatt@localhost", "946684800 +0000"
@@ -37,11 +35,8 @@ _KEPT = ("GIT_SSH", "GIT_SSL_", "GIT_PROXY_", "GIT_EXEC_PATH", "GIT_ALLOW_PROTOC
 
 
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not _is_dropped(name)} | _FIXED
-
-
-def _is_dropped(name: str) -> bool:
-    return name.startswith("GIT_") and not name.startswith(_KEPT)
+    kept = (name for name in os.environ if not name.startswith("GIT_") or name.startswith(_KEPT))
+    return {name: os.environ[name] for name in kept} | _FIXED
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Git:
 
     def __init__(self, folder: Path, variables: Mapping[str, str | Path] | None = None) -> None:
         self._folder = folder
-        self._variables = _FIXED | {name: str(value) for name, value in (variables or {}).items()}
+        self._variables = {name: str(value) for name, value in (variables or {}).items()}
 
     @classmethod
     def bare(cls, git_dir: Path, **variables: str | Path) -> "Git":
@@ -77,22 +72,10 @@ class Git:
         return reply
 
     def attempt(self, *arguments: str | Path, stdin: bytes = b"") -> Reply:
-        # GitPython can add variables but not remove them.
-        unset = [f"--unset={name}" for name in os.environ if _is_dropped(name) and name not in self._variables]
-        launcher = [find_program("setpriv"), "--pdeathsig", "TERM", "--", *(["env", *unset] if unset else [])]
-        runner: Any = git.Git()
-        process = runner.execute(
-            [*launcher, "git", "-C", str(self._folder), *map(str, arguments)],
-            as_process=True,
-            istream=subprocess.PIPE,
-            env=self._variables,
-        )
-        with process.proc as running:
-            try:
-                output, complaint = running.communicate(stdin)
-            finally:
-                running.terminate()
-        return Reply(running.returncode, output, complaint.decode(errors="replace").strip())
+        command: Command = ["git", "-C", self._folder, *arguments]
+        with child(command, env=environment() | self._variables, stdin=PIPE, stdout=PIPE, stderr=PIPE) as git:
+            output, complaint = git.communicate(stdin)
+        return Reply(git.returncode, output, complaint.decode(errors="replace").strip())
 
 
 class GitObject(NamedTuple):
@@ -110,7 +93,7 @@ class Objects:
     def __init__(self, git_dir: Path) -> None:
         self._git_dir = git_dir
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Popen[bytes] | None = None
 
     def get(self, name: str) -> GitObject | None:
         """None unless the name, such as `ID^{tree}` or `ID:PATH`, stands for exactly one object."""
@@ -129,18 +112,13 @@ class Objects:
             self._process = process
             return found
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(
-            [find_program("git"), "--git-dir", self._git_dir, "cat-file", "--batch"],
-            env=environment(),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-        )
+    def _start(self) -> Popen[bytes]:
+        command: Command = [find_program("git"), "--git-dir", self._git_dir, "cat-file", "--batch"]
+        process = Popen(command, env=environment(), stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         weakref.finalize(self, _end, process)
         return process
 
-    def _ask(self, process: subprocess.Popen[bytes], name: str) -> GitObject | None:
+    def _ask(self, process: Popen[bytes], name: str) -> GitObject | None:
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):
             process.stdin.write(f"{name}\n".encode())
@@ -156,6 +134,6 @@ class Objects:
         raise InfraError(f"git could not read {name}. If {self._git_dir} is damaged, remove it.")
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
+def _end(process: Popen[bytes]) -> None:
     with suppress(BrokenPipeError), process:
         process.kill()

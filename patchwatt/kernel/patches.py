@@ -18,6 +18,7 @@ from itertools import chain
 from pathlib import Path
 
 from patchwatt.base.errors import UsageError
+from patchwatt.base.urls import git_variables
 from patchwatt.kernel.isolated_git import Git
 from patchwatt.kernel.origin import Clone, locate
 from patchwatt.kernel.repository import Repository
@@ -289,11 +290,9 @@ def _reader(repository: Repository, clone: Clone) -> Git:
     if _is_set(clone, "core.autocrlf", "true"):
         raise UsageError(f"{clone.source} has core.autocrlf on, so its files are not Linux's. Commit, and give --post.")
     # On a file system without modes or links, every script would seem edited.
-    off = [key for key in ("core.fileMode", "core.symlinks") if _is_set(clone, key, "false")]
-    places["GIT_CONFIG_COUNT"] = str(len(off))
-    for number, key in enumerate(off):
-        places |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": "false"}
-    return Git(Path(clone.source), places | {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "0"})
+    off = [(key, "false") for key in ("core.fileMode", "core.symlinks") if _is_set(clone, key, "false")]
+    places |= git_variables(clone.source, off) | {"GIT_OPTIONAL_LOCKS": "0", "GIT_LITERAL_PATHSPECS": "0"}
+    return Git(Path(clone.source), places)
 
 
 def _is_set(clone: Clone, key: str, value: str) -> bool:

@@ -3,14 +3,16 @@
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 
 from patchwatt.base.errors import InfraError
 from patchwatt.base.files import file_lock, hash_of
+from patchwatt.base.processes import child
 from patchwatt.base.progress import Progress
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
@@ -45,6 +47,26 @@ class Workspace:
         """Inherited by make's children, so it is held until the last orphan of a killed build has ended."""
         return self.folder / "make.lock"
 
+    @cached_property
+    def size(self) -> int:
+        """Bytes on disk. du complains of the files that a running build removes, and counts the rest."""
+        with child(["du", "-s", "-B1", self.folder], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as du:
+            return int(du.communicate()[0].partition(b"\t")[0] or 0)
+
+    def remove(self) -> int:
+        """Returns the bytes freed: none if a build is using it. The next build of its family starts cold."""
+
+        def give_up() -> None:
+            raise BlockingIOError
+
+        size = self.size
+        try:
+            with file_lock(self.lock, on_wait=give_up), file_lock(self.make_lock, on_wait=give_up):
+                discard(self.folder)
+        except BlockingIOError:
+            return 0
+        return size
+
     def check_out(self, repository: Repository, commit: str, recipe: Recipe) -> None:
         parked = self.folder / "parked"
         if self.objects.exists():
@@ -72,14 +94,6 @@ class Workspace:
         for kept in (self.folder / "edited").rglob("*"):
             if kept.is_file() and all(self.folder / "edited" / edit.path != kept for edit in edits):
                 kept.unlink()
-
-
-@dataclass(frozen=True)
-class WorkFolder:
-    path: Path
-    size: int
-    """Bytes on disk."""
-    last_used: datetime
 
 
 @contextmanager
@@ -116,28 +130,13 @@ def build_root(home: Path) -> Path:
     return private
 
 
-def work_folders(home: Path) -> list[WorkFolder]:
+def work_folders(home: Path) -> list[Workspace]:
     """The least recently used first."""
     found = []
     for path in (build_root(home) / "work").glob("*/"):
         with suppress(FileNotFoundError):
-            found.append(WorkFolder(path, _size_of(path), datetime.fromtimestamp(path.stat().st_mtime, UTC)))
-    return sorted(found, key=lambda folder: folder.last_used)
-
-
-def remove_work_folder(folder: WorkFolder) -> bool:
-    """False if a build is using it. The next build of its family starts cold."""
-
-    def give_up() -> None:
-        raise BlockingIOError
-
-    workspace = Workspace(folder.path)
-    try:
-        with file_lock(workspace.lock, on_wait=give_up), file_lock(workspace.make_lock, on_wait=give_up):
-            discard(folder.path)
-    except BlockingIOError:
-        return False
-    return True
+            found.append((path.stat().st_mtime, path))
+    return [Workspace(path) for _, path in sorted(found)]
 
 
 def discard(folder: Path) -> None:
@@ -147,15 +146,6 @@ def discard(folder: Path) -> None:
         shutil.rmtree(doomed, ignore_errors=True)
         folder.rename(doomed)
     shutil.rmtree(doomed)
-
-
-def _size_of(folder: Path) -> int:
-    size = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with suppress(FileNotFoundError):
-                size += os.lstat(f"{parent}/{name}").st_blocks * 512
-    return size
 
 
 @contextmanager
@@ -173,9 +163,8 @@ def resumable(workspace: Workspace) -> Iterator[None]:
 def remove_doubtful_files(objects: Path, since_ns: int) -> None:
     written = {
         str(path.relative_to(objects)): path
-        for parent, _, names in os.walk(objects)
-        for path in (Path(parent, name) for name in names)
-        if not path.is_symlink() and path.stat().st_mtime_ns >= since_ns
+        for path in objects.rglob("*")
+        if path.is_file() and not path.is_symlink() and path.stat().st_mtime_ns >= since_ns
     }
     finished = {name for name, path in written.items() if _is_finished(path)}
     is_prepared = any(name.endswith(".o") and not _PREPARATION.match(name) for name in finished)

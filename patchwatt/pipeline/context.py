@@ -10,9 +10,8 @@ from patchwatt.base.settings import Settings
 from patchwatt.base.store.artifacts import Artifacts, open_artifacts
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.guest.suite.catalog import select
-from patchwatt.kernel.mirror import forget_logins
 from patchwatt.kernel.origin import with_login
-from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.repository import Repository, forget_logins
 from patchwatt.pipeline.database import control_plane, postgres, verdicts
 from patchwatt.pipeline.database.connection import Database, connect
 from patchwatt.pipeline.database.migrations import migrate

@@ -18,7 +18,7 @@ from patchwatt.kernel.config import load_config
 from patchwatt.kernel.increment import begin_increment
 from patchwatt.kernel.recipe import Edit, Quirk, recipe_for
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.workspace import remove_work_folder, work_folders
+from patchwatt.kernel.workspace import Workspace, work_folders
 from tests.support import tiny
 
 
@@ -44,7 +44,7 @@ class Builder:
 
     @property
     def objects(self):
-        return workspace.Workspace(work_folders(self.settings.home)[-1].path).objects
+        return work_folders(self.settings.home)[-1].objects
 
     def commit(self, *edits):
         return self.linux.commit(*edits, parent="v6.1")
@@ -176,11 +176,10 @@ def test_a_builder_with_another_compiler_refuses(build):
 
 def test_a_work_folder_can_be_removed_unless_it_is_in_use(build, settings):
     removed = set()
-    build(home=settings.home, progress=lambda *_: removed.update(map(remove_work_folder, work_folders(settings.home))))
+    build(home=settings.home, progress=lambda *_: removed.update(map(Workspace.remove, work_folders(settings.home))))
     (folder,) = work_folders(settings.home)
-    assert removed == {False}
-    assert folder.size > 50_000
-    assert remove_work_folder(folder)
+    assert removed == {0}
+    assert folder.remove() > 50_000
     assert work_folders(settings.home) == []
 
 
@@ -213,7 +212,7 @@ def test_only_a_change_to_c_files_takes_the_shortcut(build, edit, folders):
     build()
     commit = build.repository.resolve(build.commit(edit))
     recipe = recipe_for(build.settings, build.repository, commit, load_config("small"))
-    folder = workspace.Workspace(workspace.work_folder_of(build.settings.home, recipe))
+    folder = Workspace(workspace.work_folder_of(build.settings.home, recipe))
     folder.check_out(build.repository, commit, recipe)
     increment = begin_increment(folder, build.repository, recipe)
     assert increment.allows_shortcut == bool(folders)

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from patchwatt.base.errors import InfraError
-from patchwatt.kernel import mirror, origin
+from patchwatt.kernel import origin
 from patchwatt.kernel.repository import Repository
 from tests.support.git import History, dead_end, git, git_daemon, serving
 
@@ -38,7 +38,7 @@ def test_a_url_is_mirrored_once_then_fetched_incrementally(settings, history):
 
 
 def test_commits_outlive_a_rewritten_history(settings, history, monkeypatch):
-    monkeypatch.setattr(mirror, "MOST_PACKS", 1)
+    monkeypatch.setattr("patchwatt.kernel.repository.MOST_PACKS", 1)
     repository = Repository.open(settings.home, history.folder)
     history.git("switch", "-c", "topic")
     dropped = history.commit("Dropped", {"a.c": "dropped\n"})

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from patchwatt.base.store.artifacts import CachedArtifacts
-from patchwatt.kernel.workspace import WorkFolder, remove_work_folder, work_folders
+from patchwatt.kernel.workspace import Workspace, work_folders
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import control_plane, kernels
 from patchwatt.pipeline.database.connection import advisory_lock
@@ -27,7 +27,7 @@ def keep_to_budget(context: Context) -> None:
     with advisory_lock(context.db, "disk budget"):
         used = context.artifacts.size() + sum(folder.size for folder in folders)
         # A kernel comes back in seconds from a warm folder, and a folder in minutes, so kernels go first.
-        removals = chain(_removing_kernels(context), map(_remove_folder, folders[:-1]))
+        removals = chain(_removing_kernels(context), map(Workspace.remove, folders[:-1]))
         _free("disk_budget_gb", used - context.settings.disk_budget_gb * 10**9, removals)
 
 
@@ -40,7 +40,7 @@ def keep_cache_to_budget(context: Context) -> None:
 def _keep_home_to_budget(context: Context, artifacts: CachedArtifacts) -> None:
     folders = work_folders(context.settings.home)
     room = context.settings.disk_budget_gb * 10**9 - sum(folder.size for folder in folders)
-    _free("disk_budget_gb", artifacts.trim(room) - room, map(_remove_folder, folders[:-1]))
+    _free("disk_budget_gb", artifacts.trim(room) - room, map(Workspace.remove, folders[:-1]))
 
 
 def _keep_bucket_to_budget(context: Context) -> None:
@@ -69,7 +69,3 @@ def _removing_kernels(context: Context) -> Iterator[int]:
     is_alone = not (control_plane.foreign_marks(db, artifacts.store) or artifacts.has_other_owners())
     for kernel_id in kernels.spare(db):
         yield sum(artifacts.give_up(digest, unknown_is_us=is_alone) for digest in kernels.give_up(db, kernel_id))
-
-
-def _remove_folder(folder: WorkFolder) -> int:
-    return folder.size if remove_work_folder(folder) else 0
