@@ -1,9 +1,10 @@
 """Every built-in benchmark in the real guest. For a `linux` test that already has a real kernel."""
 
-from patchwatt.guest.image import guest_image
+from patchwatt.estimate.emulator import START_STATES, Emulator
+from patchwatt.guest.image import Images, guest_image
 from patchwatt.guest.qemu import boot, emulator
 from patchwatt.guest.suite.benchmark import FEATURES
-from patchwatt.guest.suite.catalog import select
+from patchwatt.guest.suite.catalog import needs_of, select
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import kernels
 
@@ -32,3 +33,14 @@ def check_every_benchmark(settings):
             if not is_right:
                 wrong[benchmark.name] = run
     assert not wrong, wrong
+    check_that_profiles_repeat(settings, image)
+
+
+def check_that_profiles_repeat(settings, image):
+    """The stand-in kernel never reads its disk, so only Linux shows that the disk's timing stays out."""
+    machine = Emulator(emulator(settings), settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
+    paging, files = ((START_STATES[0], each) for each in select(["our-paging", "our-files"]))
+    disks = {wanted: Images(settings).get(needs_of([wanted[1]])).path for wanted in (paging, files)}
+    after_another = dict(machine.record(image, "", disks, has_modules=False, jobs=1))
+    alone = dict(machine.record(image, "", {files: disks[files]}, has_modules=False, jobs=1))
+    assert isinstance(alone[files], bytes) and alone[files] == after_another[files]
