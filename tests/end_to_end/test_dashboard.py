@@ -40,12 +40,12 @@ def test_the_dashboard(cli, patchwatt, linux, tmp_path, monkeypatch):
         assert faults == []
         page.close()
 
-        patchwatt.base.settings.file.write_text("stack_workers = []")
+        patchwatt.settings.file.write_text("stack_workers = []")
         patchwatt("up")
-        url, folder = access(patchwatt.base.settings).url, StackFolder(patchwatt.base.settings.home)
-        assert api.get(patchwatt.base.settings, "plugins/importErrors")["import_errors"] == []
+        url, folder = access(patchwatt.settings).url, StackFolder(patchwatt.settings.home)
+        assert api.get(patchwatt.settings, "plugins/importErrors")["import_errors"] == []
         every_route_refuses_strangers(url)
-        add_connections(patchwatt.base.settings, hook.url, port)
+        add_connections(patchwatt.settings, hook.url, port)
 
         a_viewer_sees_all_and_changes_nothing(chromium, url, folder, cli)
         an_operator_queues_a_cve(chromium, url, folder, cli, patchwatt)
@@ -81,12 +81,10 @@ def an_operator_queues_a_cve(chromium, url, folder, cli, patchwatt):
     frame.get_by_text(f"{NEW} is in the queue").wait_for()
     assert faults == []
     page.context.close()
-    (logged,) = api.get(patchwatt.base.settings, "eventLogs", event="patchwatt")["event_logs"]
+    (logged,) = api.get(patchwatt.settings, "eventLogs", event="patchwatt")["event_logs"]
     assert logged["owner"] == "operator" and NEW in logged["extra"]
     assert [
-        event
-        for event in api.get(patchwatt.base.settings, "assets/events")["asset_events"]
-        if not event["source_dag_id"]
+        event for event in api.get(patchwatt.settings, "assets/events")["asset_events"] if not event["source_dag_id"]
     ]
 
 
@@ -192,7 +190,7 @@ def add_connections(settings, webhook_url, mail_port):
 
 
 def publish(patchwatt):
-    run = trigger(patchwatt.base.settings, "analyze", {})
+    run = trigger(patchwatt.settings, "analyze", {})
     path = f"dags/analyze/dagRuns/{quote(run)}"
-    ended = patchwatt.wait_until(lambda: {api.get(patchwatt.base.settings, path)["state"]} & {"success", "failed"})
+    ended = patchwatt.wait_until(lambda: {api.get(patchwatt.settings, path)["state"]} & {"success", "failed"})
     assert ended == {"success"}

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.stack, pytest.mark.linux]
 
 def test_the_demo(patchwatt):
     printed = patchwatt("demo")
-    assert access(patchwatt.base.settings).url in printed.splitlines()[-3]
+    assert access(patchwatt.settings).url in printed.splitlines()[-3]
 
     assert {row["cve"]: row["outcome"] for row in patchwatt.json("cves") if row["outcome"]} == {
         "CVE-2026-43303": "measured",
@@ -40,10 +40,10 @@ def test_the_demo(patchwatt):
     assert patchwatt.tasks(state="failed") == []
 
     def products():
-        return {path: path.stat().st_mtime_ns for path in (patchwatt.base.settings.home / "artifacts").glob("??/*")}
+        return {path: path.stat().st_mtime_ns for path in (patchwatt.settings.home / "artifacts").glob("??/*")}
 
     samples, built = patchwatt.json("export"), products()
     patchwatt("demo")
     assert (patchwatt.json("export"), products()) == (samples, built)
 
-    check_every_benchmark(patchwatt.base.settings)
+    check_every_benchmark(patchwatt.settings)

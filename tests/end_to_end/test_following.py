@@ -48,20 +48,20 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     feed_repository = tiny.TinyLinux(feed.path)
     feed_repository.git("init", "--quiet")
     feed_repository.commit(subject="Publish")
-    patchwatt.base.settings.file.write_text(
+    patchwatt.settings.file.write_text(
         f'repository = "{linux.path}"\nfeeds = ["{feed.path.as_uri()}"]\nsince = "6.3"\nschedule = "* * * * *"\n'
         'benchmarks = ["fork", "sock"]\npairs = 5\nmode = "emulated"\ncount_instructions = false\n'
     )
     patchwatt("up")
 
-    with connect(database_url(patchwatt.base.settings)) as db:
+    with connect(database_url(patchwatt.settings)) as db:
 
         def funnel():
             return {row["outcome"]: row["cves"] for row in db.execute("select * from funnel")}
 
         patchwatt.wait_until(lambda: db.execute("select from cves").rowcount == size)
         assert funnel() == {}
-        trigger(patchwatt.base.settings, "backfill", {"versions": "6.0..6.2"})
+        trigger(patchwatt.settings, "backfill", {"versions": "6.0..6.2"})
         patchwatt.wait_until(funnel)
         feed.publish(NEW, {"6.3": linux.commit(tiny.HOT_FIX)})
         feed_repository.commit(subject="Publish one more")
@@ -85,8 +85,6 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     assert patchwatt.tasks(state="failed") == []
 
     feed.path.rename(tmp_path / "gone")
-    patchwatt.wait_until(
-        lambda: api.get(patchwatt.base.settings, "dags/ingest_cves/dagRuns", state="failed")["dag_runs"]
-    )
+    patchwatt.wait_until(lambda: api.get(patchwatt.settings, "dags/ingest_cves/dagRuns", state="failed")["dag_runs"])
     status = patchwatt.json("status")
     assert (status["known"], bool(status["feeds"][0]["error"])) == (size + 1, True)

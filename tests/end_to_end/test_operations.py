@@ -23,11 +23,11 @@ def test_a_new_home_finishes_what_the_backup_interrupted(patchwatt, linux, tmp_p
     feed, file = write_fixes(tmp_path / "fixes.csv", {CVE: linux.commit(tiny.HOT_FIX)}), tmp_path / "backup.tar"
     chosen = f'feeds = ["{feed}"]\nbenchmarks = ["sock"]\nruns = {PAIRS}\nmode = "emulated"\n'
     chosen += "count_instructions = false\n"
-    patchwatt.base.settings.file.write_text(f'{chosen}metrics_listen = "{listen}"\n')
+    patchwatt.settings.file.write_text(f'{chosen}metrics_listen = "{listen}"\n')
     patchwatt("up")
     patchwatt("ingest")
     patchwatt("run", CVE, "--tree", linux.path, "--no-wait")
-    with connect(database_url(patchwatt.base.settings)) as db:
+    with connect(database_url(patchwatt.settings)) as db:
         early = patchwatt.wait_until(lambda: column(db, "select id from samples"))
     patchwatt("backup", file)
     assert 'patchwatt_workers{queue="measure"} 1.0' in httpx.get(f"http://{listen}/metrics", trust_env=False).text
