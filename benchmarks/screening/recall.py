@@ -15,7 +15,7 @@ from patchwatt.estimate.prefilter.gdb import count_with_gdb
 from patchwatt.estimate.results import Hits
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
-from patchwatt.pipeline.database import results
+from patchwatt.pipeline.database import comparisons
 
 log = logging.getLogger("screening")
 
@@ -63,7 +63,7 @@ def _count(tiers: Tiers, change: Change, kernels: Mapping[Side, Kernel]) -> list
 
 def _beside_tiers(tiers: Tiers, change: Change, theirs: list[Hits]) -> Entry:
     context = tiers.context
-    ours = results.hits(context.db, tiers.record.entry("changes", change.name)["id"], tiers.plan.id)
+    ours = comparisons.hits(context.db, tiers.record.entry("changes", change.name)["id"], tiers.plan.id)
     found: Entry = {
         "gdb keeps": [each.name for each in theirs if each.selected],
         "gdb in doubt": [each.name for each in theirs if each.selected and each.hits is None],

@@ -32,9 +32,9 @@ from patchwatt.base.store import INSTALLATIONS, LOGS, OWNERS, checked, open_stor
 from patchwatt.base.store.artifacts import digest_in, name_of, open_artifacts
 from patchwatt.deploy.stack import airflow_database, lifecycle
 from patchwatt.deploy.stack.services import fernet_key
-from patchwatt.pipeline.database import control_plane, jobs, kernels, postgres, roles
+from patchwatt.pipeline.database import control_plane, jobs, kernels, postgres, schema
 from patchwatt.pipeline.database.connection import Database, advisory_lock, connect, one, tables
-from patchwatt.pipeline.database.migrations import files_in, migrate
+from patchwatt.pipeline.database.schema import files_in, migrate
 
 MANIFEST = "manifest.json"
 DUMP = "patchwatt.dump"
@@ -214,7 +214,7 @@ def take(settings: StackSettings, file: BinaryIO, *, everything: bool, progress:
         raise UsageError(f"{settings.home} has no database, and database_url is not set. There is nothing to back up.")
     url, store, archive = postgres.database_url(settings), open_store(settings), Writer(file)
     with connect(url) as db, scratch_file(settings.home) as scratch:
-        if roles.is_measuring(db):
+        if schema.is_measuring(db):
             raise UsageError("The measuring role cannot read the whole database. Take backups on the control plane.")
         if "samples" not in tables(db):
             raise UsageError("patchwatt has never used this database, so there is nothing to back up.")
@@ -325,7 +325,7 @@ def put_back(settings: StackSettings, archive: Reader, *, with_airflow: bool, pr
 
 
 def _require_unused(settings: StackSettings, db: Database) -> None:
-    if roles.is_measuring(db):
+    if schema.is_measuring(db):
         raise UsageError("The measuring role cannot restore a backup. Do that on the control plane.")
     found = tables(db)
     if filled := [table for table in found if table not in _NOT_DATA and has_rows(db, table)]:
@@ -348,7 +348,7 @@ def _take_over(settings: StackSettings, db: Database) -> None:
     db.execute("delete from control_plane")
     db.execute("analyze")
     if settings.measure_password:
-        roles.grant_measuring(db, settings.measure_password)
+        schema.grant_measuring(db, settings.measure_password)
 
 
 def _empty_airflow_database(settings: StackSettings, neighbour: Database, dump_major: int) -> tuple[str, Program]:

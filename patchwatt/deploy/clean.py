@@ -19,7 +19,7 @@ from patchwatt.base.store.artifacts import name_of
 from patchwatt.deploy.stack import airflow_database
 from patchwatt.pipeline.cache.disk_budget import keep_to_budget
 from patchwatt.pipeline.context import Context, open_context
-from patchwatt.pipeline.database import control_plane, kernels, roles
+from patchwatt.pipeline.database import control_plane, kernels, schema
 from patchwatt.pipeline.database.connection import one
 from patchwatt.pipeline.queue.worker import LEAST_FREE_MB
 
@@ -64,7 +64,7 @@ def clean(settings: Settings, *, dry_run: bool = False) -> list[Removed]:
         clock = one(context.db, query, GRACE)
         settled = clock["least"] - GRACE
         old = min(settled, clock["now"] - kept)
-        if not roles.is_measuring(context.db):  # That role does not see every job.
+        if not schema.is_measuring(context.db):  # That role does not see every job.
             removed.append(remove("task logs in the store", _stored_logs(context, old)))
             removed.append(remove("unused artifacts", _unused(context, settled)))
             if is_full and not dry_run:  # Otherwise each build does it, but none starts on a full disk.

@@ -14,8 +14,7 @@ from patchwatt.kernel.origin import with_login
 from patchwatt.kernel.repository import Repository, forget_logins
 from patchwatt.pipeline.database import control_plane, postgres, verdicts
 from patchwatt.pipeline.database.connection import Database, connect
-from patchwatt.pipeline.database.migrations import migrate
-from patchwatt.pipeline.database.roles import is_measuring
+from patchwatt.pipeline.database.schema import is_measuring, migrate
 
 if TYPE_CHECKING:
     from patchwatt.estimate.results import Hits

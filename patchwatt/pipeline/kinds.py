@@ -1,6 +1,10 @@
-"""The kinds of job, in the order in which a fix passes through them, and which may follow which."""
+"""The kinds of job, in the order in which a fix passes through them, which may follow which, and how one ends."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
+
+from patchwatt.base.comparison import Outcome
 
 
 class Kind(StrEnum):
@@ -40,3 +44,13 @@ SUCCESSORS: dict[Kind, tuple[Kind, ...]] = {
     Kind.ANALYZE: (),
 }
 """A job picks one of its own, and its DAG wakes theirs. One that measures goes back to a builder for a lost kernel."""
+
+
+@dataclass(frozen=True)
+class Result:
+    next: Kind | Outcome | None
+    """The comparison's next job, or how it ends. None if `save` queues what follows."""
+    reason: str | None = None
+    save: Callable[[], object] = lambda: None
+    """Runs in the transaction that finishes the job and queues its successor."""
+    log: str | None = None

@@ -19,8 +19,7 @@ from patchwatt.deploy.stack import services
 from patchwatt.kernel.built import Kernel
 from patchwatt.pipeline.database import control_plane, jobs, kernels, postgres
 from patchwatt.pipeline.database.connection import connect, tables
-from patchwatt.pipeline.database.migrations import files_in, migrate
-from patchwatt.pipeline.database.roles import MEASURING
+from patchwatt.pipeline.database.schema import MEASURING, files_in, migrate
 from tests.pipeline.test_measuring import column
 from tests.support.airflow_runs import add_run
 

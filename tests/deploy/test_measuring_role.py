@@ -9,8 +9,7 @@ from patchwatt.base.settings import load_settings
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import backlog, listing
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import migrate
-from patchwatt.pipeline.database.roles import MEASURING, grant_measuring
+from patchwatt.pipeline.database.schema import MEASURING, grant_measuring, migrate
 from patchwatt.pipeline.jobs import drift
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.queue import tasks
@@ -194,7 +193,7 @@ def test_a_new_password_replaces_the_old(db, role_url):
 
 
 def test_an_owner_who_may_not_create_roles(db, monkeypatch):
-    monkeypatch.setattr("patchwatt.pipeline.database.roles.MEASURING", "not_yet_there")
+    monkeypatch.setattr("patchwatt.pipeline.database.schema.MEASURING", "not_yet_there")
     with db.transaction(force_rollback=True):
         db.execute(f"create role tenant; alter database {db.info.dbname} owner to tenant")
         db.execute("grant all on all tables in schema public to tenant with grant option; set local role tenant")

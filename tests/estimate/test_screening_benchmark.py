@@ -9,7 +9,7 @@ from benchmarks.screening.summary import summary
 from benchmarks.screening.tiers import Tiers
 from patchwatt.base.settings import load_settings
 from patchwatt.pipeline.context import open_context
-from patchwatt.pipeline.database import results
+from patchwatt.pipeline.database import comparisons
 from tests.support import tiny
 
 
@@ -25,7 +25,7 @@ def test_every_phase_gives_its_figures(cli, linux, tmp_path, monkeypatch):
     with open_context(load_settings()) as context:
         tiers = Tiers(context, record, Changes(linux.path, drawn, [fix]))
         run_phases(tiers, PHASES, Sizes(tiers=3, bulk=3, timed_in_build=1, timed_outside=1, recall=1))
-        assert results.ruled_out(context.db, record.entry("changes", fix.name)["id"], tiers.plan.id) == {"sock"}
+        assert comparisons.ruled_out(context.db, record.entry("changes", fix.name)["id"], tiers.plan.id) == {"sock"}
     saved = Record(record.file).results
     assert saved["phases"]["baselines"] == {"in the build": ["cold"], "outside the build": ["unbuilt"]}
     assert [saved["gdb seconds"][name]["has breakpoints"] for name in ("cold", "unbuilt")] == [True, False]

@@ -7,9 +7,9 @@ import pytest
 
 from patchwatt.base.files import BUNDLE
 from patchwatt.guest.suite import catalog
-from patchwatt.pipeline.database import results
+from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import files_in, migrate
+from patchwatt.pipeline.database.schema import files_in, migrate
 from tests.support import tiny
 from tests.support.mirror import TinyMirror
 
@@ -173,7 +173,7 @@ def test_an_upgrade_reopens_what_a_fault_may_have_decided(database_url, tmp_path
                 [name, reason, cost],
             )
         migrate(db)
-        fork, sock = results.hits(db, "b" * 64, "0" * 64)
+        fork, sock = comparisons.hits(db, "b" * 64, "0" * 64)
         standing = db.execute("select stage, outcome from standing_jobs order by comparison_id").fetchall()
     assert (fork.instructions.whole.difference, fork.instructions.functions[0].added.low) == (149, 26.7)
     assert (fork.has_failed, sock.has_failed) == (False, True)

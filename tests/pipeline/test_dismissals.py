@@ -6,7 +6,7 @@ import pytest
 
 from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.database.schema import migrate
 from tests.support import tiny
 from tests.support.pipeline import write_fixes
 

@@ -11,7 +11,7 @@ from patchwatt.kernel.repository import Repository
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import requests
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.database.schema import migrate
 from tests.support.git import History, git, private_server
 
 

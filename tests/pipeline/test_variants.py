@@ -18,7 +18,7 @@ from patchwatt.kernel.variant import Image, Variant
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import comparisons, kernels
 from patchwatt.pipeline.database.connection import connect, to_plain
-from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.database.schema import migrate
 from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides
 from tests.support import tiny
 from tests.support.pipeline import write_fixes

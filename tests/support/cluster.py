@@ -20,7 +20,7 @@ from patchwatt.deploy.stack.services import CONTROL_PLANE
 from patchwatt.pipeline.database import control_plane
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.database.postgres import find_programs
-from patchwatt.pipeline.database.roles import MEASURING
+from patchwatt.pipeline.database.schema import MEASURING
 from tests.support.network import Container, Network
 from tests.support.pipeline import write_fixes
 from tests.support.s3 import S3Server

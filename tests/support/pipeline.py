@@ -64,7 +64,7 @@ def cli(database_url, monkeypatch, tmp_path_factory):
 @pytest.fixture
 def db(database_url):
     from patchwatt.pipeline.database.connection import connect
-    from patchwatt.pipeline.database.migrations import migrate
+    from patchwatt.pipeline.database.schema import migrate
 
     with connect(database_url) as connection:
         migrate(connection)

@@ -27,8 +27,7 @@ from patchwatt.deploy.stack import airflow_database, api, services
 from patchwatt.deploy.stack.services import AIRFLOW, API_SERVER, PYTHON, WORKERS, client_names, our_version, program_for
 from patchwatt.pipeline.database import control_plane
 from patchwatt.pipeline.database.connection import Row, advisory_lock, connect
-from patchwatt.pipeline.database.migrations import migrate
-from patchwatt.pipeline.database.roles import grant_measuring
+from patchwatt.pipeline.database.schema import grant_measuring, migrate
 
 WORKER_VARIABLE = "_PATCHWATT_WORKER_PID"
 STARTED_AS_VARIABLE = "_PATCHWATT_WORKER_VERSION"

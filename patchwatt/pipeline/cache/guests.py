@@ -1,17 +1,25 @@
-"""Gives a stage the guest image, which one worker builds for all."""
+"""The guest image, which one worker builds for all, and the workloads in it.
 
+A plan's workloads travel through the store, so a worker needs neither their files nor a setting for them.
+"""
+
+import tarfile
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from patchwatt.base.comparison import Plan
-from patchwatt.base.errors import InfraError
-from patchwatt.base.store import is_shared
+from patchwatt.base.errors import InfraError, UsageError
+from patchwatt.base.files import atomically, file_lock
+from patchwatt.base.store import is_shared, on_disk
 from patchwatt.guest.image import GuestImage, Images
 from patchwatt.guest.suite.benchmark import Benchmark
-from patchwatt.guest.suite.catalog import Needs, guest_needs, needs_of
+from patchwatt.guest.suite.catalog import DECLARATION, Needs, guest_needs, load_benchmarks, needs_of, pack, unpack
+from patchwatt.guest.suite.declaration import read_workload
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database.connection import advisory_lock
-from patchwatt.pipeline.requests.workloads import with_workloads
 
 
 def image_for(context: Context, benchmarks: Sequence[Benchmark] = ()) -> GuestImage:
@@ -41,3 +49,59 @@ def _image(context: Context, needs: Needs, benchmarks: Sequence[Benchmark]) -> G
     for package in sorted(needed & image.missing.keys()):
         raise InfraError(f"The guest lacks the package {package}. {image.missing[package]}")
     return image
+
+
+def share_workloads(context: Context, plan: Plan) -> None:
+    for file in (Path(name) for name, _ in plan.workloads):
+        workload = read_workload(file)
+        with tempfile.TemporaryDirectory(prefix="patchwatt-") as scratch:
+            pack(file, workload, parcel := Path(scratch, "parcel"))
+            context.artifacts.store.put_file(_name_of(workload.name, workload.version), parcel)
+
+
+def with_workloads(context: Context, plan: Plan) -> Context:
+    """Exactly those of the plan, as they were when it was made. Every worker then wants the same guest image."""
+    names = sorted(set(plan.benchmarks) - load_benchmarks().keys()) if plan.workloads else []
+    files = context.remembered(("workloads", plan.id), lambda: tuple(_file_of(context, plan, name) for name in names))
+    return context.with_settings(workloads=files)
+
+
+def _file_of(context: Context, plan: Plan, name: str) -> Path:
+    for file, version in plan.workloads:
+        if _declares(Path(file), name, version):
+            return Path(file)
+    for _, version in plan.workloads:
+        if copy := _unpacked(context, name, version):
+            return copy
+    raise InfraError(
+        f"The workload {name} in {context.artifacts.store.place} is missing or damaged. "
+        "Ask for the comparison again on the machine that has its file."
+    )
+
+
+def _unpacked(context: Context, name: str, version: str) -> Path | None:
+    root = context.settings.home / "workloads"
+    folder = root / f"{name}-{version}"
+    with on_disk(root), file_lock(root / "lock"), tempfile.TemporaryDirectory(dir=root) as scratch:
+        if not _declares(folder / DECLARATION, name, version):
+            if not context.artifacts.store.get_file(_name_of(name, version), parcel := Path(scratch, "parcel")):
+                return None
+            with suppress(FileNotFoundError):
+                folder.rename(Path(scratch, "damaged"))
+            with suppress(tarfile.TarError), atomically(folder) as draft:
+                draft.mkdir()
+                unpack(parcel, draft)
+    return folder / DECLARATION if _declares(folder / DECLARATION, name, version) else None
+
+
+def _declares(file: Path, name: str, version: str) -> bool:
+    """The version is a hash of the commands and the files."""
+    try:
+        workload = read_workload(file)
+    except UsageError:
+        return False
+    return (workload.name, workload.version) == (name, version)
+
+
+def _name_of(name: str, version: str) -> str:
+    return f"workloads/{name}-{version}.tar"

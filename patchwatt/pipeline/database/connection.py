@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import sql
-from psycopg.rows import DictRow, dict_row
+from psycopg.rows import DictRow, dict_row, scalar_row, tuple_row
 from psycopg.types.json import Jsonb
 from pydantic import TypeAdapter
 
@@ -43,6 +43,20 @@ def one(db: Database, query: str, *values: object) -> Row:
     """The row of a query that always has one."""
     (row,) = db.execute(query, values).fetchall()
     return row
+
+
+def value_of(db: Database, query: str, *values: object) -> Any | None:
+    """The first column of the first row, if there is one."""
+    return db.cursor(row_factory=scalar_row).execute(query, values).fetchone()
+
+
+def column_of(db: Database, query: str, *values: object) -> list[Any]:
+    return db.cursor(row_factory=scalar_row).execute(query, values).fetchall()
+
+
+def mapping_of(db: Database, query: str, *values: object) -> dict[Any, Any]:
+    """From the first of two columns to the second."""
+    return dict(db.cursor(row_factory=tuple_row).execute(query, values))
 
 
 def tables(db: Database) -> list[str]:

@@ -1,11 +1,14 @@
-"""Keeps the copies that pages read up to date with the tables that they are derived from."""
+"""What the lists and charts of the pages read, and the copy of the CVEs that makes them quick."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from psycopg.types.json import Json
 
-from patchwatt.pipeline.database.connection import Database, one
-from patchwatt.pipeline.database.roles import is_measuring
+from patchwatt.base.versions import Version, VersionRange
+from patchwatt.pipeline.database.connection import Database, Row, one
+from patchwatt.pipeline.database.outcomes import LATEST_FIRST
+from patchwatt.pipeline.database.schema import is_measuring
 
 _MANY = 500
 
@@ -85,3 +88,257 @@ def save_sweep(db: Database, sweep_id: int, fingerprint: str, result: dict[str, 
            on conflict (sweep_id) do update set (fingerprint, result) = (excluded.fingerprint, excluded.result)""",
         [sweep_id, fingerprint, Json(result)],
     )
+
+
+CVE_FAMILY = "all CVE fixes"
+OPTIONS_FAMILY = "all boot options"
+"""How the name of each such family starts."""
+
+_METRICS = {"time": "runtime", "energy": "energy"}
+_OF_A_VERDICT = {
+    **{"pct": "overhead_pct", "low": "ci_low", "high": "ci_high", "verdict": "verdict"},
+    **{"confirmation": "confirmation", "benchmark": "benchmark", "machine": "machine"},
+}
+_OF_A_COUNT = ("added", "added_low", "added_high", "added_pct", "unit", "benchmark")
+HEADLINE_COLUMNS = (
+    *(f"{name}_{column}" for name in _METRICS for column in _OF_A_VERDICT),
+    *(f"instructions_{column}" for column in _OF_A_COUNT),
+)
+COSTS_MORE = "(time_is_cost or energy_is_cost) is true"
+BY_COST = (
+    "greatest(case when time_is_cost then time_pct end, case when energy_is_cost then energy_pct end)",
+    "instructions_added_pct",
+    "time_pct",
+)
+"""Sort keys: what was measured to cost more, then what was counted to, then the rest."""
+
+
+def headlines(row: str) -> str:
+    """Joins that add HEADLINE_COLUMNS to a `row` with comparison_id, plan_id and outcome.
+
+    Each metric gets its costliest result. The parameters `benchmark` and `machine` narrow the choice, unless null.
+    """
+    chosen = f"comparison_id = {row}.comparison_id and (%(benchmark)s::text is null or benchmark = %(benchmark)s)"
+    joins = [
+        f"""select {", ".join(f"{column} as {name}_{alias}" for alias, column in _OF_A_VERDICT.items())},
+                   is_cost(verdict, confirmation) as {name}_is_cost
+            from verdicts
+            where {row}.outcome = 'measured' and {chosen} and metric = '{metric}' and overhead_pct is not null
+              and (%(machine)s::text is null or machine = %(machine)s)
+            order by is_cost(verdict, confirmation) desc, overhead_pct desc limit 1"""
+        for name, metric in _METRICS.items()
+    ]
+    joins.append(
+        f"""select {", ".join(f"{column} as instructions_{column}" for column in _OF_A_COUNT)} from instruction_costs
+            where {chosen} and plan_id = {row}.plan_id
+            order by added_pct desc nulls last, changed_pct desc nulls last limit 1"""
+    )
+    return " ".join(f"left join lateral ({query}) headline_{number} on true" for number, query in enumerate(joins))
+
+
+def choices(db: Database) -> list[Row]:
+    """Each machine, as verdicts name it, with its benchmarks. The one with most results comes first."""
+    return db.execute(
+        """select machine, array_agg(distinct benchmark) as benchmarks, bool_or(has_energy) as has_energy
+           from (select machine, benchmark, count(*), bool_or(metric = 'energy') as has_energy from verdicts
+                 where machine is not null group by 1, 2) each_benchmark
+           group by machine order by sum(count) desc, machine"""
+    ).fetchall()
+
+
+def caveats(db: Database) -> Row:
+    """The machines, as verdicts name them, that are `emulated`, and those whose energy is `simulated`."""
+    return one(
+        db,
+        """select coalesce(array_agg(distinct name) filter (where mode = 'emulated'), '{}') as emulated,
+                  coalesce(array_agg(distinct name) filter (where simulated_energy), '{}') as simulated
+           from settings, split_part(label, ' (', 1) name""",
+    )
+
+
+def other_comparisons(db: Database, most: int, *, of_boot_options: bool = False) -> list[Row]:
+    """The latest that belong to no CVE, sweep or machine: what `compare` has left."""
+    return db.execute(
+        f"""select name, subject as title, outcome, {", ".join(HEADLINE_COLUMNS)}
+            from (select * from comparisons c
+                  where not exists (select from fixes where comparison_id = c.id)
+                    and not exists (select from controls where comparison_id = c.id)
+                    and not exists (select from requested_comparisons where comparison_id = c.id)
+                    and (not %(options)s or id in (
+                        select comparison_id from comparison_options where pre_options <> post_options))
+                  order by created_at desc limit %(most)s) c
+            cross join lateral (
+                select * from standing_jobs where comparison_id = c.id order by {LATEST_FIRST} limit 1
+            ) s
+            {headlines("s")} order by created_at desc""",
+        {"most": most, "options": of_boot_options, "benchmark": None, "machine": None},
+    ).fetchall()
+
+
+def points(db: Database, machine: str, family: str, most_insignificant: int) -> list[Row]:
+    """The results of the families that start so, with their instruction cost. No controls, and no obsolete fixes.
+
+    Insignificant results are left out if there are more results than `most_insignificant`.
+    """
+    return db.execute(
+        """with shown as materialized (
+               select distinct comparison_id, setting, benchmark from verdicts
+               where machine = %(machine)s and not control and starts_with(family, %(family)s)
+                 and (verdict in ('higher', 'lower') or not exists (
+                     select from verdicts where machine = %(machine)s and not control and metric = 'runtime'
+                                            and starts_with(family, %(family)s) offset %(most)s))
+           ), named as materialized (
+               select id as comparison_id, name from comparisons k
+               where id in (select comparison_id from shown)
+                 and (exists (select from current_fixes where comparison_id = k.id offset 0)
+                      or not exists (select from fixes where comparison_id = k.id offset 0))
+           )
+           select name, benchmark, c.*,
+                  case when energy_pct is null then (
+                      select max(added_pct) from hits h
+                      where (h.comparison_id, h.benchmark) = (s.comparison_id, s.benchmark)
+                  ) end as instructions_pct
+           from shown s join named using (comparison_id)
+           cross join lateral (
+               select time_pct, time_low, time_high, time_verdict, energy_pct, energy_verdict,
+                      'layout effect' in (time_confirmation, energy_confirmation) is true as is_layout_effect
+               from costs
+               where (comparison_id, setting, benchmark) = (s.comparison_id, s.setting, s.benchmark) offset 0
+           ) c""",
+        {"machine": machine, "family": family, "most": most_insignificant},
+    ).fetchall()
+
+
+def energy_missing(db: Database) -> str | None:
+    """Why the result that was analyzed last has no energy. None once any has."""
+    row = db.execute(
+        """select energy_missing from samples
+           where comparison_id = (select comparison_id from verdicts order by id desc limit 1) and invalid is null
+             and not exists (select from verdicts where metric = 'energy') limit 1"""
+    ).fetchone()
+    return row["energy_missing"] if row else None
+
+
+COLUMNS = (
+    *("cve", "title", "version", "branch", "subsystem", "outcome", "reason", "first_seen", "decided_at"),
+    *HEADLINE_COLUMNS,
+)
+NOT_ASKED_FOR = "not asked for"
+REJECTED = "rejected"
+
+_BY_ID = ("substr(cve, 5, 4)", "length(cve)", "cve")
+SORTS = {
+    "cost": (*BY_COST, "decided_at", f"outcome not in ('{NOT_ASKED_FOR}', '{REJECTED}')"),
+    "cve": _BY_ID,
+    "version": ("string_to_array(split_part(version, '-', 1), '.')::integer[]",),
+    "subsystem": ("subsystem",),
+    "outcome": ("array_position(array(select name from outcomes order by position), outcome)",),
+    "time": ("time_pct",),
+    "energy": ("energy_pct",),
+    "instructions": ("instructions_added_pct",),
+}
+_IS_NEW = f"first_seen > now() - interval '7 days' and outcome <> '{REJECTED}'"
+_IS_NEWS = "decided_at > now() - interval '7 days'"
+_MEASURED = f"""measured as materialized (
+    select cve, {", ".join(HEADLINE_COLUMNS)}, time_is_cost, energy_is_cost
+    from listed_cves l {headlines("l")} where outcome = 'measured')"""
+_UNFILTERED = {"benchmark": None, "machine": None}
+
+
+@dataclass(frozen=True)
+class Filter:
+    text: str | None = None
+    versions: VersionRange | None = None
+    path: str | None = None
+    outcomes: list[str] | None = None
+    benchmark: str | None = None
+    machine: str | None = None
+    costs_more: bool = False
+    new_this_week: bool = False
+    decided_this_week: bool = False
+
+
+_CONDITIONS = {
+    "text": "cve in (select cve from listed_texts where strpos(lowered, lower(%(text)s)) > 0)",
+    "versions": "versions && %(versions)s::text[]",
+    "path": r"strpos(lower(e'\n' || array_to_string(files, e'/\n') || '/'), lower(e'\n' || %(path)s || '/')) > 0",
+    "outcomes": "outcome = any(%(outcomes)s)",
+    "benchmark": "time_pct is not null",
+    "machine": "time_pct is not null",
+    "costs_more": COSTS_MORE,
+    "new_this_week": _IS_NEW,
+    "decided_this_week": _IS_NEWS,
+}
+
+
+def matching(
+    db: Database,
+    wanted: Filter,
+    sort: str,
+    limit: int | None = None,
+    offset: int = 0,
+    columns: tuple[str, ...] = COLUMNS,
+) -> list[Row]:
+    """Each row also has the `total` of matches. `sort` is a key of SORTS, after a minus for the largest first."""
+    conditions = [f"({condition})" for name, condition in _CONDITIONS.items() if getattr(wanted, name)]
+    direction = "desc nulls last" if sort.startswith("-") else "nulls last"
+    order = [f"{key} {direction}" for key in SORTS[sort.removeprefix("-")]] + [f"{key} desc" for key in _BY_ID]
+    return db.execute(
+        f"""with {_MEASURED}
+            select {", ".join(columns)}, count(*) over () as total from listed_cves left join measured using (cve)
+            where {" and ".join(conditions) or "true"} order by {", ".join(order)} limit %(limit)s offset %(offset)s""",
+        vars(wanted)
+        | {"versions": wanted.versions and _versions_in(db, wanted.versions), "limit": limit, "offset": offset},
+    ).fetchall()
+
+
+def measured(db: Database, machine: str) -> list[Row]:
+    return db.execute(
+        f"""select cve, title, version, subsystem, time_pct, time_is_cost, time_benchmark, energy_pct, energy_is_cost,
+                   energy_benchmark, instructions_added_pct as instructions_pct, instructions_benchmark,
+                   (select array_to_string(place[:2], '.') from comparisons
+                    where id = l.comparison_id and l.version is null) as measured_on
+            from listed_cves l {headlines("l")} where outcome = 'measured' and time_pct is not null order by cve""",
+        _UNFILTERED | {"machine": machine},
+    ).fetchall()
+
+
+def subsystems(db: Database) -> list[str]:
+    rows = db.execute("select distinct subsystem from listed_cves where subsystem <> '' order by 1")
+    return [row["subsystem"] for row in rows]
+
+
+def digest(db: Database, most: int) -> Row:
+    """The CVEs by outcome, this week's news and the costliest fixes."""
+    shown = f"select {', '.join(COLUMNS)}, time_is_cost, {COSTS_MORE} as costs_more from listed_cves"
+    (row,) = db.execute(
+        f"""with {_MEASURED}
+            select (select coalesce(json_object_agg(outcome, count), '{{}}')
+                    from (select outcome, count(*) from listed_cves group by 1) counted) as outcomes,
+                   (select count(*) from measured where {COSTS_MORE}) as cost_more,
+                   (select json_build_object(
+                        'new', count(*) filter (where {_IS_NEW}), 'decided', count(*) filter (where {_IS_NEWS}),
+                        'measured', count(*) filter (where {_IS_NEWS} and outcome = 'measured'),
+                        'cost_more', count(*) filter (where {_IS_NEWS} and {COSTS_MORE}))
+                    from listed_cves left join measured using (cve)) as week,
+                   array(select to_json(each) from (
+                       {shown} left join measured using (cve) where {_IS_NEWS}
+                       order by costs_more desc, decided_at desc, cve desc limit %(most)s) each) as latest,
+                   array(select to_json(each) from (
+                       {shown} join measured using (cve)
+                       order by {", ".join(f"{key} desc nulls last" for key in BY_COST)}, cve desc limit %(most)s) each
+                   ) as costliest""",
+        _UNFILTERED | {"most": most},
+    )
+    return row
+
+
+def _versions_in(db: Database, wanted: VersionRange) -> list[str]:
+    """A range of mainline releases holds none of a stable branch."""
+    known = (row["name"] for row in db.execute("select distinct unnest(versions) as name from listed_cves"))
+    parsed = ((name, Version.try_parse(name)) for name in known)
+    return [
+        name
+        for name, version in parsed
+        if version and version.branch == wanted.branch and Version(version.series, version.patch) in wanted
+    ]

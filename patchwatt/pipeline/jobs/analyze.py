@@ -4,7 +4,7 @@ from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import verdicts
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.jobs.result import Result
+from patchwatt.pipeline.kinds import Result
 from patchwatt.pipeline.results.verdicts import findings_by_id, stored_samples
 
 

@@ -7,8 +7,7 @@ from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.comparisons import Comparison
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.jobs.result import Result
-from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.kinds import Kind, Result
 
 
 def run(context: Context, job: Job) -> Result:

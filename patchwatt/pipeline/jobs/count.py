@@ -14,11 +14,10 @@ from patchwatt.estimate.results import Hits, InstructionCost
 from patchwatt.pipeline.cache.diffs import MOST_FILES, share_diff
 from patchwatt.pipeline.cache.guests import image_for, share_images
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import results
+from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.jobs import Job
 from patchwatt.pipeline.jobs.profile import Pair, measure_uncounted, pair_of
-from patchwatt.pipeline.jobs.result import Result
-from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.kinds import Kind, Result
 
 COUNTED_FIRST = 2
 MOST_NAMED = 8
@@ -47,7 +46,7 @@ def run(context: Context, job: Job) -> Result:
     if following is Kind.MEASURE:
         share_images(context, plan)
     return Result(
-        following, reason or None, lambda: results.replace_hits(context.db, job.comparison_id, job.plan_id, hits)
+        following, reason or None, lambda: comparisons.replace_hits(context.db, job.comparison_id, job.plan_id, hits)
     )
 
 

@@ -7,7 +7,7 @@ from patchwatt.kernel.variant import Source
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, cves, requests, verdicts
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.jobs.result import Result
+from patchwatt.pipeline.kinds import Result
 from patchwatt.pipeline.requests.submit import start
 from patchwatt.pipeline.requests.variants import of_kernels, share
 

@@ -21,16 +21,14 @@ from patchwatt.measure.perf import passes_for, why_unavailable
 from patchwatt.measure.policy import rule_for, work_for
 from patchwatt.measure.records import Fault
 from patchwatt.measure.testbed import Keep, Testbed, open_testbed
-from patchwatt.pipeline.cache.guests import image_for
+from patchwatt.pipeline.cache.guests import image_for, with_workloads
 from patchwatt.pipeline.cache.kernels import bootable_kernels, kernels_of
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import comparisons, jobs, kernels, machines, results, samples, sweeps
+from patchwatt.pipeline.database import comparisons, jobs, kernels, machines, samples, sweeps
 from patchwatt.pipeline.database.comparisons import Comparison
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.database.spool import Spool
-from patchwatt.pipeline.jobs.result import Result
-from patchwatt.pipeline.kinds import Kind
-from patchwatt.pipeline.requests.workloads import with_workloads
+from patchwatt.pipeline.database.samples import Spool
+from patchwatt.pipeline.kinds import Kind, Result
 
 COUNTER_PAIRS = 3
 MODEL_PAIRS = 1
@@ -133,7 +131,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     spool.deliver()
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
     context = with_workloads(context, plan)
-    kept = [row.name for row in results.hits(db, comparison.id, job.plan_id) if row.selected]
+    kept = [row.name for row in comparisons.hits(db, comparison.id, job.plan_id) if row.selected]
     benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
     image, keep = image_for(context, benchmarks), partial(spool.keep, comparison.id)
     with opened_testbed(context, comparison, plan, image, _layouts(context, job), keep) as (testbed, variants):

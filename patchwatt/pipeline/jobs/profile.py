@@ -20,16 +20,14 @@ from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
-from patchwatt.pipeline.cache.guests import image_for, image_for_one, share_images
+from patchwatt.pipeline.cache.guests import image_for, image_for_one, share_images, with_workloads
 from patchwatt.pipeline.cache.kernels import kernels_of, repository_with
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import comparisons, kernels, results
+from patchwatt.pipeline.database import comparisons, kernels
 from patchwatt.pipeline.database.comparisons import Comparison
 from patchwatt.pipeline.database.connection import advisory_lock
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.jobs.result import Result
-from patchwatt.pipeline.kinds import Kind
-from patchwatt.pipeline.requests.workloads import with_workloads
+from patchwatt.pipeline.kinds import Kind, Result
 
 _ACTIVITY = "profiling the benchmarks"
 
@@ -78,7 +76,7 @@ def run(context: Context, job: Job) -> Result:
 def pair_of(context: Context, job: Job) -> Pair:
     comparison, plan = comparisons.get(context.db, job.comparison_id), comparisons.get_plan(context.db, job.plan_id)
     context = with_workloads(context, plan).with_settings(guest_cpu=plan.guest_cpu)
-    ruled_out = results.ruled_out(context.db, comparison.id, job.plan_id)
+    ruled_out = comparisons.ruled_out(context.db, comparison.id, job.plan_id)
     benchmarks = [each for each in context.benchmarks(plan.benchmarks) if each.name not in ruled_out]
     built = kernels_of(context, comparison)
     if plan.measures_all or not comparison.sources:
@@ -102,7 +100,7 @@ def measure_uncounted(pair: Pair, job: Job, error: KernelError) -> Result:
     rows = [Hits.unfiltered(cost.benchmark, cost) for cost in costs]
     share_images(pair.context, pair.plan)
     return Result(
-        Kind.MEASURE, None, lambda: results.replace_hits(pair.context.db, job.comparison_id, job.plan_id, rows)
+        Kind.MEASURE, None, lambda: comparisons.replace_hits(pair.context.db, job.comparison_id, job.plan_id, rows)
     )
 
 

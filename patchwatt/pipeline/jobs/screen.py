@@ -19,14 +19,13 @@ from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.recipe import Recipe, recipe_for
 from patchwatt.kernel.variant import Source
+from patchwatt.pipeline.cache.guests import with_workloads
 from patchwatt.pipeline.cache.kernels import kernel_for, kernels_of, repository_with, with_toolchain
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import comparisons, kernels, results
+from patchwatt.pipeline.database import comparisons, kernels
 from patchwatt.pipeline.database.jobs import Job
 from patchwatt.pipeline.jobs.profile import profiles_of
-from patchwatt.pipeline.jobs.result import Result
-from patchwatt.pipeline.kinds import Kind
-from patchwatt.pipeline.requests.workloads import with_workloads
+from patchwatt.pipeline.kinds import Kind, Result
 
 
 def run(context: Context, job: Job) -> Result:
@@ -58,11 +57,11 @@ def run(context: Context, job: Job) -> Result:
         return Result(Kind.BUILD, f"The kernel before it cannot screen it: {error}")
     if screening.benchmarks:
         cold = [name for name in plan.benchmarks if name not in screening.benchmarks]
-        save = partial(results.rule_out, context.db, comparison.id, job.plan_id, cold)
+        save = partial(comparisons.rule_out, context.db, comparison.id, job.plan_id, cold)
         return Result(Kind.BUILD, f"Tier 2: {screening.reason}", save)
     # Tier 2 is a heuristic, so the exact tier checks a share of its drops, picked by the comparison's hash.
     if int(comparison.id, 16) % 10_000 < context.settings.audit_pct * 100:
-        save = partial(results.add_audit, context.db, comparison.id, job.plan_id)
+        save = partial(comparisons.add_audit, context.db, comparison.id, job.plan_id)
         return Result(Kind.BUILD, f"Audit: {screening.reason}", save)
     return Result(Outcome.NOT_EXERCISED, f"Tier 2: {screening.reason}")
 

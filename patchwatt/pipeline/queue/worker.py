@@ -22,8 +22,7 @@ from patchwatt.pipeline.database import backlog, jobs, machines
 from patchwatt.pipeline.database.backlog import Scope, Waiting
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.jobs import drift
-from patchwatt.pipeline.jobs.result import Result
-from patchwatt.pipeline.kinds import Kind
+from patchwatt.pipeline.kinds import Kind, Result
 
 log = logging.getLogger(__name__)
 

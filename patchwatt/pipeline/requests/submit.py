@@ -14,13 +14,13 @@ from patchwatt.guest.suite.declaration import read_workload
 from patchwatt.kernel.fixes import commits_on
 from patchwatt.kernel.origin import locate
 from patchwatt.measure.policy import policy_for
+from patchwatt.pipeline.cache.guests import share_workloads
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, cves, jobs, outcomes, requests
 from patchwatt.pipeline.database.connection import Database, advisory_lock
 from patchwatt.pipeline.jobs.build import job_after_build
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.requests.variants import Choice, Sides, config_from, configs_for, of_sides, open_repository
-from patchwatt.pipeline.requests.workloads import share_workloads
 from patchwatt.pipeline.results.repeat import note_for_repeat
 
 FAILURES = (

@@ -12,6 +12,7 @@ from patchwatt.base.text import storable
 from patchwatt.guest.mitigations.cells import CONTROL, Cell
 from patchwatt.kernel.variant import Image, Source
 from patchwatt.measure.policy import policy_for, rule_for
+from patchwatt.pipeline.cache.guests import share_workloads
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, jobs, kernels, listing, outcomes, requests, sweeps
 from patchwatt.pipeline.database.comparisons import Comparison
@@ -19,7 +20,6 @@ from patchwatt.pipeline.database.connection import Database, Row
 from patchwatt.pipeline.queue import durations
 from patchwatt.pipeline.requests.submit import FAILURES, plan_from, require_drivers, start
 from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides, with_options
-from patchwatt.pipeline.requests.workloads import share_workloads
 from patchwatt.pipeline.results.repeat import note_for_repeat
 
 CONTROL_NAME = "all off against itself"

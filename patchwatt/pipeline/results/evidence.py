@@ -17,7 +17,6 @@ from patchwatt.pipeline.database import (
     machines,
     outcomes,
     requests,
-    results,
     samples,
     verdicts,
 )
@@ -187,7 +186,7 @@ def about_comparison(
     comparison, standing = comparisons.get(db, comparison_id), outcomes.of_comparison(db, comparison_id, plan_id)
     assert standing, "a comparison is stored together with its first job"
     plan = comparisons.get_plan(db, standing["plan_id"])
-    hits = results.hits(db, comparison_id, standing["plan_id"])
+    hits = comparisons.hits(db, comparison_id, standing["plan_id"])
     if not plan.pairs:
         counted = {row.name: row for row in hits}
         hits = [counted.get(name, Hits(name)) for name in plan.benchmarks]
@@ -211,7 +210,9 @@ def about_comparison(
 
 
 def _counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
-    from patchwatt.pipeline.results.counters import counter_tables  # which loads pandas
+    if not db.execute("select from counts where comparison_id = %s limit 1", [comparison_id]).rowcount:
+        return []
+    from patchwatt.pipeline.results.counters import counter_tables  # pandas and scipy.stats take seconds to import
 
     return counter_tables(db, comparison_id)
 
@@ -240,6 +241,6 @@ def overview(db: Database) -> Overview:
         known=cves.count(db),
         funnel=outcomes.funnel(db),
         paused_runs=[each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
-        audits=results.audits(db),
+        audits=comparisons.audits(db),
         machines=machines.listed(db),
     )

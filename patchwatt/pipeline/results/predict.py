@@ -1,18 +1,31 @@
 """Fits Herzog et al.'s model on a stored sweep, and applies it. docs/predict.md describes the keys."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
+from patchwatt.analysis.papers.perf_events import HERZOG
 from patchwatt.analysis.papers.prediction import CONFIDENCE, RATES, SPARE_BENCHMARKS, Description, Model, rates_of
+from patchwatt.analysis.papers.stat_file import read_runs
 from patchwatt.analysis.papers.time_and_energy import spearman
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
+from patchwatt.base.files import machine_lock
+from patchwatt.guest.image import guest_image
 from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
+from patchwatt.guest.suite.benchmark import Benchmark
+from patchwatt.measure.pairs import counts_of_a_run
+from patchwatt.measure.perf import why_unavailable
+from patchwatt.measure.testbed import Testbed
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import counts, samples, sweeps
-from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.database import comparisons, samples, sweeps
+from patchwatt.pipeline.database.connection import Database, Row, mapping_of
+from patchwatt.pipeline.jobs.measure import calibrated, opened_testbed
+from patchwatt.pipeline.results.counters import counts_of
 from patchwatt.pipeline.results.sweeps import ALL_BENCHMARKS, GroupMean, SweepResult, result_of
 
 
@@ -85,7 +98,8 @@ def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | N
             f"{name} has no counters to fit the model on. {why or ''} They need perf and hardware that is not "
             "emulated, and the setting `counters` other than never.".replace("  ", " ")
         )
-    absent = counts.why_absent(db, cell["comparison_id"])
+    query = "select event, min(absent) from counts where comparison_id = %s and value is null group by event"
+    absent = mapping_of(db, query, cell["comparison_id"])
     warnings = [
         f"The model lacks {rate.replace('_', ' ')}: {absent.get(event, 'not counted')}."
         for rate, (event, _) in RATES.items()
@@ -140,7 +154,7 @@ def _fewest(training: Training) -> int:
 
 def _rates_in(db: Database, cell: Row) -> pd.DataFrame:
     """By benchmark, from Herzog's pass in the settings in which the cell last ran."""
-    found = counts.of(db, [cell["comparison_id"]])
+    found = counts_of(db, cell["comparison_id"])
     found = found[found["setting"].isin([*samples.latest_settings(db, cell["comparison_id"], cell["plan_id"])])]
     found = found[(found["pass"] == 1) & ((found["side"] == "post") | (cell["label"] == CONTROL))]
     by_benchmark = {
@@ -180,3 +194,57 @@ def _on_range(model: Model, rates: Mapping[str, float]) -> Iterator[str]:
         yield f"Outside the fitted range: {', '.join(outside)}. The prediction is an extrapolation."
     elif model.is_unlike_all(rates):
         yield "Outside the fitted range: no benchmark has this mix of rates. The prediction is an extrapolation."
+
+
+class Counted(NamedTuple):
+    rates: dict[str, float]
+    warnings: list[str]
+
+
+def rates_from_file(path: Path, training: Training) -> Counted:
+    """A new workload's, from a user's `perf stat` file."""
+    file, events = read_runs(path), training.events
+    rates = rates_of(file.runs)
+    if file.lacking(events) or not rates.keys() >= set(training.rates.columns):
+        raise UsageError(
+            f"{path} lacks {file.lacking(events) or 'cycles beside the other events'}. "
+            f"Count with `perf stat -o FILE -e {','.join(events)} COMMAND`."
+        )
+    if file.user_only & set(events):
+        raise UsageError(f"{path} counts user space alone (:u), and the model the kernel too. Run perf as root.")
+    warnings = [f"Multiplexed, so perf's estimate: {event}." for event in events if event in file.multiplexed]
+    return Counted(rates, warnings)
+
+
+def rates_from_a_run(context: Context, workload: Benchmark, training: Training) -> Counted:
+    """A new workload's, on the sweep's own kernel. The counts are not stored."""
+    settings, cell = context.settings, training.cell
+    comparison = comparisons.get(context.db, cell["comparison_id"])
+    plan, image = comparisons.get_plan(context.db, cell["plan_id"]), guest_image(settings, context.progress)
+    with ExitStack() as held:
+        if not settings.ssh:
+            held.enter_context(machine_lock(settings.lock_dir, alone=True, progress=context.progress))
+        testbed, variants = held.enter_context(
+            opened_testbed(context, comparison, plan, image, [None], lambda *records: None)
+        )
+        _refuse_unless_like_the_sweep(testbed, training)
+        (workload,) = calibrated(context, testbed, variants[None]["pre"], [workload])
+        context.progress(f"counting the events of {workload.name}")
+        with testbed.booted("post", variants[None]["post"]) as booted:
+            booted.warm_up(workload)
+            counts = {each.event: each for each in counts_of_a_run(booted, workload, 1, 1, HERZOG)}
+    for event in training.events:
+        if counts[event].value is None or not counts["cycles"].value:
+            raise UsageError(f"{workload.name} gave no count of {event}: {counts[event].absent or 'it is 0'}")
+    return Counted(rates_of([{event: each.value for event, each in counts.items() if each.value is not None}]), [])
+
+
+def _refuse_unless_like_the_sweep(testbed: Testbed, training: Training) -> None:
+    place, here = training.result.places[0], testbed.conditions
+    if (here.machine, here.mode) != (place.machine, place.mode):
+        raise UsageError(
+            f"The sweep ran {place.label}, and this would run {here.mode} on {here.machine}. "
+            "Count the workload there, or bring a perf stat file."
+        )
+    if why := why_unavailable(testbed.host):
+        raise UsageError(f"The workload cannot be counted: {why}.")

@@ -17,10 +17,17 @@ from patchwatt.base.errors import KernelError, UsageError
 from patchwatt.base.settings import load_settings
 from patchwatt.guest.suite.declaration import read_workload
 from patchwatt.pipeline.context import open_context
-from patchwatt.pipeline.requests import workload_rates
-from patchwatt.pipeline.results.predict import OptionFit, Predictions, chosen_options, predictions, training_from
+from patchwatt.pipeline.results.counters import of_files, of_stored
+from patchwatt.pipeline.results.predict import (
+    OptionFit,
+    Predictions,
+    chosen_options,
+    predictions,
+    rates_from_a_run,
+    rates_from_file,
+    training_from,
+)
 from patchwatt.pipeline.results.sweeps import GroupMean
-from patchwatt.pipeline.results.topdown import of_files, of_stored
 from patchwatt.ui.cli.options import Benchmarks, Format, FormatOption
 from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_table, say, say_wrapped, tell
 from patchwatt.ui.cli.session import session
@@ -140,12 +147,12 @@ def predict(
         chosen = chosen_options(training, options or [])
         if benchmark:
             try:
-                counted = workload_rates.from_a_run(context, benchmark, training)
+                counted = rates_from_a_run(context, benchmark, training)
             except KernelError as error:
                 raise UsageError(f"{benchmark.name} could not be counted. {error}") from None
             found = predictions(training, chosen, benchmark.name, *counted)
         elif file:
-            found = predictions(training, chosen, str(file), *workload_rates.from_file(file, training))
+            found = predictions(training, chosen, str(file), *rates_from_file(file, training))
             if counted_with is None and found.counted_with == "off":
                 found.warnings.append(_TAKEN_AS_OFF)
         else:

@@ -16,7 +16,7 @@ from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration, plain, write_csv
 from patchwatt.base.settings import load_profile, load_settings
 from patchwatt.pipeline.context import open_context
-from patchwatt.pipeline.database.costs import CVE_FAMILY
+from patchwatt.pipeline.database.listing import CVE_FAMILY
 from patchwatt.pipeline.queue.durations import likely_mode
 from patchwatt.pipeline.requests.reproduce import Part, departures, parts_of, require_workers_with, submit_study
 from patchwatt.pipeline.results.beside_paper import BesidePaper, Figure, beside_paper

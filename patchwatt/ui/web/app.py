@@ -23,7 +23,7 @@ from patchwatt.base.store.artifacts import open_artifacts
 from patchwatt.base.text import storable, trimmed
 from patchwatt.feeds.record import cve_id
 from patchwatt.pipeline.context import Context, open_context
-from patchwatt.pipeline.database import backlog, cve_list, listing, postgres, requests
+from patchwatt.pipeline.database import backlog, listing, postgres, requests
 from patchwatt.pipeline.database.connection import Database
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.requests.submit import request_cves, requeue_failures
@@ -77,7 +77,7 @@ def create_app(host: Host) -> FastAPI:
     @app.get("/cves.csv")
     def download(request: Request) -> Response:
         with reader.context() as context:
-            write_csv(cves.all_rows(context, _query(request)), cve_list.COLUMNS, text := io.StringIO())
+            write_csv(cves.all_rows(context, _query(request)), listing.COLUMNS, text := io.StringIO())
         headers = _HEADERS | {"Content-Disposition": 'attachment; filename="cves.csv"'}
         return Response(text.getvalue(), media_type="text/csv", headers=headers)
 

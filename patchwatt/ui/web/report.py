@@ -14,9 +14,9 @@ from markupsafe import Markup
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.formats import write_csv
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import cve_list, listing
+from patchwatt.pipeline.database import listing
 from patchwatt.pipeline.database.connection import Row
-from patchwatt.pipeline.database.cve_list import NOT_ASKED_FOR
+from patchwatt.pipeline.database.listing import NOT_ASKED_FOR
 from patchwatt.pipeline.results.beside_paper import beside_paper
 from patchwatt.ui.web import render
 from patchwatt.ui.web.links import Links, address
@@ -54,7 +54,7 @@ def report(context: Context, most_cves: int) -> str:
     """All CVEs are listed. Of those that were asked for, the `most_cves` costliest have a page of their own."""
     listing.prepare(context.db)
     listing.catch_up(context.db)
-    rows = cves.all_rows(context, {}, (*cve_list.COLUMNS, "files", "versions"))
+    rows = cves.all_rows(context, {}, (*listing.COLUMNS, "files", "versions"))
     asked = [row["cve"] for row in rows if row["outcome"] != NOT_ASKED_FOR]
     links = _Anchors(cves={row["cve"]: False for row in rows} | dict.fromkeys(asked[:most_cves], True))
     tabs = dict(render.TABS)
@@ -134,7 +134,7 @@ def _list(context: Context, rows: list[Row], links: Links) -> Markup:
         }
         for name, values in offered.items()
     }
-    write_csv([], cve_list.COLUMNS, heading := io.StringIO())
+    write_csv([], listing.COLUMNS, heading := io.StringIO())
     data = {
         "index": index,
         "rows": [
@@ -149,5 +149,5 @@ def _list(context: Context, rows: list[Row], links: Links) -> Markup:
 
 
 def _csv(row: Row) -> str:
-    write_csv([row], cve_list.COLUMNS, text := io.StringIO())
+    write_csv([row], listing.COLUMNS, text := io.StringIO())
     return text.getvalue().partition("\n")[2]

@@ -8,7 +8,7 @@ from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.database.schema import migrate
 
 
 def applied(db):

@@ -5,7 +5,7 @@ import shutil
 
 from patchwatt.pipeline.database import samples
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import files_in, migrate
+from patchwatt.pipeline.database.schema import files_in, migrate
 from tests.support.pipeline import CommandLine
 
 RELEASED = 31

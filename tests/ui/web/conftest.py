@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 
 from benchmarks.dashboard_data import Size, fill
 from patchwatt.pipeline.database.connection import connect
-from patchwatt.pipeline.database.migrations import migrate
+from patchwatt.pipeline.database.schema import migrate
 from patchwatt.ui.web.app import Host, create_app
 
 

@@ -11,7 +11,7 @@ from patchwatt.analysis.papers import published
 from patchwatt.analysis.papers.time_and_energy import SMALL_PCT, relation
 from patchwatt.base.versions import Version
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import costs, cve_list, sweeps
+from patchwatt.pipeline.database import listing, sweeps
 from patchwatt.pipeline.database.connection import Row
 from patchwatt.pipeline.requests.sweep import kept_result
 from patchwatt.pipeline.results.sweeps import INSIGNIFICANT
@@ -19,7 +19,7 @@ from patchwatt.pipeline.results.verdicts import rows_of
 from patchwatt.ui.web.pages import Facts, Query, choice
 
 PAPER = "paper"
-FAMILIES = {"all": "", "fixes": costs.CVE_FAMILY, "mitigations": costs.OPTIONS_FAMILY}
+FAMILIES = {"all": "", "fixes": listing.CVE_FAMILY, "mitigations": listing.OPTIONS_FAMILY}
 MOST_INSIGNIFICANT = 1000
 UNKNOWN = "unknown"
 _LAST = Version((10**6,))
@@ -28,7 +28,7 @@ MOST_SINGLE = 20
 
 def scatter_page(context: Context, query: Query) -> Facts:
     """Each result as a point, with the quadrants and the fit. Without energy, against instructions."""
-    machines = [row["machine"] for row in costs.choices(context.db)]
+    machines = [row["machine"] for row in listing.choices(context.db)]
     machine = choice(query, "machine", [*machines, PAPER], next(iter(machines), ""))
     family, zoom = choice(query, "of", list(FAMILIES), "all"), choice(query, "zoom", ["small"])
     points = _published() if machine == PAPER else _measured(context, machine, FAMILIES[family])
@@ -37,11 +37,11 @@ def scatter_page(context: Context, query: Query) -> Facts:
         "machines": machines,
         "machine": machine,
         "of": family,
-        **costs.caveats(context.db),
+        **listing.caveats(context.db),
         "zoom": zoom,
         "small_pct": SMALL_PCT,
         "against": "energy" if has_energy else "instructions",
-        "energy_missing": None if has_energy else costs.energy_missing(context.db),
+        "energy_missing": None if has_energy else listing.energy_missing(context.db),
         "points": points,
         "relation": relation(_frame(points)) if has_energy else None,
         "citation": f"{published.RAUSCHER}. {published.RAUSCHER_MACHINE}." if machine == PAPER else None,
@@ -52,7 +52,7 @@ def _measured(context: Context, machine: str, family: str) -> list[Facts]:
     return [
         row
         | {f"{metric}_significant": row[f"{metric}_verdict"] in ("higher", "lower") for metric in ("time", "energy")}
-        for row in costs.points(context.db, machine, family, MOST_INSIGNIFICANT)
+        for row in listing.points(context.db, machine, family, MOST_INSIGNIFICANT)
     ]
 
 
@@ -87,9 +87,9 @@ class Fix:
 
 def history_page(context: Context, query: Query) -> Facts:
     """By release and subsystem. Overheads of different benchmarks are never added up."""
-    machines = {row["machine"]: row for row in costs.choices(context.db)}
+    machines = {row["machine"]: row for row in listing.choices(context.db)}
     machine = choice(query, "machine", list(machines), next(iter(machines), ""))
-    rows = cve_list.measured(context.db, machine) if machine else []
+    rows = listing.measured(context.db, machine) if machine else []
     metrics = ["time", *["energy"] * bool(machine and machines[machine]["has_energy"]), "instructions"]
     with_costs = (metric for metric in metrics if any(_is_cost(row, metric) for row in rows))
     metric = choice(query, "metric", metrics, next(with_costs, "time"))
@@ -104,8 +104,8 @@ def history_page(context: Context, query: Query) -> Facts:
         "machine": machine,
         "metrics": metrics,
         "metric": metric,
-        "energy_missing": costs.energy_missing(context.db),
-        **costs.caveats(context.db),
+        "energy_missing": listing.energy_missing(context.db),
+        **listing.caveats(context.db),
         "releases": sorted(_summaries(fixes, "release"), key=lambda each: places[each["release"]]),
         "named_releases": [name for name, version in in_order if name == version],
         "subsystems": sorted(_summaries(fixes, "subsystem"), key=_costliest_first),
@@ -146,8 +146,8 @@ def mitigations_page(context: Context, query: Query) -> Facts:
         return facts | {"result": _published_sweep(), "single": []}
     return facts | {
         "result": kept_result(context, stored[chosen]) if chosen else None,
-        **costs.caveats(context.db),
-        "single": costs.other_comparisons(context.db, MOST_SINGLE, of_boot_options=True),
+        **listing.caveats(context.db),
+        "single": listing.other_comparisons(context.db, MOST_SINGLE, of_boot_options=True),
     }
 
 

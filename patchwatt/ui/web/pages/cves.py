@@ -7,9 +7,9 @@ from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.versions import VersionRange
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import costs, cve_list
+from patchwatt.pipeline.database import listing
 from patchwatt.pipeline.database.connection import Row
-from patchwatt.pipeline.database.cve_list import NOT_ASKED_FOR, REJECTED, Filter
+from patchwatt.pipeline.database.listing import NOT_ASKED_FOR, REJECTED, Filter
 from patchwatt.ui.web.pages import Facts, Query, choice
 
 COSTS_MORE = "costs more"
@@ -26,7 +26,7 @@ _FIRST_OUTCOMES = {
 STEPS = {step: list(map(str, _ORDER[_ORDER.index(first) :])) for step, first in _FIRST_OUTCOMES.items()}
 ROWS_PER_PAGE = 50
 FILTERS = ("q", "version", "subsystem", "outcome", "benchmark", "machine", "week")
-SORTS = [sign + key for key in cve_list.SORTS for sign in ("", "-")]
+SORTS = [sign + key for key in listing.SORTS for sign in ("", "-")]
 DEFAULT_SORT = "-cost"
 CHOICES = {
     "steps": [*STEPS, COSTS_MORE],
@@ -51,33 +51,33 @@ def funnel(counts: Mapping[str, int], cost_more: int) -> list[Facts]:
 
 def cves_page(context: Context, query: Query) -> Facts:
     db, page, sort = context.db, _page_number(query), choice(query, "sort", SORTS, DEFAULT_SORT)
-    rows = cve_list.matching(db, filter_of(query), sort, ROWS_PER_PAGE, (page - 1) * ROWS_PER_PAGE)
+    rows = listing.matching(db, filter_of(query), sort, ROWS_PER_PAGE, (page - 1) * ROWS_PER_PAGE)
     if page > 1 and not rows:
         return cves_page(context, {**query, "page": "1"})
     total = rows[0]["total"] if rows else 0
-    machines = costs.choices(db)
+    machines = listing.choices(db)
     return {
         "filters": {name: query[name] for name in FILTERS if query.get(name)},
-        **costs.caveats(context.db),
+        **listing.caveats(context.db),
         "sort": sort,
         "page": page,
         "pages": math.ceil(total / ROWS_PER_PAGE),
         "total": total,
-        "cves": [{column: row[column] for column in cve_list.COLUMNS} for row in rows],
+        "cves": [{column: row[column] for column in listing.COLUMNS} for row in rows],
         "has_energy": any(machine["has_energy"] for machine in machines),
-        "energy_missing": costs.energy_missing(db),
+        "energy_missing": listing.energy_missing(db),
         "choices": CHOICES
         | {
-            "subsystems": cve_list.subsystems(db),
+            "subsystems": listing.subsystems(db),
             "benchmarks": sorted({name for machine in machines for name in machine["benchmarks"]}),
             "machines": [machine["machine"] for machine in machines],
         },
     }
 
 
-def all_rows(context: Context, query: Query, columns: tuple[str, ...] = cve_list.COLUMNS) -> list[Row]:
+def all_rows(context: Context, query: Query, columns: tuple[str, ...] = listing.COLUMNS) -> list[Row]:
     sort = choice(query, "sort", SORTS, DEFAULT_SORT)
-    return cve_list.matching(context.db, filter_of(query), sort, columns=columns)
+    return listing.matching(context.db, filter_of(query), sort, columns=columns)
 
 
 def filter_of(query: Query) -> Filter:

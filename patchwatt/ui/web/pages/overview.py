@@ -6,7 +6,7 @@ from statistics import median
 from patchwatt.measure.doctor.examine import Status
 from patchwatt.measure.policy import REFERENCE_CONTROLS
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import costs, cve_list, cves, machines
+from patchwatt.pipeline.database import cves, listing, machines
 from patchwatt.pipeline.database.connection import Database, Row
 from patchwatt.pipeline.results.evidence import work_left
 from patchwatt.ui.web.pages import Facts, Query
@@ -20,15 +20,15 @@ _URGENCY = [Status.PROBLEM, Status.ADVICE, Status.UNKNOWN, Status.OK]
 
 def overview_page(context: Context, query: Query) -> Facts:
     db = context.db
-    digest = cve_list.digest(db, ROWS)
+    digest = listing.digest(db, ROWS)
     return {
         **digest,
         **vars(work_left(db)),
-        "known": sum(count for outcome, count in digest["outcomes"].items() if outcome != cve_list.REJECTED),
+        "known": sum(count for outcome, count in digest["outcomes"].items() if outcome != listing.REJECTED),
         "funnel": funnel(digest["outcomes"], digest["cost_more"]),
-        "others": costs.other_comparisons(db, ROWS),
-        "energy_missing": costs.energy_missing(db),
-        **costs.caveats(context.db),
+        "others": listing.other_comparisons(db, ROWS),
+        "energy_missing": listing.energy_missing(db),
+        **listing.caveats(context.db),
         "feeds": cves.feeds(db),
         "machines": machines.listed(db),
     }

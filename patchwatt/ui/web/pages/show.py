@@ -13,9 +13,10 @@ from patchwatt.analysis.results import About, EventChange, Verdict
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import counts, samples, verdicts
+from patchwatt.pipeline.database import samples, verdicts
 from patchwatt.pipeline.database.connection import Database, Row
 from patchwatt.pipeline.requests.submit import FAILURES
+from patchwatt.pipeline.results.counters import counts_of
 from patchwatt.pipeline.results.evidence import Evidence, look_up
 from patchwatt.ui.provenance import provenance
 from patchwatt.ui.web.pages import Facts, Query, choice
@@ -107,7 +108,7 @@ def _commits(facts: Evidence) -> list[Facts]:
 def _closeup(db: Database, comparison_id: str, verdict: Verdict) -> Facts:
     """One benchmark: its boots, its power over time, its counters and Top-Down."""
     benchmark, setting = verdict.benchmark, verdict.setting or ""
-    counted = counts.of_result(db, comparison_id, benchmark, setting)
+    counted = counts_of(db, comparison_id, result=(benchmark, setting))
     hierarchy = None
     with suppress(UsageError):  # it needs the events of a CPU that has formulas
         hierarchy = None if counted.empty else top_down(About(verdict.comparison), counted)
