@@ -1,13 +1,14 @@
-"""What every stage works with."""
+"""What every job and command works with."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import Settings
 from patchwatt.base.store.artifacts import Artifacts, open_artifacts
+from patchwatt.estimate.results import Hits
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.guest.suite.catalog import select
 from patchwatt.kernel.origin import with_login
@@ -15,9 +16,6 @@ from patchwatt.kernel.repository import Repository, forget_logins
 from patchwatt.pipeline.database import control_plane, postgres, verdicts
 from patchwatt.pipeline.database.connection import Database, connect
 from patchwatt.pipeline.database.schema import is_measuring, migrate
-
-if TYPE_CHECKING:
-    from patchwatt.estimate.results import Hits
 
 T = TypeVar("T")
 
@@ -30,7 +28,7 @@ class Context:
     artifacts: Artifacts
     progress: Progress
     _memory: dict[Hashable, Any] = field(default_factory=dict)
-    on_first_counts: "Callable[[list[Hits]], None] | None" = None
+    on_first_counts: Callable[[list[Hits]], None] | None = None
     """For someone who waits: gets all hits and the first instruction costs, while many more are still to be counted."""
 
     @property
@@ -74,16 +72,12 @@ def open_context(settings: Settings, progress: Progress = silent) -> Iterator[Co
         artifacts = open_artifacts(settings, control_plane.installation_of(db))
         context = Context(settings, url, [db], artifacts, progress)
         try:
-            _refresh_verdicts(context)
+            if not is_measuring(db) and verdicts.are_of_another_method(db):
+                from patchwatt.pipeline.results.verdicts import refresh  # which loads pandas
+
+                progress("computing the stored verdicts again, by this version's method")
+                refresh(db, settings.margin_pct)
             yield context
         finally:
             context.db.close()
             artifacts.release()
-
-
-def _refresh_verdicts(context: Context) -> None:
-    if not is_measuring(context.db) and verdicts.are_of_another_method(context.db):
-        from patchwatt.pipeline.results.verdicts import refresh  # which loads pandas
-
-        context.progress("computing the stored verdicts again, by this version's method")
-        refresh(context.db, context.settings.margin_pct)

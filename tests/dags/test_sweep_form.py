@@ -30,6 +30,6 @@ def test_start_pause_and_resume(cli, db, linux, tmp_path):
     assert states == ["queued.", "paused.", "queued."]
     (listed,) = cli.json("sweep", "--list")
     cells = sweeps.cells(db, listed["sweep"])
-    assert [cell["label"] for cell in cells][:3] == ["control", "mds=full", "all on"]
-    plan = comparisons.get_plan(db, cells[0]["plan_id"])
+    assert [cell.label for cell in cells][:3] == ["control", "mds=full", "all on"]
+    plan = comparisons.get_plan(db, cells[0].plan_id)
     assert (tuple(plan.benchmarks), plan.guest_cpu, plan.pairs) == (("cpu",), "Haswell", 7)

@@ -1,1 +1,1 @@
-"""PostgreSQL, which is the truth: one module for each group of tables."""
+"""PostgreSQL, which is the truth: a module for each group of tables. A query for one result stands with that."""

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from patchwatt.pipeline.database.connection import Database, Row, one
+from patchwatt.pipeline.database.connection import Database, Row, from_json, one
 from patchwatt.pipeline.database.jobs import CLAIMABLE
 from patchwatt.pipeline.kinds import Kind
 
@@ -81,7 +81,7 @@ def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> 
             "limit": limit,
         },
     )
-    return [Waiting(row["job_id"], Kind(row["kind"]), row["priority"], row["name"]) for row in rows]
+    return [from_json(Waiting, row) for row in rows]
 
 
 def is_wanted(db: Database, scope: Scope, job_id: int) -> bool:

@@ -17,7 +17,18 @@ from patchwatt.feeds.record import CVE_PATTERN
 from patchwatt.kernel.config import KernelConfig
 from patchwatt.kernel.variant import Image, Source, Variant
 from patchwatt.pipeline.database import kernels
-from patchwatt.pipeline.database.connection import Database, Row, from_json, insert, one, to_json, to_plain
+from patchwatt.pipeline.database.connection import (
+    Database,
+    Row,
+    column_of,
+    from_json,
+    insert,
+    one,
+    rows_as,
+    to_json,
+    to_plain,
+    value_of,
+)
 
 log = logging.getLogger(__name__)
 
@@ -148,13 +159,10 @@ def described(db: Database, comparison: Comparison) -> Row:
 
 def fix_leading_to(db: Database, repository: str, post: str) -> list[str] | None:
     """The commits, as its feed names them, of a fix that has this commit as its second side."""
-    row = db.execute(
-        """select f.commits from fixes f join targets t on t.id = f.target_id
-           join comparisons c on c.id = f.comparison_id join variants v on v.id = c.post_variant
-           where t.repository = %s and v.commit = %s order by cardinality(f.commits) desc limit 1""",
-        [repository, post],
-    ).fetchone()
-    return row["commits"] if row else None
+    query = """select f.commits from fixes f join targets t on t.id = f.target_id
+               join comparisons c on c.id = f.comparison_id join variants v on v.id = c.post_variant
+               where t.repository = %s and v.commit = %s order by cardinality(f.commits) desc limit 1"""
+    return value_of(db, query, repository, post)
 
 
 def set_kernels(db: Database, comparison_id: str, pre: str, post: str, layout: str | None) -> None:
@@ -201,11 +209,7 @@ def remember_given(db: Database, key: str, values: Iterable[str | Path]) -> None
     """What a user gave for a config, a patch, a ready image or a gate. Files count only while they are unchanged."""
     words = [storable(str(each.resolve() if isinstance(each, Path) else each)) for each in values]
     if fingerprint := _fingerprint(words):
-        db.execute(
-            """insert into given values (%s, %s, %s)
-               on conflict (key) do update set words = excluded.words, fingerprint = excluded.fingerprint""",
-            [key, words, fingerprint],
-        )
+        insert(db, "given", {"key": key, "words": words, "fingerprint": fingerprint}, update_by="key")
 
 
 def given(db: Database, key: str) -> list[str]:
@@ -234,7 +238,7 @@ def rule_out(db: Database, comparison_id: str, plan_id: str, benchmarks: Iterabl
 
 def ruled_out(db: Database, comparison_id: str, plan_id: str) -> set[str]:
     query = "select benchmark from hits where comparison_id = %s and plan_id = %s and is_ruled_out"
-    return {row["benchmark"] for row in db.execute(query, [comparison_id, plan_id])}
+    return set(column_of(db, query, comparison_id, plan_id))
 
 
 def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[Hits]) -> None:
@@ -249,24 +253,10 @@ def replace_hits(db: Database, comparison_id: str, plan_id: str, hits: Iterable[
 
 
 def hits(db: Database, comparison_id: str, plan_id: str) -> list[Hits]:
-    rows = db.execute(
-        """select benchmark as name, line_hits as hits, code_hits, selected, reason, lines, instructions,
-                  has_failed, is_unfiltered
-           from hits where comparison_id = %s and plan_id = %s order by benchmark""",
-        [comparison_id, plan_id],
-    )
-    return [from_json(Hits, row) for row in rows]
+    query = """select *, benchmark as name, line_hits as hits from hits
+               where comparison_id = %s and plan_id = %s order by benchmark"""
+    return rows_as(Hits, db, query, comparison_id, plan_id)
 
 
 def add_audit(db: Database, comparison_id: str, plan_id: str) -> None:
     insert(db, "audits", {"comparison_id": comparison_id, "plan_id": plan_id})
-
-
-def audits(db: Database) -> Row:
-    """How many of tier 2's drops the exact tier has checked, and the names of those that it kept."""
-    return one(
-        db,
-        """select count(*) as checked, coalesce(array_agg(c.name) filter (where j.outcome is null), '{}') as kept
-           from audits join jobs j using (comparison_id, plan_id) join comparisons c on c.id = comparison_id
-           where j.kind = 'count' and j.state = 'done'""",
-    )

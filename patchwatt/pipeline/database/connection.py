@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import psycopg
-from psycopg import sql
 from psycopg.rows import DictRow, dict_row, scalar_row, tuple_row
 from psycopg.types.json import Jsonb
-from pydantic import TypeAdapter
+from pydantic import BeforeValidator, TypeAdapter
 
 from patchwatt.base.errors import InfraError, UsageError
 
 Database = psycopg.Connection[DictRow]
 Row = DictRow
 T = TypeVar("T")
+OrEmpty = Annotated[str, BeforeValidator(lambda text: text or "")]
 
 # Both ends give up a silent peer within a minute. Otherwise a worker that was cut off would hold its locks for hours.
 _KEEPALIVE = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
@@ -59,19 +59,21 @@ def mapping_of(db: Database, query: str, *values: object) -> dict[Any, Any]:
     return dict(db.cursor(row_factory=tuple_row).execute(query, values))
 
 
+def rows_as(kind: type[T], db: Database, query: str, *values: object) -> list[T]:
+    """Columns that the type has no field for are ignored."""
+    return [from_json(kind, row) for row in db.execute(query, values)]
+
+
 def tables(db: Database) -> list[str]:
-    rows = db.execute("select tablename from pg_tables where schemaname = current_schema() order by 1")
-    return [row["tablename"] for row in rows]
+    return column_of(db, "select tablename from pg_tables where schemaname = current_schema() order by 1")
 
 
-def insert(db: Database, table: str, row: Mapping[str, object]) -> bool:
-    """Add a row unless it is there already, and say whether it was added."""
-    query = sql.SQL("insert into {} ({}) values ({}) on conflict do nothing").format(
-        sql.Identifier(table),
-        sql.SQL(", ").join(map(sql.Identifier, row)),
-        sql.SQL(", ").join(map(sql.Placeholder, row)),
-    )
-    return db.execute(query, row).rowcount > 0
+def insert(db: Database, table: str, row: Mapping[str, object], *, update_by: str | None = None) -> bool:
+    """Says whether it wrote. A row that is there already stays, unless `update_by` names the table's key."""
+    changes = ", ".join(f"{column} = excluded.{column}" for column in row if column != update_by)
+    conflict = f"({update_by}) do update set {changes}" if update_by else "do nothing"
+    query = f"insert into {table} ({', '.join(row)}) values ({', '.join(['%s'] * len(row))}) on conflict {conflict}"
+    return db.execute(query, list(row.values())).rowcount > 0
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from psycopg.types.json import Jsonb
 
 from patchwatt.base.files import hash_of
 from patchwatt.base.store import INSTALLATIONS, Store
-from patchwatt.pipeline.database.connection import Database, Row, one
+from patchwatt.pipeline.database.connection import Database, Row, one, value_of
 
 SILENT_SECONDS = 60
 
@@ -56,5 +56,4 @@ def note_stop(db: Database) -> None:
 def workers(db: Database) -> dict[str, int]:
     """By queue. Empty while the upkeep service is silent."""
     query = "select workers from control_plane where seen_at > now() - make_interval(secs => %s)"
-    row = db.execute(query, [SILENT_SECONDS]).fetchone()
-    return dict(row["workers"]) if row else {}
+    return value_of(db, query, SILENT_SECONDS) or {}

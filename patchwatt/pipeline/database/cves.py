@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from patchwatt.base.text import storable
 from patchwatt.feeds.record import Record
-from patchwatt.pipeline.database.connection import Database, Row, one
+from patchwatt.pipeline.database.connection import Database, Row, column_of, insert, mapping_of
 
 _RECORD = TypeAdapter(Record)
 _RECORDS = TypeAdapter(list[Record])
@@ -23,6 +23,7 @@ def feeds(db: Database) -> list[Row]:
 
 
 def save_feed(db: Database, source: str, fingerprint: str, records: int, problems: Sequence[str]) -> None:
+    insert(db, "feeds", {"source": source})
     db.execute(
         "update feeds set (fingerprint, records, problems, read_at) = (%s, %s, %s, now()) where source = %s",
         [fingerprint, records, list(problems), source],
@@ -36,40 +37,26 @@ def set_feed_error(db: Database, source: str, error: str | None) -> None:
     )
 
 
-def add_feed(db: Database, source: str) -> None:
-    db.execute("insert into feeds (source) values (%s) on conflict do nothing", [source])
-
-
 def save_records(db: Database, source: str, records: list[Record]) -> list[str]:
     """Store the records that are new or differ, and return their CVEs. One that a feed stops listing stays."""
-    rows = db.execute(
-        """insert into feed_records
-           select %s, r ->> 'cve', encode(sha256(convert_to(r::text, 'utf8')), 'hex'), r
-           from jsonb_array_elements(%s::jsonb) r
-           on conflict (cve_id, source) do update set digest = excluded.digest, record = excluded.record
-           where feed_records.digest <> excluded.digest returning cve_id""",
-        [source, _RECORDS.dump_json(records).decode()],
-    )
-    return [row["cve_id"] for row in rows]
+    query = """insert into feed_records
+               select %s, r ->> 'cve', encode(sha256(convert_to(r::text, 'utf8')), 'hex'), r
+               from jsonb_array_elements(%s::jsonb) r
+               on conflict (cve_id, source) do update set digest = excluded.digest, record = excluded.record
+               where feed_records.digest <> excluded.digest returning cve_id"""
+    return column_of(db, query, source, _RECORDS.dump_json(records).decode())
 
 
 def remove_team_records(db: Database, source: str, kept: list[str]) -> set[str]:
-    rows = db.execute(
-        """delete from feed_records where source = %s and record ->> 'format' = 'team' and cve_id <> all(%s::text[])
-           returning cve_id""",
-        [source, kept],
-    )
-    return {row["cve_id"] for row in rows}
+    query = """delete from feed_records where source = %s and record ->> 'format' = 'team' and cve_id <> all(%s::text[])
+               returning cve_id"""
+    return set(column_of(db, query, source, kept))
 
 
 def records_by_cve(db: Database, cves: Sequence[str]) -> list[list[Record]]:
     """What each feed says, for each of the CVEs."""
-    rows = db.execute(
-        """select (select jsonb_agg(record) from feed_records where cve_id = wanted)::text as records
-           from unnest(%s::text[]) wanted""",
-        [list(cves)],
-    )
-    return [_RECORDS.validate_json(row["records"]) for row in rows if row["records"]]
+    query = "select (select jsonb_agg(record) from feed_records where cve_id = cve)::text from unnest(%s::text[]) cve"
+    return [_RECORDS.validate_json(records) for records in column_of(db, query, list(cves)) if records]
 
 
 def save_merged(db: Database, records: list[Record]) -> None:
@@ -85,12 +72,9 @@ def save_merged(db: Database, records: list[Record]) -> None:
 
 
 def get(db: Database, cves: Collection[str]) -> dict[str, Record]:
-    rows = db.execute(
-        """select c.id, c.record::text from unnest(%s::text[]) wanted
-           cross join lateral (select * from cves where id = wanted offset 0) c""",
-        [list(cves)],
-    )
-    return {row["id"]: _RECORD.validate_json(row["record"]) for row in rows}
+    query = """select c.id, c.record::text from unnest(%s::text[]) wanted
+               cross join lateral (select * from cves where id = wanted offset 0) c"""
+    return {cve: _RECORD.validate_json(record) for cve, record in mapping_of(db, query, list(cves)).items()}
 
 
 def every(db: Database) -> Iterator[Record]:
@@ -125,15 +109,3 @@ def listing(
             record = row.pop("record")
             if not keep or keep(_RECORD.validate_json(record)):
                 yield row
-
-
-def count(db: Database) -> int:
-    return int(one(db, "select count(*) from cves where state = 'published'")["count"])
-
-
-def count_by_feed(db: Database, cves: Collection[str]) -> dict[str, int]:
-    rows = db.execute(
-        "select source, count(*) from feed_records join unnest(%s::text[]) cve on cve = cve_id group by 1 order by 1",
-        [list(cves)],
-    )
-    return {row["source"]: row["count"] for row in rows}

@@ -9,7 +9,7 @@ from uuid import UUID
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError
 from patchwatt.base.text import storable
-from patchwatt.pipeline.database.connection import Database, one
+from patchwatt.pipeline.database.connection import Database, OrEmpty, from_json, insert, one
 from patchwatt.pipeline.kinds import SUCCESSORS, Kind
 
 MAX_ATTEMPTS = 3
@@ -32,17 +32,14 @@ class Job:
     kind: Kind
     token: UUID
     queued_at: datetime
-    fix_id: str
-    comparison_id: str
-    plan_id: str
+    fix_id: OrEmpty
+    comparison_id: OrEmpty
+    plan_id: OrEmpty
     """An ingest job has only the fix, and the others only the comparison and the plan. The rest is empty."""
 
 
 def enqueue(db: Database, kind: Kind, comparison_id: str, plan_id: str) -> None:
-    db.execute(
-        "insert into jobs (kind, comparison_id, plan_id) values (%s, %s, %s) on conflict do nothing",
-        [kind.value, comparison_id, plan_id],
-    )
+    insert(db, "jobs", {"kind": kind.value, "comparison_id": comparison_id, "plan_id": plan_id})
 
 
 def hand_on(db: Database, job: Job, successor: Kind) -> None:
@@ -92,14 +89,10 @@ def claim(db: Database, job_id: int, worker: str, lease_seconds: float) -> Job |
     row = db.execute(
         f"""update jobs set state = 'running', token = gen_random_uuid(), worker = %s, attempts = attempts + 1,
                 lease_until = now() + make_interval(secs => %s), started_at = now()
-            where id = %s and {CLAIMABLE}
-            returning kind, token, queued_at, fix_id, comparison_id, plan_id""",
+            where id = %s and {CLAIMABLE} returning *""",
         [worker, lease_seconds, job_id],
     ).fetchone()
-    if row is None:
-        return None
-    inputs = (row[column] or "" for column in ("fix_id", "comparison_id", "plan_id"))
-    return Job(job_id, Kind(row["kind"]), row["token"], row["queued_at"], *inputs)
+    return from_json(Job, row) if row else None
 
 
 def bind(db: Database, job_id: int, machine: str) -> str:
@@ -121,7 +114,7 @@ def bind(db: Database, job_id: int, machine: str) -> str:
     return machine
 
 
-def unbind(db: Database, job_id: int) -> None:
+def unbind(db: Database, job_id: int | None) -> None:
     """Whoever repeats an interrupted comparison may have changed machines."""
     db.execute("update jobs set machine = null where id = %s and state = 'queued'", [job_id])
 
@@ -194,28 +187,22 @@ def release_all(db: Database) -> None:
     db.execute(f"update jobs set {_GIVEN_BACK} where state = 'running'")
 
 
-def requeue(db: Database, job_ids: Collection[int]) -> int:
+def requeue(db: Database, job_ids: Collection[int | None]) -> int:
     """Start again jobs that failed or ended their comparison."""
     return db.execute(
-        f"update jobs set {_AFRESH} where id = any(%s) and (state = 'failed' or outcome is not null)",
+        f"update jobs set {_AFRESH} where id = any(%s::bigint[]) and (state = 'failed' or outcome is not null)",
         [list(job_ids)],
     ).rowcount
 
 
-def measure_again(db: Database, analyze_job_ids: Collection[int]) -> None:
+def measure_again(db: Database, analyze_job_ids: Collection[int | None]) -> None:
     """Reopen measured comparisons. Their measure job takes only the runs that its present setting lacks."""
-    with db.transaction():
-        ended = db.execute(
-            "delete from jobs where id = any(%s) and outcome = 'measured' returning comparison_id, plan_id",
-            [list(analyze_job_ids)],
-        ).fetchall()
-        db.cursor().executemany(
-            """delete from jobs
-               where kind in ('relayout', 'confirm') and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",
-            ended,
-        )
-        db.cursor().executemany(
-            f"""update jobs set {_AFRESH}
-                where kind = 'measure' and comparison_id = %(comparison_id)s and plan_id = %(plan_id)s""",
-            ended,
-        )
+    db.execute(
+        f"""with ended as (
+                delete from jobs where id = any(%s::bigint[]) and outcome = 'measured' returning comparison_id, plan_id
+            ), confirming as (
+                delete from jobs where kind in ('relayout', 'confirm') and (comparison_id, plan_id) in (table ended)
+            )
+            update jobs set {_AFRESH} where kind = 'measure' and (comparison_id, plan_id) in (table ended)""",
+        [list(analyze_job_ids)],
+    )

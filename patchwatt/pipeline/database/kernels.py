@@ -1,11 +1,13 @@
 """Built kernels, the base of each release, and artifacts derived from a kernel."""
 
 from patchwatt.kernel.built import Kernel
-from patchwatt.pipeline.database.connection import Database, from_json, insert, one, to_json
+from patchwatt.pipeline.database.connection import Database, column_of, from_json, insert, one, to_json, value_of
 
 # A measurement names its kernels beforehand. It takes hours, and must not keep all that is built meanwhile.
 _NOT_IN_USE = """used_at < coalesce(
     (select min(started_at) from jobs where lease_until > now() and kind not in ('measure', 'confirm')), now())"""
+_ALL_ARTIFACTS = "select unnest(artifacts) from kernels union select artifact from derived"
+_LOGS = "select log from jobs where log is not null"
 
 
 def save(db: Database, kernel: Kernel, toolchain: str | None) -> None:
@@ -36,8 +38,7 @@ def any_built(db: Database) -> bool:
 
 
 def toolchain_of(db: Database, kernel_id: str) -> str | None:
-    toolchain: str | None = one(db, "select toolchain from kernels where id = %s", kernel_id)["toolchain"]
-    return toolchain
+    return value_of(db, "select toolchain from kernels where id = %s", kernel_id)
 
 
 def base_commit(db: Database, repository: str, release: str, config_id: str, candidate: str) -> str:
@@ -58,25 +59,18 @@ def forget_base(db: Database, config_id: str, commit: str) -> None:
 
 
 def derived(db: Database, key: str) -> str | None:
-    row = db.execute("select artifact from derived where key = %s", [key]).fetchone()
-    return row["artifact"] if row else None
+    return value_of(db, "select artifact from derived where key = %s", key)
 
 
 def save_derived(db: Database, key: str, kernel_id: str, artifact: str) -> None:
-    db.execute(
-        "insert into derived values (%s, %s, %s) on conflict (key) do update set artifact = excluded.artifact",
-        [key, kernel_id, artifact],
-    )
+    insert(db, "derived", {"key": key, "kernel_id": kernel_id, "artifact": artifact}, update_by="key")
 
 
 def counted(db: Database, most: int) -> list[Kernel]:
     """Kernels from which something was derived: bases first, and the most recently used first."""
-    rows = db.execute(
-        """select kernel from kernels where exists (select from derived where kernel_id = kernels.id)
-           order by exists (select from bases where kernel_id = kernels.id) desc, used_at desc limit %s""",
-        [most],
-    )
-    return [from_json(Kernel, row["kernel"]) for row in rows]
+    query = """select kernel from kernels where exists (select from derived where kernel_id = kernels.id)
+               order by exists (select from bases where kernel_id = kernels.id) desc, used_at desc limit %s"""
+    return [from_json(Kernel, kernel) for kernel in column_of(db, query, most)]
 
 
 def spare(db: Database) -> list[str]:
@@ -84,8 +78,7 @@ def spare(db: Database) -> list[str]:
 
     A job that no request waits for, such as that of a killed `compare`, keeps its kernels for a day.
     """
-    rows = db.execute(
-        f"""with unfinished as (
+    query = f"""with unfinished as (
                select * from jobs where state in ('queued', 'running')
                and (greatest(queued_at, lease_until) > now() - interval '1 day'
                     or id in (select job_id from wanted_jobs)))
@@ -99,38 +92,29 @@ def spare(db: Database) -> list[str]:
              and id not in (select kernel_id from bases where kernel_id is not null
                             and exists (select from unfinished where kind in ('ingest', 'screen')))
            order by used_at"""
-    )
-    return [row["id"] for row in rows]
+    return column_of(db, query)
 
 
 def give_up(db: Database, kernel_id: str) -> list[str]:
     """Forget a kernel's files and what was derived from them. Returns the artifacts that nothing else shares."""
     with db.transaction():
         query = f"select artifacts from kernels where id = %s and {_NOT_IN_USE} for update"
-        if not (kernel := db.execute(query, [kernel_id]).fetchone()):
+        if (own := value_of(db, query, kernel_id)) is None:
             return []  # Another worker has taken it up since it was found spare.
         db.execute("update kernels set artifacts = '{}' where id = %s", [kernel_id])
-        dropped = db.execute("delete from derived where kernel_id = %s returning artifact", [kernel_id])
-        rows = db.execute(
-            """select unnest(%s::text[]) as artifact
-               except select unnest(artifacts) from kernels except select artifact from derived""",
-            [[*kernel["artifacts"], *(row["artifact"] for row in dropped)]],
-        )
-        return [row["artifact"] for row in rows]
+        own += column_of(db, "delete from derived where kernel_id = %s returning artifact", kernel_id)
+        return column_of(db, f"select unnest(%s::text[]) except ({_ALL_ARTIFACTS})", own)
 
 
 def all_artifacts(db: Database) -> set[str]:
     """A backup asks this and the next of databases that have not been migrated yet, too."""
-    return _digests(db, "select unnest(artifacts) from kernels union select artifact from derived")
+    return set(column_of(db, f"{_ALL_ARTIFACTS} union {_LOGS}"))
 
 
 def irreplaceable_artifacts(db: Database) -> set[str]:
     """Ready images and logs. Also each machine's control kernel, without which its drift is judged afresh."""
     has_machines = db.execute("select where to_regclass('machines') is not null").rowcount
     of_controls = " or id in (select control_kernel from machines)" * has_machines
-    return _digests(db, f"select unnest(artifacts) from kernels where toolchain is null{of_controls}")
-
-
-def _digests(db: Database, query: str) -> set[str]:
-    """With the logs."""
-    return {digest for row in db.execute(f"{query} union select log from jobs") for digest in row.values() if digest}
+    return set(
+        column_of(db, f"{_LOGS} union select unnest(artifacts) from kernels where toolchain is null{of_controls}")
+    )

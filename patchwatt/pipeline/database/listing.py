@@ -1,12 +1,9 @@
 """What the lists and charts of the pages read, and the copy of the CVEs that makes them quick."""
 
 from dataclasses import dataclass
-from typing import Any
-
-from psycopg.types.json import Json
 
 from patchwatt.base.versions import Version, VersionRange
-from patchwatt.pipeline.database.connection import Database, Row, one
+from patchwatt.pipeline.database.connection import Database, Row, column_of, one, value_of
 from patchwatt.pipeline.database.outcomes import LATEST_FIRST
 from patchwatt.pipeline.database.schema import is_measuring
 
@@ -16,7 +13,7 @@ _MANY = 500
 def prepare(db: Database) -> None:
     """For a connection that reads pages."""
     # Sorts of all CVEs stay in memory, and other cores are left to the measurements.
-    db.execute("set jit = off; set work_mem = '64MB'; set max_parallel_workers_per_gather = 0")
+    db.execute("set work_mem = '64MB'; set max_parallel_workers_per_gather = 0")
     db.prepare_threshold = None  # a plan that is made for any parameters cannot drop unused filters
 
 
@@ -26,7 +23,7 @@ def catch_up(db: Database) -> None:
         return
     with db.transaction():
         db.execute("select pg_advisory_xact_lock(hashtextextended('listing', 0))")
-        ids = list({row["id"] for row in db.execute("delete from unlisted_changes returning id")})
+        ids = set(column_of(db, "delete from unlisted_changes returning id"))
         rows = db.execute(
             """select unnest(%(cves)s::text[]) as cve
                union select cve_id from fixes where id = any(%(hashes)s) or comparison_id = any(%(hashes)s)
@@ -65,29 +62,6 @@ def _list(db: Database, cves: list[str]) -> None:
     )
     if len(cves) > _MANY:
         db.execute("analyze listed_cves, listed_texts (cve)")
-
-
-def verdicts_digest(db: Database, comparison_ids: list[str]) -> str | None:
-    """Changes whenever a verdict of their families does. A finding that is computed again gets a new id."""
-    query = """select md5(string_agg(concat_ws(' ', id, verdict), ' ' order by id)) from verdicts
-               where comparison_id in (select comparison_id from families where family in (
-                   select family from families where comparison_id = any(%s)))"""
-    digest: str | None = one(db, query, comparison_ids)["md5"]
-    return digest
-
-
-def sweep(db: Database, sweep_id: int, fingerprint: str) -> dict[str, Any] | None:
-    query = "select result from listed_sweeps where (sweep_id, fingerprint) = (%s, %s)"
-    row = db.execute(query, [sweep_id, fingerprint]).fetchone()
-    return row["result"] if row else None
-
-
-def save_sweep(db: Database, sweep_id: int, fingerprint: str, result: dict[str, Any]) -> None:
-    db.execute(
-        """insert into listed_sweeps values (%s, %s, %s)
-           on conflict (sweep_id) do update set (fingerprint, result) = (excluded.fingerprint, excluded.result)""",
-        [sweep_id, fingerprint, Json(result)],
-    )
 
 
 CVE_FAMILY = "all CVE fixes"
@@ -211,12 +185,10 @@ def points(db: Database, machine: str, family: str, most_insignificant: int) -> 
 
 def energy_missing(db: Database) -> str | None:
     """Why the result that was analyzed last has no energy. None once any has."""
-    row = db.execute(
-        """select energy_missing from samples
-           where comparison_id = (select comparison_id from verdicts order by id desc limit 1) and invalid is null
-             and not exists (select from verdicts where metric = 'energy') limit 1"""
-    ).fetchone()
-    return row["energy_missing"] if row else None
+    query = """select energy_missing from samples
+               where comparison_id = (select comparison_id from verdicts order by id desc limit 1) and invalid is null
+                 and not exists (select from verdicts where metric = 'energy') limit 1"""
+    return value_of(db, query)
 
 
 COLUMNS = (
@@ -304,8 +276,7 @@ def measured(db: Database, machine: str) -> list[Row]:
 
 
 def subsystems(db: Database) -> list[str]:
-    rows = db.execute("select distinct subsystem from listed_cves where subsystem <> '' order by 1")
-    return [row["subsystem"] for row in rows]
+    return column_of(db, "select distinct subsystem from listed_cves where subsystem <> '' order by 1")
 
 
 def digest(db: Database, most: int) -> Row:
@@ -335,10 +306,8 @@ def digest(db: Database, most: int) -> Row:
 
 def _versions_in(db: Database, wanted: VersionRange) -> list[str]:
     """A range of mainline releases holds none of a stable branch."""
-    known = (row["name"] for row in db.execute("select distinct unnest(versions) as name from listed_cves"))
-    parsed = ((name, Version.try_parse(name)) for name in known)
     return [
         name
-        for name, version in parsed
-        if version and version.branch == wanted.branch and Version(version.series, version.patch) in wanted
+        for name in column_of(db, "select distinct unnest(versions) from listed_cves")
+        if (its := Version.try_parse(name)) and its.branch == wanted.branch and Version(its.series, its.patch) in wanted
     ]

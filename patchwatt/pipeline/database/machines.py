@@ -1,12 +1,15 @@
 """The measuring machines: their state, their calibrations and their controls."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
 
 from psycopg.types.json import Jsonb
 
 from patchwatt.base.text import storable
 from patchwatt.measure.records import Conditions
-from patchwatt.pipeline.database.connection import Database, Row, insert, to_plain
+from patchwatt.pipeline.database.backlog import Scope
+from patchwatt.pipeline.database.connection import Database, Row, insert, rows_as, to_plain, value_of
 
 
 def report_in(db: Database, here: Conditions, findings: Sequence[object], kernel_id: str, options: str) -> None:
@@ -20,10 +23,27 @@ def report_in(db: Database, here: Conditions, findings: Sequence[object], kernel
     )
 
 
-def get(db: Database, name: str) -> Row | None:
-    query = """select *, (select max(created_at) from controls where machine = name) as controlled_at, now()
+@dataclass(frozen=True)
+class KnownMachine:
+    mode: str
+    paused_reason: str | None
+    control_kernel: str
+    control_options: str
+    controlled_at: datetime | None
+    """When its latest control was made, unless it has been resumed since."""
+    now: datetime
+    unfinished_control: Scope | None
+
+
+def get(db: Database, name: str) -> KnownMachine | None:
+    query = """select *, now(),
+                      (select max(created_at) from controls where machine = name and created_at > resumed_at)
+                          as controlled_at,
+                      (select json_build_object('comparison_id', comparison_id, 'plan_id', plan_id)
+                       from controls c join jobs using (comparison_id)
+                       where c.machine = name and state in ('queued', 'running') limit 1) as unfinished_control
                from machines where name = %s"""
-    return db.execute(query, [name]).fetchone()
+    return next(iter(rows_as(KnownMachine, db, query, name)), None)
 
 
 def listed(db: Database) -> list[Row]:
@@ -62,8 +82,7 @@ def resume(db: Database, name: str) -> bool:
 
 
 def calibrated_work(db: Database, key: str) -> int | None:
-    row = db.execute("select work from calibrations where id = %s", [key]).fetchone()
-    return row["work"] if row else None
+    return value_of(db, "select work from calibrations where id = %s", key)
 
 
 def add_calibration(db: Database, key: str, machine: str, benchmark: str, target_seconds: float, work: int) -> None:
@@ -73,14 +92,6 @@ def add_calibration(db: Database, key: str, machine: str, benchmark: str, target
 
 def is_control(db: Database, job_id: int) -> bool:
     return db.execute("select from controls join jobs using (comparison_id) where id = %s", [job_id]).rowcount > 0
-
-
-def unfinished_control(db: Database, name: str) -> Row | None:
-    return db.execute(
-        """select comparison_id, plan_id from controls c join jobs using (comparison_id)
-           where c.machine = %s and state in ('queued', 'running')""",
-        [name],
-    ).fetchone()
 
 
 def control_series(db: Database, name: str, latest_id: str) -> list[Row]:

@@ -30,9 +30,7 @@ _STOP_SECONDS = 60
 
 def database_url(settings: StackSettings) -> str:
     """Where patchwatt's tables are: the server in the settings, else the private one, started if need be."""
-    if settings.database_url:
-        return settings.database_url
-    return private_url(settings, "patchwatt")
+    return settings.database_url or private_url(settings, "patchwatt")
 
 
 def private_url(settings: StackSettings, database: str) -> str:

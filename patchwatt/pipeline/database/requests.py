@@ -6,7 +6,16 @@ from typing import Literal
 
 from patchwatt.base.files import hash_of
 from patchwatt.feeds.fix import Fix
-from patchwatt.pipeline.database.connection import Database, from_json, insert, one, to_json
+from patchwatt.pipeline.database.connection import (
+    Database,
+    column_of,
+    from_json,
+    insert,
+    one,
+    rows_as,
+    to_json,
+    value_of,
+)
 
 RequestKind = Literal["run", "follow", "sweep", "backfill"]
 State = Literal["active", "paused", "cancelled"]
@@ -46,12 +55,9 @@ def activate(db: Database, kind: RequestKind, scope: str, target: Target) -> Req
 
 def _id_of(db: Database, target: Target) -> str:
     """Found by its values, since a target whose address has lost its password has kept its id."""
-    known = db.execute(
-        """select t.id from targets t left join requests r on r.target_id = t.id
-           where to_jsonb(t) @> %s order by r.requested_at desc nulls last limit 1""",
-        [to_json(target)],
-    ).fetchone()
-    target_id: str = known["id"] if known else hash_of(astuple(target))
+    query = """select t.id from targets t left join requests r on r.target_id = t.id
+               where to_jsonb(t) @> %s order by r.requested_at desc nulls last limit 1"""
+    target_id = value_of(db, query, to_json(target)) or hash_of(astuple(target))
     insert(db, "targets", {"id": target_id} | asdict(target))
     return target_id
 
@@ -79,11 +85,9 @@ def for_comparisons(db: Database, kind: RequestKind, scope: str, plan_id: str, l
 
 def standing(db: Database) -> list[Request]:
     """Those for CVEs that are not cancelled."""
-    rows = db.execute(
-        """select r.*, to_jsonb(t) as target from requests r join targets t on t.id = r.target_id
-           where state <> 'cancelled' order by r.id"""
-    )
-    return [from_json(Request, row) for row in rows]
+    query = """select r.*, to_jsonb(t) as target from requests r join targets t on t.id = r.target_id
+               where state <> 'cancelled' order by r.id"""
+    return rows_as(Request, db, query)
 
 
 def set_state(db: Database, request_id: int, state: State) -> None:
@@ -91,8 +95,7 @@ def set_state(db: Database, request_id: int, state: State) -> None:
 
 
 def members(db: Database, request_id: int) -> set[str]:
-    rows = db.execute("select cve_id from requested_fixes where request_id = %s", [request_id])
-    return {row["cve_id"] for row in rows}
+    return set(column_of(db, "select cve_id from requested_fixes where request_id = %s", request_id))
 
 
 def want(db: Database, request: Request, fixes: Mapping[str, Fix]) -> list[str]:

@@ -17,7 +17,7 @@ from patchwatt.base.errors import InfraError
 from patchwatt.base.files import atomically
 from patchwatt.base.text import storable
 from patchwatt.measure.records import BootRecord, Conditions, Count, Record, Sample
-from patchwatt.pipeline.database.connection import Database, Row, cause_of, from_json, insert
+from patchwatt.pipeline.database.connection import Database, Row, cause_of, from_json, insert, rows_as
 
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
 
@@ -37,16 +37,13 @@ def add(db: Database, comparison_id: str, record: Record) -> None:
 
 def taken(db: Database, comparison_id: str, setting_ids: list[str], since: datetime) -> list[Sample]:
     """The valid and skipped runs, and the others `since` the job was last queued: a retry gets its tries anew."""
-    rows = db.execute(
-        """select id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules, energy_missing, work,
-                  invalid, fault
-           from samples
-           where comparison_id = %s and setting_id = any(%s)
-                 and (invalid is null or fault = 'skipped' or taken_at >= %s)
-           order by taken_at""",
-        [comparison_id, setting_ids, since],
-    )
-    return [from_json(Sample, row) for row in rows]
+    query = """select id, setting_id, benchmark, side, kernel_id, block, boot, seconds, joules, energy_missing, work,
+                      invalid, fault
+               from samples
+               where comparison_id = %s and setting_id = any(%s)
+                     and (invalid is null or fault = 'skipped' or taken_at >= %s)
+               order by taken_at"""
+    return rows_as(Sample, db, query, comparison_id, setting_ids, since)
 
 
 def counted(db: Database, comparison_id: str, setting_ids: list[str]) -> set[tuple[str, Side, int, int]]:
@@ -76,8 +73,7 @@ class ConditionsUsed(Conditions):
 
 
 def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
-    rows = db.execute(
-        """select t.*, coalesce(t.energy_withdrawn, min(s.energy_missing)) as energy_missing,
+    query = """select t.*, coalesce(t.energy_withdrawn, min(s.energy_missing)) as energy_missing,
                   count(*) - count(left_out) as valid_runs, count(left_out) as invalid_runs,
                   min(left_out) as why_invalid, min(s.benchmark) as benchmark,
                   count(*) filter (where left_out is null and s.disturbances <> '{}') as disturbed_runs,
@@ -87,10 +83,8 @@ def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
            from judged_samples s cross join coalesce(s.invalid, s.withdrawn) left_out
            join settings t on t.id = s.setting_id left join boots b on b.id = s.boot
            left join samples k on k.id = s.id and k.fault = 'skipped'
-           where s.comparison_id = %s group by t.id order by benchmark, t.label""",
-        [comparison_id],
-    )
-    return [from_json(ConditionsUsed, row) for row in rows]
+           where s.comparison_id = %s group by t.id order by benchmark, t.label"""
+    return rows_as(ConditionsUsed, db, query, comparison_id)
 
 
 def latest_settings(db: Database, comparison_id: str, plan_id: str) -> dict[str, Conditions]:

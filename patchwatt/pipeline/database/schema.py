@@ -8,7 +8,7 @@ from psycopg import sql
 
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import BUNDLE
-from patchwatt.pipeline.database.connection import Database, advisory_lock, one
+from patchwatt.pipeline.database.connection import Database, advisory_lock, column_of, one, value_of
 
 
 def files_in(folder: Path = BUNDLE / "sql") -> dict[int, Path]:
@@ -39,9 +39,8 @@ def migrate(db: Database, folder: Path = BUNDLE / "sql") -> None:
 
 
 def _applied(db: Database) -> set[int]:
-    if one(db, "select to_regclass('migrations') as found")["found"] is None:
-        return set()
-    return {row["number"] for row in db.execute("select number from migrations")}
+    exists = value_of(db, "select to_regclass('migrations')")
+    return set(column_of(db, "select number from migrations") if exists else ())
 
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from patchwatt.analysis.results import (
     VERDICT_COLUMNS,
     Verdict,
 )
-from patchwatt.pipeline.database.connection import Database, Row, one
+from patchwatt.pipeline.database.connection import Database, Row, mapping_of, one
 
 _NEWER = SAMPLE_COLUMNS.index("mode")
 EXPORT_COLUMNS = (*SAMPLE_COLUMNS[:_NEWER], "core_joules", "dram_joules", "wall_joules", *SAMPLE_COLUMNS[_NEWER:])
@@ -54,8 +54,7 @@ def copy_samples(db: Database, comparison_ids: Sequence[str] | None, file: IO[by
 
 
 def sample_counts(db: Database) -> dict[str, int]:
-    rows = db.execute("select comparison_id, count(*) from valid_samples group by 1 order by 1")
-    return {row["comparison_id"]: row["count"] for row in rows}
+    return mapping_of(db, "select comparison_id, count(*) from valid_samples group by 1 order by 1")
 
 
 def outdated(db: Database, margin_pct: float) -> dict[str, int]:

@@ -5,7 +5,6 @@ from datetime import timedelta
 from patchwatt.base.comparison import Plan, Prefilter
 from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.base.files import hash_of
-from patchwatt.base.settings import Settings
 from patchwatt.kernel.variant import Image, Variant
 from patchwatt.measure.machines.claim import open_host
 from patchwatt.measure.policy import drift_of, policy_for
@@ -27,24 +26,19 @@ class MachinePaused(InfraError):
 
 def refuse_if_paused(context: Context) -> None:
     """A machine that waits for its reset button is paused too, or it would use up the tries of every queued job."""
-    name, trouble = context.settings.machine_name, _why_unreachable(context.settings)
-    machines.note_reachability(context.db, name, trouble)
-    if trouble:
-        raise MachinePaused(trouble)
-    if reason := (machines.get(context.db, name) or {}).get("paused_reason"):
+    db, name = context.db, context.settings.machine_name
+    try:
+        with open_host(context.settings):
+            machines.note_reachability(db, name, None)
+    except InfraError as error:
+        machines.note_reachability(db, name, str(error))
+        raise MachinePaused(str(error)) from None
+    if (machine := machines.get(db, name)) and (reason := machine.paused_reason):
         raise MachinePaused(
             f"Measuring on {name} is paused: {reason} `patchwatt doctor` looks for the cause, and "
             "`patchwatt doctor --resume` goes on with the machine as it is now."
         )
-    machines.seen(context.db, name)
-
-
-def _why_unreachable(settings: Settings) -> str | None:
-    try:
-        with open_host(settings):
-            return None
-    except InfraError as error:
-        return str(error)
+    machines.seen(db, name)
 
 
 def resume(context: Context) -> bool:
@@ -56,13 +50,13 @@ def resume(context: Context) -> bool:
 def is_due(context: Context) -> bool:
     if not (machine := machines.get(context.db, context.settings.machine_name)):
         return False
-    if machines.unfinished_control(context.db, machine["name"]):
+    if machine.unfinished_control:
         return True
-    hours, last = policy_for(context.settings, machine["mode"]).control_hours, machine["controlled_at"]
-    if not hours or (last and last > machine["resumed_at"] and machine["now"] - last < timedelta(hours=hours)):
+    hours, last = policy_for(context.settings, machine.mode).control_hours, machine.controlled_at
+    if not hours or (last and machine.now - last < timedelta(hours=hours)):
         return False
-    if not stored_kernel(context, machine["control_kernel"]):
-        machines.forget(context.db, machine["name"])
+    if not stored_kernel(context, machine.control_kernel):
+        machines.forget(context.db, context.settings.machine_name)
         return False
     return True
 
@@ -71,9 +65,9 @@ def submit_control(context: Context) -> Scope:
     db, name = context.db, context.settings.machine_name
     if not (machine := machines.get(db, name)):
         raise UsageError(f"{name} has no kernel for a control yet. It keeps the first that it measures.")
-    if unfinished := machines.unfinished_control(db, name):
-        return Scope(**unfinished)
-    variant, now = Variant(Image(machine["control_kernel"]), machine["control_options"]), machine["now"]
+    if machine.unfinished_control:
+        return machine.unfinished_control
+    variant, now = Variant(Image(machine.control_kernel), machine.control_options), machine.now
     title = f"control on {name} at {now:%Y-%m-%d %H:%M:%S}"
     comparison = Comparison(hash_of("control", name, now.isoformat()), title, variant, variant)
     with db.transaction():

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from patchwatt.guest.qemu import KVM_DEVICE
 from patchwatt.measure.policy import policy_for
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import backlog, kernels, machines, sweeps
-from patchwatt.pipeline.database.connection import Database
+from patchwatt.pipeline.database import backlog, kernels, machines
+from patchwatt.pipeline.database.connection import Database, mapping_of
 from patchwatt.pipeline.kinds import Kind
 
 # Seconds for a job, and the share of jobs that pass their fix on, with the small config on two emulating cores.
@@ -63,7 +63,9 @@ def time_left(db: Database, unfinished: Mapping[Kind, int]) -> float:
 
 def seconds_of_a_boot(context: Context, benchmarks: Sequence[str]) -> float:
     settings, mode = context.settings, likely_mode(context)
-    usual = context.remembered(("usual", mode), lambda: sweeps.usual_seconds(context.db, settings.machine_name, mode))
+    query = """select benchmark, percentile_cont(0.5) within group (order by seconds) from valid_samples
+               where machine = %s and mode = %s group by benchmark"""
+    usual = context.remembered(("usual", mode), lambda: mapping_of(context.db, query, settings.machine_name, mode))
     length = policy_for(settings, mode).run_seconds
     return BOOT_SECONDS[mode] + WITH_WARM_UP * sum(
         length or usual.get(name, DECLARED_RUN_SECONDS) for name in benchmarks
@@ -74,6 +76,6 @@ def likely_mode(context: Context) -> str:
     settings = context.settings
     if settings.mode != "auto":
         return settings.mode
-    known = {row["name"]: row["mode"] for row in machines.listed(context.db)}
+    known = machines.get(context.db, settings.machine_name)
     has_kvm = settings.ssh or os.access(KVM_DEVICE, os.R_OK | os.W_OK)
-    return str(known.get(settings.machine_name, "kvm" if has_kvm else "emulated"))
+    return known.mode if known else "kvm" if has_kvm else "emulated"

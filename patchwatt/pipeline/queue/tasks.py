@@ -62,7 +62,7 @@ def next_batches(db: Database, kinds: Collection[Kind], workers: int = 1, open_s
 def run_batch(context: Context, kinds: Collection[Kind], batch: Batch) -> None:
     if batch["open_until"] is not None:
         run_each(context, _next_jobs(context, kinds, batch["open_until"], batch["job_ids"], batch["has_company"]))
-    elif _is_overtaken(context, kinds, batch):
+    elif any(job.priority > batch["priority"] for job in backlog.waiting(context.db, EVERYTHING, kinds, 1)):
         log.info("More urgent jobs are waiting, so this one stays queued for the next run.")
     else:
         run_each(context, batch["job_ids"])
@@ -94,10 +94,6 @@ def run_each(context: Context, job_ids: Iterable[int]) -> None:
                 break
     if errors:
         raise next((error for error in errors if not isinstance(error, UsageError)), errors[0])
-
-
-def _is_overtaken(context: Context, kinds: Collection[Kind], batch: Batch) -> bool:
-    return any(job.priority > batch["priority"] for job in backlog.waiting(context.db, EVERYTHING, kinds, 1))
 
 
 def _next_jobs(

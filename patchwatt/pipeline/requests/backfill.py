@@ -8,8 +8,8 @@ from patchwatt.base.errors import UsageError
 from patchwatt.base.versions import Version, VersionRange
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import cves, outcomes, requests
-from patchwatt.pipeline.database.connection import advisory_lock
+from patchwatt.pipeline.database import cves, requests
+from patchwatt.pipeline.database.connection import advisory_lock, column_of, mapping_of
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.queue import durations
 from patchwatt.pipeline.requests.follow import take_up
@@ -62,7 +62,7 @@ def steer(context: Context, versions: str, action: Action) -> Steered:
 def preview(context: Context, versions: str) -> Preview:
     span = VersionRange.parse(versions)
     branch = span.branch or context.settings.branch
-    ended = outcomes.ended_on(context.db, branch)
+    ended = column_of(context.db, "select cve_id from cve_outcomes where branch = %s and outcome <> 'pending'", branch)
     fixed_in: Counter[Version] = Counter()
     fixes = {}
     for record in cves.every(context.db):
@@ -71,15 +71,17 @@ def preview(context: Context, versions: str) -> Preview:
             fixed_in[_base_of(version)] += 1
         if is_in_range(record, span, branch):
             fixes[record.cve] = fix
-    to_do = {fix.commits: fix for cve, fix in fixes.items() if fix.commits and cve not in ended}
+    undecided = fixes.keys() - ended
+    to_do = {fix.commits: fix for cve, fix in fixes.items() if fix.commits and cve in undecided}
+    by_feed = "select source, count(*) from feed_records join unnest(%s::text[]) c on c = cve_id group by 1 order by 1"
     bases = {_base_of(fix.fixed_in).release for fix in to_do.values() if fix.fixed_in}
     return Preview(
         versions=str(span),
         branch=branch,
         cves=len(fixes),
-        by_feed=cves.count_by_feed(context.db, fixes),
+        by_feed=mapping_of(context.db, by_feed, list(fixes)),
         without_fix=sum(not fix.commits for fix in fixes.values()),
-        already_ended=len(ended & fixes.keys()),
+        already_ended=len(fixes) - len(undecided),
         fixes_to_compare=len(to_do),
         estimated_seconds=round(durations.seconds_for(context.db, {Kind.INGEST: len(to_do)}, cold_builds=len(bases))),
         warnings=_gaps(span, fixed_in),

@@ -20,7 +20,7 @@ from patchwatt.feeds.record import Record
 from patchwatt.feeds.sources import DEFAULT_FEEDS, canonical
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import cves, requests
-from patchwatt.pipeline.database.connection import Database, advisory_lock
+from patchwatt.pipeline.database.connection import Database, advisory_lock, insert
 from patchwatt.pipeline.database.requests import Request
 from patchwatt.pipeline.requests.submit import look_for_missing_commits, target_from
 
@@ -109,7 +109,7 @@ def ingest_feeds(context: Context, sources: Sequence[str], *, accept_shrunk: boo
         standing = update.source in map(canonical, sources_of(context.settings))
         with advisory_lock(context.db, "feeds"):
             if standing:
-                cves.add_feed(context.db, update.source)
+                insert(context.db, "feeds", {"source": update.source})
             try:
                 _ingest(context, source, update, standing=standing, accept_shrunk=accept_shrunk)
             except PatchwattError as error:
@@ -139,7 +139,6 @@ def _ingest(context: Context, source: str, update: FeedUpdate, *, standing: bool
             "Nothing was changed. If it is right, ingest it once with --accept-shrunk."
         )
     with db.transaction():
-        cves.add_feed(db, update.source)
         own = [record.cve for record in feed.records if record.format == "team"]
         # Earlier releases took files of public feeds for a team's table, and followed every CVE in them.
         mistaken = cves.remove_team_records(db, update.source, own) if feed.complete else set()

@@ -97,9 +97,9 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
         plan_id = start(context.db, comparison, plan, rename=bool(sides.name))
         note_for_repeat(context, comparison.id, plan_id)
     if standing := outcomes.of_comparison(context.db, comparison.id, plan_id):
-        again = jobs.requeue if standing["outcome"] in FAILURES else jobs.measure_again
-        again(context.db, [standing["job_id"]])
-        jobs.unbind(context.db, standing["job_id"])
+        again = jobs.requeue if standing.outcome in FAILURES else jobs.measure_again
+        again(context.db, [standing.job_id])
+        jobs.unbind(context.db, standing.job_id)
     return comparison.id, plan_id
 
 
@@ -117,7 +117,7 @@ def request_cves(context: Context, names: Sequence[str], *, may_fetch: bool = Tr
         request = requests.activate(db, "run", " ".join(sorted(records)), target)
         requests.want(db, request, {cve: fix_on(record, target.branch) for cve, record in records.items()})
     retry_request(context, request, may_fetch=may_fetch)
-    jobs.measure_again(db, [row["job_id"] for row in outcomes.of_request(db, request.id) if row["job_id"]])
+    jobs.measure_again(db, [row.job_id for row in outcomes.of_request(db, request.id)])
     return request
 
 
@@ -133,7 +133,7 @@ def retry_request(context: Context, request: requests.Request, *, may_fetch: boo
     """Asking again gives another try to what failed through no fault of the kernel."""
     rows = outcomes.of_request(context.db, request.id)
     blameless = (Outcome.INFRASTRUCTURE_FAILED, *(() if may_fetch else (Outcome.COMMIT_NOT_FOUND,)))
-    jobs.requeue(context.db, [row["job_id"] for row in rows if row["outcome"] in blameless])
+    jobs.requeue(context.db, [row.job_id for row in rows if row.outcome in blameless])
     if may_fetch:
         look_for_missing_commits(context, request.target.repository)
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from psycopg.types.json import Json
+
 from patchwatt import __version__
 from patchwatt.base.comparison import REFUSALS, Outcome, Plan, Prefilter
 from patchwatt.base.errors import UsageError
@@ -14,9 +16,10 @@ from patchwatt.kernel.variant import Image, Source
 from patchwatt.measure.policy import policy_for, rule_for
 from patchwatt.pipeline.cache.guests import share_workloads
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import comparisons, jobs, kernels, listing, outcomes, requests, sweeps
+from patchwatt.pipeline.database import comparisons, jobs, kernels, outcomes, requests, sweeps
 from patchwatt.pipeline.database.comparisons import Comparison
-from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.database.connection import Database, insert, value_of
+from patchwatt.pipeline.database.sweeps import Sweep
 from patchwatt.pipeline.queue import durations
 from patchwatt.pipeline.requests.submit import FAILURES, plan_from, require_drivers, start
 from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides, with_options
@@ -52,16 +55,16 @@ def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int
         sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL].pre.kernel)), groups)
         standing = sweeps.cells(db, sweep_id)
         # A refusal stands until the control finds that the setting has changed.
-        jobs.requeue(db, [row["job_id"] for row in standing if row["outcome"] in set(FAILURES) - set(REFUSALS)])
-        jobs.measure_again(db, [row["job_id"] for row in standing])
+        jobs.requeue(db, [row.job_id for row in standing if row.outcome in set(FAILURES) - set(REFUSALS)])
+        jobs.measure_again(db, [row.job_id for row in standing])
     return sweep_id
 
 
 def steer(db: Database, sweep_id: int | None, *, on_the_stack: bool) -> str:
     """Hand a sweep to the workers, or take it from them."""
     sweep = sweeps.get(db, sweep_id)
-    requests.set_state(db, sweep["id"], "active" if on_the_stack else "paused")
-    return f"Sweep {sweep['id']} of {sweep['kernel']} is {'queued' if on_the_stack else 'paused'}."
+    requests.set_state(db, sweep.id, "active" if on_the_stack else "paused")
+    return f"Sweep {sweep.id} of {sweep.kernel} is {'queued' if on_the_stack else 'paused'}."
 
 
 def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
@@ -70,7 +73,7 @@ def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
     plan, mode = _plan(context), durations.likely_mode(context)
     by_cell = _comparisons_of(context, kernel, cells) if kernel.ref or kernel.image else {}
     standing = {name: outcomes.of_comparison(db, each.id, plan.id) for name, each in by_cell.items()}
-    ended = [name for name, row in standing.items() if row and row["outcome"] in (Outcome.MEASURED, *REFUSALS)]
+    ended = [name for name, row in standing.items() if row and row.outcome in (Outcome.MEASURED, *REFUSALS)]
 
     per_boot = durations.seconds_of_a_boot(context, plan.benchmarks)
     building = 0 if kernel.image or kernels.any_built(db) else durations.COLD_BUILD_SECONDS
@@ -88,17 +91,22 @@ def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
     )
 
 
-def kept_result(context: Context, sweep: Row) -> dict[str, Any]:
+def kept_result(context: Context, sweep: Sweep) -> dict[str, Any]:
     """As JSON. Its means take seconds to compute, so it is kept until what it rests on changes."""
-    db = context.db
-    cells = sweeps.cells(db, sweep["id"])
-    verdicts = listing.verdicts_digest(db, [cell["comparison_id"] for cell in cells])
-    fingerprint = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts)
-    if (result := listing.sweep(db, sweep["id"], fingerprint)) is None:
-        from patchwatt.pipeline.results import sweeps as sweep_results
+    db, cells = context.db, sweeps.cells(context.db, sweep.id)
+    # This changes whenever a verdict of their families does. A finding that is computed again gets a new id.
+    digest = """select md5(string_agg(concat_ws(' ', id, verdict), ' ' order by id)) from verdicts
+                where comparison_id in (select comparison_id from families where family in (
+                    select family from families where comparison_id = any(%s)))"""
+    verdicts = value_of(db, digest, [cell.comparison_id for cell in cells])
+    key = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts)
+    result = value_of(db, "select result from listed_sweeps where (sweep_id, fingerprint) = (%s, %s)", sweep.id, key)
+    if result is None:
+        from patchwatt.pipeline.results.sweeps import result_of  # which loads pandas
 
-        result = asdict(sweep_results.result_of(context, sweep["id"]))
-        listing.save_sweep(db, sweep["id"], fingerprint, result)
+        result = asdict(result_of(context, sweep.id))
+        row = {"sweep_id": sweep.id, "fingerprint": key, "result": Json(result)}
+        insert(db, "listed_sweeps", row, update_by="sweep_id")
     return result
 
 

@@ -1,6 +1,6 @@
 """Our results beside the published ones, analyzed as the paper does. docs/reproduce.md describes the keys."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from patchwatt.analysis.papers import published
@@ -12,7 +12,8 @@ from patchwatt.guest.suite.catalog import load_benchmarks
 from patchwatt.measure.records import Conditions
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, outcomes, requests, samples, sweeps, verdicts
-from patchwatt.pipeline.database.connection import Row
+from patchwatt.pipeline.database.outcomes import CveStanding, Standing
+from patchwatt.pipeline.database.sweeps import Sweep, SweepCell
 from patchwatt.pipeline.results.counters import counter_tables
 from patchwatt.pipeline.results.verdicts import rows_of, stored_samples
 
@@ -74,49 +75,49 @@ class BesidePaper:
 
 
 def beside_paper(context: Context) -> BesidePaper:
-    cases = {cve: outcomes.of_cve(context.db, cve) for cve in published.case_studies()["cve"].unique()}
+    cves = published.case_studies()["cve"].unique()
+    cases = {cve: standing for cve in cves if (standing := outcomes.of_cve(context.db, cve))}
     cells = _latest_cells(context)
-    standing = {name: row for name, row in (cases | cells).items() if row}
-    measured = {name: row for name, row in standing.items() if row["outcome"] == Outcome.MEASURED}
+    everything = [*cases.items(), *((cell.label, cell) for _, cell in cells)]
     return BesidePaper(
         _funnel(context),
-        [row for cve in cases if cve in measured for row in _case(context, cve, measured[cve])],
-        list(_mitigations(context, {name: cells[name] for name in cells if name in measured})),
-        [Unmeasured(name, row["outcome"], row["reason"]) for name, row in standing.items() if name not in measured],
+        [row for case in cases.values() if case.outcome == Outcome.MEASURED for row in _case(context, case)],
+        list(_mitigations(context, [(sweep, cell) for sweep, cell in cells if cell.outcome == Outcome.MEASURED])),
+        [Unmeasured(name, row.outcome, row.reason) for name, row in everything if row.outcome != Outcome.MEASURED],
     )
 
 
-def _latest_cells(context: Context) -> dict[str, Row]:
+def _latest_cells(context: Context) -> list[tuple[Sweep, SweepCell]]:
     """For each of the paper's options, of the sweeps that have an answer, the one with most of its benchmarks."""
 
-    def overlap(sweep: Row) -> int:
-        return sum(_paper_name(name) is not None for name in sweep["groups"])
+    def overlap(sweep: Sweep) -> int:
+        return sum(_paper_name(name) is not None for name in sweep.groups)
 
-    found: dict[str, Row] = {}
+    found: dict[str, tuple[Sweep, SweepCell]] = {}
     for sweep in sorted(filter(overlap, sweeps.every(context.db)), key=overlap):
-        for cell in sweeps.cells(context.db, sweep["id"]):
-            if cell["outcome"] in (Outcome.MEASURED, *REFUSALS) or cell["label"] not in found:
-                found[cell["label"]] = cell | {"kernel": sweep["kernel"]}
-    return {option: found[option] for option in published.mitigation_overheads()["option"].unique() if option in found}
+        for cell in sweeps.cells(context.db, sweep.id):
+            if cell.outcome in (Outcome.MEASURED, *REFUSALS) or cell.label not in found:
+                found[cell.label] = sweep, cell
+    return [found[option] for option in published.mitigation_overheads()["option"].unique() if option in found]
 
 
-def _mitigations(context: Context, cells: Mapping[str, Row]) -> Iterator[Figure]:
+def _mitigations(context: Context, cells: list[tuple[Sweep, SweepCell]]) -> Iterator[Figure]:
     theirs = {(row["option"], row["benchmark"]): row for row in rows_of(published.mitigation_overheads())}
-    for option, cell in cells.items():
-        comparison = comparisons.get(context.db, cell["comparison_id"])
+    for sweep, cell in cells:
+        comparison = comparisons.get(context.db, cell.comparison_id)
         is_theirs = comparison.place[:-1] == published.SWEPT_RELEASE and _config_of(context, comparison) == "paper"
         for row in _per_run(context, cell):
-            if figures := theirs.get((option, row.paper_benchmark)):
-                yield _beside(row, option, cell["kernel"], is_theirs, (figures[f"{row.metric}_pct"], None))
+            if figures := theirs.get((cell.label, row.paper_benchmark)):
+                yield _beside(row, cell.label, sweep.kernel, is_theirs, (figures[f"{row.metric}_pct"], None))
 
 
-def _case(context: Context, cve: str, standing: Row) -> Iterator[Figure]:
-    theirs = published.case_figures(cve)
-    config = _config_of(context, comparisons.get(context.db, standing["comparison_id"]))
-    kernel, is_theirs = f"{standing['branch']}, config {config}", (standing["branch"], config) == (MAINLINE, "paper")
-    for row in (*_per_run(context, standing), *_counters(context, standing)):
+def _case(context: Context, case: CveStanding) -> Iterator[Figure]:
+    theirs = published.case_figures(case.cve_id)
+    config = _config_of(context, comparisons.get(context.db, case.comparison_id))
+    kernel, is_theirs = f"{case.branch}, config {config}", (case.branch, config) == (MAINLINE, "paper")
+    for row in (*_per_run(context, case), *_counters(context, case)):
         if figures := theirs.get((row.paper_benchmark or "", row.metric)):
-            yield _beside(row, cve, kernel, is_theirs, figures)
+            yield _beside(row, case.cve_id, kernel, is_theirs, figures)
 
 
 def _beside(row: Figure, subject: str, kernel: str, is_their_kernel: bool, theirs: tuple[float | None, ...]) -> Figure:
@@ -130,17 +131,17 @@ def _config_of(context: Context, comparison: comparisons.Comparison) -> str | No
     return comparison.sources and comparisons.get_config(context.db, comparison.sources[0].config_id).name
 
 
-def _latest_settings(context: Context, standing: Row) -> dict[str, Conditions]:
+def _latest_settings(context: Context, standing: Standing) -> dict[str, Conditions]:
     """A first look with shorter runs must not stand beside the real one."""
-    return samples.latest_settings(context.db, standing["comparison_id"], standing["plan_id"])
+    return samples.latest_settings(context.db, standing.comparison_id, standing.plan_id)
 
 
-def _per_run(context: Context, standing: Row) -> Iterator[Figure]:
+def _per_run(context: Context, standing: Standing) -> Iterator[Figure]:
     """The means of each run's total, whatever work it did, and Mann-Whitney's test."""
-    runs = stored_samples(context.db, [standing["comparison_id"]]).drop(columns="work")
+    runs = stored_samples(context.db, [standing.comparison_id]).drop(columns="work")
     settings = _latest_settings(context, standing)
     runs = runs[runs["setting"].isin(list(settings))]
-    stored = verdicts.of(context.db, standing["comparison_id"])
+    stored = verdicts.of(context.db, standing.comparison_id)
     ours = {(row.benchmark, row.metric, row.setting): row.verdict for row in stored}
     for row in rows_of(findings(runs, context.settings.margin_pct)):
         if row["mean_overhead_pct"] is not None:
@@ -149,9 +150,9 @@ def _per_run(context: Context, standing: Row) -> Iterator[Figure]:
             yield Figure(*_about(*key[:2], settings[row["setting"]]), *figures, ours.get(key))
 
 
-def _counters(context: Context, standing: Row) -> Iterator[Figure]:
+def _counters(context: Context, standing: Standing) -> Iterator[Figure]:
     settings = _latest_settings(context, standing)
-    for table in counter_tables(context.db, standing["comparison_id"]):
+    for table in counter_tables(context.db, standing.comparison_id):
         for row in table.events if table.setting in settings else ():
             about = _about(str(table.benchmark), row.event, settings[str(table.setting)])
             yield Figure(*about, row.change_pct, row.sem_pct, min(row.n_pre, row.n_post), row.significant)
@@ -180,16 +181,16 @@ def _funnel(context: Context) -> PaperFunnel | None:
     if not backfills:
         return None
     rows = outcomes.of_request(context.db, backfills[-1].id)
-    measured = [row for row in rows if row["outcome"] == Outcome.MEASURED]
+    measured = [row for row in rows if row.outcome == Outcome.MEASURED]
     results = [list(_per_run(context, each)) for each in measured]
     ours = {
-        "mapped to a fix": sum(bool(row["commits"]) for row in rows),
+        "mapped to a fix": sum(bool(row.commits) for row in rows),
         "measured": len(measured),
         "significant": sum(any(row.significant for row in found) for found in results),
     }
     return PaperFunnel(
         versions,
-        sum(row["outcome"] == Outcome.PENDING for row in rows),
+        sum(row.outcome == Outcome.PENDING for row in rows),
         sorted({row.machine for found in results for row in found}),
         [Step(step, count, published.FUNNEL[step]) for step, count in ours.items()],
     )

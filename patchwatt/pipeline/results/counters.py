@@ -35,10 +35,8 @@ def counts_of(db: Database, comparison_id: str, *, result: tuple[str, str] | Non
 
 def comparison_called(db: Database, name: str) -> str:
     """The id of a comparison, or of a CVE's."""
-    if CVE_PATTERN.fullmatch(name.strip()) and (
-        found := (outcomes.of_cve(db, cve_id(name)) or {}).get("comparison_id")
-    ):
-        return str(found)
+    if CVE_PATTERN.fullmatch(name.strip()) and (found := outcomes.of_cve(db, cve_id(name))) and found.comparison_id:
+        return found.comparison_id
     if comparison := comparisons.named(db, name):
         return comparison.id
     raise UsageError(

@@ -20,7 +20,8 @@ from patchwatt.pipeline.database import (
     samples,
     verdicts,
 )
-from patchwatt.pipeline.database.connection import Database, Row, from_json
+from patchwatt.pipeline.database.connection import Database, Row, column_of, from_json, one, rows_as
+from patchwatt.pipeline.database.outcomes import Standing
 from patchwatt.pipeline.database.samples import ConditionsUsed
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.queue import durations
@@ -74,6 +75,7 @@ class CveFacts:
     """What each feed has told."""
     disagreements: list[str]
     other_fixes: list[OtherFix]
+    """Those that a feed has replaced, and those on other targets. Newest first."""
 
 
 @dataclass(frozen=True)
@@ -131,6 +133,7 @@ class Overview(WorkLeft):
     funnel: list[Row]
     paused_runs: list[str]
     audits: Row
+    """How many of tier 2's drops the exact tier has checked, and the names of those that it kept."""
     machines: list[Row]
 
 
@@ -150,31 +153,28 @@ def look_up(context: Context, name: str, *, counters: bool = True) -> Evidence:
 def _about_cve(context: Context, record: Record, *, counters: bool) -> Evidence:
     current = outcomes.of_cve(context.db, record.cve)
     facts = Evidence(record.cve, reason=f"`patchwatt run {record.cve}` takes it through the pipeline.")
-    sharing = []
-    if current and current["comparison_id"]:
-        facts = about_comparison(context, current["comparison_id"], current["plan_id"], counters=counters)
-        sharing = outcomes.cves_sharing(context.db, current["comparison_id"])
+    sharing = "select distinct cve_id from fixes where comparison_id = %s and cve_id <> %s order by 1"
+    others = """select o.*, c.name as comparison from fix_outcomes o left join comparisons c on c.id = o.comparison_id
+                where cve_id = %s and fix_id is distinct from %s order by o.created_at desc"""
+    if current and current.comparison_id:
+        facts = about_comparison(context, current.comparison_id, current.plan_id, counters=counters)
     if current:
-        facts = replace(_ended(context, facts, current), repeat=run_command(context, current["fix_id"]))
+        facts = replace(_ended(context, facts, current), repeat=run_command(context, current.fix_id))
     elif record.state == "rejected":
         facts = replace(facts, outcome="rejected", reason="It has left the queue and the totals. Its samples stay.")
     cve = CveFacts(
         state=record.state,
-        commits=current["commits"] if current else list(record.own_fix or record.fixes),
+        commits=current.commits if current else list(record.own_fix or record.fixes),
         fixed_in=record.fixed_in,
         is_public=record.format != "team",
         description=record.description,
-        same_fix=[cve for cve in sharing if cve != record.cve],
+        same_fix=column_of(context.db, sharing, current and current.comparison_id, record.cve),
         sources={
             feed: [fact for fact, source in record.sources.items() if source == feed]
             for feed in dict.fromkeys(record.sources.values())
         },
         disagreements=[f"{other.feed} gives {other.fact} as {other.value}" for other in record.disagreements],
-        other_fixes=[
-            from_json(OtherFix, fix)
-            for fix in outcomes.of_all_fixes(context.db, record.cve)
-            if not current or fix["fix_id"] != current["fix_id"]
-        ],
+        other_fixes=rows_as(OtherFix, context.db, others, record.cve, current and current.fix_id),
     )
     return replace(facts, name=record.cve, title=record.title or facts.title, cve=cve)
 
@@ -185,13 +185,13 @@ def about_comparison(
     db = context.db
     comparison, standing = comparisons.get(db, comparison_id), outcomes.of_comparison(db, comparison_id, plan_id)
     assert standing, "a comparison is stored together with its first job"
-    plan = comparisons.get_plan(db, standing["plan_id"])
-    hits = comparisons.hits(db, comparison_id, standing["plan_id"])
+    plan = comparisons.get_plan(db, standing.plan_id)
+    hits = comparisons.hits(db, comparison_id, standing.plan_id)
     if not plan.pairs:
         counted = {row.name: row for row in hits}
         hits = [counted.get(name, Hits(name)) for name in plan.benchmarks]
     settings = samples.settings_of(db, comparison_id) if plan.pairs else []
-    measured_in = samples.latest_settings(db, comparison_id, standing["plan_id"])
+    measured_in = samples.latest_settings(db, comparison_id, standing.plan_id)
     failed = [each for each in settings if each.label in measured_in and each.is_gap]
     facts = Evidence(
         comparison.name,
@@ -217,15 +217,15 @@ def _counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
     return counter_tables(db, comparison_id)
 
 
-def _ended(context: Context, facts: Evidence, row: Row) -> Evidence:
-    log = str(context.artifacts.path(row["log"])) if row["log"] and context.artifacts.is_intact(row["log"]) else None
-    return replace(facts, outcome=row["outcome"], reason=row["reason"], stage=row["stage"], log=log)
+def _ended(context: Context, facts: Evidence, row: Standing) -> Evidence:
+    log = str(context.artifacts.path(row.log)) if row.log and context.artifacts.is_intact(row.log) else None
+    return replace(facts, outcome=row.outcome, reason=row.reason, stage=row.stage, log=log)
 
 
 def outcomes_of(context: Context, request_id: int) -> Iterator[CveOutcome]:
     for row in outcomes.of_request(context.db, request_id):
-        found = verdicts.of(context.db, row["comparison_id"]) if row["outcome"] == Outcome.MEASURED else []
-        yield CveOutcome(row["cve_id"], row["outcome"], row["reason"], row["comparison_id"], found)
+        found = verdicts.of(context.db, row.comparison_id) if row.outcome == Outcome.MEASURED else []
+        yield CveOutcome(row.cve_id, row.outcome, row.reason, row.comparison_id or None, found)
 
 
 def work_left(db: Database) -> WorkLeft:
@@ -234,13 +234,16 @@ def work_left(db: Database) -> WorkLeft:
 
 
 def overview(db: Database) -> Overview:
+    audits = """select count(*) as checked, coalesce(array_agg(c.name) filter (where j.outcome is null), '{}') as kept
+                from audits join jobs j using (comparison_id, plan_id) join comparisons c on c.id = comparison_id
+                where j.kind = 'count' and j.state = 'done'"""
     return Overview(
         **vars(work_left(db)),
         workers=control_plane.workers(db),
         feeds=cves.feeds(db),
-        known=cves.count(db),
+        known=one(db, "select count(*) from cves where state = 'published'")["count"],
         funnel=outcomes.funnel(db),
         paused_runs=[each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
-        audits=comparisons.audits(db),
+        audits=one(db, audits),
         machines=machines.listed(db),
     )

@@ -23,7 +23,8 @@ from patchwatt.measure.perf import why_unavailable
 from patchwatt.measure.testbed import Testbed
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, samples, sweeps
-from patchwatt.pipeline.database.connection import Database, Row, mapping_of
+from patchwatt.pipeline.database.connection import Database, mapping_of, value_of
+from patchwatt.pipeline.database.sweeps import SweepCell
 from patchwatt.pipeline.jobs.measure import calibrated, opened_testbed
 from patchwatt.pipeline.results.counters import counts_of
 from patchwatt.pipeline.results.sweeps import ALL_BENCHMARKS, GroupMean, SweepResult, result_of
@@ -66,7 +67,7 @@ class Training:
     """A sweep, and the counter rates of its benchmarks."""
 
     result: SweepResult
-    cell: Row
+    cell: SweepCell
     """The comparison on whose post side they were counted."""
     rates: pd.DataFrame
     warnings: Sequence[str]
@@ -82,7 +83,7 @@ def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | N
     if not sweeps.every(db):
         raise UsageError("There is no sweep to fit the model on. Run `patchwatt sweep --design herzog` on the machine.")
     result = result_of(context, sweep_id)
-    cells = {row["label"]: row for row in sweeps.cells(db, result.sweep) if row["outcome"] == Outcome.MEASURED}
+    cells = {row.label: row for row in sweeps.cells(db, result.sweep) if row.outcome == Outcome.MEASURED}
     name = f"Sweep {result.sweep}"
     if CONTROL not in cells or len(cells) == 1:
         raise UsageError(f"{name} has measured no option. `patchwatt sweep --show {result.sweep}` says why.")
@@ -93,13 +94,14 @@ def training_from(context: Context, sweep_id: int | None, *, mitigated: bool | N
     cell = cells[ALL_ON if mitigated is not False and ALL_ON in cells else CONTROL]
     rates = _rates_in(db, cell)
     if rates.empty:
-        why = sweeps.note_of(db, cell["comparison_id"], cell["plan_id"])
+        query = "select reason from jobs where (comparison_id, plan_id, kind) = (%s, %s, 'measure')"
+        why = value_of(db, query, cell.comparison_id, cell.plan_id)
         raise UsageError(
             f"{name} has no counters to fit the model on. {why or ''} They need perf and hardware that is not "
             "emulated, and the setting `counters` other than never.".replace("  ", " ")
         )
     query = "select event, min(absent) from counts where comparison_id = %s and value is null group by event"
-    absent = mapping_of(db, query, cell["comparison_id"])
+    absent = mapping_of(db, query, cell.comparison_id)
     warnings = [
         f"The model lacks {rate.replace('_', ' ')}: {absent.get(event, 'not counted')}."
         for rate, (event, _) in RATES.items()
@@ -122,7 +124,7 @@ def predictions(
         for name, each in training.rates.items()
     }
     fits = [fit for option in chosen_options(training, options) for fit in _fits(training, option, rates)]
-    counted_with = "on" if training.cell["label"] == ALL_ON else "off"
+    counted_with = "on" if training.cell.label == ALL_ON else "off"
     warnings = [*training.warnings, *warnings, *(_on_range(whole, rates) if rates else ())]
     return Predictions(
         workload, result.sweep, result.kernel, result.places[0].label, counted_with, ranges, fits, warnings
@@ -152,11 +154,11 @@ def _fewest(training: Training) -> int:
     return len(training.rates.columns) + SPARE_BENCHMARKS
 
 
-def _rates_in(db: Database, cell: Row) -> pd.DataFrame:
+def _rates_in(db: Database, cell: SweepCell) -> pd.DataFrame:
     """By benchmark, from Herzog's pass in the settings in which the cell last ran."""
-    found = counts_of(db, cell["comparison_id"])
-    found = found[found["setting"].isin([*samples.latest_settings(db, cell["comparison_id"], cell["plan_id"])])]
-    found = found[(found["pass"] == 1) & ((found["side"] == "post") | (cell["label"] == CONTROL))]
+    found = counts_of(db, cell.comparison_id)
+    found = found[found["setting"].isin([*samples.latest_settings(db, cell.comparison_id, cell.plan_id)])]
+    found = found[(found["pass"] == 1) & ((found["side"] == "post") | (cell.label == CONTROL))]
     by_benchmark = {
         benchmark: rates_of(dict(run[["event", "value"]].to_numpy()) for _, run in part.groupby("boot"))
         for benchmark, part in found.groupby("benchmark")
@@ -219,8 +221,8 @@ def rates_from_file(path: Path, training: Training) -> Counted:
 def rates_from_a_run(context: Context, workload: Benchmark, training: Training) -> Counted:
     """A new workload's, on the sweep's own kernel. The counts are not stored."""
     settings, cell = context.settings, training.cell
-    comparison = comparisons.get(context.db, cell["comparison_id"])
-    plan, image = comparisons.get_plan(context.db, cell["plan_id"]), guest_image(settings, context.progress)
+    comparison = comparisons.get(context.db, cell.comparison_id)
+    plan, image = comparisons.get_plan(context.db, cell.plan_id), guest_image(settings, context.progress)
     with ExitStack() as held:
         if not settings.ssh:
             held.enter_context(machine_lock(settings.lock_dir, alone=True, progress=context.progress))

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import astuple
+from typing import Literal
 
 from patchwatt.base.comparison import SIDES, Method, Plan, Prefilter
 from patchwatt.base.errors import PatchwattError
@@ -65,20 +66,17 @@ def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str
     words += ["--no-prefilter"] * (plan.prefilter is Prefilter.NONE)
     if plan.limit_pct is not None:
         words += ["--fail-above", f"{plan.limit_pct:.15g}"]
-        words += _each("--allow", comparisons.given(context.db, _gate_key(comparison.id, plan.id)))
+        words += _each("--allow", comparisons.given(context.db, hash_of("allow", comparison.id, plan.id)))
     by_setting = next((each.config_id for each in sources if not each.toolchain), None)
     noted = _noted(context, "toolchain", by_setting) | _noted(context, "settings", comparison.id, plan.id)
     return _command(words, plan, noted)
 
 
-def note_allowances(context: Context, comparison_id: str, plan_id: str, allowed: Iterable[str]) -> None:
-    """They are no part of the plan, since they change no job."""
-    comparisons.remember_given(context.db, _gate_key(comparison_id, plan_id), allowed)
-
-
-def note_left_out(context: Context, comparison_id: str, plan_id: str, left_out: Iterable[str]) -> None:
-    """The changed code that a config which the user did not choose keeps from the gate."""
-    comparisons.remember_given(context.db, hash_of("left out", comparison_id, plan_id), left_out)
+def note_for_gate(
+    context: Context, what: Literal["allow", "left out"], comparison_id: str, plan_id: str, words: Iterable[str]
+) -> None:
+    """What it allows, or the code that the default config keeps from it. Neither changes a job, so no plan has them."""
+    comparisons.remember_given(context.db, hash_of(what, comparison_id, plan_id), words)
 
 
 def note_for_repeat(context: Context, *ids: str) -> None:
@@ -87,10 +85,6 @@ def note_for_repeat(context: Context, *ids: str) -> None:
     words = [f"{key}={value}" for key, value in chosen.items() if value != Settings.model_fields[key].default]
     words += ["mode=emulated"] * (context.settings.mode == "emulated")  # The other modes need a certain machine.
     comparisons.remember_given(context.db, hash_of("settings", *ids), map(without_secrets, words))
-
-
-def _gate_key(comparison_id: str, plan_id: str) -> str:
-    return hash_of("allow", comparison_id, plan_id)
 
 
 def _noted(context: Context, *key: str | None) -> dict[str, str]:

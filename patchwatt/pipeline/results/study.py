@@ -12,6 +12,7 @@ from patchwatt.base.comparison import Mode
 from patchwatt.base.errors import UsageError
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import outcomes, verdicts
+from patchwatt.pipeline.database.connection import column_of
 from patchwatt.pipeline.results.counters import comparison_called, counter_tables
 from patchwatt.pipeline.results.verdicts import current_verdicts
 
@@ -61,7 +62,8 @@ def of_database(context: Context, significance: Significance, cases: Sequence[st
     points = points_of(pd.DataFrame(rows, columns=list(VERDICT_COLUMNS)), significance)
     differing = set(points["comparison"][_is_significant(points)])
     counts = {row["outcome"]: row["cves"] for row in outcomes.funnel(context.db)}
-    significant = sum(name in differing for name in outcomes.measured_cves(context.db).values())
+    measured = "select name from cve_outcomes join comparisons on id = comparison_id where outcome = 'measured'"
+    significant = sum(name in differing for name in column_of(context.db, measured))
     funnel = Funnel(sum(counts.values()), counts, significant)
     return Study(significance, _sections(points), funnel=funnel, cases=[_case(context, name) for name in cases])
 

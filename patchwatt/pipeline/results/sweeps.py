@@ -13,8 +13,9 @@ from patchwatt.analysis.verdicts import METRICS, without_withdrawn
 from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import samples, sweeps, verdicts
-from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.database.connection import Database, mapping_of
 from patchwatt.pipeline.database.samples import ConditionsUsed
+from patchwatt.pipeline.database.sweeps import Sweep, SweepCell
 from patchwatt.pipeline.results.verdicts import stored_samples
 
 ALL_BENCHMARKS = "all"
@@ -96,13 +97,13 @@ class SweepResult(SweepState):
 
 
 def listing(db: Database) -> list[SweepState]:
-    return [_summary(sweep, sweeps.cells(db, sweep["id"])) for sweep in sweeps.every(db)]
+    return [_summary(sweep, sweeps.cells(db, sweep.id)) for sweep in sweeps.every(db)]
 
 
 def result_of(context: Context, sweep_id: int | None) -> SweepResult:
     db, sweep = context.db, sweeps.get(context.db, sweep_id)
-    groups = dict(sorted(sweep["groups"].items(), key=lambda item: (item[1], item[0])))
-    standing = sweeps.cells(db, sweep["id"])
+    groups = dict(sorted(sweep.groups.items(), key=lambda item: (item[1], item[0])))
+    standing = sweeps.cells(db, sweep.id)
     options = [_Option(db, row, standing[0]) for row in standing]
     settings = [setting for option in options for setting in option.settings]
     return SweepResult(
@@ -120,21 +121,21 @@ def result_of(context: Context, sweep_id: int | None) -> SweepResult:
 class _Option:
     """One comparison of a sweep, in the settings in which its measure job last ran."""
 
-    def __init__(self, db: Database, row: Row, control: Row) -> None:
-        self.db, self.row, self.name, self.id = db, row, row["label"], row["comparison_id"]
-        self.reason = row["reason"] if row["outcome"] != Outcome.MEASURED else None
-        if row["outcome"] == Outcome.PENDING and control["outcome"] not in (Outcome.PENDING, Outcome.MEASURED):
-            self.reason = f"It waits for the control, which ended as {control['outcome']}."
-        setting_ids = row["setting_ids"]
-        self.settings = [each for each in samples.settings_of(db, self.id) if each.id in setting_ids]
-        self.labels = {each.label for each in self.settings if row["outcome"] == Outcome.MEASURED}
-        self.proofs = sweeps.proofs(db, self.id, setting_ids) if self.labels else {}
+    def __init__(self, db: Database, row: SweepCell, control: SweepCell) -> None:
+        self.db, self.row, self.name, self.id = db, row, row.label, row.comparison_id
+        self.reason = row.reason if row.outcome != Outcome.MEASURED else None
+        if row.outcome == Outcome.PENDING and control.outcome not in (Outcome.PENDING, Outcome.MEASURED):
+            self.reason = f"It waits for the control, which ended as {control.outcome}."
+        self.settings = [each for each in samples.settings_of(db, self.id) if each.id in row.setting_ids]
+        self.labels = {each.label for each in self.settings if row.outcome == Outcome.MEASURED}
+        latest = """select distinct on (b.side) b.side, b.evidence from samples s join boots b on b.id = s.boot
+                    where s.comparison_id = %s and s.setting_id = any(%s) order by b.side, b.booted_at desc"""
+        self.proofs = mapping_of(db, latest, self.id, row.setting_ids) if self.labels else {}
 
     def described(self) -> SweptOption:
         before, after = (self.proofs.get(side, {}).get("active", {}) for side in ("pre", "post"))
         return SweptOption(
-            option=self.name,
-            **{key: self.row[key] for key in ("outcome", "comparison", "pre_options", "post_options")},
+            *(self.name, self.row.outcome, self.row.comparison, self.row.pre_options, self.row.post_options),
             reason=self.reason,
             in_effect={name: mode for name, mode in after.items() if before.get(name) != mode},
             on_both_sides={name: mode for name, mode in after.items() if before.get(name) == mode},
@@ -144,7 +145,7 @@ class _Option:
         rows = verdicts.of(self.db, self.id) if self.labels else []
         found = {(row.benchmark, row.metric): row for row in rows if row.setting in self.labels}
         settings = {each.benchmark: each for each in self.settings}
-        has_no_effect = self.row["outcome"] in (Outcome.FELL_BACK, Outcome.DOES_NOT_APPLY)
+        has_no_effect = self.row.outcome in (Outcome.FELL_BACK, Outcome.DOES_NOT_APPLY)
         for metric, benchmark in product(METRICS, groups):
             place = self.name, groups[benchmark], metric
             if row := found.get((benchmark, metric)):
@@ -194,8 +195,8 @@ def _place(each: ConditionsUsed) -> Place:
     )
 
 
-def _summary(sweep: Row, standing: list[Row]) -> SweepState:
-    pending = sum(row["outcome"] == Outcome.PENDING for row in standing)
-    state = "finished" if not pending else "queued" if sweep["state"] == "active" else "unfinished"
-    requested_at = sweep["requested_at"].isoformat(timespec="seconds")
-    return SweepState(sweep["id"], sweep["kernel"], state, len(standing), pending, requested_at)
+def _summary(sweep: Sweep, standing: list[SweepCell]) -> SweepState:
+    pending = sum(row.outcome == Outcome.PENDING for row in standing)
+    state = "finished" if not pending else "queued" if sweep.state == "active" else "unfinished"
+    requested_at = sweep.requested_at.isoformat(timespec="seconds")
+    return SweepState(sweep.id, sweep.kernel, state, len(standing), pending, requested_at)

@@ -12,11 +12,14 @@ import pyarrow.csv
 
 from patchwatt.analysis.results import CONCLUSION_COLUMNS, FINDING_COLUMNS, VERDICT_COLUMNS, Verdict
 from patchwatt.analysis.verdicts import concluded, findings
-from patchwatt.pipeline.database import outcomes, verdicts
-from patchwatt.pipeline.database.connection import Database, Row
+from patchwatt.pipeline.database import verdicts
+from patchwatt.pipeline.database.connection import Database, Row, column_of
 
 _SAMPLES_AT_ONCE = 200_000
 _ROWS_AT_ONCE = 10_000
+_OBSOLETE = """select name from comparisons where id in (
+    select comparison_id from fixes except select f.comparison_id from fixes f
+    join cves c on c.id = f.cve_id and c.state = 'published' join requested_fixes rf on rf.fix_id = f.id)"""
 _NULLABLE = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.bool_(): pd.BooleanDtype()}
 
 
@@ -31,7 +34,7 @@ def refresh(db: Database, margin_pct: float) -> None:
 
 def current_verdicts(db: Database, stored_margin_pct: float, margin_pct: float | None = None) -> Iterator[Verdict]:
     """Those for another margin than the settings' are not stored."""
-    obsolete = outcomes.obsolete_comparisons(db)
+    obsolete = set(column_of(db, _OBSOLETE))
     if margin_pct is not None and margin_pct != stored_margin_pct and (batches := _batches(verdicts.sample_counts(db))):
         found = pd.concat(findings(stored_samples(db, list(batch)), margin_pct) for batch in batches)
         rows = verdicts_in(concluded(found.sort_values("comparison", kind="stable", ignore_index=True)))

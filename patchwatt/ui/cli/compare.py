@@ -19,7 +19,7 @@ from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.requests.submit import plan_from, submit_comparison
 from patchwatt.pipeline.requests.variants import Choice, Sides
 from patchwatt.pipeline.results.evidence import Evidence, about_comparison
-from patchwatt.pipeline.results.repeat import note_allowances, note_left_out
+from patchwatt.pipeline.results.repeat import note_for_gate
 from patchwatt.ui.cli.options import (
     Allow,
     Exhaustive,
@@ -152,7 +152,7 @@ def _see_to_the_end(
         early = _EarlyCounts(display, sys.stdout if is_for_a_person else sys.stderr)
         context = replace(context, on_first_counts=lambda rows: early.show(rows, "Counting the other benchmarks."))
         comparison_id, plan_id = submit_comparison(context, sides, plan)
-        note_allowances(context, comparison_id, plan_id, allowed)
+        note_for_gate(context, "allow", comparison_id, plan_id, allowed)
         scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
         work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.PROFILE, Kind.COUNT))
         facts = about_comparison(context, comparison_id, plan_id)
@@ -164,7 +164,7 @@ def _see_to_the_end(
         is_gated = plan.limit_pct is not None and is_default_config
         left_out = left_out_of_build(context, comparison_id, str(facts.outcome)) if is_gated else []
         if plan.limit_pct is not None:
-            note_left_out(context, comparison_id, plan_id, left_out)
+            note_for_gate(context, "left out", comparison_id, plan_id, left_out)
             facts = replace(facts, repeat=about_comparison(context, comparison_id, plan_id, counters=False).repeat)
     return facts, left_out, early.costs_shown is not None
 

@@ -80,7 +80,7 @@ def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, 
             for request_id in request_ids:
                 requests.set_state(db, request_id, "paused")
         raise
-    return [row["outcome"] for request_id in request_ids for row in outcomes.of_request(context.db, request_id)]
+    return [row.outcome for request_id in request_ids for row in outcomes.of_request(context.db, request_id)]
 
 
 def fail_if_infrastructure_did(ended: Iterable[str | None]) -> None:

@@ -139,9 +139,9 @@ def _costliest_first(summary: Facts) -> tuple[float, str]:
 
 
 def mitigations_page(context: Context, query: Query) -> Facts:
-    stored = {str(sweep["id"]): sweep for sweep in reversed(sweeps.every(context.db))}
+    stored = {str(sweep.id): sweep for sweep in reversed(sweeps.every(context.db))}
     chosen = choice(query, "sweep", [*stored, PAPER], next(iter(stored), ""))
-    facts = {"sweeps": [{"sweep": each["id"], "kernel": each["kernel"]} for each in stored.values()], "sweep": chosen}
+    facts = {"sweeps": [{"sweep": each.id, "kernel": each.kernel} for each in stored.values()], "sweep": chosen}
     if chosen == PAPER:
         return facts | {"result": _published_sweep(), "single": []}
     return facts | {
