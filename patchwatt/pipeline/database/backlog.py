@@ -40,10 +40,11 @@ class Scope:
 
 EVERYTHING = Scope()
 
+_BUILT = ", ".join(f"'{kind}'" for kind in Kind.BUILD.later if kind is not Kind.ANALYZE)
 _IS_HELD = f"""kind = 'build'
     and priority <= coalesce((
         select priority from {EVERYTHING.jobs} built join jobs on id = job_id
-        where kind = any(%(built)s) order by priority desc limit 1
+        where kind in ({_BUILT}) order by priority desc limit 1
         offset %(ahead)s * greatest(1, (select (workers->>'measure')::integer from control_plane)) - 1), -1)
     and plan_id in (select id from plans where (plan->>'pairs')::integer > 0)
     and (comparison_id, plan_id) not in (select comparison_id, plan_id from requested_comparisons)"""
@@ -76,12 +77,17 @@ def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> 
             **vars(scope),
             "kinds": list(map(str, kinds)),
             "order": list(map(str, Kind)),
-            "built": [str(kind) for kind in Kind.BUILD.later if kind is not Kind.ANALYZE],
             "ahead": BUILD_AHEAD,
             "limit": limit,
         },
     )
     return [from_json(Waiting, row) for row in rows]
+
+
+def held_builds(db: Database) -> int:
+    """How many builds `waiting` keeps from the workers."""
+    query = f"select from {EVERYTHING.jobs} wanted join jobs on id = job_id where state = 'queued' and {_IS_HELD}"
+    return db.execute(query, {"ahead": BUILD_AHEAD}).rowcount
 
 
 def is_wanted(db: Database, scope: Scope, job_id: int) -> bool:

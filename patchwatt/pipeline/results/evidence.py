@@ -128,6 +128,7 @@ class WorkLeft:
 @dataclass(frozen=True)
 class Overview(WorkLeft):
     workers: dict[str, int]
+    held_builds: int
     feeds: list[Row]
     known: int
     funnel: list[Row]
@@ -240,6 +241,7 @@ def overview(db: Database) -> Overview:
     return Overview(
         **vars(work_left(db)),
         workers=control_plane.workers(db),
+        held_builds=backlog.held_builds(db),
         feeds=cves.feeds(db),
         known=one(db, "select count(*) from cves where state = 'published'")["count"],
         funnel=outcomes.funnel(db),

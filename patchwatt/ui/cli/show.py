@@ -174,6 +174,9 @@ def _print_status(stack: lifecycle.StackState, facts: Overview) -> None:
         say(f"Queue: {queue}; an estimated {duration(facts.estimated_seconds_left)} of machine time left")
     else:
         say("Queue: empty")
+    if facts.held_builds:
+        absent = "" if facts.workers.get("measure") else " No measuring worker is there."
+        say(f"Builds held back until more of what is built has been measured: {facts.held_builds}.{absent}")
     for job in facts.running:
         steps = f", {job['steps_done']} of {job['steps']}" if job["steps"] else ""
         activity = f"{job['activity'] or job['kind']}{steps}"

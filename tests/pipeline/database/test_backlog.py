@@ -63,6 +63,17 @@ def test_builds_wait_for_measurements_and_go_on_with_them(db):
         finish_one(db, Kind.MEASURE, Kind.SCREEN)
 
 
+def test_status_says_why_builds_wait(cli, db):
+    assert "held back" not in cli("status").out
+    build_all_that_is_offered(db)
+    assert "has been measured: 2. No measuring worker is there." in cli("status").out
+    db.execute("insert into control_plane (version) values ('1')")
+    control_plane.note_round(db, {"measure": 1})
+    assert "has been measured: 2.\n" in cli("status").out
+    control_plane.note_round(db, {"measure": 2})
+    assert cli.json("status")["held_builds"] == 0
+
+
 def test_nobody_who_waits_is_held_back_by_less_urgent_work(cli, db):
     build_all_that_is_offered(db)
     first, second = db.execute("select * from jobs where kind = 'build' and state = 'queued'").fetchall()
