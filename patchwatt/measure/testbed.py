@@ -161,7 +161,6 @@ def open_testbed(
                 guest_image=image.id,
                 guest_options=machine.guest_options,
                 native_boot=machine.native_boot,
-                toolchain=pre.toolchain,
             )
         yield Testbed(
             host=host,

@@ -244,6 +244,8 @@ def test_two_toolchains_are_compared(cli, linux, tmp_path):
             assert found["comparison"][f"{side}_toolchain"].startswith(f"gcc {version},")
             symbols = kernels.get(context.db, found["comparison"][f"{side}_kernel"]).symbols
             assert f"-frandom-seed={version}".encode() in context.artifacts.path(symbols).read_bytes()
+    both = "{pre_toolchain} against {post_toolchain}".format_map(found["comparison"])
+    assert [setting["toolchain"] for setting in found["settings"]] == [both]
     assert f"--pre-toolchain {old}" in found["repeat"] and f"--post-toolchain {new}" in found["repeat"]
     assert "cannot be told apart" in cli(*words, twin, expect=2).err
 

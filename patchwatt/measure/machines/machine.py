@@ -30,7 +30,6 @@ class Bootable:
     """The guest's disk, with this kernel's modules."""
     modules: Path | None = None
     """The tar of those modules, for a machine that boots the kernel itself."""
-    toolchain: str | None = None
 
 
 @dataclass(frozen=True)

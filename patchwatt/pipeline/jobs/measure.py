@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from patchwatt.analysis.papers.perf_events import HERZOG
@@ -163,13 +163,14 @@ def opened_testbed(
                     comparison.options(side),
                     held.enter_context(image_with_modules(image, artifacts, kernel)),
                     artifacts.path(kernel.modules) if kernel.modules else None,
-                    kernels.toolchain_of(context.db, kernel.id),
                 )
                 for side, kernel in built.items()
             }
         pre = variants[None]["pre"]
         testbed = held.enter_context(open_testbed(settings, pre, image, prove, keep, context.progress))
-        yield testbed, variants
+        toolchains = dict.fromkeys(kernels.toolchain_of(context.db, each.kernel_id) for each in variants[None].values())
+        conditions = replace(testbed.conditions, toolchain=" against ".join(filter(None, toolchains)) or None)
+        yield replace(testbed, conditions=conditions), variants
     machines.report_in(context.db, testbed.conditions, testbed.findings, pre.kernel_id, pre.options)
 
 
