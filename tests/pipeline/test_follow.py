@@ -1,6 +1,8 @@
 """Following feeds: what wakes the pipeline, and what must not."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -252,3 +254,9 @@ def test_cves_filters(cli, feed):
     assert listed("--subsystem", "net/core/") == [1]
     assert listed("--text", "LEAK") == listed("--text", "%") == [1]
     assert listed("--outcome", "Commit-Not-Found") == [10000]
+
+
+def test_ingesting_loads_no_pandas():
+    """That would add a hundred megabytes to the command and to each task."""
+    modules = "patchwatt.ui.cli.cves, patchwatt.pipeline.jobs.ingest, patchwatt.pipeline.queue.tasks"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'pandas' not in sys.modules"], check=True)
