@@ -61,7 +61,7 @@ class Waiting:
 def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> list[Waiting]:
     """Jobs that can be claimed now.
 
-    At equal priority later stages go first, so that results come early, and neighbours in history follow each other,
+    At equal priority later kinds go first, so that results come early, and neighbours in history follow each other,
     so that work folders stay warm.
 
     The workers hold back a CVE's build while enough built comparisons of at least its priority are unfinished. None of

@@ -9,7 +9,7 @@ from uuid import UUID
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError
 from patchwatt.base.text import storable
-from patchwatt.pipeline.database.connection import Database, OrEmpty, from_json, insert, one
+from patchwatt.pipeline.database.connection import Database, OrEmpty, from_json, insert, one, value_of
 from patchwatt.pipeline.kinds import SUCCESSORS, Kind
 
 MAX_ATTEMPTS = 3
@@ -97,21 +97,12 @@ def claim(db: Database, job_id: int, worker: str, lease_seconds: float) -> Job |
 
 def bind(db: Database, job_id: int, machine: str) -> str:
     """The machine that is to measure: the one that began the comparison, unless that has been gone for a day."""
-    with db.transaction():
-        row = db.execute(
-            """select began.id, began.machine,
-                      greatest(began.started_at, m.seen_at) < now() - interval '1 day' as is_gone
-               from jobs j
-               join jobs began using (comparison_id, plan_id)
-               left join machines m on m.name = began.machine
-               where j.id = %s and began.kind = 'measure' for update of began""",
-            [job_id],
-        ).fetchone()
-        if row and row["machine"] and not row["is_gone"]:
-            return str(row["machine"])
-        if row:
-            db.execute("update jobs set machine = %s where id = %s", [machine, row["id"]])
-    return machine
+    query = """update jobs set machine = case
+                   when machine is null or now() - interval '1 day' > greatest(
+                       started_at, (select seen_at from machines where name = jobs.machine)) then %s else machine end
+               where (comparison_id, plan_id, kind) = (select comparison_id, plan_id, 'measure' from jobs where id = %s)
+               returning machine"""
+    return value_of(db, query, machine, job_id) or machine
 
 
 def unbind(db: Database, job_id: int | None) -> None:

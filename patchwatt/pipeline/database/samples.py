@@ -17,7 +17,8 @@ from patchwatt.base.errors import InfraError
 from patchwatt.base.files import atomically
 from patchwatt.base.text import storable
 from patchwatt.measure.records import BootRecord, Conditions, Count, Record, Sample
-from patchwatt.pipeline.database.connection import Database, Row, cause_of, from_json, insert, rows_as
+from patchwatt.pipeline.database.connection import Database, Row, cause_of, from_json, insert, mapping_of, rows_as
+from patchwatt.pipeline.database.outcomes import Standing
 
 _TABLES = {BootRecord: "boots", Sample: "samples", Count: "counts"}
 
@@ -87,15 +88,13 @@ def settings_of(db: Database, comparison_id: str) -> list[ConditionsUsed]:
     return rows_as(ConditionsUsed, db, query, comparison_id)
 
 
-def latest_settings(db: Database, comparison_id: str, plan_id: str) -> dict[str, Conditions]:
-    """Those in which its measure job last ran, by label."""
-    rows = db.execute(
-        """select t.* from jobs j join job_settings js on js.job_id = j.id
-           join settings t on t.id = any(setting_ids)
-           where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by label""",
-        [comparison_id, plan_id],
-    )
-    return {row["label"]: from_json(Conditions, row) for row in rows}
+def latest_settings(db: Database, standing: Standing) -> dict[str, Conditions]:
+    """Those in which its measure job last ran, by label: a first look must not stand beside the real one."""
+    query = """select label, to_jsonb(t) from jobs j join job_settings js on js.job_id = j.id
+               join settings t on t.id = any(setting_ids)
+               where (j.comparison_id, j.plan_id, j.kind) = (%s, %s, 'measure') order by label"""
+    found = mapping_of(db, query, standing.comparison_id, standing.plan_id)
+    return {label: from_json(Conditions, row) for label, row in found.items()}
 
 
 def _row(values: dict[str, object]) -> dict[str, object]:

@@ -1,7 +1,6 @@
 """The build job: the kernels before and after a change."""
 
 from patchwatt.base.comparison import Method, Outcome, Plan
-from patchwatt.pipeline.cache.guests import share_images
 from patchwatt.pipeline.cache.kernels import kernels_of, why_configs_agree
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons
@@ -14,10 +13,7 @@ def run(context: Context, job: Job) -> Result:
     comparison = comparisons.get(context.db, job.comparison_id)
     if reason := why_configs_agree(context, comparison, kernels_of(context, comparison)):
         return Result(Outcome.DOES_NOT_APPLY, reason)
-    plan = comparisons.get_plan(context.db, job.plan_id)
-    if (following := job_after_build(comparison, plan)) is Kind.MEASURE:
-        share_images(context, plan)
-    return Result(following)
+    return Result(job_after_build(comparison, comparisons.get_plan(context.db, job.plan_id)))
 
 
 def job_after_build(comparison: Comparison, plan: Plan) -> Kind:

@@ -12,7 +12,7 @@ from patchwatt.estimate.prefilter.gdb import count_with_gdb, emulated_guest
 from patchwatt.estimate.prefilter.hits import count_hits
 from patchwatt.estimate.results import Hits, InstructionCost
 from patchwatt.pipeline.cache.diffs import MOST_FILES, share_diff
-from patchwatt.pipeline.cache.guests import image_for, share_images
+from patchwatt.pipeline.cache.guests import image_for
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.jobs import Job
@@ -43,8 +43,6 @@ def run(context: Context, job: Job) -> Result:
     following, reason = _decide(hits, difference, plan) if difference else (Kind.MEASURE, "")
     if plan.method is Method.GDB:
         reason += " It was counted with gdb breakpoints, which see only changed lines."
-    if following is Kind.MEASURE:
-        share_images(context, plan)
     return Result(
         following, reason or None, lambda: comparisons.replace_hits(context.db, job.comparison_id, job.plan_id, hits)
     )

@@ -20,7 +20,7 @@ from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
-from patchwatt.pipeline.cache.guests import image_for, image_for_one, share_images, with_workloads
+from patchwatt.pipeline.cache.guests import image_for, image_for_one, with_workloads
 from patchwatt.pipeline.cache.kernels import kernels_of, repository_with
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, kernels
@@ -98,7 +98,6 @@ def measure_uncounted(pair: Pair, job: Job, error: KernelError) -> Result:
     problem = f"in emulation, {error.outcome}: {error.reason.splitlines()[0]}"
     costs = [InstructionCost(each.name, each.unit, problem=problem) for each in pair.benchmarks]
     rows = [Hits.unfiltered(cost.benchmark, cost) for cost in costs]
-    share_images(pair.context, pair.plan)
     return Result(
         Kind.MEASURE, None, lambda: comparisons.replace_hits(pair.context.db, job.comparison_id, job.plan_id, rows)
     )

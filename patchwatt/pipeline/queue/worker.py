@@ -17,8 +17,9 @@ from patchwatt.base.errors import InfraError, KernelError, PatchwattError, Usage
 from patchwatt.base.files import LOCK_FILE, free_mb, machine_lock, open_for_locking
 from patchwatt.base.progress import Progress
 from patchwatt.base.store import INSTALLATIONS
+from patchwatt.pipeline.cache.guests import share_images
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import backlog, jobs, machines
+from patchwatt.pipeline.database import backlog, comparisons, jobs, machines
 from patchwatt.pipeline.database.backlog import Scope, Waiting
 from patchwatt.pipeline.database.connection import connect
 from patchwatt.pipeline.jobs import drift
@@ -151,6 +152,8 @@ def _result_of(context: Context, job: jobs.Job) -> Result:
 
 
 def _finish(context: Context, job: jobs.Job, result: Result) -> None:
+    if result.next is Kind.MEASURE:
+        share_images(context, comparisons.get_plan(context.db, job.plan_id))
     full_log = context.artifacts.add_bytes(result.log.encode(errors="replace")) if result.log else None
     outcome = result.next if isinstance(result.next, Outcome) else None
     with jobs.as_holder(context.db, job):

@@ -46,7 +46,7 @@ class Unmeasured:
 
 
 @dataclass(frozen=True)
-class Step:
+class FunnelStep:
     step: str
     cves: int
     published: int
@@ -57,7 +57,7 @@ class PaperFunnel:
     versions: str | None
     pending: int
     machines: list[str]
-    steps: list[Step]
+    steps: list[FunnelStep]
 
 
 @dataclass(frozen=True)
@@ -131,15 +131,10 @@ def _config_of(context: Context, comparison: comparisons.Comparison) -> str | No
     return comparison.sources and comparisons.get_config(context.db, comparison.sources[0].config_id).name
 
 
-def _latest_settings(context: Context, standing: Standing) -> dict[str, Conditions]:
-    """A first look with shorter runs must not stand beside the real one."""
-    return samples.latest_settings(context.db, standing.comparison_id, standing.plan_id)
-
-
 def _per_run(context: Context, standing: Standing) -> Iterator[Figure]:
     """The means of each run's total, whatever work it did, and Mann-Whitney's test."""
     runs = stored_samples(context.db, [standing.comparison_id]).drop(columns="work")
-    settings = _latest_settings(context, standing)
+    settings = samples.latest_settings(context.db, standing)
     runs = runs[runs["setting"].isin(list(settings))]
     stored = verdicts.of(context.db, standing.comparison_id)
     ours = {(row.benchmark, row.metric, row.setting): row.verdict for row in stored}
@@ -151,7 +146,7 @@ def _per_run(context: Context, standing: Standing) -> Iterator[Figure]:
 
 
 def _counters(context: Context, standing: Standing) -> Iterator[Figure]:
-    settings = _latest_settings(context, standing)
+    settings = samples.latest_settings(context.db, standing)
     for table in counter_tables(context.db, standing.comparison_id):
         for row in table.events if table.setting in settings else ():
             about = _about(str(table.benchmark), row.event, settings[str(table.setting)])
@@ -192,5 +187,5 @@ def _funnel(context: Context) -> PaperFunnel | None:
         versions,
         sum(row.outcome == Outcome.PENDING for row in rows),
         sorted({row.machine for found in results for row in found}),
-        [Step(step, count, published.FUNNEL[step]) for step, count in ours.items()],
+        [FunnelStep(step, count, published.FUNNEL[step]) for step, count in ours.items()],
     )

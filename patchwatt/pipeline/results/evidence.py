@@ -192,7 +192,7 @@ def about_comparison(
         counted = {row.name: row for row in hits}
         hits = [counted.get(name, Hits(name)) for name in plan.benchmarks]
     settings = samples.settings_of(db, comparison_id) if plan.pairs else []
-    measured_in = samples.latest_settings(db, comparison_id, standing.plan_id)
+    measured_in = samples.latest_settings(db, standing)
     failed = [each for each in settings if each.label in measured_in and each.is_gap]
     facts = Evidence(
         comparison.name,

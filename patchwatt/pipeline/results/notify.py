@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 MOST_LINES = 20
 _REPLY_SECONDS = 20
 _PARAGRAPH = '<b>{}</b><br>{} <a href="{}">Evidence</a>'
-Fix = Mapping[str, Any]
+CostlyFix = Mapping[str, Any]
 """With id, cves, title, url and results, the costliest first."""
 
 
@@ -26,7 +26,7 @@ Fix = Mapping[str, Any]
 class Message:
     """One names all the fixes that are due, so a backfill sends no flood."""
 
-    fixes: Sequence[Fix]
+    fixes: Sequence[CostlyFix]
     threshold_pct: float
 
     @property
@@ -61,7 +61,7 @@ class Message:
         return [f"The dashboard lists these and {more} more."] * (more > 0)
 
 
-def _finding(fix: Fix) -> str:
+def _finding(fix: CostlyFix) -> str:
     result = fix["results"][0]
     metric = "time" if result["metric"] == "runtime" else "energy"
     figures = "{overhead_pct:+.1f} % (99 % interval {ci_low:+.1f} to {ci_high:+.1f})".format_map(result)

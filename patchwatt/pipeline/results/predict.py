@@ -133,7 +133,8 @@ def predictions(
 
 def chosen_options(training: Training, options: Sequence[str]) -> list[str]:
     """Refuses what cannot be fitted."""
-    usable = {option: len(_overheads(training, option, "runtime")) for option in _measured(training)}
+    measured = (each.option for each in training.result.options if each.outcome == Outcome.MEASURED)
+    usable = {option: len(_overheads(training, option, "runtime")) for option in measured if option != CONTROL}
     if unknown := [option for option in options if option not in usable]:
         raise UsageError(f"The sweep has not measured {unknown[0]!r}, only {'; '.join(usable)}.")
     chosen = list(dict.fromkeys(options or usable))
@@ -145,11 +146,6 @@ def chosen_options(training: Training, options: Sequence[str]) -> list[str]:
     return chosen
 
 
-def _measured(training: Training) -> list[str]:
-    options = training.result.options
-    return [each.option for each in options if each.outcome == Outcome.MEASURED and each.option != CONTROL]
-
-
 def _fewest(training: Training) -> int:
     return len(training.rates.columns) + SPARE_BENCHMARKS
 
@@ -157,7 +153,7 @@ def _fewest(training: Training) -> int:
 def _rates_in(db: Database, cell: SweepCell) -> pd.DataFrame:
     """By benchmark, from Herzog's pass in the settings in which the cell last ran."""
     found = counts_of(db, cell.comparison_id)
-    found = found[found["setting"].isin([*samples.latest_settings(db, cell.comparison_id, cell.plan_id)])]
+    found = found[found["setting"].isin([*samples.latest_settings(db, cell)])]
     found = found[(found["pass"] == 1) & ((found["side"] == "post") | (cell.label == CONTROL))]
     by_benchmark = {
         benchmark: rates_of(dict(run[["event", "value"]].to_numpy()) for _, run in part.groupby("boot"))
