@@ -13,7 +13,6 @@ import jinja2
 from markupsafe import Markup, escape
 
 from patchwatt import __version__
-from patchwatt.analysis.results import EMULATED_NOTE
 from patchwatt.base.formats import duration, plain
 from patchwatt.pipeline.context import Context
 from patchwatt.ui.web import figures
@@ -97,5 +96,5 @@ _TEMPLATES = jinja2.Environment(
 _FIGURES = {name: each for name, each in vars(figures).items() if getattr(each, "__module__", "") == figures.__name__}
 _TEMPLATES.filters |= _FIGURES | {"duration": duration, "with_code": with_code, "keyed": keyed, "grouped": grouped}
 _TEMPLATES.globals |= _FIGURES | {"address": address, "numbered": lambda values: list(enumerate(values))}
-_TEMPLATES.globals |= {"TABS": TABS, "VERSION": __version__, "EMULATED_NOTE": EMULATED_NOTE, "ABSENT": figures.ABSENT}
+_TEMPLATES.globals |= {"TABS": TABS, "VERSION": __version__, "ABSENT": figures.ABSENT}
 _TEMPLATES.tests["holding"] = operator.contains
