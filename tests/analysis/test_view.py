@@ -59,7 +59,7 @@ def test_a_long_table_is_printed_in_parts_that_split_no_comparison(capsys):
                 n_post=6,
                 margin_pct=1,
             )
-        assert capsys.readouterr().out.count("runtime") == 875
+        assert capsys.readouterr().out.count("runtime") == 1001
 
     print_verdicts(many(), Format.TABLE)
-    assert capsys.readouterr().out.count("runtime") == 1200 - 875
+    assert capsys.readouterr().out.count("runtime") == 1200 - 1001

@@ -1,5 +1,6 @@
 """`ingest` and `cves`; and `run`, `retry` and `backfill`, which take CVEs through all stages."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
@@ -21,7 +22,7 @@ from patchwatt.pipeline.database.cves import listing
 from patchwatt.pipeline.requests.backfill import Action, Preview, preview, steer
 from patchwatt.pipeline.requests.follow import follow, raise_failures, read, sources_of
 from patchwatt.pipeline.requests.submit import request_cves, requeue_failures
-from patchwatt.pipeline.results.evidence import CveOutcome, outcomes_of
+from patchwatt.pipeline.results.evidence import outcomes_of
 from patchwatt.ui.cli.options import Format, FormatOption, NoWait, with_settings
 from patchwatt.ui.cli.output import print_result, print_rows, say, tell
 from patchwatt.ui.cli.session import session, showing_progress
@@ -43,8 +44,17 @@ def ingest(
     """Read CVE feeds, and queue what the settings say to follow."""
     if dry_run:
         _list_feeds(sources or [], form)
-    else:
-        _store_feeds(sources or [], accept_shrunk, form)
+        return
+    with session() as (context, _):
+        reports = follow(context, sources or [], accept_shrunk=accept_shrunk)
+        is_up = is_served(context)
+    for report in reports:
+        _tell_problems(report.problems)
+    if rows := [report for report in reports if not report.error]:
+        print_rows(rows, ["source", "records", "new", "changed", "followed"], form)
+    if not is_up and any(report.followed for report in reports):
+        tell("The followed CVEs are queued. They start with `patchwatt up`.")
+    raise_failures(reports)
 
 
 def _list_feeds(sources: Sequence[str], form: Format) -> None:
@@ -62,20 +72,6 @@ def _list_feeds(sources: Sequence[str], form: Format) -> None:
         if cve.is_about_kernel
     )
     print_rows(rows, ["cve", "state", "fixes", "fixed_in"], form, empty="No kernel CVEs.")
-
-
-def _store_feeds(sources: Sequence[str], accept_shrunk: bool, form: Format) -> None:
-    with session() as (context, _):
-        reports = follow(context, sources, accept_shrunk=accept_shrunk)
-        is_up = is_served(context)
-    for report in reports:
-        _tell_problems(report.problems)
-    rows = [report for report in reports if not report.error]
-    if rows:
-        print_rows(rows, ["source", "records", "new", "changed", "followed"], form)
-    if not is_up and any(report.followed for report in reports):
-        tell("The followed CVEs are queued. They start with `patchwatt up`.")
-    raise_failures(reports)
 
 
 def _tell_problems(problems: Sequence[str]) -> None:
@@ -96,18 +92,13 @@ def cves(
 ) -> None:
     """List and filter the known CVEs."""
     span = VersionRange.parse(versions) if versions else None
-    wanted = _outcome_named(outcome) if outcome else None
+    wanted = " ".join(re.split(r"[-_\s]+", outcome.strip().lower())) if outcome else None
+    if outcome and wanted not in list(Outcome):
+        raise UsageError(f"{outcome!r} is not an outcome. They are: {', '.join(Outcome)}.")
     with open_context(load_settings()) as context:
         keep = partial(is_in_range, range=span, branch=context.settings.branch) if span else None
         with closing(listing(context.db, wanted, subsystem, text, keep)) as rows:
             print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title"], form, empty="No known CVE matches.")
-
-
-def _outcome_named(text: str) -> str:
-    name = " ".join(text.lower().replace("-", " ").replace("_", " ").split())
-    if name not in list(Outcome):
-        raise UsageError(f"{text!r} is not an outcome. They are: {', '.join(Outcome)}.")
-    return name
 
 
 @with_settings("tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive")
@@ -123,7 +114,12 @@ def run(
         request = request_cves(context, cves)
         wait_for(context, display, [request.id], wait=not no_wait)
         rows = list(outcomes_of(context, request.id))
-    _print_outcomes(rows, form)
+    print_rows(rows, ["cve", "outcome", "reason"], form)
+    verdicts = {row.comparison: row.verdicts for row in rows}
+    if form is Format.TABLE and any(verdicts.values()):
+        say()
+        print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
+    fail_if_infrastructure_did(row.outcome for row in rows)
 
 
 def retry(
@@ -181,12 +177,3 @@ def _print_preview(preview: Preview) -> None:
     say(f"{preview.fixes_to_compare} distinct fixes remain.")
     if preview.fixes_to_compare:
         say(f"Estimated machine time: {duration(preview.estimated_seconds)}.")
-
-
-def _print_outcomes(rows: Sequence[CveOutcome], form: Format) -> None:
-    print_rows(rows, ["cve", "outcome", "reason"], form)
-    verdicts = {row.comparison: row.verdicts for row in rows}
-    if form is Format.TABLE and any(verdicts.values()):
-        say()
-        print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
-    fail_if_infrastructure_did(row.outcome for row in rows)

@@ -1,5 +1,3 @@
-"""`doctor`."""
-
 from typing import Annotated
 
 import typer
@@ -11,7 +9,7 @@ from patchwatt.measure.doctor import tuning
 from patchwatt.measure.doctor.examine import examine
 from patchwatt.measure.doctor.trials import try_out
 from patchwatt.measure.machines.claim import lock_of, open_host
-from patchwatt.pipeline.jobs.drift import refuse_if_paused, resume
+from patchwatt.pipeline.jobs import drift
 from patchwatt.pipeline.queue.worker import run_control
 from patchwatt.pipeline.results.evidence import about_comparison
 from patchwatt.ui.cli.options import Format, FormatOption
@@ -35,9 +33,16 @@ def doctor(
     if tune or undo:
         _tune(settings, form, undo=undo)
     elif control:
-        _control(settings, form)
+        with session(settings) as (context, _):
+            drift.refuse_if_paused(context)
+            facts = about_comparison(context, run_control(context))
+            print_evidence(facts, form)
+            fail_if_infrastructure_did([facts.outcome])
+            drift.refuse_if_paused(context)
     elif resume:
-        _resume(settings)
+        with session(settings) as (context, _):
+            was_paused = drift.resume(context)
+        tell(f"{settings.machine_name} {'measures again' if was_paused else 'was not paused'}.")
     else:
         _report(settings, form)
 
@@ -63,18 +68,3 @@ def _tune(settings: Settings, form: Format, *, undo: bool) -> None:
         raise InfraError(
             "\n  ".join([f"Not everything could be changed. If rights are lacking, use {root}.", *result.failures])
         )
-
-
-def _control(settings: Settings, form: Format) -> None:
-    with session(settings) as (context, _):
-        refuse_if_paused(context)
-        facts = about_comparison(context, run_control(context))
-        print_evidence(facts, form)
-        fail_if_infrastructure_did([facts.outcome])
-        refuse_if_paused(context)
-
-
-def _resume(settings: Settings) -> None:
-    with session(settings) as (context, _):
-        was_paused = resume(context)
-    tell(f"{settings.machine_name} {'measures again' if was_paused else 'was not paused'}.")

@@ -79,19 +79,14 @@ class Terminated(KeyboardInterrupt):
     """The terminal closed or the process was ended, which does not mean that the user wants the work paused."""
 
 
-def _stop_on_signals() -> None:
-    """Being told to stop is like Ctrl-C: children end and jobs are given back."""
-
-    def stop(*_: object) -> NoReturn:
-        raise Terminated
-
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, stop)
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
 
 
 def main() -> None:
-    _stop_on_signals()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Like Ctrl-C: children end and jobs are given back.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
     if logging.lastResort:  # It prints the library's warnings.
         logging.lastResort.setFormatter(LogFormatter())
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the locale lacks.

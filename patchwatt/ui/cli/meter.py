@@ -1,10 +1,8 @@
-"""`meter`."""
-
 import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -12,7 +10,7 @@ import typer
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import machine_lock
 from patchwatt.base.host.access import LocalHost
-from patchwatt.base.settings import Settings, load_settings
+from patchwatt.base.settings import load_settings
 from patchwatt.measure.energy.meter import Metering, Reading, filtering_caveat
 from patchwatt.measure.energy.rapl import is_filtering
 from patchwatt.ui.cli.options import Format, FormatOption
@@ -30,7 +28,11 @@ def meter(
     settings = load_settings()
     host = LocalHost(settings.sysfs)
     with Metering.of(settings, settings.sampler_core).open(host) as instrument, ExitStack() as held:
-        environment = held.enter_context(_alone(settings)) if instrument.source or instrument.wall else None
+        environment = dict(os.environ)
+        if instrument.source or instrument.wall:
+            # Another job's energy would count as the command's. That may be patchwatt itself, so it gets other locks.
+            held.enter_context(machine_lock(settings.lock_dir, alone=True, progress=lambda text, *_: tell(text)))
+            environment["PATCHWATT_LOCK_DIR"] = held.enter_context(tempfile.TemporaryDirectory())
         instrument.start()
         try:
             status = subprocess.run(command, stdout=STANDARD_ERROR, env=environment, check=False).returncode
@@ -53,16 +55,6 @@ def meter(
         say(*_described(reading, caveats))
     if status:
         raise UsageError(f"{command[0]} failed with status {status}, so these are the figures of a failed run.")
-
-
-@contextmanager
-def _alone(settings: Settings) -> Iterator[dict[str, str]]:
-    """Another job's energy would count as the command's. Gives an environment in which that may be patchwatt itself."""
-    with (
-        machine_lock(settings.lock_dir, alone=True, progress=lambda text, *_: tell(text)),
-        tempfile.TemporaryDirectory() as inner,
-    ):
-        yield os.environ | {"PATCHWATT_LOCK_DIR": inner}
 
 
 def _described(reading: Reading, caveats: tuple[str, ...]) -> Iterator[str]:

@@ -19,7 +19,6 @@ from patchwatt.base.errors import UsageError
 Tree = Annotated[
     str | None, typer.Option(metavar="DIR", help="A kernel clone or URL. Default: the `repository` setting.")
 ]
-Branch = Annotated[str | None, typer.Option(metavar="NAME", help="mainline, or a stable branch such as 6.1.y.")]
 Config = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME|FILE", help="The kernel config: small, paper, or a file. More files merge in order."),
@@ -30,21 +29,23 @@ Benchmarks = Annotated[
 Workloads = Annotated[
     list[Path] | None, typer.Option("--workload", metavar="FILE", help="A benchmark of your own. May be repeated.")
 ]
-Pairs = Annotated[int | None, typer.Option(metavar="N", help="The fewest pairs of boots to measure, at least 5.")]
-Runs = Annotated[
-    int | None, typer.Option(metavar="N", help="Exactly so many runs a side, each freshly booted, as in the paper.")
-]
-Threshold = Annotated[
-    int | None, typer.Option(metavar="N", help="Hits in a run from which a benchmark counts as exercising a fix.")
-]
-Method = Annotated[
-    str | None, typer.Option(metavar="plugin|gdb", help="How to count: plugin, or gdb breakpoints as in the paper.")
-]
 Exhaustive = Annotated[bool, typer.Option("--exhaustive", help="Build and boot every pair, as the paper does.")]
+Cpu = Annotated[str | None, typer.Option("--cpu", metavar="MODEL", help="Emulate this CPU, as QEMU names it.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave the work to the stack and return at once.")]
 _OVERRIDING = {
-    **{"tree": Tree, "branch": Branch, "config": Config, "benchmarks": Benchmarks, "workloads": Workloads},
-    **{"pairs": Pairs, "runs": Runs, "threshold": Threshold, "method": Method, "exhaustive": Exhaustive},
+    **{"tree": Tree, "config": Config, "benchmarks": Benchmarks, "workloads": Workloads, "exhaustive": Exhaustive},
+    "branch": Annotated[str | None, typer.Option(metavar="NAME", help="mainline, or a stable branch such as 6.1.y.")],
+    "pairs": Annotated[int | None, typer.Option(metavar="N", help="The fewest pairs of boots to measure, at least 5.")],
+    "runs": Annotated[
+        int | None, typer.Option(metavar="N", help="Exactly so many runs a side, each freshly booted, as in the paper.")
+    ],
+    "threshold": Annotated[
+        int | None, typer.Option(metavar="N", help="Hits in a run from which a benchmark counts as exercising a fix.")
+    ],
+    "method": Annotated[
+        str | None, typer.Option(metavar="plugin|gdb", help="How to count: plugin, or gdb breakpoints as in the paper.")
+    ],
+    "guest_cpu": Cpu,
 }
 
 STANDARD_OUTPUT = Path("-")
@@ -100,10 +101,6 @@ class Summaries:
                 raise UsageError(f"Cannot write {path}. Name a file in a folder that exists and that you may write to.")
 
     @property
-    def are_wanted(self) -> bool:
-        return bool(self.markdown or self.mail)
-
-    @property
     def replace_the_result(self) -> bool:
         return STANDARD_OUTPUT in (self.markdown, self.mail)
 
@@ -118,6 +115,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
             overrides = {"repository" if name == "tree" else name: given.pop(name) for name in names}
             overrides["prefilter"] = "exhaustive" if overrides.pop("exhaustive", False) else None
+            overrides["mode"] = "emulated" if overrides.get("guest_cpu") else None  # KVM would show the host's CPU.
             command(settings=load_settings(**overrides), **given)
 
         own = inspect.signature(command).parameters

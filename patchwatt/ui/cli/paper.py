@@ -1,6 +1,6 @@
 """`study` and `reproduce`: Rauscher et al.'s analysis of our results, and ours beside theirs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from pathlib import Path
 from statistics import median
@@ -20,7 +20,7 @@ from patchwatt.pipeline.database.listing import CVE_FAMILY
 from patchwatt.pipeline.queue.durations import likely_mode
 from patchwatt.pipeline.requests.reproduce import Part, departures, parts_of, require_workers_with, submit_study
 from patchwatt.pipeline.results.beside_paper import BesidePaper, Figure, beside_paper
-from patchwatt.pipeline.results.study import Funnel, Section, Study, of_database, of_published, of_verdicts
+from patchwatt.pipeline.results.study import Section, Study, of_database, of_published, of_verdicts
 from patchwatt.ui.cli.options import Format, FormatOption, NoWait, Tree
 from patchwatt.ui.cli.output import figure, print_result, print_table, say, say_wrapped, tell, write_json
 from patchwatt.ui.cli.session import session
@@ -31,6 +31,7 @@ from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, is_served, wait
 _STUDY_COLUMNS = ("section", "place", "quantity", "value")
 _BY_VERDICT = "the verdict is higher or lower. --mann-whitney uses the paper's test."
 _BY_THE_PAPER = "Mann-Whitney's p is below 0.05, uncorrected, as 1 in 20 harmless results is."
+_AGREEMENT = "Figures agree if both are insignificant, or significant with one sign. The gap is in percentage points.\n"
 _FIGURE_COLUMNS = (
     *("subject", "kernel", "benchmark", "paper_benchmark", "metric", "machine", "overhead_pct", "sem_pct", "n"),
     *("significant", "verdict", "published_pct", "published_sem", "not_comparable"),
@@ -64,8 +65,11 @@ def study(
 
 
 def _print_study(study: Study) -> None:
-    if study.funnel and study.funnel.cves:
-        _print_funnel(study.funnel)
+    if (funnel := study.funnel) and funnel.cves:
+        steps = {"all": funnel.cves, **{f"  {name}": count for name, count in funnel.outcomes.items()}}
+        steps["with a significant result"] = funnel.significant
+        print_table({"funnel": name, "CVEs": n, "%": f"{100 * n / funnel.cves:.1f}"} for name, n in steps.items())
+        say(f"Rauscher et al.: {', '.join(f'{count} {step}' for step, count in published.FUNNEL.items())}.\n")
     for section in study.sections:
         _print_section(section)
     for case in study.cases:
@@ -78,13 +82,6 @@ def _print_study(study: Study) -> None:
         return say("No change has been measured on both sides. Controls are left out.")
     meaning = _BY_THE_PAPER if study.significance == Significance.PAPER else _BY_VERDICT
     return say_wrapped(f"A result is one benchmark of one comparison. Significant: {meaning}")
-
-
-def _print_funnel(funnel: Funnel) -> None:
-    steps = {"all": funnel.cves, **{f"  {name}": count for name, count in funnel.outcomes.items()}}
-    steps["with a significant result"] = funnel.significant
-    print_table({"funnel": name, "CVEs": n, "%": f"{100 * n / funnel.cves:.1f}"} for name, n in steps.items())
-    say(f"Rauscher et al.: {', '.join(f'{count} {step}' for step, count in published.FUNNEL.items())}.\n")
 
 
 def _print_section(section: Section) -> None:
@@ -213,8 +210,13 @@ def _print_beside_paper(facts: BesidePaper) -> None:
         print_table(funnel.steps, ["step", "cves", "published"])
         say()
     for machine in dict.fromkeys(row.machine for row in (*facts.cases, *facts.mitigations)):
-        _print_cases([row for row in facts.cases if row.machine == machine])
-        _print_mitigations([row for row in facts.mitigations if row.machine == machine])
+        if rows := [row for row in facts.cases if row.machine == machine]:
+            _print_figures("Case studies", rows, map(_case_line, rows))
+            say()
+        if rows := [row for row in facts.mitigations if row.machine == machine]:
+            options = dict.fromkeys(row.subject for row in rows)
+            _print_figures("Mitigations", rows, (_option_line(option, rows) for option in options))
+            say(_AGREEMENT)
     for outcome in dict.fromkeys(row.outcome for row in facts.not_measured):
         subjects = [row.subject for row in facts.not_measured if row.outcome == outcome]
         say_wrapped(f"Not measured, {outcome}: {'; '.join(subjects)}.")
@@ -222,53 +224,39 @@ def _print_beside_paper(facts: BesidePaper) -> None:
     return say_wrapped(f"Published: {facts.published_on}. {facts.source}.")
 
 
-def _print_cases(rows: list[Figure]) -> None:
-    lines = [
-        {
-            "CVE": row.subject,
-            "benchmark": row.benchmark,
-            "metric": row.metric,
-            "ours %": figure(row.overhead_pct, "+.2f"),
-            "SEM": figure(row.sem_pct, ".2f"),
-            "n": row.n,
-            "p < 0.05": row.significant,
-            "paper %": figure(row.published_pct, "+g"),
-            "its SEM": figure(row.published_sem, "g"),
-            "not comparable": ", ".join(row.not_comparable),
-        }
-        for row in rows
-    ]
-    if lines:
-        say(_heading("Case studies", rows))
-        print_table(lines)
-        say()
+def _print_figures(title: str, rows: list[Figure], lines: Iterable[object]) -> None:
+    say(f"{title}, {rows[0].machine}: {'; '.join(dict.fromkeys(row.kernel for row in rows))}")
+    print_table(lines)
 
 
-def _print_mitigations(rows: list[Figure]) -> None:
+def _case_line(row: Figure) -> dict[str, object]:
+    return {
+        "CVE": row.subject,
+        "benchmark": row.benchmark,
+        "metric": row.metric,
+        "ours %": figure(row.overhead_pct, "+.2f"),
+        "SEM": figure(row.sem_pct, ".2f"),
+        "n": row.n,
+        "p < 0.05": row.significant,
+        "paper %": figure(row.published_pct, "+g"),
+        "its SEM": figure(row.published_sem, "g"),
+        "not comparable": ", ".join(row.not_comparable),
+    }
+
+
+def _option_line(option: str, rows: list[Figure]) -> dict[str, object]:
     """All 920 figures would fill many screens."""
-    lines = []
-    for option in dict.fromkeys(row.subject for row in rows):
-        mine = [row for row in rows if row.subject == option]
-        comparable = [row for row in mine if not row.not_comparable]
-        gaps = [abs((row.overhead_pct or 0) - row.published_pct) for row in comparable if row.published_pct is not None]
-        reasons = sorted({reason for row in mine for reason in row.not_comparable})
-        lines.append(
-            {
-                "option": option,
-                "comparable": len(comparable),
-                "agree": sum(map(_agrees, comparable)) if comparable else None,
-                "median gap": figure(median(gaps) if gaps else None, ".1f"),
-                "not comparable": f"{len(mine) - len(comparable)}: {', '.join(reasons)}" if reasons else None,
-            }
-        )
-    if lines:
-        say(_heading("Mitigations", rows))
-        print_table(lines)
-        say("Figures agree if both are insignificant, or significant with one sign. The gap is in percentage points.\n")
-
-
-def _heading(title: str, rows: list[Figure]) -> str:
-    return f"{title}, {rows[0].machine}: {'; '.join(dict.fromkeys(row.kernel for row in rows))}"
+    mine = [row for row in rows if row.subject == option]
+    comparable = [row for row in mine if not row.not_comparable]
+    gaps = [abs((row.overhead_pct or 0) - row.published_pct) for row in comparable if row.published_pct is not None]
+    reasons = sorted({reason for row in mine for reason in row.not_comparable})
+    return {
+        "option": option,
+        "comparable": len(comparable),
+        "agree": sum(map(_agrees, comparable)) if comparable else None,
+        "median gap": figure(median(gaps) if gaps else None, ".1f"),
+        "not comparable": f"{len(mine) - len(comparable)}: {', '.join(reasons)}" if reasons else None,
+    }
 
 
 def _agrees(row: Figure) -> bool:

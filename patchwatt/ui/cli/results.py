@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import pyarrow
 import typer
@@ -22,20 +21,11 @@ from patchwatt.pipeline.results.verdicts import current_verdicts, sample_batches
 from patchwatt.ui.cli.options import Allow, FailAbove, Format, FormatOption, MailFile, Summaries, SummaryFile, gate_from
 from patchwatt.ui.cli.output import tell
 from patchwatt.ui.cli.session import session
+from patchwatt.ui.cli.summary import end_with, of_verdicts, write_summaries
 from patchwatt.ui.cli.verdict_table import print_verdicts
 
+FileFormat = Literal["csv", "json", "parquet"]
 Margin = Annotated[float | None, typer.Option(metavar="PCT", help="An interval inside this is negligible.")]
-
-
-class Content(StrEnum):
-    SAMPLES = "samples"
-    VERDICTS = "verdicts"
-
-
-class FileFormat(StrEnum):
-    CSV = "csv"
-    JSON = "json"
-    PARQUET = "parquet"
 
 
 def analyze(
@@ -49,11 +39,9 @@ def analyze(
 ) -> None:
     """Compute verdicts from samples."""
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
-    if not (gate or summaries.are_wanted):
+    if not (gate or summary or mail):
         print_verdicts(_verdicts(file, margin), form)
         return
-    from patchwatt.ui.cli.summary import end_with, of_verdicts, write_summaries
-
     rows = list(_verdicts(file, margin))
     changes = [row for row in rows if not row.control] or rows
     decision = gate.on_verdicts(changes) if gate else None
@@ -62,8 +50,7 @@ def analyze(
         write_json_list(vars(row) | judged.get(id(row), {}) for row in rows)
     elif not summaries.replace_the_result:
         print_verdicts(rows, form)
-    if summaries.are_wanted:
-        write_summaries(of_verdicts(changes, gate, decision), summaries)
+    write_summaries(of_verdicts(changes, gate, decision), summaries)
     end_with(decision, form, summaries)
 
 
@@ -77,7 +64,9 @@ def _verdicts(file: Path | None, margin: float | None) -> Iterator[Verdict]:
 
 
 def export(
-    content: Annotated[Content, typer.Argument(metavar="[samples|verdicts]", help="What to export.")] = Content.SAMPLES,
+    content: Annotated[
+        Literal["samples", "verdicts"], typer.Argument(metavar="[samples|verdicts]", help="What to export.")
+    ] = "samples",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
@@ -88,29 +77,29 @@ def export(
 ) -> None:
     """Write the valid samples, or the verdicts, as CSV, JSON or Parquet."""
     ending = output.suffix.lower().lstrip(".") if output else ""
-    form = form or (FileFormat(ending) if ending in list(FileFormat) else FileFormat.CSV)
-    if form is FileFormat.PARQUET and not output:
+    form = form or next((each for each in get_args(FileFormat) if each == ending), "csv")
+    if form == "parquet" and not output:
         raise UsageError("Parquet is not text. Name a file with --output.")
     if output and output.exists() and not output.is_file():
         raise UsageError(f"{output} is not a file. Leave out --output to write to standard output.")
     margin = load_settings(margin_pct=margin).margin_pct
     with open_context(load_settings()) as context, atomically(output) if output else nullcontext() as path:
         verdicts = current_verdicts(context.db, context.settings.margin_pct, margin)
-        with verdict_batches(verdicts) if content is Content.VERDICTS else sample_batches(context.db) as batches:
+        with verdict_batches(verdicts) if content == "verdicts" else sample_batches(context.db) as batches:
             _write(batches, form, path)
 
 
 def _write(batches: pyarrow.RecordBatchReader, form: FileFormat, path: Path | None) -> None:
     public = schema(field for field in batches.schema if field.name != "comparison_id")
     parts = (batch.select(public.names) for batch in batches)
-    if form is FileFormat.PARQUET:
+    if form == "parquet":
         with parquet.ParquetWriter(path, public) as writer:
             for part in parts:
                 writer.write_batch(part)
         return
     rows = (row for part in parts for row in part.to_pylist())
     with path.open("w", encoding="utf-8", newline="") if path else nullcontext() as file:
-        if form is FileFormat.JSON:
+        if form == "json":
             write_json_list(rows, file)
         else:
             write_csv(rows, public.names, file)

@@ -1,9 +1,8 @@
 """`worker` and `service`. A health check runs them all the time, so this module imports little."""
 
 import logging
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -18,22 +17,8 @@ from patchwatt.ui.cli.output import say
 
 Check = Annotated[bool, typer.Option("--check", help="Start nothing, and exit with 0 if it is running well here.")]
 Bundle = Annotated[Path, typer.Option(hidden=True)]
-
-
-class Role(StrEnum):
-    BUILDER = "builder"
-    BUILD = "build"
-    PREFILTER = "prefilter"
-    MEASURE = "measure"
-
-
-class Name(StrEnum):
-    MIGRATE = "migrate"
-    API_SERVER = "api-server"
-    SCHEDULER = "scheduler"
-    DAG_PROCESSOR = "dag-processor"
-    WORKER_CONTROL = "worker-control"
-    UPKEEP = "keeper"
+Role = Literal["builder", "build", "prefilter", "measure"]
+Name = Literal["migrate", "api-server", "scheduler", "dag-processor", "worker-control", "keeper"]
 
 
 def worker(
@@ -50,14 +35,14 @@ def worker(
     if invite:
         say(*invitation(load_settings()).splitlines())
     elif not role:
-        raise UsageError(f"Name a role ({', '.join(Role)}), or give --invite on the stack's machine.")
+        raise UsageError(f"Name a role ({', '.join(get_args(Role))}), or give --invite on the stack's machine.")
     elif check:
-        for queue in joining.BUILDER_QUEUES if role is Role.BUILDER else [role]:
+        for queue in joining.BUILDER_QUEUES if role == "builder" else [role]:
             joining.check(load_settings(), f"worker-{queue}")
-    elif role is Role.BUILDER:
+    elif role == "builder":
         joining.join_as_builder(bundle)
     else:
-        joining.join(load_settings(), role.value, bundle)
+        joining.join(load_settings(), role, bundle)
 
 
 def service(
@@ -68,10 +53,10 @@ def service(
     """Run one part of a deployment's control plane."""
     settings = load_settings()
     if check:
-        joining.check(settings, name.value)
-    elif name is Name.MIGRATE:
+        joining.check(settings, name)
+    elif name == "migrate":
         joining.set_up(settings, bundle)
-    elif name is Name.UPKEEP:
+    elif name == "keeper":
         from patchwatt.deploy.upkeep import keep_going
 
         handler = logging.StreamHandler()
@@ -80,7 +65,7 @@ def service(
         logging.getLogger("patchwatt").setLevel(logging.INFO)
         joining.await_set_up(settings)
         keep_going(settings)
-    elif name is Name.WORKER_CONTROL:
+    elif name == "worker-control":
         joining.join(settings, DEFAULT_QUEUE, bundle)
     else:
-        joining.serve(settings, name.value, bundle)
+        joining.serve(settings, name, bundle)

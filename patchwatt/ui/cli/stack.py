@@ -133,7 +133,6 @@ def clean(
 @contextmanager
 def _created(file: Path) -> Iterator[BinaryIO]:
     """Private, since it holds Airflow's users and any password in a repository's address."""
-
     if file == _PIPE:
         if sys.stdout.isatty():
             raise UsageError("A backup is not text. Redirect it, or name a file.")

@@ -18,6 +18,7 @@ from patchwatt.estimate.results import Hits
 from patchwatt.pipeline.results.evidence import Evidence
 from patchwatt.ui.cli.options import STANDARD_OUTPUT, Format, Summaries
 from patchwatt.ui.cli.output import percent, say, tell
+from patchwatt.ui.cli.verdict_table import estimate
 from patchwatt.ui.provenance import provenance
 
 FIGURES = ("overhead", "interval", "n")
@@ -68,28 +69,20 @@ def _sections(rows: Sequence[Verdict], gate: Gate | None, title: str) -> Tables:
     for row in rows:
         place = place_of(row.machine, row.setting)
         name = title.format(comparison=row.comparison, place=place).removesuffix(", ")
-        found.setdefault(name, []).append(_cells(row) | ({"gate": gate.on_verdict(row)[0]} if gate else {}))
+        overhead, interval = estimate(row.overhead_pct, row.ci_low, row.ci_high)
+        cells = {"benchmark": row.benchmark, "metric": row.metric, "overhead": overhead, "interval": interval}
+        cells |= {"n": str(min(row.n_pre, row.n_post)), "verdict": row.verdict}
+        found.setdefault(name, []).append(cells | ({"gate": gate.on_verdict(row)[0]} if gate else {}))
     return found
-
-
-def _cells(row: Verdict) -> dict[str, str]:
-    return {
-        "benchmark": row.benchmark,
-        "metric": row.metric,
-        "overhead": "-" if row.overhead_pct is None else f"{percent(row.overhead_pct)}%",
-        "interval": "unknown" if row.ci_low is None else f"{percent(row.ci_low)}..{percent(row.ci_high)}",
-        "n": str(min(row.n_pre, row.n_post)),
-        "verdict": row.verdict,
-    }
 
 
 def _instruction_costs(benchmarks: Sequence[Hits]) -> Iterator[str]:
     for cost in (row.instructions for row in benchmarks):
         if cost and (whole := cost.whole):
-            added = cost.changed
             figure = f"{whole.difference:+z,.1f} kernel instructions per {cost.unit}"
             scale = f"of {whole.pre:,.0f}, with a spread of {whole.spread:,.1f}"
             verdict = ", which is inconclusive" * (whole.verdict == "inconclusive")
+            added = cost.changed
             part = added and f" The changed functions, without what they call, account for {added.mean:+z,.1f}."
             yield f"{cost.benchmark}: {figure} ({scale}), counted in emulation{verdict}.{part or ''}"
 

@@ -11,43 +11,22 @@ from patchwatt.analysis.results import EMULATED_NOTE
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration, one_line
-from patchwatt.base.settings import load_settings
+from patchwatt.base.settings import Settings
 from patchwatt.guest.mitigations.cells import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell
 from patchwatt.guest.mitigations.table import table
 from patchwatt.pipeline.database.backlog import Scope
 from patchwatt.pipeline.requests.sweep import Preview, preview, steer, submit_sweep
 from patchwatt.pipeline.requests.variants import Choice
-from patchwatt.pipeline.results.sweeps import (
-    ALL_BENCHMARKS,
-    NOT_MEASURED,
-    BenchmarkOverhead,
-    GroupMean,
-    Overhead,
-    Place,
-    SweepResult,
-    listing,
-    result_of,
-)
-from patchwatt.ui.cli.options import Benchmarks, Config, Format, FormatOption, NoWait, Pairs, Runs, Tree, Workloads
+from patchwatt.pipeline.results.sweeps import ALL_BENCHMARKS, NOT_MEASURED, Overhead, SweepResult, listing, result_of
+from patchwatt.ui.cli.options import Format, FormatOption, NoWait, with_settings
 from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_rows, say, say_wrapped, tell
 from patchwatt.ui.cli.session import session
 from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, see_through, work_here
 
 _DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
 _OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
-
-Designs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--design", metavar="NAME", help=f"{_DESIGNS}; or {EVERY_DESIGN}. May be repeated. Default: {DEFAULT_DESIGN}."
-    ),
-]
-Options = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--option", metavar="NAME", help=f"A single option. May be repeated. {_OPTIONS}; 'all but pti' and the like."
-    ),
-]
+_DESIGN_HELP = f"{_DESIGNS}; or {EVERY_DESIGN}. May be repeated. Default: {DEFAULT_DESIGN}."
+_OPTION_HELP = f"A single option. May be repeated. {_OPTIONS}; 'all but pti' and the like."
 
 LIST_COLUMNS = ("sweep", "kernel", "state", "comparisons", "pending", "requested_at")
 CSV_COLUMNS = (
@@ -68,18 +47,14 @@ _HEADINGS = {
 }
 
 
+@with_settings("tree", "config", "guest_cpu", "benchmarks", "workloads", "pairs", "runs")
 def sweep(
-    tree: Tree = None,
+    *,
     ref: Annotated[str | None, typer.Option("--ref", metavar="REF", help="The commit to build.")] = None,
     image: Annotated[Path | None, typer.Option(metavar="FILE", help="A ready kernel instead of --ref.")] = None,
-    config: Config = None,
-    designs: Designs = None,
-    options: Options = None,
-    cpu: Annotated[str | None, typer.Option(metavar="MODEL", help="Emulate this CPU, as QEMU names it.")] = None,
-    benchmarks: Benchmarks = None,
-    workloads: Workloads = None,
-    pairs: Pairs = None,
-    runs: Runs = None,
+    designs: Annotated[list[str] | None, typer.Option("--design", metavar="NAME", help=_DESIGN_HELP)] = None,
+    options: Annotated[list[str] | None, typer.Option("--option", metavar="NAME", help=_OPTION_HELP)] = None,
+    settings: Settings,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the boots and estimate the machine time.")] = False,
     no_wait: NoWait = False,
     listed: Annotated[bool, typer.Option("--list", help="List the stored sweeps.")] = False,
@@ -91,16 +66,6 @@ def sweep(
     if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
         raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")
     kernel, cells = Choice(ref, image), cells_for(designs or [], options or [])
-    settings = load_settings(
-        repository=tree,
-        config=config,
-        guest_cpu=cpu,
-        mode="emulated" if cpu else None,  # Under KVM the guest would have the host's CPU all the same.
-        benchmarks=benchmarks,
-        workloads=workloads,
-        pairs=pairs,
-        runs=runs,
-    )
     with session(settings) as (context, display):
         if listed:
             return print_rows(listing(context.db), LIST_COLUMNS, form, empty="No sweeps yet.")
@@ -124,7 +89,8 @@ def sweep(
 def _print_sweep(result: SweepResult) -> None:
     say_wrapped(f"Sweep {result.sweep} of {result.kernel}, {result.state}")
     for place in result.places:
-        say_wrapped(_place_line(place))
+        cpu = place.host_cpu if place.guest_cpu in (None, "host") else place.guest_cpu
+        say_wrapped(f"Setting: {place.label}, CPU {cpu}." + f" {EMULATED_NOTE}" * (place.mode == "emulated"))
     _print_tables(result)
     _print_options(result)
 
@@ -139,12 +105,6 @@ def _print_preview(preview: Preview) -> None:
     say_wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
 
 
-def _place_line(place: Place) -> str:
-    cpu = place.host_cpu if place.guest_cpu in (None, "host") else place.guest_cpu
-    caveat = f" {EMULATED_NOTE}" if place.mode == "emulated" else ""
-    return f"Setting: {place.label}, CPU {cpu}.{caveat}"
-
-
 def _print_tables(result: SweepResult) -> None:
     options = [each.option for each in result.options if each.outcome == Outcome.MEASURED]
     if not options:
@@ -152,9 +112,8 @@ def _print_tables(result: SweepResult) -> None:
     emulated = ", emulated" if any(place.mode == "emulated" for place in result.places) else ""
     has_energy = any(cell.metric == "energy" and cell.overhead_pct is not None for cell in result.cells)
     for metric, title in [("runtime", "Time"), *[("energy", "Energy")] * has_energy]:
-        cells = [each for each in result.cells if each.metric == metric and each.option in options]
         say(f"\n{title}: overhead in % [99 % interval]{emulated}")
-        _print_panels(_grid(cells, [each for each in result.geometric_means if each.metric == metric], options))
+        _print_panels(_grid(result, metric, options))
     say()
     say_wrapped(f"* insignificant   ~ within {result.margin_pct:g} %   {ABSENT} not measured   ! part of the group")
     say_wrapped("The control is all off against itself. Means are geometric, with 95 % intervals.")
@@ -165,8 +124,10 @@ def _print_tables(result: SweepResult) -> None:
         say_wrapped(f"{ABSENT} {name}: {why or 'no complete pair of runs'}")
 
 
-def _grid(cells: list[BenchmarkOverhead], means: list[GroupMean], options: Sequence[str]) -> list[list[str]]:
+def _grid(result: SweepResult, metric: str, options: Sequence[str]) -> list[list[str]]:
     """By column, the first of which names the rows. The mean of one benchmark would only repeat it."""
+    cells = [each for each in result.cells if each.metric == metric]
+    means = [each for each in result.geometric_means if each.metric == metric]
     groups = {cell.benchmark: cell.group for cell in cells}
     members = [*groups.values(), *[ALL_BENCHMARKS] * len(groups) * (len(set(groups.values())) > 1)]
     averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]
@@ -225,9 +186,8 @@ def _print_options(result: SweepResult) -> None:
             say()
             say_wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
             for each in ended:
-                sentence = (each.reason or "").partition("\n")[0] if outcome in _HEADINGS else each.reason or ""
-                is_named = sentence.startswith(each.option)
-                say_wrapped(sentence if is_named else f"{each.option}: {sentence}".removesuffix(": "), indent=2)
+                reason = (each.reason or "").partition("\n")[0] if outcome in _HEADINGS else each.reason
+                say_wrapped(": ".join(filter(None, (each.option, reason))), indent=2)
 
 
 def _modes(active: dict[str, str]) -> str:

@@ -11,10 +11,6 @@ from patchwatt.ui.cli.output import ABSENT, ROWS_AT_ONCE, chance, percent, print
 _WIDTH = 100
 _HEADINGS = ("benchmark", "metric", "overhead", "99% interval", "q", "verdict", "floor", "mean", "SEM", "MW p", "n")
 _TO_THE_LEFT = ("benchmark", "metric", "verdict")
-_PAPER = "mean, SEM, MW p: the paper's analysis, over n runs a side. * is Mann-Whitney's p below 0.05."
-
-Line = tuple[str, ...] | str
-"""The cells of a row, or text across the table."""
 
 
 def print_verdicts(verdicts: Iterable[Verdict], form: Format) -> None:
@@ -22,76 +18,65 @@ def print_verdicts(verdicts: Iterable[Verdict], form: Format) -> None:
     if form is not Format.TABLE:
         print_rows(verdicts, VERDICT_COLUMNS, form)
         return
-    tables: dict[str, _Table] = {}
+    places: dict[str, list[Verdict]] = {}
     for row in verdicts:
-        place = place_of(row.machine, row.setting)
-        if place in tables and tables[place].is_full_before(row):
-            say(*tables.pop(place).lines(), "")
-        (tables.get(place) or tables.setdefault(place, _Table(place, row))).add(row)
-    if tables:
-        say(*[line for table in tables.values() for line in ("", *table.lines())][1:])
+        rows = places.setdefault(place_of(row.machine, row.setting), [])
+        if len(rows) >= ROWS_AT_ONCE and row.comparison != rows[-1].comparison:
+            say(*_table(rows), "")
+            rows.clear()
+        rows.append(row)
+    if places:
+        say(*[line for rows in places.values() for line in ("", *_table(rows))][1:])
     else:
         tell("No samples yet. `patchwatt run` or `compare` takes some.")
 
 
-class _Table:
-    def __init__(self, place: str, first: Verdict) -> None:
-        self._place, self._last = place, first
-        self._lines: list[Line] = []
-        self._notes: dict[str, int] = {}
-        self._families: dict[str, None] = {}
-        self._has_energy = self._has_floor = self._has_power = False
+def _table(rows: list[Verdict]) -> Iterator[str]:
+    marks = {note: f"[{number}]" for number, note in enumerate(dict.fromkeys(filter(None, map(_note, rows))), 1)}
+    lines = [_HEADINGS, *_lines(rows, marks), "", *(f"{mark} {note}" for note, mark in marks.items()), *_legend(rows)]
+    widths = [max(map(len, column)) for column in zip(*(x for x in lines if isinstance(x, tuple)), strict=True)]
+    gap = " " * (2 if sum(widths) + 2 * len(widths) - 2 <= _WIDTH else 1)
+    sides = ("<" if heading in _TO_THE_LEFT else ">" for heading in _HEADINGS)
+    pattern = gap.join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    yield ", ".join(filter(None, ("Verdicts", place_of(rows[0].machine, rows[0].setting))))
+    for line in lines:
+        if isinstance(line, tuple):
+            yield pattern.format(*line).rstrip()
+        else:
+            yield from textwrap.wrap(line, _WIDTH, subsequent_indent="    ") if len(line) > _WIDTH else [line]
 
-    def is_full_before(self, row: Verdict) -> bool:
-        return len(self._lines) >= ROWS_AT_ONCE and row.comparison != self._last.comparison
 
-    def add(self, row: Verdict) -> None:
-        if not self._lines or row.comparison != self._last.comparison:
-            self._lines.append(one_line(row.comparison) + " (a control)" * row.control)
-        elif row.benchmark == self._last.benchmark and row.setting != self._last.setting:
-            self._lines.append(f"  in another setting, {row.setting or 'unnamed'}:")
-        self._last = row
-        self._lines.append(_effect(row, self._mark(row)))
+def _lines(rows: list[Verdict], marks: dict[str, str]) -> Iterator[tuple[str, ...] | str]:
+    """The cells of a row, or text across the table."""
+    for last, row in zip([None, *rows], rows, strict=False):
+        if not last or row.comparison != last.comparison:
+            yield one_line(row.comparison) + " (a control)" * row.control
+        elif row.benchmark == last.benchmark and row.setting != last.setting:
+            yield f"  in another setting, {row.setting or 'unnamed'}:"
+        yield _effect(row, marks.get(_note(row), ""))
         if row.other_layouts:
-            self._lines.append(f"    {row.confirmation or 'other layouts'}: {row.other_layouts}")
+            yield f"    {row.confirmation or 'other layouts'}: {row.other_layouts}"
         if row.power_pct is not None:
-            self._lines.append(_power(row))
-            self._has_power = True
-        if size := row.family_size:
-            self._families[f"{row.family} ({size} test{'s' * (size != 1)})"] = None
-        self._has_energy |= row.metric == "energy"
-        self._has_floor |= row.noise_floor_pct is not None
+            figures = estimate(row.power_pct, row.power_ci_low, row.power_ci_high)
+            yield ("", "power", *figures, chance(row.power_q_value), row.power_verdict or "", *[""] * 5)
 
-    def lines(self) -> Iterator[str]:
-        rows = [_HEADINGS, *(line for line in self._lines if isinstance(line, tuple))]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        gap = " " * (2 if sum(widths) + 2 * len(widths) - 2 <= _WIDTH else 1)
-        sides = ("<" if heading in _TO_THE_LEFT else ">" for heading in _HEADINGS)
-        pattern = gap.join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
-        yield f"Verdicts, {self._place}" if self._place else "Verdicts"
-        yield pattern.format(*_HEADINGS)
-        for line in self._lines:
-            yield from _wrapped(line) if isinstance(line, str) else [pattern.format(*line).rstrip()]
-        yield ""
-        for text in self._legend():
-            yield from _wrapped(text)
 
-    def _mark(self, row: Verdict) -> str:
-        note = row.note or ""
-        if row.verdict != row.uncorrected_verdict:
-            note = f"Alone it would be {row.uncorrected_verdict}, but so many tests give that by chance. {note}"
-        return f" [{self._notes.setdefault(note.strip(), len(self._notes) + 1)}]" if note else ""
+def _note(row: Verdict) -> str:
+    corrected = f"Alone it would be {row.uncorrected_verdict}, but so many tests give that by chance. "
+    return (corrected * (row.verdict != row.uncorrected_verdict) + (row.note or "")).strip()
 
-    def _legend(self) -> Iterator[str]:
-        yield from (f"[{number}] {note}" for note, number in self._notes.items())
-        yield from (f"q: Benjamini-Hochberg over {family}." for family in self._families)
-        yield f"Negligible: inside ±{self._last.margin_pct:g} %. Figures are percent, per unit of work if given."
-        yield f"floor: {'what controls show without any change' if self._has_floor else 'no control measured'}."
-        if self._has_power:
-            yield "power: energy over time. Higher or lower means that energy does not follow runtime."
-        yield _PAPER
-        if not self._has_energy:
-            yield "Energy: not measured."
+
+def _legend(rows: list[Verdict]) -> Iterator[str]:
+    for family, size in dict.fromkeys((row.family, row.family_size) for row in rows if row.family_size):
+        yield f"q: Benjamini-Hochberg over {family} ({size} test{'s' * (size != 1)})."
+    yield f"Negligible: inside ±{rows[-1].margin_pct:g} %. Figures are percent, per unit of work if given."
+    has_floor = any(row.noise_floor_pct is not None for row in rows)
+    yield f"floor: {'what controls show without any change' if has_floor else 'no control measured'}."
+    if any(row.power_pct is not None for row in rows):
+        yield "power: energy over time. Higher or lower means that energy does not follow runtime."
+    yield "mean, SEM, MW p: the paper's analysis, over n runs a side. * is Mann-Whitney's p below 0.05."
+    if not any(row.metric == "energy" for row in rows):
+        yield "Energy: not measured."
 
 
 def _effect(row: Verdict, mark: str) -> tuple[str, ...]:
@@ -99,8 +84,9 @@ def _effect(row: Verdict, mark: str) -> tuple[str, ...]:
     return (
         "  " + " ".join(one_line(row.benchmark).split()),
         row.metric,
-        *_estimate(row.overhead_pct, row.ci_low, row.ci_high, row.q_value),
-        ("not comparable" if is_mismatch else row.verdict) + mark,
+        *estimate(row.overhead_pct, row.ci_low, row.ci_high),
+        chance(row.q_value),
+        f"{'not comparable' if is_mismatch else row.verdict} {mark}".rstrip(),
         percent(row.noise_floor_pct, sign=""),
         percent(row.mean_overhead_pct),
         "unknown" if row.mean_sem_pct is None else percent(row.mean_sem_pct, sign=""),
@@ -109,15 +95,6 @@ def _effect(row: Verdict, mark: str) -> tuple[str, ...]:
     )
 
 
-def _power(row: Verdict) -> tuple[str, ...]:
-    figures = _estimate(row.power_pct, row.power_ci_low, row.power_ci_high, row.power_q_value)
-    return ("", "power", *figures, row.power_verdict or "", *[""] * 5)
-
-
-def _estimate(overhead: float | None, low: float | None, high: float | None, q: float | None) -> tuple[str, str, str]:
+def estimate(overhead: float | None, low: float | None, high: float | None) -> tuple[str, str]:
     interval = "unknown" if low is None else f"{percent(low)}..{percent(high)}"
-    return ABSENT if overhead is None else f"{percent(overhead)}%", interval, chance(q)
-
-
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, subsequent_indent="    ") if len(text) > _WIDTH else [text]
+    return ABSENT if overhead is None else f"{percent(overhead)}%", interval

@@ -76,9 +76,8 @@ def _make_history(releases: Releases, draft: Path, progress: Progress) -> None:
     git = Git.bare(git_dir, GIT_INDEX_FILE=draft / "index")
     for source, release, tag in ((releases.old, OLD, BASE), (releases.new, NEW, UPDATE)):
         _import(git_dir, _commit_of(source, release, tag, progress))
-        if missing := {"Makefile", *(fix.file for fix in fixes)} - set(
-            git("ls-tree", "-r", "--name-only", tag).split()
-        ):
+        present = git("ls-tree", "-r", "--name-only", tag).split()
+        if missing := {"Makefile", *(fix.file for fix in fixes)}.difference(present):
             raise UsageError(f"{source} is not the whole of Linux {release}: it lacks {min(missing)}. {_AGAIN}")
         if (found := release_in(git.expect("cat-file", "blob", f"{tag}:Makefile").output)) != release:
             raise UsageError(f"{source} should be Linux {release}, but its Makefile says {found}. {_AGAIN}")

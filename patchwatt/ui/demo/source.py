@@ -29,6 +29,7 @@ PACKAGE_VERSIONS = (f"{OLD}-3", f"{NEW}-1")
 
 # From the file `$0` to a plain tar stream, in other processes so that they run beside ours.
 _GUNZIP = 'gzip -dcf < "$0"'
+_PACK_TREE = 'tar -C "$0" -cf - --exclude=.git --hard-dereference .'
 _UNPACKERS = {
     ".xz": 'xz -dcT2 < "$0"',
     ".deb": 'dpkg-deb --fsys-tarfile "$0" | tar -xOf - --wildcards "./usr/src/linux-source-*.tar.xz" | xz -dcT2',
@@ -138,7 +139,7 @@ def from_kernel_org(names: Sequence[str], folder: Path, progress: Progress) -> l
     headers = {"Accept-Encoding": "identity"}
     try:
         with httpx.Client(base_url=KERNEL_ORG, headers=headers, follow_redirects=True, timeout=30) as client:
-            sums = _published_sums(client, folder, progress) if missing else {}
+            sums = _published_sums(client, folder / SUMS, progress) if missing else {}
             if unlisted := [name for name in missing if name not in sums]:
                 raise InfraError(f"{SUMS} does not list {' or '.join(unlisted)}.")
             for name in missing:
@@ -150,8 +151,7 @@ def from_kernel_org(names: Sequence[str], folder: Path, progress: Progress) -> l
     return [folder / name for name in names]
 
 
-def _published_sums(client: httpx.Client, folder: Path, progress: Progress) -> dict[str, str]:
-    file = folder / SUMS
+def _published_sums(client: httpx.Client, file: Path, progress: Progress) -> dict[str, str]:
     file.unlink(missing_ok=True)
     _fetch(client, SUMS, file, progress)
     text = file.read_text(errors="replace")
@@ -208,13 +208,11 @@ class File:
 
 def files_of(release: Path) -> Generator[File, None, None]:
     """As a stream. Unpacking 78,000 files would take longer than all the rest."""
-    if release.is_dir():
-        yield from _files_in_tree(release)
-        return
     if not os.access(release, os.R_OK):
         raise UsageError(f"You may not read {release}. Change its permissions.")
     damaged = UsageError(f"{release} is cut short, damaged or not Linux source. Download it again.")
-    command: Command = ["bash", "-o", "pipefail", "-c", _UNPACKERS.get(release.suffix, _GUNZIP), release.absolute()]
+    script = _PACK_TREE if release.is_dir() else _UNPACKERS.get(release.suffix, _GUNZIP)
+    command: Command = ["bash", "-o", "pipefail", "-c", script, release.absolute()]
     with child(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, pipesize=2**18) as unpacker:
         try:
             with tarfile.open(fileobj=unpacker.stdout, mode="r|") as archive:
@@ -242,21 +240,4 @@ def _files_in_archive(release: Path, archive: tarfile.TarFile) -> Iterator[File]
         if member.issym():
             yield File("/".join(parts), LINK, os.fsencode(member.linkname))
         elif content := archive.extractfile(member):
-            yield File("/".join(parts), _mode_of(member.mode), content.read())
-
-
-def _files_in_tree(tree: Path, prefix: str = "") -> Iterator[File]:
-    for entry in sorted(tree.iterdir()):
-        path = prefix + entry.name
-        if entry.name == ".git":
-            continue
-        if entry.is_symlink():
-            yield File(path, LINK, os.fsencode(os.readlink(entry)))  # noqa: PTH115 - Path would normalise the target
-        elif entry.is_dir():
-            yield from _files_in_tree(entry, f"{path}/")
-        elif entry.is_file():
-            yield File(path, _mode_of(entry.stat().st_mode), entry.read_bytes())
-
-
-def _mode_of(permissions: int) -> int:
-    return EXECUTABLE if permissions & 0o100 else PLAIN
+            yield File("/".join(parts), EXECUTABLE if member.mode & 0o100 else PLAIN, content.read())

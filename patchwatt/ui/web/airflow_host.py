@@ -13,17 +13,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from patchwatt.pipeline.kinds import Kind
-from patchwatt.ui.web.app import Host
-
-
-def airflow_host() -> Host:
-    return Host(
-        require_viewer=requires_access_view(AccessView.WEBSITE),
-        is_operator=_may_post_asset_events,
-        record_action=[action_logging("patchwatt")],
-        wake=_wake,
-        base_url=conf.get("api", "base_url", fallback=""),
-    )
+from patchwatt.ui.web.app import Host, create_app
 
 
 def _may_post_asset_events(user: GetUserDep) -> bool:
@@ -32,8 +22,12 @@ def _may_post_asset_events(user: GetUserDep) -> bool:
 
 
 def _wake(kinds: Collection[Kind]) -> None:
+    assets = select(AssetModel).where(AssetModel.uri.in_([kind.asset for kind in kinds]))
     with create_session() as session:
-        for asset in session.scalars(
-            select(AssetModel).where(AssetModel.uri.in_([kind.asset for kind in kinds]))
-        ).all():
+        for asset in session.scalars(assets).all():
             asset_manager.register_asset_change(asset=asset, source_is_api=True, session=session)
+
+
+_BASE_URL = conf.get("api", "base_url", fallback="")
+_VIEWERS = requires_access_view(AccessView.WEBSITE)
+app = create_app(Host(_VIEWERS, _may_post_asset_events, [action_logging("patchwatt")], _wake, _BASE_URL))

@@ -109,9 +109,6 @@ class Scale:
     def span(self, start: float, end: float) -> str:
         return f"{_inside(self.share(end)) - _inside(self.share(start)):.2f}%"
 
-    def holds(self, value: float) -> bool:
-        return self.low <= value <= self.high
-
     def steps(self, count: int) -> list[float]:
         low, high = self._warped(self.low), self._warped(self.high)
         return [self._plain(low + (high - low) * step / count) for step in range(count + 1)]
@@ -119,7 +116,7 @@ class Scale:
     def ticks(self, most: int = 7, least_step: float = 0) -> list[tuple[float, str]]:
         if self.is_log:
             sizes = [factor * 10**power for power in range(9) for factor in (1, 3)]
-            values = [value for value in (*(-size for size in sizes[::-1]), 0, *sizes) if self.holds(value)]
+            values = [tick for tick in (*(-size for size in sizes[::-1]), 0, *sizes) if self.low <= tick <= self.high]
             values = [value for value in values if len(values) <= most + 2 or not str(abs(value)).startswith("3")]
             return [(value, _label(value, 0)) for value in values]
         rough = max((self.high - self.low) / most, least_step)

@@ -1,6 +1,5 @@
 """The entry in Airflow's navigation. Every task process imports this module, so it imports nothing heavy."""
 
-from functools import cache
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -31,12 +30,6 @@ class Plugin(AirflowPlugin):
     @property
     def fastapi_apps(self) -> list[dict[str, Any]]:  # type: ignore[override]
         """Only the API server asks."""
-        return [{"app": _app(), "url_prefix": f"/{PREFIX}", "name": "patchwatt"}]
+        from patchwatt.ui.web.airflow_host import app
 
-
-@cache
-def _app() -> object:
-    from patchwatt.ui.web.airflow_host import airflow_host
-    from patchwatt.ui.web.app import create_app
-
-    return create_app(airflow_host())
+        return [{"app": app, "url_prefix": f"/{PREFIX}", "name": "patchwatt"}]

@@ -36,13 +36,11 @@ def annotated_diff(settings: Settings, pair: Compared, benchmarks: list[Hits]) -
         for line in row.lines:
             hits.setdefault((line.path, line.side, line.line), {})[row.name] = line.hits
     paths = files_shown(pair.files, ((path, max(counts.values())) for (path, _, _), counts in hits.items()))
+    patch = failure = None
     try:
-        patch, failure = (
-            diff_of(settings, str(pair.repository), str(pair.pre_commit), str(pair.post_commit), paths),
-            None,
-        )
+        patch = diff_of(settings, str(pair.repository), str(pair.pre_commit), str(pair.post_commit), paths)
     except InfraError as error:  # The verdicts are worth showing without it.
-        patch, failure = None, str(error)
+        failure = str(error)
     lines = list(islice(_bare(hits) if patch is None else _lines(patch, hits), MOST_LINES + 1))
     return {
         "benchmarks": [row.name for row in busiest],
@@ -78,7 +76,4 @@ def _bare(hits: ByLine) -> Iterator[Line]:
     for path in sorted({path for path, _, _ in hits}):
         yield Line("file", path)
         for _, side, number in sorted((key for key in hits if key[0] == path), key=lambda key: key[2]):
-            counts = hits[path, side, number]
-            yield (
-                Line("removed", "", number, None, counts) if side == "pre" else Line("added", "", None, number, counts)
-            )
+            yield Line("removed" if side == "pre" else "added", "", hits=hits[path, side, number], **{side: number})
