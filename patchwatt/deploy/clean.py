@@ -17,7 +17,7 @@ from patchwatt.base.stack_folder import StackFolder
 from patchwatt.base.store import LOGS, FolderStore, Store
 from patchwatt.base.store.artifacts import name_of
 from patchwatt.deploy.stack import airflow_database
-from patchwatt.pipeline.cache.disk_budget import keep_to_budget
+from patchwatt.pipeline.cache.kernels import keep_to_budget
 from patchwatt.pipeline.context import Context, open_context
 from patchwatt.pipeline.database import control_plane, kernels, schema
 from patchwatt.pipeline.database.connection import one

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from patchwatt.base.settings import load_settings
-from patchwatt.pipeline.cache.disk_budget import keep_to_budget
+from patchwatt.pipeline.cache.kernels import keep_to_budget
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import backlog
 from patchwatt.pipeline.kinds import Kind

@@ -11,8 +11,7 @@ from patchwatt.base.settings import Settings, load_settings
 from patchwatt.base.store import open_store
 from patchwatt.base.store.artifacts import name_of
 from patchwatt.base.store.s3 import S3Store
-from patchwatt.pipeline.cache.disk_budget import keep_to_budget
-from patchwatt.pipeline.cache.kernels import repository_with
+from patchwatt.pipeline.cache.kernels import keep_to_budget, repository_with
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import backlog, jobs, kernels
 from patchwatt.pipeline.kinds import Kind
