@@ -29,8 +29,9 @@ from patchwatt.guest.image import GuestImage
 from patchwatt.guest.protocol import Stream, ask, await_ready
 from patchwatt.guest.qemu import boot, emulator
 from patchwatt.measure.energy.meter import Meter
-from patchwatt.measure.energy.rapl import PACKAGE, Counter, NotMeasured, find_zones
+from patchwatt.measure.energy.rapl import PACKAGE, Counter, find_zones
 from patchwatt.measure.energy.sampler import Sampler
+from patchwatt.measure.records import NotMeasured
 
 SECONDS = 3
 WINDOWS = 200

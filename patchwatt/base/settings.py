@@ -37,7 +37,7 @@ def _default_lock_dir() -> Path:
 
 
 class StoreSettings(BaseModel):
-    """Where the store is, and whether other machines may share it."""
+    """Where the store is, whether other machines may share it, and how long one of them may be silent."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -49,6 +49,11 @@ class StoreSettings(BaseModel):
     s3_region: str = "us-east-1"
     s3_access_key: str | None = Field(default=None, repr=False)
     s3_secret_key: str | None = Field(default=None, repr=False)
+    lease_seconds: float = Field(default=40, gt=0)
+
+    @property
+    def file(self) -> Path:
+        return self.home / FILE_NAME
 
 
 class StackSettings(StoreSettings):
@@ -65,28 +70,12 @@ class StackSettings(StoreSettings):
     measure_password: str | None = Field(default=None, repr=False, min_length=8)
     metrics_listen: str | None = None
     keep_days: float = Field(default=30, ge=1)
-    lease_seconds: float = Field(default=40, gt=0)
 
 
-class Settings(StackSettings):
-    """docs/settings.md says what each means. A part that needs only the store's or the stack's asks for those."""
+class GuestSettings(StoreSettings):
+    """What the guest's image holds, and how QEMU boots it."""
 
     sysfs: Path = Path("/sys")
-    lock_dir: Path = Field(default_factory=_default_lock_dir)
-
-    profile: str | None = None
-    feeds: tuple[str, ...] = ()
-    schedule: str = "@daily"
-    repository: str | None = None
-    branch: str = MAINLINE
-    since: str | None = None
-
-    config: tuple[str, ...] = Field(default=("small",), min_length=1)
-    build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
-    disk_budget_gb: float = Field(default=30, gt=0)
-    toolchain: str | None = None
-    build_container: str | None = None
-
     qemu: str = "qemu-system-x86_64"
     mode: Literal["auto", "kvm", "emulated", "native"] = "auto"
     guest_memory_mb: int = Field(default=512, ge=256)
@@ -97,7 +86,17 @@ class Settings(StackSettings):
     debian_mirror: str = "http://deb.debian.org/debian"
     debian_keyring: Path | None = None
     guest_cache: Path | None = None
+    workloads: tuple[Path, ...] = ()
 
+    @property
+    def guest_folder(self) -> Path:
+        return (self.guest_cache or self.home / "guest").absolute()
+
+
+class MachineSettings(GuestSettings):
+    """Which machine measures, with what and how thoroughly. In native mode, `config` must have its drivers."""
+
+    lock_dir: Path = Field(default_factory=_default_lock_dir)
     ssh: str | None = None
     ssh_key: Path | None = None
     ssh_known_hosts: Path | None = None
@@ -108,10 +107,36 @@ class Settings(StackSettings):
     meter: Literal["auto", "powercap", "msr", "none"] = "auto"
     meter_command: str | None = Field(default=None, repr=False)
     power_trace: bool = False
+    run_seconds: float | None = Field(default=None, gt=0)
+    layouts: int | None = Field(default=None, ge=0, le=2)
+    repeats: int | None = Field(default=None, ge=0, le=10)
+    control_hours: float | None = Field(default=None, ge=0)
+    config: tuple[str, ...] = Field(default=("small",), min_length=1)
+
+    @property
+    def machine_name(self) -> str:
+        """Of the machine that measures."""
+        return self.ssh.rpartition("@")[2].lower() if self.ssh else platform.node()
+
+
+class Settings(StackSettings, MachineSettings):
+    """docs/settings.md says what each means. A part asks only for the class above that it needs."""
+
+    profile: str | None = None
+    feeds: tuple[str, ...] = ()
+    schedule: str = "@daily"
+    repository: str | None = None
+    branch: str = MAINLINE
+    since: str | None = None
+
+    build_jobs: int = Field(default_factory=lambda: len(os.sched_getaffinity(0)), ge=1)
+    disk_budget_gb: float = Field(default=30, gt=0)
+    toolchain: str | None = None
+    build_container: str | None = None
+
     counters: Literal["significant", "always", "never"] = "significant"
 
     benchmarks: tuple[str, ...] = ()
-    workloads: tuple[Path, ...] = ()
     prefilter: Prefilter = Prefilter.TIERS
     method: Method = Method.PLUGIN
     count_instructions: bool = True
@@ -120,22 +145,9 @@ class Settings(StackSettings):
     pairs: int = Field(default=6, ge=5, le=MOST_PAIRS)
     max_pairs: int | None = Field(default=None, ge=5, le=MOST_PAIRS)
     runs: int | None = Field(default=None, ge=5, le=MOST_PAIRS)
-    run_seconds: float | None = Field(default=None, gt=0)
     margin_pct: float = Field(default=1, gt=0)
-    layouts: int | None = Field(default=None, ge=0, le=2)
-    repeats: int | None = Field(default=None, ge=0, le=10)
-    control_hours: float | None = Field(default=None, ge=0)
     drift_pct: float = Field(default=3, gt=0)
     notify_above_pct: float = Field(default=1, ge=0)
-
-    @property
-    def file(self) -> Path:
-        return self.home / FILE_NAME
-
-    @property
-    def machine_name(self) -> str:
-        """Of the machine that measures."""
-        return self.ssh.rpartition("@")[2].lower() if self.ssh else platform.node()
 
     @field_validator("feeds", "benchmarks", "workloads", "stack_workers", mode="before")
     @classmethod

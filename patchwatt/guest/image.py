@@ -22,10 +22,10 @@ from typing import Annotated, BinaryIO
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically, file_lock, hash_of, hash_of_file
+from patchwatt.base.files import atomically, file_lock, hash_of, hash_of_file, scratch_file
 from patchwatt.base.processes import output_of
 from patchwatt.base.progress import Progress, silent
-from patchwatt.base.settings import Settings
+from patchwatt.base.settings import GuestSettings
 from patchwatt.base.store import is_shared, open_store
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.guest.contents import BASE_PACKAGES, RECIPE, files_for, hashes_of, key_of
@@ -69,9 +69,9 @@ class _Choice(BaseModel):
 
 
 class Images:
-    def __init__(self, settings: Settings, progress: Progress = silent) -> None:
+    def __init__(self, settings: GuestSettings, progress: Progress = silent) -> None:
         self._settings, self._progress, self._store = settings, progress, open_store(settings)
-        self._cache = (settings.guest_cache or settings.home / "guest").absolute()
+        self._cache = settings.guest_folder
 
     def stored(self, needs: Needs) -> GuestImage | None:
         if not (choice := _parsed(self._store.get_bytes(CHOICES + self._key(needs)))):
@@ -139,8 +139,7 @@ class Images:
     def _share(self, needs: Needs, choice: _Choice) -> None:
         self._progress("storing the guest image")
         image = self._path_of(choice.id)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=image.parent) as scratch:
-            packed = Path(scratch, "packed")
+        with scratch_file(image.parent) as packed:
             output_of(["tar", "--sparse", "-I", "gzip -1", "-C", image.parent, "-cf", packed, image.name])
             choice.disk = hash_of_file(packed)
             self._store.put_file(DISKS + choice.disk, packed)
@@ -153,9 +152,9 @@ class Images:
 
     def _fetch(self, choice: _Choice) -> bool:
         self._progress("fetching the guest image")
-        (target := self._path_of(choice.id)).parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
-            if not self._store.get_file(name := f"{DISKS}{choice.disk}", packed := Path(scratch, "packed")):
+        target = self._path_of(choice.id)
+        with scratch_file(target.parent) as packed:
+            if not self._store.get_file(name := f"{DISKS}{choice.disk}", packed):
                 return False
             if hash_of_file(packed) != choice.disk:
                 log.warning("The guest image %s in %s is damaged, so it is removed.", choice.id, self._store.place)
@@ -182,12 +181,12 @@ class Images:
         return self._cache / "images" / f"{image_id}.ext4"
 
 
-def guest_image(settings: Settings, progress: Progress = silent) -> GuestImage:
+def guest_image(settings: GuestSettings, progress: Progress = silent) -> GuestImage:
     """For all built-in benchmarks and the workloads of the settings."""
     return Images(settings, progress).get(guest_needs(settings.workloads))
 
 
-def renewed_image(settings: Settings, *, update: bool, progress: Progress = silent) -> GuestImage:
+def renewed_image(settings: GuestSettings, *, update: bool, progress: Progress = silent) -> GuestImage:
     """A shared store also gets the image on which each benchmark is profiled."""
     images = Images(settings, progress)
     if update:

@@ -12,13 +12,12 @@ from patchwatt.base.comparison import Outcome, Side
 from patchwatt.base.errors import KernelError
 from patchwatt.base.processes import find_program
 from patchwatt.guest.guest import Guest
-from patchwatt.guest.mitigations.judgement import evidence_command, judge
+from patchwatt.guest.mitigations.judgement import LOG_STAMP, evidence_command, judge
 from patchwatt.guest.mitigations.table import mentions_mitigations
+from patchwatt.guest.qemu import halves_of
 
-_WORD = re.compile(r'(?:[^\s"]|"[^"]*"?)+')
 _COMPLAINTS = "invalid|malformed|unknown|unrecogni[sz]ed|ignor|unsupported|not supported|obsolete|cannot|fail|too large"
 _PASSED_ON = re.compile(r'^/proc/1/\w+:(.*)|Unknown (?:kernel )?command line parameters:? "?(.*?)(?:", will be|$)')
-_STAMP = re.compile(r"^(\[[^\]]*\]\s*)*")
 
 # x86 looks these up by itself, before the parser runs. The parser then takes them for unknown.
 _READ_EARLY = frozenset(
@@ -61,8 +60,7 @@ class Prover:
 
 def words_of(options: str) -> list[str]:
     """But for those of mitigations, which have a proof of their own, and those after `--`, which are for init."""
-    words = [word.replace('"', "") for word in _WORD.findall(options)]
-    words = words[: [*words, "--"].index("--")]
+    words = [word.replace('"', "") for word in halves_of(options)[0]]
     return [word for word in words if _name_of(word) == "mitigations" or not mentions_mitigations(word)]
 
 
@@ -84,7 +82,7 @@ def why_ignored(word: str, output: str, release: str, kernel: Path) -> str | Non
     """From the output of `_command`."""
     name, value = _name_of(word), word.partition("=")[2]
     spelled = re.escape(name).replace("_", "[-_]")
-    lines = [_STAMP.sub("", line) for line in output.splitlines()]
+    lines = [LOG_STAMP.sub("", line) for line in output.splitlines()]
     passed_on = {
         _name_of(each)
         for line in lines

@@ -17,7 +17,7 @@ from patchwatt.base.errors import InfraError, KernelError, UsageError
 from patchwatt.base.files import atomically, file_lock, hash_of
 from patchwatt.base.host.access import Host, LocalHost
 from patchwatt.base.processes import find_program
-from patchwatt.base.settings import Settings
+from patchwatt.base.settings import GuestSettings
 from patchwatt.guest import protocol
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
@@ -71,7 +71,7 @@ class Hypervisor:
         return self.host_cpu.words_to_match(options) if self.host_cpu else []
 
 
-def emulator(settings: Settings, launcher: Launcher = HERE) -> Hypervisor:
+def emulator(settings: GuestSettings, launcher: Launcher = HERE) -> Hypervisor:
     host, cpu = launcher.host, settings.guest_cpu or EMULATED_CPU
     program = find_program(settings.qemu) if launcher is HERE else settings.qemu
     banner = host.run([program, "--version"])
@@ -90,7 +90,9 @@ def emulator(settings: Settings, launcher: Launcher = HERE) -> Hypervisor:
     return Hypervisor("emulated", program, version[1], cpu, "emulation was asked for", *limits, launcher)
 
 
-def best_hypervisor(settings: Settings, image: GuestImage, kernel_image: Path, launcher: Launcher = HERE) -> Hypervisor:
+def best_hypervisor(
+    settings: GuestSettings, image: GuestImage, kernel_image: Path, launcher: Launcher = HERE
+) -> Hypervisor:
     """/dev/kvm can exist and not work, so a boot decides. Raises KernelError if the kernel does not boot emulated."""
     emulated, host, folder = emulator(settings, launcher), launcher.host, settings.home / "guest"
     if settings.mode == "emulated":
@@ -187,9 +189,16 @@ def _command_line(hypervisor: Hypervisor, options: str) -> str:
         # On a busy host the kernel fails to calibrate its TSC and counts ticks, which is off by up to four times.
         ours = [] if _CHOOSES_A_CLOCK.search(options) else ["tsc=reliable"]
         ours.append(f"tsc_early_khz={tsc_khz(hypervisor.launcher.host)}")
-    for_kernel, dashes, for_init = f" {options} ".partition(" -- ")
-    matched = " ".join([for_kernel, *hypervisor.words_to_match_host(for_kernel), dashes, for_init])
-    return joined_options([*BASE_OPTIONS, *ours], matched)
+    for_kernel, for_init = halves_of(options)
+    for_kernel += hypervisor.words_to_match_host(" ".join(for_kernel))
+    return joined_options([*BASE_OPTIONS, *ours], " ".join([*for_kernel, *for_init]))
+
+
+def halves_of(options: str) -> tuple[list[str], list[str]]:
+    """The kernel's words, and those from `--` on, which are init's. They keep their quotes."""
+    words = re.findall(r'(?:[^\s"]|"[^"]*"?)+', options)
+    cut = [*words, "--"].index("--")
+    return words[:cut], words[cut:]
 
 
 def joined_options(ours: Sequence[str], options: str) -> str:

@@ -11,6 +11,7 @@ from patchwatt.base.host.access import Host, Process
 from patchwatt.base.host.cpus import CpuModel, cpu_model_of
 from patchwatt.base.host.state import NMI_WATCHDOG
 from patchwatt.guest.guest import Guest
+from patchwatt.measure.records import NotMeasured
 
 # Skylake, its servers, and Kaby, Coffee and Comet Lake, which have the same core.
 _SKYLAKE_MODELS = (0x4E, 0x5E, 0x55, 0x8E, 0x9E, 0xA5, 0xA6)
@@ -24,8 +25,13 @@ _SMT_ACTIVE, _SMT_CONTROL = "/sys/devices/system/cpu/smt/active", "/sys/devices/
 _STAT = ("env", "LC_ALL=C", "perf", "stat", "-x", ";")
 _CONTROLLED = ("-D", "-1", "--control", "fd:0,1")
 _SAYING_ITS_PID = ("sh", "-c", 'echo $$; exec "$@"', "sh")
-_NO_PERF = "perf is not installed: `sudo apt-get install linux-perf` (on Ubuntu, linux-tools-generic)"
-_NO_RIGHTS = "perf may not count the kernel's work: run as root, or `sudo sysctl kernel.perf_event_paranoid=0`"
+_NO_PERF = NotMeasured("perf is not installed", "`sudo apt-get install linux-perf` (on Ubuntu, linux-tools-generic)")
+_NO_RIGHTS = NotMeasured(
+    "perf may not count the kernel's work", "run as root, or `sudo sysctl kernel.perf_event_paranoid=0`"
+)
+_NO_COUNTERS = NotMeasured(
+    "the CPU shows no performance counters, as in most virtual machines", "measure on bare metal"
+)
 
 TRACEFS = "/sys/kernel/tracing"
 _SWITCHES = 'while read -r key count rest; do [ "$key" != ctxt ] || echo "ctxt: $count"; done </proc/stat'
@@ -103,7 +109,7 @@ class Counting(Counts):
             # It answers once its events are open, so that the window does not wait for that.
             if not self._switch("disable"):
                 self._perf = None
-                yield _cause(perf.stderr.read().decode(errors="replace"))
+                yield str(_cause(perf.stderr.read().decode(errors="replace")))
                 return
             yield None
             if self._switch("disable"):
@@ -116,7 +122,7 @@ class Counting(Counts):
             if not self._windows:
                 self.absent[event] = "perf did not count a whole window"
             elif event in found.user_only and event in found.counts:
-                self.absent[event] = _NO_RIGHTS
+                self.absent[event] = str(_NO_RIGHTS)
             elif event in found.counts:
                 self.counts[event] = found.counts[event]
             else:
@@ -149,31 +155,30 @@ def counting(
             for event in wanted():
                 done = host.run([*_STAT, *arguments([event]), "--", "true"])
                 if done.status:
-                    result.absent[event] = _cause(done.complaint)
+                    result.absent[event] = str(_cause(done.complaint))
             if cause := why_not_attached():
                 result.absent |= dict.fromkeys(wanted(), cause)
         yield result
 
 
-def why_unavailable(host: Host) -> str | None:
-    """Why the CPU's counters cannot be read, and what to do."""
+def why_unavailable(host: Host) -> NotMeasured | None:
     done = host.run([*_STAT, "-e", "cycles", "--", "true"])
     if done.status:
         return _cause(done.complaint)
     found = parse(done.complaint)
     if "cycles" not in found.counts | found.estimates:
-        return "the CPU shows no performance counters, as in most virtual machines: measure on bare metal"
+        return _NO_COUNTERS
     return _NO_RIGHTS if found.user_only else None
 
 
-def _cause(complaint: str) -> str:
+def _cause(complaint: str) -> NotMeasured:
     lines = [line.strip().removeprefix("\\___ ") for line in complaint.splitlines()]
     telling = [line for line in lines if line not in ("", "Error:", "Events disabled")]
     if complaint.startswith("env:"):
         return _NO_PERF
     if "perf_event_paranoid" in complaint:
         return _NO_RIGHTS
-    return f"perf refused: {' '.join(telling[:2])[:200] or 'it ended without a word'}"
+    return NotMeasured(f"perf refused: {' '.join(telling[:2])[:200] or 'it ended without a word'}")
 
 
 @contextmanager

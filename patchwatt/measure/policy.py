@@ -6,7 +6,7 @@ from statistics import fmean, median, stdev
 
 from patchwatt.analysis.stopping import Rule
 from patchwatt.base.comparison import Mode, Plan
-from patchwatt.base.settings import Settings
+from patchwatt.base.settings import MachineSettings
 
 _ENOUGH_SHARE = 1 / 8
 """Of the target: a trial of this length is extrapolated."""
@@ -33,7 +33,7 @@ _ON_HARDWARE = Policy(max_pairs=138, run_seconds=30, layouts=2, repeats=2, contr
 _EMULATED = Policy(max_pairs=None, run_seconds=None, layouts=0, repeats=None, control_hours=0)
 
 
-def policy_for(settings: Settings, mode: str) -> Policy:
+def policy_for(settings: MachineSettings, mode: str) -> Policy:
     defaults = vars(_EMULATED if mode == Mode.EMULATED else _ON_HARDWARE)
     chosen = {key: value for key in defaults.keys() - {"max_pairs"} if (value := getattr(settings, key)) is not None}
     return Policy(**defaults | chosen)

@@ -9,7 +9,16 @@ from uuid import UUID, uuid4
 
 from patchwatt import __version__
 from patchwatt.base.comparison import Mode, Side
+from patchwatt.base.errors import InfraError
 from patchwatt.base.files import hash_of
+
+
+class NotMeasured(InfraError):
+    """Why an instrument gives no figure, and what to do. Unlike a lost connection, it stops no run."""
+
+    def __init__(self, cause: str, remedy: str | None = None) -> None:
+        super().__init__(f"{cause}: {remedy}" if remedy else cause)
+        self.cause, self.remedy = cause, remedy
 
 
 class Fault(StrEnum):

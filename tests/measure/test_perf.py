@@ -192,14 +192,14 @@ def test_a_perf_that_cannot_count_says_why(stand_in, output, status, reason):
     counted = one_window(["cycles"])
     assert counted.counts == {}
     assert reason in counted.absent["cycles"]
-    assert reason in why_unavailable(HOST)
+    assert reason in str(why_unavailable(HOST))
 
 
 def test_counters_are_available_if_cycles_are(stand_in):
     stand_in("5;;cycles;1;100.00;;\n")
     assert why_unavailable(HOST) is None
     stand_in("<not supported>;;cycles;0;100.00;;\n")
-    assert "bare metal" in why_unavailable(HOST)
+    assert "bare metal" in str(why_unavailable(HOST))
 
 
 def test_half_a_window_or_none_is_no_count(stand_in):

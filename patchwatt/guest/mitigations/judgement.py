@@ -20,7 +20,7 @@ _FACTS = {
 }
 _NOT_AFFECTED = "Not affected"
 _IMMUNE = (_NOT_AFFECTED, "Mitigation: TSX disabled")
-_LOG_STAMP = re.compile(r"(\[[^\]]*\]\s*)*")
+LOG_STAMP = re.compile(r"^(\[[^\]]*\]\s*)*")
 
 
 def evidence_command() -> list[str]:
@@ -62,7 +62,7 @@ class Evidence:
             name: next((found[1].strip() for line in lines if (found := re.match(pattern, line))), "")
             for name, pattern in _FACTS.items()
         }
-        log = [_LOG_STAMP.sub("", line, count=1) for line in lines if line and not line.startswith("/")]
+        log = [LOG_STAMP.sub("", line) for line in lines if line and not line.startswith("/")]
         return cls({PurePath(path).name: text for path, text in files.items()}, **facts, log=log)
 
     @classmethod
@@ -209,8 +209,8 @@ class _Boot:
             ]
             # What the option under test brings with it is part of its cost.
             if mitigation in tested or not any(each in tested for each in causes):
-                cure = f" Add {' '.join(each.off or '' for each in causes)}, or it stays on." if causes else ""
-                self.refuse(Outcome.NOT_PROVEN, f"{mitigation.off} did not turn it off.{cure}", mitigation)
+                remedy = f" Add {' '.join(each.off or '' for each in causes)}, or it stays on." if causes else ""
+                self.refuse(Outcome.NOT_PROVEN, f"{mitigation.off} did not turn it off.{remedy}", mitigation)
         elif tested == [mitigation] and not state.is_clear:
             self.refuse(Outcome.NOT_PROVEN, f"{mitigation.off} cannot be proven.", mitigation)
 

@@ -1,1 +1,1 @@
-"""What a machine can measure, what would disturb it, and the cure for each."""
+"""What a machine can measure, what would disturb it, and the remedy for each."""

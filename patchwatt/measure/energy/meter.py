@@ -4,16 +4,17 @@ import re
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Literal, Self
 
 from patchwatt.base.host.access import Host, compiled
-from patchwatt.base.settings import Settings
-from patchwatt.measure.energy.rapl import PACKAGE, Counter, NotMeasured, find_registers, find_zones
+from patchwatt.base.settings import MachineSettings
+from patchwatt.measure.energy.rapl import PACKAGE, Counter, find_registers, find_zones
 from patchwatt.measure.energy.sampler import Sampler, Window
+from patchwatt.measure.records import NotMeasured
 
 WALL = "wall"
 LIMIT_SECONDS = 10
@@ -107,7 +108,7 @@ class Meter:
     wall: WallMeter | None
     source: str | None = None
     missing: str | None = None
-    _started: float | None = field(default=None, init=False)
+    _started: float = field(default=0, init=False)
 
     def start(self) -> None:
         """Opens a window, and forgets one that was never stopped."""
@@ -119,11 +120,7 @@ class Meter:
 
     def stop(self, edges: tuple[int, int] | None = None) -> Reading:
         """`edges` narrows the window to two times of the host's CLOCK_MONOTONIC, in nanoseconds."""
-        ended = time.perf_counter()
-        if self._started is None:
-            raise RuntimeError("the meter was not started")
-        seconds = (edges[1] - edges[0]) / 1e9 if edges else ended - self._started
-        self._started = None
+        seconds = (edges[1] - edges[0]) / 1e9 if edges else time.perf_counter() - self._started
         window = Window(seconds, {}, {})
         try:
             if self.sampler:  # Its clock, so that the time and the energy are of the very same span.
@@ -155,7 +152,7 @@ class Metering:
     """Why RAPL is not to be read, although the machine has it."""
 
     @classmethod
-    def of(cls, settings: Settings, cpu: int | None) -> Self:
+    def of(cls, settings: MachineSettings, cpu: int | None) -> Self:
         return cls(settings.home, settings.meter, settings.meter_command, settings.power_trace, cpu)
 
     @contextmanager
@@ -163,11 +160,9 @@ class Metering:
         """Without RAPL, its readings say why they have no joules. Name the guest's process if a relay carries it."""
         wall = WallMeter(host, self.wall_command) if self.wall_command else None
         try:
-            source, counters = (self.distrust, []) if self.distrust else self._first_that_works(host)
+            source, counters = self.counters_of(host)
         except NotMeasured as why:
-            source, counters = str(why), []
-        if not counters:
-            yield Meter(None, wall, missing=source)
+            yield Meter(None, wall, missing=str(why))
             return
         if host.is_simulated:
             source += f" under {host.locate('/sys')} (not /sys, so it may be simulated)"
@@ -176,19 +171,19 @@ class Metering:
             sampler.open()
             yield Meter(sampler, wall, source)
 
-    def _first_that_works(self, host: Host) -> tuple[str, list[Counter]]:
-        first_reason = None
-        if self.way in ("powercap", "auto"):
-            try:
-                return "RAPL powercap", find_zones(host)
-            except NotMeasured as why:
-                first_reason = why  # It is the easier one to put right.
-        if self.way in ("msr", "auto"):
-            try:
-                return "RAPL MSRs", find_registers(host, self.home, self.cpu)
-            except NotMeasured as why:
-                raise first_reason or why from None
-        raise first_reason or NotMeasured('the setting `meter` is "none"')
+    def counters_of(self, host: Host) -> tuple[str, list[Counter]]:
+        """After the name of their source. Raises NotMeasured."""
+        if self.distrust or self.way == "none":
+            raise NotMeasured(self.distrust or 'the setting `meter` is "none"')
+        if self.way == "msr":
+            return "RAPL MSRs", find_registers(host, self.home, self.cpu)
+        try:
+            return "RAPL powercap", find_zones(host)
+        except NotMeasured:
+            if self.way == "auto":
+                with suppress(NotMeasured):  # powercap is the easier one to put right.
+                    return replace(self, way="msr").counters_of(host)
+            raise
 
 
 def filtering_caveat(is_on: bool | None) -> str | None:

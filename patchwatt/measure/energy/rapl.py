@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from patchwatt.base.errors import InfraError
 from patchwatt.base.host.access import Host, compiled
 from patchwatt.base.host.cpus import CpuModel, cpu_model_of
+from patchwatt.measure.records import NotMeasured
 
 PACKAGE = "package"
 
@@ -34,10 +34,6 @@ for at; do dd if="$from" of="$to" bs=8 count=1 skip=$at seek=$at iflag=skip_byte
 _SERVERS_WITH_A_FIXED_DRAM_UNIT = (0x3F, 0x4F, 0x55, 0x57, 0x6A, 0x6C, 0x85)
 _ATOMS_THAT_COUNT_MICROJOULES = (0x37, 0x4A, 0x4C, 0x5A)
 _TOPOLOGY = "/sys/devices/system/cpu/cpu[0-9]*/topology"
-
-
-class NotMeasured(InfraError):
-    """Why there are no joules, and what to do. Unlike a lost connection, it stops no run."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +65,14 @@ def find_zones(host: Host) -> list[Counter]:
                     chosen[key] = _counter(host, files, folders[zone], name)
             elif outer == _CONTROL_TYPES[0]:
                 raise NotMeasured(
-                    f"{host.locate(folders[zone])}/name cannot be read, and the zone may be a package: "
-                    "a container must also see /sys/devices/virtual/powercap"
+                    f"{host.locate(folders[zone])}/name cannot be read, and the zone may be a package",
+                    "a container must also see /sys/devices/virtual/powercap",
                 )
     if not any(counter.domain == PACKAGE for counter in chosen.values()):
         raise NotMeasured(
-            f"there is no RAPL package counter under {host.locate(_ROOT)}: use an Intel or AMD machine and run "
-            "`sudo modprobe intel_rapl_msr` (virtual machines and most containers have none)"
+            f"there is no RAPL package counter under {host.locate(_ROOT)}",
+            "use an Intel or AMD machine and run `sudo modprobe intel_rapl_msr` (virtual machines and most containers "
+            "have none)",
         )
     return list(chosen.values())
 
@@ -85,7 +82,8 @@ def _counter(host: Host, files: dict[str, str | None], folder: str, name: str) -
     path = host.locate(f"{folder}/energy_uj")
     if domain == PACKAGE and files.get(f"{folder}/energy_uj", "") is None:
         raise NotMeasured(
-            f"no permission to read {path}: root is needed since Linux 5.10, so run as root or `sudo chmod a+r {path}`"
+            f"no permission to read {path}",
+            f"root is needed since Linux 5.10, so run as root or `sudo chmod a+r {path}`",
         )
     limit = files.get(f"{folder}/max_energy_range_uj") or ""
     return Counter(domain, path, int(limit) if re.fullmatch(r"[0-9]{1,19}", limit) else None)
@@ -138,15 +136,14 @@ def _places(host: Host) -> dict[int, tuple[str | None, ...]]:
 
 def _counters(host: Host, home: Path, cpu: int, model: CpuModel) -> Iterator[Counter]:
     unit_msr, domains = (_INTEL_UNIT, _INTEL_DOMAINS) if model.is_intel else (_AMD_UNIT, {PACKAGE: _AMD_PACKAGE})
-    unit, *counts = read_registers(host, home, device_of(host, cpu), unit_msr, *domains.values())
+    device = device_of(host, cpu)
+    unit, *counts = read_registers(host, home, device, unit_msr, *domains.values())
     exponent = (unit or 0) >> 8 & 0x1F
     if not exponent or counts[0] is None:
-        raise NotMeasured(
-            f"{device_of(host, cpu)} has no RAPL registers: use an Intel or AMD machine, not a virtual one"
-        )
+        raise NotMeasured(f"{device} has no RAPL registers", "use an Intel or AMD machine, not a virtual one")
     for (domain, msr), count in zip(domains.items(), counts, strict=True):
         if count or domain == PACKAGE:  # A domain that the CPU lacks fails to read, or stays at 0.
-            yield Counter(domain, device_of(host, cpu), 2**32, _counts_per_joule(model, domain, exponent), msr)
+            yield Counter(domain, device, 2**32, _counts_per_joule(model, domain, exponent), msr)
 
 
 def _counts_per_joule(model: CpuModel, domain: str, exponent: int) -> float:
@@ -162,8 +159,8 @@ def device_of(host: Host, cpu: int) -> str:
 def read_registers(host: Host, home: Path, device: str, *registers: int) -> list[int | None]:
     """None for one that the CPU lacks."""
     if host.run(["test", "-e", device]).status:
-        raise NotMeasured(f"there is no {device}: run `sudo modprobe msr`")
+        raise NotMeasured(f"there is no {device}", "run `sudo modprobe msr`")
     done = host.run([host.put(compiled(home, "sampler")), "peek", device, *map(str, registers)])
     if done.status:
-        raise NotMeasured(f"cannot read {done.complaint.strip()}: root is needed")
+        raise NotMeasured(f"cannot read {done.complaint.strip()}", "root is needed")
     return [None if word == "-" else int(word) for word in done.output.split()]

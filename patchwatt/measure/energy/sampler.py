@@ -12,7 +12,8 @@ from typing import cast
 
 from patchwatt.base.errors import InfraError
 from patchwatt.base.host.access import Host, Process
-from patchwatt.measure.energy.rapl import PACKAGE, Counter, NotMeasured
+from patchwatt.measure.energy.rapl import PACKAGE, Counter
+from patchwatt.measure.records import NotMeasured
 
 # RAPL moves about once a millisecond. Only a window of many such ticks shows that a counter is stuck.
 _STUCK_AFTER_SECONDS = 0.02

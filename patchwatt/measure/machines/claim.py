@@ -13,7 +13,7 @@ from patchwatt.base.host.access import Host, LocalHost
 from patchwatt.base.host.ssh import Running, SshHost
 from patchwatt.base.host.ssh_connection import Address, Login
 from patchwatt.base.progress import Progress
-from patchwatt.base.settings import Settings
+from patchwatt.base.settings import MachineSettings
 from patchwatt.measure.machines.installer import nonce_in
 
 REBOOT_SECONDS = 600
@@ -22,7 +22,7 @@ _RETRY_SECONDS = 2
 _USUAL_LOCK_FOLDER = 'if [ -n "$(find /run/lock/ -maxdepth 0 -perm -002)" ]; then echo /run/lock; else echo /tmp; fi'
 
 
-def open_host(settings: Settings) -> AbstractContextManager[Host]:
+def open_host(settings: MachineSettings) -> AbstractContextManager[Host]:
     if not settings.ssh:
         return nullcontext(LocalHost(settings.sysfs))
     known_hosts = (settings.ssh_known_hosts or Path("~/.ssh/known_hosts")).expanduser()
@@ -30,7 +30,7 @@ def open_host(settings: Settings) -> AbstractContextManager[Host]:
     return closing(SshHost(login, settings.home, settings.sysfs))
 
 
-def lock_of(host: Host, settings: Settings, progress: Progress) -> AbstractContextManager[None]:
+def lock_of(host: Host, settings: MachineSettings, progress: Progress) -> AbstractContextManager[None]:
     """Keeps measurements off the machine, here or over SSH."""
     if isinstance(host, SshHost):
         return Claim.of(host, settings, progress).on_its_own_kernel()
@@ -48,7 +48,7 @@ class Claim:
     progress: Progress
 
     @classmethod
-    def of(cls, host: SshHost, settings: Settings, progress: Progress) -> Self:
+    def of(cls, host: SshHost, settings: MachineSettings, progress: Progress) -> Self:
         chosen = settings.model_fields_set
         reboot_seconds = settings.boot_timeout if "boot_timeout" in chosen else REBOOT_SECONDS
         return cls(host, settings.lock_dir if "lock_dir" in chosen else None, reboot_seconds, progress)

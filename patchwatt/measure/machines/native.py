@@ -18,11 +18,12 @@ from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
 from patchwatt.guest.link import Link, explain
 from patchwatt.guest.qemu import is_trusted_clock
-from patchwatt.measure.energy.rapl import NotMeasured, device_of, read_registers
+from patchwatt.measure.energy.rapl import device_of, read_registers
 from patchwatt.measure.machines.claim import Claim
 from patchwatt.measure.machines.installer import HOLD_FILE, CommandLine, Installer, nonce_in, release_of
 from patchwatt.measure.machines.machine import Boot, Bootable, Machine
 from patchwatt.measure.machines.relay import RelayLauncher
+from patchwatt.measure.records import NotMeasured
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 

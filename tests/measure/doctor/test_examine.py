@@ -78,6 +78,15 @@ def test_sgx_means_filtering(tmp_path, settings):
     assert (status, "SGX" in cure) == (Status.PROBLEM, True)
 
 
+def test_what_perf_says_is_not_taken_for_the_remedy(tmp_path, settings):
+    host = tuned_i7(tmp_path)
+    host.install("env", "echo no such event >&2; exit 1")
+    assert trials.counters(host, settings)[1:] == (
+        "perf refused: no such event",
+        "Check the settings, or run workers/measure/setup.",
+    )
+
+
 @pytest.mark.parametrize(
     ("load", "status", "detail"),
     [

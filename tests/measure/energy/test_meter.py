@@ -25,8 +25,8 @@ def measure(meter, tree, joules_by_zone, seconds=0):
     return meter.stop()
 
 
-@pytest.mark.parametrize(("way", "cure"), [("auto", "modprobe intel_rapl_msr"), ("none", '`meter` is "none"')])
-def test_without_counters_time_is_taken_and_no_process_runs(meter_of, tmp_path, way, cure):
+@pytest.mark.parametrize(("way", "remedy"), [("auto", "modprobe intel_rapl_msr"), ("none", '`meter` is "none"')])
+def test_without_counters_time_is_taken_and_no_process_runs(meter_of, tmp_path, way, remedy):
     children = set(psutil.Process().children())
     meter, before = meter_of(tmp_path, meter=way), time.perf_counter()
     meter.start()
@@ -34,11 +34,9 @@ def test_without_counters_time_is_taken_and_no_process_runs(meter_of, tmp_path, 
     reading = meter.stop()
     assert 0 < reading.seconds <= time.perf_counter() - before
     assert (reading.joules, reading.source, meter.source) == (None, None, None)
-    assert cure in reading.missing
+    assert remedy in reading.missing
     meter.start()
     assert meter.stop((2_000_000_000, 3_500_000_000)).seconds == 1.5
-    with pytest.raises(RuntimeError, match="not started"):
-        meter.stop()
 
 
 def test_a_stuck_counter_is_not_zero_joules(meter_of, tmp_path):

@@ -8,12 +8,12 @@ import pytest
 
 from patchwatt.base.host.access import LocalHost
 from patchwatt.measure.energy.rapl import (
-    NotMeasured,
     find_registers,
     find_zones,
     is_filtering,
     share_filtering_registers,
 )
+from patchwatt.measure.records import NotMeasured
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap, cpuinfo, register_file, write_files
 
 NOBODY = 65534
