@@ -157,7 +157,7 @@ class _Guests:
         with self._lock:
             self._is_stopped = True
             for qemu in self._started:
-                qemu.wires.stop()
+                qemu.stop()
 
     @contextmanager
     def _started_in(
@@ -178,7 +178,7 @@ class _Guests:
             with self._lock:
                 self._started.append(qemu)
                 if self._is_stopped:
-                    qemu.wires.stop()
+                    qemu.stop()
             # With instructions for a clock, a boot takes twice the CPU time, and several share the host.
             qemu.allow(3 * emulator.boot_timeout + (emulator.run_timeout if disk else 0))
             try:

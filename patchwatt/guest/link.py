@@ -1,20 +1,24 @@
-"""The way to a guest's agent: a byte stream that fails when the guest does, and the console's lines that say why."""
+"""The way to a guest's agent: a byte stream that fails when the guest does, and the console's lines that say why.
 
-import os
+Here or over SSH, it leads through `workers/measure/relay.c`, which also stamps a window's edges.
+"""
+
 import re
-import selectors
-import socket
-import subprocess
+import struct
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Literal, Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+from pathlib import Path
 
-from patchwatt.base.host.access import Host, LocalHost
-from patchwatt.base.processes import GRACE_SECONDS, child
+from patchwatt.base.errors import InfraError
+from patchwatt.base.host.access import Host, Process, compiled
+from patchwatt.base.host.cpus import cpu_list
 from patchwatt.guest.protocol import GuestLost
 
+AGENT_DESCRIPTOR = 3
 MAX_CAPTURED_BYTES = 8 << 20
 AFTERMATH_SECONDS = 1.0
 """How long a dying kernel may go on printing."""
@@ -29,170 +33,105 @@ _CAUSE = re.compile(
 _PLACE = re.compile(r"\bRIP: 0010:|\bComm: |^ +[\w.]+\+0x[0-9a-f]+/0x")
 _TIMESTAMP = re.compile(r"^\[ *\d+\.\d+\] ?")
 
-Wire = Literal["agent", "console", "complaints"]
-Edges = tuple[int, int]
-"""A window's start and end, in nanoseconds of its machine's CLOCK_MONOTONIC."""
-CommandFor = Callable[[int], Sequence[str]]
-"""Gets the descriptor of the agent's socket. The console is standard output, and complaints go to standard error."""
+_HEADER = struct.Struct("<IIQQ")
+_AGENT, _CONSOLE, _COMPLAINTS, _STARTED, _EXITED = range(5)
+_START_SECONDS = 60
 
 
-class Wires(Protocol):
-    @property
-    def pid(self) -> int: ...
-
-    @property
-    def is_open(self) -> bool: ...
-
-    @property
-    def edges(self) -> Edges | None:
-        """From the last bytes sent to the agent to the last received, if somebody nearer to it stamps them."""
-
-    def send(self, data: bytes, seconds: float) -> None: ...
-
-    def receive(self, seconds: float) -> list[tuple[Wire, bytes]]: ...
-
-    def confirm_reachable(self) -> None:
-        """Raises InfraError if silence may be the network's fault."""
-
-    def exit_status(self) -> int | None:
-        """Once the wires have closed. None if the program keeps running."""
-
-    def stop(self) -> None:
-        """From any thread. Whoever waits for a line gets an InfraError."""
-
-
-class Launcher(Protocol):
-    @property
-    def host(self) -> Host: ...
-
-    def launch(self, command_for: CommandFor) -> AbstractContextManager[Wires]: ...
-
-
-class LocalLauncher:
-    host = LocalHost()
+@dataclass(frozen=True)
+class Relay:
+    host: Host
+    folder: Path
+    """Where its program is compiled."""
+    cpus: frozenset[int] = frozenset()
 
     @contextmanager
-    def launch(self, command_for: CommandFor) -> Iterator[Wires]:
-        ours, theirs = socket.socketpair()
-        command = command_for(theirs.fileno())
-        with (
-            ours,
-            theirs,
-            selectors.DefaultSelector() as selector,
-            child(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, pass_fds=[theirs.fileno()]) as process,
-        ):
-            theirs.close()
-            yield _ChildWires(process, ours, selector)
-
-
-HERE = LocalLauncher()
-
-
-class _ChildWires:
-    edges = None
-
-    def __init__(
-        self, process: subprocess.Popen[bytes], agent: socket.socket, selector: selectors.BaseSelector
-    ) -> None:
-        assert process.stdout and process.stderr
-        self.pid = process.pid
-        self._process, self._agent, self._selector = process, agent, selector
-        selector.register(agent, selectors.EVENT_READ, "agent")
-        selector.register(process.stdout, selectors.EVENT_READ, "console")
-        selector.register(process.stderr, selectors.EVENT_READ, "complaints")
-
-    @property
-    def is_open(self) -> bool:
-        return bool(self._selector.get_map())
-
-    def send(self, data: bytes, seconds: float) -> None:
-        self._agent.settimeout(seconds)
-        # If the guest is gone, receiving says why.
-        with suppress(ConnectionError, TimeoutError):
-            self._agent.sendall(data)
-
-    def receive(self, seconds: float) -> list[tuple[Wire, bytes]]:
-        received = []
-        for key, _ in self._selector.select(seconds):
-            try:
-                data = os.read(key.fd, 65536)
-            except ConnectionResetError:
-                data = b""
-            if not data:
-                self._selector.unregister(key.fileobj)
-            received.append((key.data, data))
-        return received
-
-    def confirm_reachable(self) -> None:
-        pass
-
-    def exit_status(self) -> int | None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(GRACE_SECONDS)
-        return self._process.returncode
-
-    def stop(self) -> None:
-        self._process.kill()
+    def carry(self, command: Sequence[str]) -> Iterator[Process]:
+        """The command has the agent's socket as AGENT_DESCRIPTOR. Its standard output is the console."""
+        placement = ("taskset", "-c", cpu_list(self.cpus)) if self.cpus else ()
+        with self.host.spawn([*placement, self.host.put(compiled(self.folder, "relay")), "carry", *command]) as relay:
+            yield relay
 
 
 class Link(ABC):
     """A stream whose `receive_line` raises GuestLost when the guest fails."""
 
-    def __init__(self, wires: Wires) -> None:
-        self.wires = wires
-        self._received: dict[Wire, bytearray] = {wire: bytearray() for wire in ("agent", "console", "complaints")}
+    def __init__(self, host: Host, relay: Process) -> None:
+        self.host, self._relay = host, relay
+        self.edges = (0, 0)
+        """From the last bytes sent to the agent to the last received, in nanoseconds of the host's CLOCK_MONOTONIC."""
+        self._received = [bytearray() for _ in range(_EXITED + 1)]
         self._console_checked = 0
         self._limit = 0.0
+        if not self._read(time.monotonic() + _START_SECONDS):
+            raise InfraError(f"The relay on {host.name} did not start within {_START_SECONDS} s.")
+        self.pid = int(self._received[_STARTED])
 
     @property
     def console(self) -> str:
-        return self._received["console"].decode(errors="replace").replace("\r", "")
+        return self._received[_CONSOLE].decode(errors="replace").replace("\r", "")
 
     def allow(self, seconds: float) -> None:
         """Set how long the agent may take over each line."""
         self._limit = seconds
 
     def send(self, data: bytes) -> None:
-        self.wires.send(data, self._limit)
+        with suppress(OSError, ValueError):  # Receiving says why.
+            self._relay.stdin.write(data)
+
+    def stop(self) -> None:
+        """From any thread. Whoever waits for a line gets an InfraError."""
+        self._relay.stdin.close()
 
     def receive_line(self) -> bytes:
-        deadline, replies = time.monotonic() + self._limit, self._received["agent"]
+        deadline, replies = time.monotonic() + self._limit, self._received[_AGENT]
         while True:
             self._check_health()
             if end := replies.find(b"\n") + 1:
                 line = bytes(replies[:end])
                 del replies[:end]
                 return line
-            if not self.wires.is_open:
-                raise self._reason_for_exit(self.wires.exit_status())
+            if status := self._received[_EXITED]:
+                raise self._reason_for_exit(int(status))
             if not self._read(deadline):
-                self.wires.confirm_reachable()
+                self.host.run(["true"])  # This raises if the silence is the network's.
                 raise GuestLost(f"gave no answer within {self._limit:g} s")
 
     @abstractmethod
-    def _reason_for_exit(self, status: int | None) -> Exception: ...
+    def _reason_for_exit(self, status: int) -> Exception: ...
 
     @property
     def _complaint(self) -> str:
-        return self._received["complaints"].decode(errors="replace").strip()
+        return self._received[_COMPLAINTS].decode(errors="replace").strip()
 
     def _read(self, deadline: float) -> bool:
         remaining = deadline - time.monotonic()
-        if remaining <= 0:
+        if remaining <= 0 or not wait([self._relay.stdout.fileno()], remaining):
             return False
-        for wire, data in self.wires.receive(remaining):
-            self._received[wire].extend(data)
-            if len(self._received[wire]) > MAX_CAPTURED_BYTES:
-                raise GuestLost(f"printed more than {MAX_CAPTURED_BYTES >> 20} MB")
+        kind, length, sent, now = _HEADER.unpack(self._take(_HEADER.size))
+        self._received[kind] += self._take(length)
+        if kind == _AGENT:
+            self.edges = sent, now
+        if len(self._received[kind]) > MAX_CAPTURED_BYTES:
+            raise GuestLost(f"printed more than {MAX_CAPTURED_BYTES >> 20} MB")
         return True
 
+    def _take(self, count: int) -> bytes:
+        data = b""
+        while len(data) < count:
+            if not (more := self._relay.stdout.read(count - len(data))):
+                complaint = self._relay.stderr.read(2000).decode(errors="replace").strip()
+                raise InfraError(f"The relay on {self.host.name} ended: {complaint or 'it was killed or cut off'}")
+            data += more
+        return data
+
     def _check_health(self) -> None:
-        printed = self._received["console"]
+        printed = self._received[_CONSOLE]
         unchecked = printed[self._console_checked :]
         self._console_checked += unchecked.rfind(b"\n") + 1
         if shows_death(unchecked.decode(errors="replace")):
             deadline = time.monotonic() + AFTERMATH_SECONDS
-            while self.wires.is_open and b"---[ end Kernel panic" not in printed and self._read(deadline):
+            while not self._received[_EXITED] and b"---[ end Kernel panic" not in printed and self._read(deadline):
                 pass
             raise GuestLost("panicked")
 

@@ -15,13 +15,12 @@ from typing import Literal
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
 from patchwatt.base.files import atomically, file_lock, hash_of
-from patchwatt.base.host.access import Host, LocalHost
-from patchwatt.base.processes import find_program
+from patchwatt.base.host.access import NOT_INSTALLED, Host, LocalHost
 from patchwatt.base.settings import GuestSettings
 from patchwatt.guest import protocol
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.link import HERE, Launcher, Link
+from patchwatt.guest.link import AGENT_DESCRIPTOR, Link, Relay
 from patchwatt.guest.mitigations.judgement import Evidence
 from patchwatt.guest.protocol import GuestLost
 
@@ -49,8 +48,8 @@ _BAD_IMAGE = ("invalid kernel header", "without PVH ELF Note", "Cannot load x86-
 _KVM_FAILURES = ("KVM internal error", "KVM: entry failed", "kvm run failed")
 _CLUSTER_BITS = 16
 # Makes the overlay beside the disk, $0. It has lost its name before QEMU starts, and so cannot be left behind.
-_WITH_OVERLAY = """file=$(mktemp "${{0%/*}}/.overlay-XXXXXX"); exec {fd}<>"$file"; rm "$file"
-echo {content} | base64 -d | gzip -d >&{fd}; exec "$@"
+_WITH_OVERLAY = """file=$(mktemp "${{0%/*}}/.overlay-XXXXXX"); exec 9<>"$file"; rm "$file"
+echo {content} | base64 -d | gzip -d >&9; exec "$@"
 """
 
 
@@ -64,18 +63,18 @@ class Hypervisor:
     memory_mb: int
     boot_timeout: float
     run_timeout: float
-    launcher: Launcher = HERE
+    relay: Relay = field(compare=False)
     host_cpu: Evidence | None = field(default=None, compare=False)
 
     def words_to_match_host(self, options: str = "") -> list[str]:
         return self.host_cpu.words_to_match(options) if self.host_cpu else []
 
 
-def emulator(settings: GuestSettings, launcher: Launcher = HERE) -> Hypervisor:
-    host, cpu = launcher.host, settings.guest_cpu or EMULATED_CPU
-    program = find_program(settings.qemu) if launcher is HERE else settings.qemu
+def emulator(settings: GuestSettings, relay: Relay | None = None) -> Hypervisor:
+    relay = relay or Relay(LocalHost(settings.sysfs), settings.guest_folder)
+    host, program, cpu = relay.host, settings.qemu, settings.guest_cpu or EMULATED_CPU
     banner = host.run([program, "--version"])
-    if banner.status == 127:
+    if banner.status == NOT_INSTALLED:
         raise InfraError(f"{program} is not installed on {host.name}. Install qemu-system-x86 there.")
     if not (version := re.search(r"version (\d[\d.]*)", banner.output)):
         printed = (banner.output + banner.complaint).strip()[:200]
@@ -87,19 +86,19 @@ def emulator(settings: GuestSettings, launcher: Launcher = HERE) -> Hypervisor:
                 f"guest_cpu: QEMU cannot emulate a CPU named {cpu!r}. `{program} -cpu help` lists the names."
             )
     limits = settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout
-    return Hypervisor("emulated", program, version[1], cpu, "emulation was asked for", *limits, launcher)
+    return Hypervisor("emulated", program, version[1], cpu, "emulation was asked for", *limits, relay)
 
 
 def best_hypervisor(
-    settings: GuestSettings, image: GuestImage, kernel_image: Path, launcher: Launcher = HERE
+    settings: GuestSettings, image: GuestImage, kernel_image: Path, relay: Relay | None = None
 ) -> Hypervisor:
     """/dev/kvm can exist and not work, so a boot decides. Raises KernelError if the kernel does not boot emulated."""
-    emulated, host, folder = emulator(settings, launcher), launcher.host, settings.home / "guest"
+    emulated, folder = emulator(settings, relay), settings.home / "guest"
+    host = emulated.relay.host
     if settings.mode == "emulated":
         return emulated
-    host_cpu = Evidence.of_host(LocalHost(settings.sysfs) if launcher is HERE else host)
     # QEMU's default model lacks PCID and the speculation controls, which distorts every mitigation.
-    kvm = replace(emulated, mode="kvm", cpu="host", why_emulated=None, host_cpu=host_cpu)
+    kvm = replace(emulated, mode="kvm", cpu="host", why_emulated=None, host_cpu=Evidence.of_host(host))
     has_worked = folder / f"has-kvm-{hash_of(host.name)[:16]}"
     required = settings.mode == "kvm" or has_worked.exists()
     problem = _device_problem(host) or _boot_problem(kvm, emulated, image, kernel_image, folder, required)
@@ -124,7 +123,7 @@ def _boot_problem(
     kvm: Hypervisor, emulated: Hypervisor, image: GuestImage, kernel_image: Path, folder: Path, required: bool
 ) -> str | None:
     """From a probe, or from the last ones. Whoever insists on KVM may have just repaired it, and gets a new one."""
-    host, failures = kvm.launcher.host, []
+    host, failures = kvm.relay.host, []
     boot_id = host.run(["cat", "/proc/sys/kernel/random/boot_id"]).output
     answer = folder / f"kvm-probes-{hash_of(boot_id, kvm.program, kvm.version)[:16]}.json"
     with file_lock(folder / "kvm.lock"):
@@ -154,7 +153,7 @@ def _boot_problem(
 def boot(
     hypervisor: Hypervisor, image: GuestImage, kernel_image: Path, options: str = "", qemu_args: Sequence[str] = ()
 ) -> Iterator[Guest]:
-    """A guest whose clock can be trusted. QEMU has exited, and so flushed its plugins, when the block ends."""
+    """A guest whose clock can be trusted. QEMU has exited when the block ends."""
     command_line = _command_line(hypervisor, options)
     for _ in range(BOOT_ATTEMPTS):
         with start_qemu(hypervisor, hypervisor.memory_mb, image.path, kernel_image, command_line, qemu_args) as qemu:
@@ -177,7 +176,7 @@ def is_trusted_clock(clock_source: str, mode: str, options: str) -> bool:
 
 def tsc_khz(host: Host) -> int:
     """To the nearest MHz. Linux derives BogoMIPS from the TSC, two to the MHz, while "cpu MHz" follows the governor."""
-    if not (found := re.search(r"(?m)^bogomips\s*: ([\d.]+)", host.read("/proc/cpuinfo").get("/proc/cpuinfo") or "")):
+    if not (found := re.search(r"(?m)^bogomips\s*: ([\d.]+)", host.run(["cat", "/proc/cpuinfo"]).output)):
         raise InfraError(f"Cannot find the TSC rate of {host.name}, which an emulated guest needs.")
     return round(float(found[1]) / 2) * 1000
 
@@ -188,7 +187,7 @@ def _command_line(hypervisor: Hypervisor, options: str) -> str:
     else:
         # On a busy host the kernel fails to calibrate its TSC and counts ticks, which is off by up to four times.
         ours = [] if _CHOOSES_A_CLOCK.search(options) else ["tsc=reliable"]
-        ours.append(f"tsc_early_khz={tsc_khz(hypervisor.launcher.host)}")
+        ours.append(f"tsc_early_khz={tsc_khz(hypervisor.relay.host)}")
     for_kernel, for_init = halves_of(options)
     for_kernel += hypervisor.words_to_match_host(" ".join(for_kernel))
     return joined_options([*BASE_OPTIONS, *ours], " ".join([*for_kernel, *for_init]))
@@ -219,10 +218,8 @@ class Qemu(Link):
                 raise InfraError(f"KVM failed: {line}")
         super()._check_health()
 
-    def _reason_for_exit(self, status: int | None) -> Exception:
+    def _reason_for_exit(self, status: int) -> Exception:
         complaint = self._complaint[-2000:]
-        if status is None:
-            return InfraError(f"QEMU closed its output and kept running: {complaint}")
         if status and any(sign in complaint for sign in _BAD_IMAGE):
             return GuestLost(f"was refused by the loader ({complaint.splitlines()[-1]})")
         if status or "terminating on signal" in complaint:
@@ -234,45 +231,46 @@ class Qemu(Link):
 def start_qemu(
     hypervisor: Hypervisor, memory_mb: int, disk: Path, kernel_image: Path, command_line: str, extra: Sequence[str]
 ) -> Iterator[Qemu]:
-    disk_there, kernel_there = map(hypervisor.launcher.host.put, (disk, kernel_image))
+    disk_there, kernel_there = map(hypervisor.relay.host.put, (disk, kernel_image))
     is_kvm = hypervisor.mode == "kvm"
     # Under any hypervisor, Linux assumes vulnerabilities that the emulated model does not have.
     cpu = hypervisor.cpu if is_kvm else f"{hypervisor.cpu},-hypervisor"
+    command = [
+        *((*_with_overlay(disk.stat().st_size), disk_there) if is_kvm else ()),
+        hypervisor.program,
+        *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
+        *("-name", "patchwatt,debug-threads=on"),  # By its name the vCPU's thread is found and pinned.
+        *("-accel", "kvm" if is_kvm else "tcg", "-cpu", cpu, "-smp", "1", "-m", str(memory_mb)),
+        *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
+        *("-chardev", f"socket,id=agent,fd={AGENT_DESCRIPTOR}", "-serial", "chardev:agent"),
+        *_disk_arguments(disk_there, is_kvm),
+        *("-kernel", kernel_there, "-append", command_line, *extra),
+    ]
+    with hypervisor.relay.carry(command) as relay:
+        try:
+            yield Qemu(hypervisor.relay.host, relay)
+        finally:
+            relay.stdin.close()
+            with suppress(InfraError):
+                relay.stdout.read()  # It ends once it has collected QEMU, which would otherwise be left an orphan.
 
-    def command_for(agent: int) -> list[str]:
-        overlay = (8 if agent == 9 else 9) if is_kvm else None
-        return [
-            *((*_with_overlay(overlay, disk.stat().st_size), disk_there) if overlay else ()),
-            hypervisor.program,
-            *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
-            *("-name", "patchwatt,debug-threads=on"),  # By its name the vCPU's thread is found and pinned.
-            *("-accel", "kvm" if is_kvm else "tcg", "-cpu", cpu, "-smp", "1", "-m", str(memory_mb)),
-            *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
-            *("-chardev", f"socket,id=agent,fd={agent}", "-serial", "chardev:agent"),
-            *_disk_arguments(disk_there, overlay),
-            *("-kernel", kernel_there, "-append", command_line, *extra),
-        ]
 
-    with hypervisor.launcher.launch(command_for) as wires:
-        yield Qemu(wires)
-
-
-def _disk_arguments(disk: str, overlay: int | None) -> tuple[str, ...]:
+def _disk_arguments(disk: str, has_overlay: bool) -> tuple[str, ...]:
     """Writes go to an overlay. QEMU's own ignores flushes, so a guest whose times count gets ours, by descriptor."""
     base = ("driver=raw", "file.driver=file", "file.locking=off", f"file.filename={disk.replace(',', ',,')}")
     drive = [*base, "snapshot=on"]
-    if overlay:
-        drive = ["driver=qcow2", f"file.filename=/proc/self/fd/{overlay}", "file.locking=off", "cache=none"]
+    if has_overlay:
+        drive = ["driver=qcow2", "file.filename=/proc/self/fd/9", "file.locking=off", "cache=none"]
         drive += [f"backing.{option}" for option in (*base, "cache.direct=off")]
     # If the host's disk fills, writes fail and do not pause the guest.
     return "-drive", ",".join(["if=none,id=root,werror=report", *drive]), "-device", "virtio-blk-pci,drive=root"
 
 
-def _with_overlay(fd: int, size: int) -> tuple[str, ...]:
+def _with_overlay(size: int) -> tuple[str, ...]:
     """An empty qcow2 is four clusters, which spares the measuring machine qemu-img and its package."""
     cluster, mapped_by_an_entry = 1 << _CLUSTER_BITS, 1 << (2 * _CLUSTER_BITS - 3)
     entries = size // mapped_by_an_entry + 1
     header = struct.pack(">4sI12xIQ4xIQQI", b"QFI\xfb", 2, _CLUSTER_BITS, size, entries, 3 * cluster, cluster, 1)
     refcount_table, refcounts, mappings = struct.pack(">Q", 2 * cluster), b"\0\1" * 4, b""
     image = b"".join(part.ljust(cluster, b"\0") for part in (header, refcount_table, refcounts, mappings))
-    return "sh", "-ec", _WITH_OVERLAY.format(fd=fd, content=base64.b64encode(gzip.compress(image)).decode())
+    return "sh", "-ec", _WITH_OVERLAY.format(content=base64.b64encode(gzip.compress(image)).decode())

@@ -165,8 +165,9 @@ def count_pairs(
 def counts_of_a_run(
     booted: MeteredBoot, benchmark: Benchmark, block: int, number: int, events: tuple[str, ...]
 ) -> Iterator[Count]:
-    testbed, boot, is_guest, edges = booted.testbed, booted.boot, booted.testbed.machine.mode is Mode.KVM, []
-    with counting(boot.host, events, pid=boot.qemu_pid, cpu=testbed.cores.guest, guest_only=is_guest) as counters:
+    testbed, guest, is_guest, edges = booted.testbed, booted.guest, booted.testbed.machine.mode is Mode.KVM, []
+    qemu = None if testbed.is_native else guest.link.pid
+    with counting(testbed.host, events, pid=qemu, cpu=testbed.cores.guest, guest_only=is_guest) as counters:
 
         def start() -> None:
             counters.start()
@@ -176,11 +177,11 @@ def counts_of_a_run(
             edges.append(time.perf_counter())
             counters.stop()
 
-        run = boot.guest.run(benchmark, benchmark.work, start, stop)
+        run = guest.run(benchmark, benchmark.work, start, stop)
     counts, absent, problem = counters.counts, counters.absent, run.skipped or run.problem
     if is_guest and any(map(is_the_kernels, events)):
-        with counting_inside(boot.guest) as inside:
-            again = boot.guest.run(benchmark, benchmark.work)
+        with counting_inside(guest) as inside:
+            again = guest.run(benchmark, benchmark.work)
         counts, absent, problem = counts | inside.counts, absent | inside.absent, problem or again.problem
     for event in events:
         value = None if problem else counts.get(event)

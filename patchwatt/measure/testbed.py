@@ -15,8 +15,10 @@ from patchwatt.base.host.disturbance import watch
 from patchwatt.base.host.ssh import SshHost
 from patchwatt.base.host.state import Cooling, facts_of
 from patchwatt.base.progress import Progress
-from patchwatt.base.settings import Settings
+from patchwatt.base.settings import MachineSettings
+from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import Relay
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.qemu import best_hypervisor
 from patchwatt.guest.suite.benchmark import Benchmark, Run
@@ -25,9 +27,8 @@ from patchwatt.measure.doctor.trials import why_energy_is_distrusted
 from patchwatt.measure.energy.meter import Meter, Metering, Reading
 from patchwatt.measure.machines.claim import Claim, lock_of, open_host
 from patchwatt.measure.machines.installer import Installer
-from patchwatt.measure.machines.machine import Boot, Bootable, Machine, VirtualMachine
+from patchwatt.measure.machines.machine import Bootable, Machine, VirtualMachine
 from patchwatt.measure.machines.native import NativeMachine, require_consent, require_rebootable
-from patchwatt.measure.machines.relay import RelayLauncher
 from patchwatt.measure.policy import Policy, policy_for
 from patchwatt.measure.records import BootRecord, Conditions, Record
 
@@ -67,6 +68,10 @@ class Testbed:
     keep: Keep
     progress: Progress
 
+    @property
+    def is_native(self) -> bool:
+        return self.machine.mode is Mode.NATIVE
+
     def conditions_of(self, benchmark: Benchmark, layout: str | None = None) -> Conditions:
         tools = ", ".join(f"{name} {self.tools[name]}" for name in benchmark.packages if name in self.tools)
         return replace(self.conditions, benchmark_version=benchmark.version, tools=tools or None, layout=layout)
@@ -79,19 +84,19 @@ class Testbed:
     def booted(self, side: Side, variant: Bootable) -> Iterator["MeteredBoot"]:
         with ExitStack() as held:
             with blaming(side):
-                boot = held.enter_context(self.machine.boot(variant))
-            boot.guest.link.allow(max(self.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
-            evidence = self.prove(side, boot.guest, variant.image)
-            relayed_pid = boot.guest.link.wires.pid if isinstance(self.host, SshHost) else 0
+                guest = held.enter_context(self.machine.boot(variant))
+            guest.link.allow(max(self.run_timeout, SLOWEST_FACTOR * (self.policy.run_seconds or 0)))
+            evidence = self.prove(side, guest, variant.image)
+            relayed_pid = guest.link.pid if isinstance(self.host, SshHost) else 0
             meter = held.enter_context(self.metering.open(self.host, relayed_pid))
             # A reboot undoes the tuning that was applied at run time.
-            lost = set(facts_of(self.host).untuned) - set(self.conditions.untuned) if not boot.qemu_pid else ()
+            lost = set(facts_of(self.host).untuned) - set(self.conditions.untuned) if self.is_native else ()
             self.cool_down()  # or idle power would include the tail of the boot
             record = BootRecord(
                 side=side,
                 kernel_id=variant.kernel_id,
                 machine=self.conditions.machine,
-                **vars(boot.guest.ready),
+                **vars(guest.ready),
                 guest_core=self.cores.guest,
                 sampler_core=self.cores.sampler,
                 evidence=evidence,
@@ -100,13 +105,13 @@ class Testbed:
             )
             self.keep(record)
             with blaming(side):
-                yield MeteredBoot(self, boot, meter, record)
+                yield MeteredBoot(self, guest, meter, record)
 
 
 @dataclass(frozen=True)
 class MeteredBoot:
     testbed: Testbed
-    boot: Boot
+    guest: Guest
     meter: Meter
     record: BootRecord
 
@@ -115,19 +120,20 @@ class MeteredBoot:
         run_seconds = self.testbed.policy.run_seconds
         share = min(WARM_UP_SHARE, WARM_UP_SECONDS / run_seconds) if run_seconds else WARM_UP_SHARE
         self.testbed.cool_down()
-        self.boot.guest.run(benchmark, max(1, round(benchmark.work * share)))
+        self.guest.run(benchmark, max(1, round(benchmark.work * share)))
 
     def metered(self, benchmark: Benchmark, work: int) -> Metered:
-        boot, watches, windows = self.boot, [], []
+        testbed, link, watches, windows = self.testbed, self.guest.link, [], []
 
         def start() -> None:
-            watches.append(watch(boot.host, self.testbed.cores, boot.guest.link.wires.pid, is_native=not boot.qemu_pid))
+            watches.append(watch(link.host, testbed.cores, link.pid, is_native=testbed.is_native))
             self.meter.start()
 
         def stop() -> None:
-            windows.append((self.meter.stop(boot.edges()), tuple(watches[0]().disturbances())))
+            edges = link.edges if isinstance(link.host, SshHost) else None  # Only over SSH are the hooks late.
+            windows.append((self.meter.stop(edges), tuple(watches[0]().disturbances())))
 
-        run = boot.guest.run(benchmark, work, start, stop)
+        run = self.guest.run(benchmark, work, start, stop)
         return Metered(run, *windows[0]) if windows else Metered(run, None, ())
 
     def seconds_of(self, benchmark: Benchmark, work: int) -> float | None:
@@ -137,7 +143,7 @@ class MeteredBoot:
 
 @contextmanager
 def open_testbed(
-    settings: Settings, pre: Bootable, image: GuestImage, prove: Prover, keep: Keep, progress: Progress
+    settings: MachineSettings, pre: Bootable, image: GuestImage, prove: Prover, keep: Keep, progress: Progress
 ) -> Iterator[Testbed]:
     with open_host(settings) as host, ExitStack() as held:
         cores = choose_cores(host, settings.guest_core, settings.sampler_core)
@@ -181,23 +187,20 @@ def open_testbed(
 
 @contextmanager
 def open_machine(
-    settings: Settings, host: Host, image: GuestImage, probe: Bootable, cores: Cores, progress: Progress
+    settings: MachineSettings, host: Host, image: GuestImage, probe: Bootable, cores: Cores, progress: Progress
 ) -> Iterator[Machine]:
     """The kernel of `probe` tries KVM. Another machine is locked for the block; this one's lock is the caller's."""
     if settings.mode == "native":
         require_consent(settings.ssh, settings.allow_reboot)
-    if not isinstance(host, SshHost):
-        with _kept_to(cores.others):
-            yield VirtualMachine(host, best_hypervisor(settings, image, probe.image), cores)
-    elif settings.mode == "native":
+        assert isinstance(host, SshHost)
         require_rebootable(host)
         claim, installer = Claim.of(host, settings, progress), Installer(host, settings.home, settings.native_boot)
         with NativeMachine(claim, installer, image, cores, settings.run_timeout) as machine:
             yield machine
     else:
-        with lock_of(host, settings, progress):
-            launcher = RelayLauncher(host, settings.home, cores.others)
-            yield VirtualMachine(host, best_hypervisor(settings, image, probe.image, launcher), cores)
+        with lock_of(host, settings, progress) if isinstance(host, SshHost) else _kept_to(cores.others):
+            relay = Relay(host, settings.guest_folder, cores.others)
+            yield VirtualMachine(best_hypervisor(settings, image, probe.image, relay), cores)
 
 
 def _idle_watts(meter: Meter) -> float | None:

@@ -38,7 +38,7 @@ SENDING = touching("net/core/sock.c", "sock_bytes +=")
 
 
 def helpers():
-    return [each for each in psutil.Process().children() if each.name().startswith(("gdb", "qemu"))]
+    return [each for each in psutil.Process().children(recursive=True) if each.name().startswith(("gdb", "qemu"))]
 
 
 @pytest.mark.machine

@@ -7,7 +7,7 @@ import pytest
 
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError, KernelError, UsageError
-from patchwatt.base.host.access import LocalHost
+from patchwatt.base.host.access import Done, LocalHost
 from patchwatt.base.settings import Settings
 from patchwatt.guest import qemu
 from patchwatt.guest.protocol import END_MARK, START_MARK
@@ -47,9 +47,9 @@ def test_every_benchmark_runs_in_one_boot_without_a_network(start):
         for benchmark in BENCHMARKS.values():
             run = guest.run(benchmark, benchmark.work, lambda: edges.append("start"), lambda: edges.append("end"))
             assert run == Run(benchmark.work, None)
-        assert {link.family for link in psutil.Process(guest.link.wires.pid).net_connections("all")} <= {socket.AF_UNIX}
+        assert {link.family for link in psutil.Process(guest.link.pid).net_connections("all")} <= {socket.AF_UNIX}
     assert edges == ["start", "end"] * len(BENCHMARKS)
-    assert not psutil.pid_exists(guest.link.wires.pid)
+    assert not psutil.pid_exists(guest.link.pid)
 
 
 def test_each_mark_is_executed_once_per_run(start, tmp_path):
@@ -109,7 +109,7 @@ def test_qemus_own_failure_is_not_blamed_on_the_kernel(start):
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 def test_qemu_ended_from_outside_is_not_blamed_on_the_kernel(start, ending):
     with start() as guest, pytest.raises(InfraError, match="QEMU ended"):
-        getattr(psutil.Process(guest.link.wires.pid), ending)()
+        getattr(psutil.Process(guest.link.pid), ending)()
         while True:
             guest.run(BENCHMARKS["cpu"], 1)
 
@@ -277,7 +277,7 @@ def test_a_machine_on_which_kvm_has_worked_never_falls_back(choose, fake_qemu):
 def test_the_tsc_rate_ignores_the_governors_frequency(monkeypatch):
     host = LocalHost()
     assert 200_000 < tsc_khz(host) < 10_000_000
-    monkeypatch.setattr(host, "read", lambda path: {path: "cpu MHz\t\t: 800.000\nbogomips\t: 8015.81\n"})
+    monkeypatch.setattr(host, "run", lambda _: Done(0, "cpu MHz\t\t: 800.000\nbogomips\t: 8015.81\n", ""))
     assert tsc_khz(host) == 4_008_000
 
 

@@ -1,6 +1,6 @@
 /*
  * Carries a guest's three lines over one stream, and stamps them here, so that the network is not in the window.
- * patchwatt/measure/machines/relay.py is the other end.
+ * patchwatt/guest/link.py is the other end.
  *
  *   relay carry COMMAND...   the command has the agent's socket as descriptor 3, which gets our standard input
  *

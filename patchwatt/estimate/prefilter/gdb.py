@@ -218,7 +218,7 @@ def debugged_guest(
 def _stop_with(gdb: subprocess.Popen[bytes], guest: Guest) -> None:
     """A guest that a dead gdb left paused would pass for a hung kernel."""
     gdb.wait()
-    guest.link.wires.stop()
+    guest.link.stop()
 
 
 def _changed_code(vmlinux: Mapping[Side, Vmlinux], difference: CodeDifference) -> set[str]:

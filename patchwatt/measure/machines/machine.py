@@ -9,11 +9,9 @@ from pathlib import Path
 
 from patchwatt.base.comparison import Mode
 from patchwatt.base.errors import InfraError
-from patchwatt.base.host.access import Host
 from patchwatt.base.host.cpus import Cores, cpu_list
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.link import Edges
 from patchwatt.guest.qemu import KEEP_LOCKS, Hypervisor, boot
 
 _VCPU_THREAD = re.compile(r"/task/(\d+)/comm:(?:CPU 0|ALL CPUs)/")
@@ -32,18 +30,6 @@ class Bootable:
     """The tar of those modules, for a machine that boots the kernel itself."""
 
 
-@dataclass(frozen=True)
-class Boot:
-    guest: Guest
-    host: Host
-    """In native mode it runs the variant, and nothing that was started on it before is left."""
-    qemu_pid: int | None
-
-    def edges(self) -> Edges | None:
-        """Of the window that just ended; ask in the `on_end` hook. None on this machine, whose hooks are on time."""
-        return self.guest.link.wires.edges
-
-
 class Machine(ABC):
     """What does not apply to its mode is None."""
 
@@ -56,14 +42,15 @@ class Machine(ABC):
     native_boot: str | None = None
 
     @abstractmethod
-    def boot(self, variant: Bootable) -> AbstractContextManager[Boot]: ...
+    def boot(self, variant: Bootable) -> AbstractContextManager[Guest]:
+        """In native mode, nothing that was started on the host before is left."""
 
 
 class VirtualMachine(Machine):
     """The virtual CPU is alone on its core."""
 
-    def __init__(self, host: Host, hypervisor: Hypervisor, cores: Cores) -> None:
-        self._host, self._hypervisor, self._cores = host, hypervisor, cores
+    def __init__(self, hypervisor: Hypervisor, cores: Cores) -> None:
+        self._host, self._hypervisor, self._cores = hypervisor.relay.host, hypervisor, cores
         self.mode = Mode(hypervisor.mode)
         self.why_emulated = hypervisor.why_emulated
         self.qemu_version = hypervisor.version
@@ -72,11 +59,11 @@ class VirtualMachine(Machine):
         self.guest_options = " ".join([KEEP_LOCKS, *hypervisor.words_to_match_host()])
 
     @contextmanager
-    def boot(self, variant: Bootable) -> Iterator[Boot]:
+    def boot(self, variant: Bootable) -> Iterator[Guest]:
         with boot(self._hypervisor, variant.root, variant.image, variant.options) as guest:
             if (cpu := self._cores.guest) is not None:
-                self._pin(guest.link.wires.pid, cpu)
-            yield Boot(guest, self._host, guest.link.wires.pid)
+                self._pin(guest.link.pid, cpu)
+            yield guest
 
     def _pin(self, pid: int, guest: int) -> None:
         """Threads that QEMU starts later come from its main thread, and stay with the others."""

@@ -16,13 +16,12 @@ from patchwatt.base.host.ssh_connection import Address
 from patchwatt.guest import protocol
 from patchwatt.guest.guest import Guest, failing_as
 from patchwatt.guest.image import GuestImage
-from patchwatt.guest.link import Link, explain
+from patchwatt.guest.link import Link, Relay, explain
 from patchwatt.guest.qemu import is_trusted_clock
 from patchwatt.measure.energy.rapl import device_of, read_registers
 from patchwatt.measure.machines.claim import Claim
 from patchwatt.measure.machines.installer import HOLD_FILE, CommandLine, Installer, nonce_in, release_of
-from patchwatt.measure.machines.machine import Boot, Bootable, Machine
-from patchwatt.measure.machines.relay import RelayLauncher
+from patchwatt.measure.machines.machine import Bootable, Machine
 from patchwatt.measure.records import NotMeasured
 
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -108,7 +107,7 @@ class NativeMachine(Machine):
                 self._installer.do("clean")
 
     @contextmanager
-    def boot(self, variant: Bootable) -> Iterator[Boot]:
+    def boot(self, variant: Bootable) -> Iterator[Guest]:
         if not self._is_at_rest:
             self._rest()
         host, own, nonce = self._host, self._host.running, secrets.token_hex(8)
@@ -127,7 +126,7 @@ class NativeMachine(Machine):
             if self._may_inherit:
                 refuse_inherited_mitigations(host, self._installer.home, self._cores.guest or 0)
             with self._guest(variant) as guest:
-                yield Boot(guest, host, None)
+                yield guest
         except (PatchwattError, GeneratorExit) as error:
             if not host.answers(self._limit):
                 raise self._reason_for_loss() from error
@@ -166,8 +165,8 @@ class NativeMachine(Machine):
     @contextmanager
     def _guest(self, variant: Bootable) -> Iterator[Guest]:
         command = self._installer.command("enter", "" if self._cores.guest is None else str(self._cores.guest))
-        with RelayLauncher(self._host, self._installer.home, self._cores.others).launch(lambda _: command) as wires:
-            link = _Chroot(wires)
+        with Relay(self._host, self._installer.home, self._cores.others).carry(command) as relay:
+            link = _Chroot(self._host, relay)
             link.allow(self._limit)
             with failing_as(Outcome.DID_NOT_BOOT, "at boot", link):
                 ready = protocol.await_ready(link)
@@ -219,5 +218,5 @@ class _Chroot(Link):
     def console(self) -> str:
         return re.sub(r"(?m)^(?:\d+,\d+,[^;\n]*;| [A-Z_]+=.*\n)", "", super().console)
 
-    def _reason_for_exit(self, status: int | None) -> Exception:
+    def _reason_for_exit(self, status: int) -> Exception:
         return InfraError(f"The agent ended with status {status}: {self._complaint[-2000:] or 'it gave no reason'}")

@@ -57,14 +57,14 @@ def own_kernel(computer, image):
 
 def test_kexec_boots_a_variant_once_and_measures_apart_from_the_machine(lab, attach, own_kernel):
     variant, edges = replace(own_kernel, options='pti=on note="it\'s $two words"'), []
-    with attach(lab, variant, Cores(guest=0)) as machine, machine.boot(variant) as boot:
-        assert (machine.mode, machine.qemu_version, boot.qemu_pid) == ("native", None, None)
-        assert boot.guest.ready.command_line.startswith("root=/dev/nvme0n1 ")
-        assert variant.options in boot.guest.ready.command_line
-        assert boot.guest.run(FORK, 20, on_end=lambda: edges.extend(boot.edges())).work >= 20
-        uptime = float(boot.host.read("/proc/uptime")["/proc/uptime"].split()[0])
+    with attach(lab, variant, Cores(guest=0)) as machine, machine.boot(variant) as guest:
+        assert (machine.mode, machine.qemu_version) == ("native", None)
+        assert guest.ready.command_line.startswith("root=/dev/nvme0n1 ")
+        assert variant.options in guest.ready.command_line
+        assert guest.run(FORK, 20, on_end=lambda: edges.extend(guest.link.edges)).work >= 20
+        uptime = float(guest.link.host.read("/proc/uptime")["/proc/uptime"].split()[0])
         script = "grep -o -m1 -w pti /proc/cpuinfo; cat /proc/[0-9]*/comm /proc/net/dev; ls /dev /boot"
-        seen = boot.guest.execute(["sh", "-c", script], "while looking around").output
+        seen = guest.execute(["sh", "-c", script], "while looking around").output
     assert 0 < edges[0] < edges[1] < uptime * 1e9
     assert seen.startswith("pti\ninit\n")
     assert not any(word in seen for word in ("sshd", "eth0", "nvme", "vmlinuz"))
@@ -102,10 +102,10 @@ def test_compare_comes_to_a_verdict(lab, compare, computer, stand_in, db, mode):
 @pytest.mark.slow
 def test_a_guest_runs_in_the_computers_own_qemu(lab, attach, stand_in, own_kernel):
     variant = replace(stand_in, root=own_kernel.root)
-    with attach(lab, variant, mode="auto", boot_timeout=600) as machine, machine.boot(variant) as boot:
+    with attach(lab, variant, mode="auto", boot_timeout=600) as machine, machine.boot(variant) as guest:
         assert (machine.mode, machine.why_emulated) == ("emulated", "/dev/kvm does not exist")
-        assert boot.guest.run(FORK, 5).work == 5
-        assert boot.host.read(f"/proc/{boot.qemu_pid}/comm").popitem()[1].startswith("qemu-system")
+        assert guest.run(FORK, 5).work == 5
+        assert guest.link.host.read(f"/proc/{guest.link.pid}/comm").popitem()[1].startswith("qemu-system")
 
 
 @pytest.mark.slow
@@ -114,11 +114,11 @@ def test_grub_boots_another_kernel_with_modules_and_an_initramfs(lab, computer, 
     variant = Bootable("older", image, 'note="it\'s $two; words"', own_kernel.root, modules)
     shell(lab, "touch /boot/initrd.img-$(uname -r)")
     request.addfinalizer(lambda: shell(lab, "rm /boot/initrd.img-*"))
-    with attach(lab, variant, native_boot="grub") as machine, machine.boot(variant) as boot:
-        assert boot.guest.ready.release == release
-        assert boot.guest.run(FORK, 20).work >= 20
-        assert "Freeing initrd memory" in boot.guest.link.console
-        assert boot.host.run(["cat", "/boot/grub/custom.cfg"]).output == computers.CUSTOM_ENTRY
+    with attach(lab, variant, native_boot="grub") as machine, machine.boot(variant) as guest:
+        assert guest.ready.release == release
+        assert guest.run(FORK, 20).work >= 20
+        assert "Freeing initrd memory" in guest.link.console
+        assert guest.link.host.run(["cat", "/boot/grub/custom.cfg"]).output == computers.CUSTOM_ENTRY
 
 
 @pytest.mark.slow
@@ -160,10 +160,10 @@ def test_a_dropped_connection_is_no_finding_but_a_crash_is(lab, computer, attach
         closing(Cable(computer.server.port)) as cable,
         attach(lab, variant, **computer.server.login(cable.port)) as machine,
     ):
-        with pytest.raises(InfraError, match=r"lost while measuring\. It is back"), machine.boot(variant) as boot:
-            boot.guest.run(FORK, 20, on_start=cable.cut)
-        with pytest.raises(KernelError, match="died while measuring") as caught, machine.boot(variant) as boot:
-            boot.guest.execute(["sh", "-c", "echo c >/proc/sysrq-trigger"], "on request")
+        with pytest.raises(InfraError, match=r"lost while measuring\. It is back"), machine.boot(variant) as guest:
+            guest.run(FORK, 20, on_start=cable.cut)
+        with pytest.raises(KernelError, match="died while measuring") as caught, machine.boot(variant) as guest:
+            guest.execute(["sh", "-c", "echo c >/proc/sysrq-trigger"], "on request")
     assert caught.value.outcome is Outcome.CRASHED
 
 

@@ -8,13 +8,14 @@ from dataclasses import replace
 import pytest
 
 from patchwatt.base.host.access import LocalHost, compiled
+from patchwatt.guest.link import Relay
+from patchwatt.guest.qemu import Qemu
 from patchwatt.guest.suite.catalog import select
 from patchwatt.measure.energy import meter as wall
 from patchwatt.measure.energy.meter import Metering
 from patchwatt.measure.energy.rapl import find_zones
 from patchwatt.measure.energy.sampler import Sampler
 from patchwatt.measure.machines.claim import open_host
-from patchwatt.measure.machines.relay import RelayLauncher
 from patchwatt.measure.perf import counting
 from tests.support.perf import fault_pages, require_perf
 from tests.support.powercap import SimulatedMsrs, SimulatedPowercap
@@ -56,8 +57,12 @@ def test_perf_is_switched_over_the_connection(remote):
 def metered_run(machine, variant, settings):
     (fork,) = select(["fork"])
     readings = []
-    with machine.boot(variant) as boot, Metering.of(settings, None).open(boot.host) as meter:
-        boot.guest.run(fork, fork.work, meter.start, lambda: readings.append((meter.stop(boot.edges()), boot.edges())))
+
+    def edges():
+        return guest.link.edges if settings.ssh else None
+
+    with machine.boot(variant) as guest, Metering.of(settings, None).open(guest.link.host) as meter:
+        guest.run(fork, fork.work, meter.start, lambda: readings.append((meter.stop(edges()), edges())))
     return readings[0]
 
 
@@ -75,15 +80,15 @@ def test_the_relay_has_the_counters_read_at_its_edges(settings, tmp_path):
     """Or energy from outside the window would be spread into it."""
     rapl = SimulatedPowercap(tmp_path / "sys")
     host = LocalHost(rapl.sysfs)
-    with RelayLauncher(host, settings.home).launch(lambda fd: ["sh", "-c", f"cat <&{fd} >&{fd}"]) as wires:
-        program = compiled(settings.home, "sampler")
-        with closing(Sampler(host, program, find_zones(host), None, relayed_pid=wires.pid)) as sampler:
+    with Relay(host, settings.home).carry(["sh", "-c", "cat <&3 >&3"]) as relay:
+        link, program = Qemu(host, relay), compiled(settings.home, "sampler")
+        link.allow(60)
+        with closing(Sampler(host, program, find_zones(host), None, relayed_pid=link.pid)) as sampler:
             sampler.start()
             for _ in range(3):
-                wires.send(b"go\n", 60)
-                assert wires.receive(60) == [("agent", b"go\n")]
+                link.send(b"go\n")
+                assert link.receive_line() == b"go\n"
             assert sampler.stop().reads >= 2 + 2 * 3
-        wires.stop()
 
 
 def test_a_planted_difference_is_measured_exactly(settings, attach, stand_in, tmp_path, monkeypatch):

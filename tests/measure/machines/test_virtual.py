@@ -33,8 +33,8 @@ from patchwatt.measure.machines.claim import open_host
 from patchwatt.measure.testbed import open_machine
 settings, variant = pickle.load(sys.stdin.buffer)
 with open_host(settings) as host, open_machine(settings, host, variant.root, variant, Cores(), print) as machine:
-    with machine.boot(variant) as boot:
-        print(boot.qemu_pid, flush=True)
+    with machine.boot(variant) as guest:
+        print(guest.link.pid, flush=True)
         time.sleep(600)
 """
 
@@ -49,28 +49,28 @@ def has_ended(pid):
 def test_the_virtual_cpu_is_pinned_apart_from_qemus_other_threads(either, attach, stand_in):
     cpus = sorted(os.sched_getaffinity(0))
     cores = Cores(guest=cpus[-1], others=frozenset(cpus[:1]))
-    with attach(either, stand_in, cores, guest_cpu="Haswell,-pcid") as machine, machine.boot(stand_in) as boot:
+    with attach(either, stand_in, cores, guest_cpu="Haswell,-pcid") as machine, machine.boot(stand_in) as guest:
         assert (machine.mode, machine.guest_cpu) == ("emulated", "Haswell,-pcid")
-        assert boot.guest.run(FORK, 5).work == 5
+        assert guest.run(FORK, 5).work == 5
         assert either.ssh or os.sched_getaffinity(0) == cores.others
         threads = {
-            int(task.name): (task / "comm").read_text() for task in Path(f"/proc/{boot.qemu_pid}/task").iterdir()
+            int(task.name): (task / "comm").read_text() for task in Path(f"/proc/{guest.link.pid}/task").iterdir()
         }
         assert sum("CPU" in name for name in threads.values()) == 1 < len(threads)
         for thread, name in threads.items():
             assert os.sched_getaffinity(thread) == ({cores.guest} if "CPU" in name else cores.others)
-    assert has_ended(boot.qemu_pid)
+    assert has_ended(guest.link.pid)
     assert sorted(os.sched_getaffinity(0)) == cpus
 
 
 def test_the_network_is_not_in_the_window(remote, attach, stand_in):
     times = []
-    with attach(remote, stand_in) as machine, machine.boot(stand_in) as boot:
-        boot.guest.run(
+    with attach(remote, stand_in) as machine, machine.boot(stand_in) as guest:
+        guest.run(
             *(FORK, 5, lambda: times.append(time.monotonic_ns())),
-            lambda: times.extend([*boot.edges(), time.monotonic_ns()]),
+            lambda: times.extend([*guest.link.edges, time.monotonic_ns()]),
         )
-        told_khz = int(boot.guest.ready.command_line.split("tsc_early_khz=")[1])
+        told_khz = int(guest.ready.command_line.split("tsc_early_khz=")[1])
     assert len(set(times)) == 4 and times == sorted(times)  # Over loopback both ends have one clock.
     assert told_khz == pytest.approx(tsc_khz(LocalHost()), rel=0.01)
 
@@ -94,8 +94,8 @@ def test_a_boot_that_fails_and_hangs_is_ended_and_the_next_starts(remote, attach
             pass
         assert caught.value.outcome is Outcome.DID_NOT_BOOT
         assert has_ended(int((tmp_path / "pid").read_text()))
-    with attach(remote, stand_in) as machine, machine.boot(stand_in) as boot:
-        assert boot.guest.run(FORK, 5).work == 5
+    with attach(remote, stand_in) as machine, machine.boot(stand_in) as guest:
+        assert guest.run(FORK, 5).work == 5
 
 
 def test_a_killed_worker_leaves_no_qemu(either, stand_in):
@@ -114,13 +114,13 @@ def test_a_dropped_connection_is_no_finding_and_frees_the_machine(remote, sshd, 
     with (
         pytest.raises(InfraError, match=r"was lost|Cannot start"),
         attach(remote, stand_in, **sshd.login(cable.port), **limits) as machine,
-        machine.boot(stand_in) as boot,
+        machine.boot(stand_in) as guest,
     ):
         getattr(cable, fault)()
-        boot.guest.run(FORK, 5)
-    eventually(lambda: has_ended(boot.qemu_pid), 30)
+        guest.run(FORK, 5)
+    eventually(lambda: has_ended(guest.link.pid), 30)
     with attach(remote, stand_in) as machine, machine.boot(stand_in) as again:
-        assert again.guest.run(FORK, 5).work == 5
+        assert again.run(FORK, 5).work == 5
 
 
 def test_a_measurement_over_ssh_waits_for_that_machines_lock_and_then_holds_it(remote, attach, stand_in):
