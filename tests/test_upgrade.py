@@ -33,7 +33,7 @@ FIGURES = ("comparison", "benchmark", "metric", "overhead_pct", "n_pre", "n_post
 
 RUN_ALL = """
 import contextlib, io, json, pathlib, sys
-from patchwatt.ui.cli.main import main
+from patchwatt.cli.main import main
 
 unlink = pathlib.Path.unlink
 pathlib.Path.unlink = lambda path, **how: path.parent.name == "spool" or unlink(path, **how)  # as if it was killed
