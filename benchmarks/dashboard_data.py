@@ -9,7 +9,7 @@ from psycopg import ClientCursor
 from patchwatt.analysis.papers import perf_events
 from patchwatt.base.comparison import Plan, Prefilter
 from patchwatt.feeds.record import Backport, Record
-from patchwatt.guest.mitigations.cells import CONTROL
+from patchwatt.guest.mitigations.table import CONTROL
 from patchwatt.kernel.config import load_config
 from patchwatt.pipeline.database import comparisons, cves
 from patchwatt.pipeline.database.connection import Database

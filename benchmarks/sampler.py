@@ -24,8 +24,7 @@ import psutil
 from patchwatt.base.host.access import LocalHost, compiled
 from patchwatt.base.processes import child, find_program, output_of
 from patchwatt.base.settings import Settings
-from patchwatt.guest.contents import AGENT_SOURCE, compile_program
-from patchwatt.guest.image import GuestImage
+from patchwatt.guest.image import AGENT_SOURCE, GuestImage, compile_program
 from patchwatt.guest.protocol import Stream, ask, await_ready
 from patchwatt.guest.qemu import boot, emulator
 from patchwatt.measure.energy.meter import Meter

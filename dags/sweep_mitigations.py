@@ -9,8 +9,7 @@ from airflow.sdk import DAG, Param, task
 from operators.context import task_context
 from operators.defaults import ASSETS, DAG_DEFAULTS, on
 from patchwatt.base.settings import load_settings
-from patchwatt.guest.mitigations.cells import DEFAULT_DESIGN, cells_for, every_cell
-from patchwatt.guest.mitigations.table import table
+from patchwatt.guest.mitigations.table import DEFAULT_DESIGN, cells_for, every_cell, table
 from patchwatt.pipeline.requests.sweep import steer, submit_sweep
 from patchwatt.pipeline.requests.variants import Choice
 

@@ -3,4 +3,4 @@
 The public interface is the command line, the settings, the file formats and the SQL views. Modules are internal.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

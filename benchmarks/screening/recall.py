@@ -13,8 +13,8 @@ from patchwatt.base.files import machine_lock
 from patchwatt.estimate.binary.machine_code import compare_code
 from patchwatt.estimate.prefilter.gdb import count_with_gdb
 from patchwatt.estimate.results import Hits
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
+from patchwatt.kernel.variant import Kernel
 from patchwatt.pipeline.database import comparisons
 
 log = logging.getLogger("screening")

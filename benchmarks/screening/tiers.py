@@ -10,10 +10,9 @@ from benchmarks.screening.record import Entry, Record
 from patchwatt.base.comparison import Prefilter, Side
 from patchwatt.base.errors import InfraError, KernelError
 from patchwatt.estimate.prefilter.in_build import ParentBuild
-from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import load_config
-from patchwatt.kernel.variant import Source
+from patchwatt.kernel.variant import Kernel, Source, used_files_of
 from patchwatt.pipeline.cache.kernels import kernels_of
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons

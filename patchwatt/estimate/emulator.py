@@ -23,11 +23,10 @@ from patchwatt.base.files import BUNDLE, hash_of, hash_of_file
 from patchwatt.base.processes import output_of
 from patchwatt.estimate.profile import FORMAT, NoProfile, packed
 from patchwatt.guest import protocol
-from patchwatt.guest.guest import LIST_MODULES, Guest, failing_as, modules_listed
+from patchwatt.guest.guest import LIST_MODULES, Guest, failing_as, modules_listed, steps_of
 from patchwatt.guest.protocol import GuestLost
 from patchwatt.guest.qemu import BASE_OPTIONS, Hypervisor, Qemu, joined_options, start_qemu
 from patchwatt.guest.suite.benchmark import Benchmark, Run
-from patchwatt.guest.suite.steps import steps_of
 
 PLUGIN_SOURCE = BUNDLE / "workers/plugin/profile.c"
 NO_WORK = 1

@@ -15,7 +15,7 @@ from patchwatt.estimate.binary.modules import counts_in, modules_of
 from patchwatt.estimate.counts import Counts, Integers, executed_by_any
 from patchwatt.estimate.prefilter.cpu_dependence import code_behind_cpu_tests
 from patchwatt.estimate.profile import NoProfile, Profile, Profiles, made
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 
 
 @dataclass(frozen=True)

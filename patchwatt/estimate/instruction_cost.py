@@ -16,7 +16,7 @@ from patchwatt.estimate.counts import Counts
 from patchwatt.estimate.profile import NoProfile, Profile
 from patchwatt.estimate.results import Added, FunctionCost, InstructionCost, WholeKernel
 from patchwatt.guest.suite.benchmark import Benchmark
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 
 MOST_MOVED = 8
 

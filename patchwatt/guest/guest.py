@@ -1,4 +1,4 @@
-"""A booted kernel whose agent runs commands, in QEMU or on a real machine."""
+"""A booted kernel whose agent runs commands and benchmarks, in QEMU or on a real machine."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,9 +9,9 @@ from patchwatt.base.errors import InfraError, KernelError
 from patchwatt.guest import protocol
 from patchwatt.guest.link import Link, explain
 from patchwatt.guest.mitigations.judgement import Evidence
-from patchwatt.guest.protocol import CLEAR, GuestLost, Hook, Ready, Reply, do_nothing
-from patchwatt.guest.suite.benchmark import Benchmark, Run
-from patchwatt.guest.suite.steps import take_steps
+from patchwatt.guest.protocol import CLEAR, GuestLost, Hook, Ready, Reply, Request, Stream, do_nothing
+from patchwatt.guest.suite import stress_ng
+from patchwatt.guest.suite.benchmark import FEATURES, Benchmark, Run, failure, filled, last_words
 
 Loaded = dict[str, dict[str, int]]
 """For each loaded module, the addresses of its code sections. A kernel without CONFIG_KALLSYMS tells none."""
@@ -27,6 +27,11 @@ while read -r module rest; do
 done </proc/modules >&3 && echo >&3
 """
 LIST_MODULES = ("sh", "-c", _LISTING)
+SERVER_SECONDS = 60
+
+_NOBODY = "65534"
+_AS_NOBODY = ("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups")
+_COMMAND, _CHECK = "the command", "the check"
 
 
 @dataclass(frozen=True)
@@ -70,3 +75,53 @@ def modules_listed(result: Reply) -> Loaded:
         if place and (address := int(place[1], 16)):  # A kernel that hides its addresses shows 0.
             sections[place[0]] = address
     return loaded
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    request: Request
+
+
+def steps_of(benchmark: Benchmark, work: int) -> Iterator[Step]:
+    """One run, as requests to the agent. Only its command lies inside the window."""
+    user = _AS_NOBODY if benchmark.unprivileged else ()
+    yield Step("its needs", ("need", *benchmark.needs))
+    if benchmark.folder:
+        yield Step("copying its files", ("do", "cp", "-R", f"{benchmark.folder}/.", "."))
+    if benchmark.unprivileged:
+        yield Step("giving its files away", ("do", "chown", "-R", f"{_NOBODY}:{_NOBODY}", "."))
+    if benchmark.setup:
+        yield Step("the set-up", ("do", *user, *filled(benchmark.setup, work)))
+    if benchmark.server:
+        wait = (str(benchmark.port), str(SERVER_SECONDS))
+        yield Step("the server", ("serve", *wait, *user, *filled(benchmark.server, work)))
+    if benchmark.drop_caches:
+        yield Step("dropping caches (CONFIG_PROC_SYSCTL)", ("drop",))
+        if benchmark.stressor:  # Reading the tool from disk is no part of its work.
+            yield Step("loading stress-ng", ("do", *stress_ng.LOAD))
+    yield Step(_COMMAND, ("run", *user, *benchmark.command(work)))
+    if benchmark.check:
+        yield Step(_CHECK, ("do", *user, *filled(benchmark.check, work)))
+
+
+def take_steps(stream: Stream, benchmark: Benchmark, work: int, on_start: Hook, on_end: Hook) -> Run:
+    """Up to the first that fails. The caller clears up."""
+    results: dict[str, Reply] = {}
+    for step in list(steps_of(benchmark, work)):
+        results[step.name] = result = protocol.ask(stream, step.request, on_start, on_end)
+        if result.status:
+            if step.name not in (_COMMAND, _CHECK):
+                return _not_started(step, result)
+            break
+    return benchmark.verify(results[_COMMAND], work, results.get(_CHECK))
+
+
+def _not_started(step: Step, result: Reply) -> Run:
+    verb = step.request[0]
+    if verb == "need":
+        option = f" ({FEATURES[result.output]})" if result.output in FEATURES else ""
+        return Run(None, None, f"the kernel lacks {result.output}{option}")
+    if verb == "serve" and result.report:
+        return Run(None, f"{step.name} {result.report}{last_words(result)}")
+    return Run(None, failure(step.name, result))

@@ -12,7 +12,8 @@ import platform
 import shutil
 import tarfile
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -22,18 +23,18 @@ from typing import Annotated, BinaryIO
 from pydantic import BaseModel, StringConstraints, ValidationError
 
 from patchwatt.base.errors import InfraError, UsageError
-from patchwatt.base.files import atomically, file_lock, hash_of, hash_of_file, scratch_file
+from patchwatt.base.files import BUNDLE, atomically, file_lock, hash_of, hash_of_file, scratch_file
 from patchwatt.base.processes import output_of
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import GuestSettings
 from patchwatt.base.store import is_shared, open_store
 from patchwatt.base.store.artifacts import Artifacts
-from patchwatt.guest.contents import BASE_PACKAGES, RECIPE, files_for, hashes_of, key_of
 from patchwatt.guest.debian.archive import Archive, open_archive
 from patchwatt.guest.debian.ext4 import copy_with, is_whole, make_ext4
-from patchwatt.guest.debian.root import make_root
+from patchwatt.guest.debian.root import make_root, mode_for
+from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.guest.suite.catalog import Needs, guest_needs, load_benchmarks, needs_of
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 
 CHOICES, DISKS = "guest/choices/", "guest/disks/"
 IMAGES_KEPT = 20
@@ -45,6 +46,23 @@ Hash = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
 
 _handed_out: dict[Path, BinaryIO] = {}
 """A job may boot an image hours after it asked for it, so none is removed while this process lives."""
+
+AGENT_SOURCE = BUNDLE / "workers/guest/agent"
+AGENT = "sbin/init"
+# Debian's packages and users' scripts take these for granted.
+BASE_PACKAGES = frozenset(
+    {"base-files", "base-passwd", "libc-bin", "netbase", "kmod", "util-linux", "dash", "bash", "coreutils"}
+    | {"findutils", "grep", "sed", "mawk", "tar", "gzip"}
+)
+RECIPE = 2
+"""Raise it when the same contents come to give another root."""
+
+_FLAGS = ("-O2", "-Wall", "-Wextra", "-static", "-s", "-pthread", "-lm")
+_AGENT_FLAGS = (
+    *(*_FLAGS, "-no-pie", "-D_GNU_SOURCE", "-Wno-unused-parameter"),
+    f"-DEND_MARK_OFFSET={END_MARK - START_MARK}",
+    f"-Wl,--section-start=.marks={START_MARK:#x}",
+)
 
 
 @dataclass(frozen=True)
@@ -243,3 +261,52 @@ def _parsed(content: bytes | None) -> _Choice | None:
     except ValidationError:
         log.warning("The record of a guest image is damaged, so the image is chosen anew.")
         return None
+
+
+def key_of(needs: Needs, release: str) -> str:
+    """Of what is asked for. Unlike an image's id, it depends on no mirror and no compiler."""
+    sources = {AGENT: AGENT_SOURCE, **needs.programs}
+    programs = {path: (_inputs_of(source), _flags_for(source)) for path, source in sources.items()}
+    return hash_of(RECIPE, release, sorted(BASE_PACKAGES | needs.packages), programs, hashes_of(needs.files))
+
+
+def hashes_of(files: Mapping[str, Path]) -> dict[str, tuple[str, int]]:
+    return {path: (hash_of_file(source), mode_for(source)) for path, source in files.items()}
+
+
+def files_for(needs: Needs, folder: Path) -> dict[str, Path]:
+    """By their paths in the guest. The programs are compiled into the folder."""
+    compiler, sources = output_of(["gcc", "--version"]).splitlines()[0], {AGENT: AGENT_SOURCE, **needs.programs}
+
+    def program_of(source: Path) -> Path:
+        if not (program := folder / hash_of(_inputs_of(source), compiler, _flags_for(source))).exists():
+            with atomically(program) as partial:
+                compile_program(source, partial)
+        return program
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return dict(zip(sources, pool.map(program_of, sources.values()), strict=True)) | dict(needs.files)
+
+
+def _flags_for(source: Path) -> Sequence[str]:
+    return _AGENT_FLAGS if source == AGENT_SOURCE else _FLAGS
+
+
+def _inputs_of(source: Path) -> list[str]:
+    files = _c_files(source)
+    return [hash_of_file(each) for each in (*files, *sorted(files[0].parent.glob("*.h")))]
+
+
+def _c_files(source: Path) -> list[Path]:
+    return sorted(source.glob("*.c")) if source.is_dir() else [source]
+
+
+def compile_program(source: Path, target: Path) -> None:
+    try:
+        output_of(["gcc", "-o", target, *_c_files(source), *_flags_for(source)])
+    except InfraError as error:
+        if "cannot find -lc" in str(error):
+            raise InfraError("gcc cannot link statically. Install the static C library (glibc-static).") from error
+        if not source.is_relative_to(BUNDLE / "workers") and "error" in str(error):
+            raise UsageError(f"{source} does not compile. {error}") from None
+        raise

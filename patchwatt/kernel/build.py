@@ -12,13 +12,13 @@ from patchwatt.base.files import atomically, hash_of
 from patchwatt.base.processes import find_program, output_of
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.store.artifacts import Artifacts
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.config import Options, config_warnings, format_options, parse_options, wanted_options
 from patchwatt.kernel.increment import begin_increment, finish_increment
 from patchwatt.kernel.kbuild import Kbuild, may_come_from_leftovers
 from patchwatt.kernel.recipe import Recipe
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import BuildSettings
+from patchwatt.kernel.variant import Kernel
 from patchwatt.kernel.workspace import Workspace, discard, open_workspace, resumable, work_folder_of
 
 # For progress only. The small config has about 620 options and 1,025 objects.

@@ -1,6 +1,23 @@
-"""A variant, which is one side of a comparison: a kernel and its boot options."""
+"""A variant, which is one side of a comparison: its boot options, and its kernel as named and as built."""
 
+import json
+import mmap
+import struct
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from patchwatt.base.errors import UsageError
+from patchwatt.base.store.artifacts import Artifacts
+from patchwatt.kernel.config import Options, parse_options
+
+_MULTIBOOT = struct.pack("<I", 0x1BADB002)
+_PVH_NOTE = struct.pack("<I", 18) + b"Xen\0"
+_PACKAGES = {
+    b"!<arch>\ndebian": "a Debian package. Unpack it with `dpkg-deb -x`, and give its boot/vmlinuz-*",
+    b"\xed\xab\xee\xdb": "an RPM package. Unpack it with `rpm2cpio`, and give its vmlinuz",
+}
 
 
 @dataclass(frozen=True)
@@ -24,3 +41,56 @@ class Image:
 class Variant:
     kernel: Source | Image
     options: str = ""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Fields name artifacts by their hash. A user's ready image has only `image`."""
+
+    id: str
+    image: str
+    """The bzImage."""
+    symbols: str | None = None
+    """vmlinux with DWARF. Source paths are relative to the tree, whose compilation directory is `.`."""
+    used_files: str | None = None
+    """JSON: {source path: [the objects and generated files that use it]}."""
+    config: str | None = None
+    """The final `.config`."""
+    warnings: tuple[str, ...] = ()
+    """Changes made to the user's config, and requested options that the tree did not take."""
+    modules: str | None = None
+    """A tar of `lib/modules/<release>`, unstripped and indexed by depmod. None if the config has no modules."""
+
+
+def require_kernel(image: Path) -> None:
+    """QEMU would take minutes to find out that it cannot boot the file."""
+    if not image.is_file():
+        raise UsageError(f"There is no kernel image at {image}.")
+    with image.open("rb") as file:
+        head = file.read(8192)
+        if head[0x202:0x206] == b"HdrS":  # Documentation/arch/x86/boot.rst
+            setup_sectors, paragraphs = struct.unpack_from("<BxxI", head, 0x1F1)
+            if image.stat().st_size <= (setup_sectors + 1) * 512 + (paragraphs - 1) * 16:
+                raise UsageError(f"{image} is a kernel image that was cut short. Copy it again.")
+            return
+        if head.startswith(b"\x7fELF"):
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                if _MULTIBOOT in head or content.find(_PVH_NOTE) >= 0:
+                    return
+    what = next((what for magic, what in _PACKAGES.items() if head.startswith(magic)), None)
+    raise UsageError(f"{image} is {what or 'not a bootable x86 kernel. Give a bzImage, such as /boot/vmlinuz-*'}.")
+
+
+def used_files_of(artifacts: Artifacts, kernel: Kernel) -> Mapping[str, Sequence[str]]:
+    """For each source path, the objects made from it. Empty for a ready image."""
+    return _load(artifacts, kernel.used_files) if kernel.used_files else {}
+
+
+@lru_cache(maxsize=2)
+def _load(artifacts: Artifacts, digest: str) -> Mapping[str, Sequence[str]]:
+    return dict(json.loads(artifacts.path(digest).read_bytes()))
+
+
+@lru_cache(maxsize=4)
+def options_of(artifacts: Artifacts, config: str | None) -> Options:
+    return parse_options(artifacts.path(config).read_text(errors="replace")) if config else {}

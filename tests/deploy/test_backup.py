@@ -16,7 +16,7 @@ from patchwatt.base.settings import load_settings
 from patchwatt.base.store.artifacts import name_of, open_artifacts
 from patchwatt.deploy import backup
 from patchwatt.deploy.stack import services
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 from patchwatt.pipeline.database import control_plane, jobs, kernels, postgres
 from patchwatt.pipeline.database.connection import connect, tables
 from patchwatt.pipeline.database.schema import MEASURING, files_in, migrate

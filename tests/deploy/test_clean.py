@@ -13,7 +13,7 @@ from patchwatt.base.settings import load_settings
 from patchwatt.base.stack_folder import StackFolder
 from patchwatt.base.store.artifacts import name_of, open_artifacts
 from patchwatt.deploy import clean
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 from patchwatt.pipeline.cache.kernels import keep_to_budget
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import control_plane, jobs, kernels

@@ -10,10 +10,10 @@ from patchwatt.estimate.emulator import START_STATES, Emulator
 from patchwatt.estimate.profile import Profile
 from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.catalog import select
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.increment import Records
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.variant import Kernel
 from tests.support import tiny
 
 BENCHMARKS = ["fork", "sock", "cpu"]

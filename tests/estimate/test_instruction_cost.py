@@ -6,7 +6,7 @@ from patchwatt.estimate.instruction_cost import instruction_cost
 from patchwatt.estimate.profile import NoProfile
 from patchwatt.estimate.results import Added, InstructionCost
 from patchwatt.guest.suite.catalog import select
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 from tests.support.profiles import written
 
 (FORK,) = select(["fork"])

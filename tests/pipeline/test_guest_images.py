@@ -6,7 +6,7 @@ import pytest
 
 from patchwatt.base.errors import InfraError
 from patchwatt.base.store import open_store
-from patchwatt.guest import contents
+from patchwatt.guest import image
 from patchwatt.guest.image import DISKS, guest_image, renewed_image
 
 pytestmark = pytest.mark.slow
@@ -34,8 +34,8 @@ def test_a_damaged_image_is_replaced_by_a_worker_that_has_it(worker, settings, t
 
 
 def test_another_compiler_changes_the_image_only_with_an_update(worker, monkeypatch):
-    first, output_of = guest_image(worker("builder")), contents.output_of
-    monkeypatch.setattr(contents, "output_of", lambda words: output_of([*words, "-O0"]))
+    first, output_of = guest_image(worker("builder")), image.output_of
+    monkeypatch.setattr(image, "output_of", lambda words: output_of([*words, "-O0"]))
     assert guest_image(worker("other")).id == first.id
     updated = renewed_image(worker("other", broker_url=None), update=True)
     assert guest_image(worker("builder")).id == updated.id != first.id

@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import replace
 
-from patchwatt.guest.contents import key_of
+from patchwatt.guest.image import key_of
 from patchwatt.guest.suite.catalog import DECLARATION, guest_needs, pack, unpack
 from patchwatt.guest.suite.declaration import read_workload
 from tests.support.powercap import write_files

@@ -8,7 +8,7 @@ import pytest
 from patchwatt.analysis.papers import published
 from patchwatt.base.settings import load_profile, load_settings
 from patchwatt.guest.guest import Guest
-from patchwatt.guest.mitigations.cells import cells_for
+from patchwatt.guest.mitigations.table import cells_for
 from patchwatt.guest.suite.catalog import select
 from patchwatt.measure.testbed import MeteredBoot
 from tests.pipeline.test_measuring import simulate_time

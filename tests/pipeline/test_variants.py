@@ -12,9 +12,8 @@ from psycopg.types.json import Jsonb
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import BUNDLE, hash_of, hash_of_file
 from patchwatt.base.settings import load_settings
-from patchwatt.kernel.built import require_kernel
 from patchwatt.kernel.config import load_config, parse_options
-from patchwatt.kernel.variant import Image, Variant
+from patchwatt.kernel.variant import Image, Variant, require_kernel
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import comparisons, kernels
 from patchwatt.pipeline.database.connection import connect, to_plain

@@ -15,11 +15,10 @@ from patchwatt.base.errors import InfraError
 from patchwatt.base.host.access import LocalHost
 from patchwatt.base.host.ssh import name_of
 from patchwatt.base.processes import child, output_of
-from patchwatt.guest.contents import BASE_PACKAGES, files_for
 from patchwatt.guest.debian.archive import open_archive
 from patchwatt.guest.debian.ext4 import make_ext4
 from patchwatt.guest.debian.root import Root, make_root
-from patchwatt.guest.image import locked
+from patchwatt.guest.image import BASE_PACKAGES, files_for, locked
 from patchwatt.guest.qemu import tsc_khz
 from patchwatt.guest.suite.catalog import needs_of
 from patchwatt.measure.machines.claim import open_host

@@ -8,7 +8,7 @@ import tarfile
 
 import pysequoia
 
-from patchwatt.guest.contents import BASE_PACKAGES
+from patchwatt.guest.image import BASE_PACKAGES
 from patchwatt.guest.suite.catalog import guest_needs
 
 USUAL_PACKAGES = BASE_PACKAGES | guest_needs(()).packages | {"redis-server", "redis-tools"}

@@ -16,7 +16,7 @@ from elftools.elf.elffile import ELFFile
 from patchwatt.base.errors import UsageError
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.counts import LOW_32
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 
 _SYMBOL_LAYOUTS = {
     4: [("name", "<u4"), ("value", "<u4"), ("size", "<u4"), ("info", "u1"), ("other", "u1"), ("section", "<u2")],

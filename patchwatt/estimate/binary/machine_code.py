@@ -29,8 +29,8 @@ from patchwatt.estimate.binary.function_diff import (
 from patchwatt.estimate.binary.modules import Modules, modules_of
 from patchwatt.estimate.binary.suspects import Key, find_suspects, strings_of
 from patchwatt.estimate.counts import LOW_32
-from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import FileChange
+from patchwatt.kernel.variant import Kernel, used_files_of
 
 _BOOT_STUB = re.compile(r"arch/[^/]+/boot/|drivers/firmware/efi/libstub/")
 # These hold line numbers, or are derived from the code.

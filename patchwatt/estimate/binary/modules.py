@@ -16,7 +16,7 @@ from patchwatt.base.processes import output_of
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.binary.elf import Vmlinux
 from patchwatt.estimate.counts import LOW_32, Counts
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 
 _LINK_ADDRESS = 0xFFFFFFFFA0000000
 _IMPORT_SIZE = 0x10000

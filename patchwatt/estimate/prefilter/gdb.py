@@ -32,8 +32,8 @@ from patchwatt.guest.image import guest_image, image_with_modules
 from patchwatt.guest.protocol import END_MARK, START_MARK
 from patchwatt.guest.qemu import boot, emulator
 from patchwatt.guest.suite.benchmark import Benchmark
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange
+from patchwatt.kernel.variant import Kernel
 
 SCRIPT = BUNDLE / "workers/gdb/serve.py"
 ANSWER_SECONDS = 1800

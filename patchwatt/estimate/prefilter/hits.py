@@ -14,8 +14,8 @@ from patchwatt.estimate.counts import Counts, executed_by_any
 from patchwatt.estimate.prefilter.cpu_dependence import CPU_SPECIFIC_PATH, code_behind_cpu_tests
 from patchwatt.estimate.profile import Loaded, NoProfile, Profiles, made
 from patchwatt.estimate.results import Hits, LineHits
-from patchwatt.kernel.built import Kernel, used_files_of
 from patchwatt.kernel.change import FileChange
+from patchwatt.kernel.variant import Kernel, used_files_of
 
 
 def count_hits(

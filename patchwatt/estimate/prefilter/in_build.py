@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.kernel.build import CONFIG_INPUT
-from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.repository import Repository
+from patchwatt.kernel.variant import Kernel, options_of, used_files_of
 
 USER_PROGRAM = re.compile(r"tools/(?!(objtool|lib|include|arch|build|scripts|bpf)/)[^/]+/")
 """The excepted folders hold programs that the build runs on the kernel."""

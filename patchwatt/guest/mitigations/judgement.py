@@ -9,8 +9,7 @@ from typing import NoReturn
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError
 from patchwatt.base.host.access import Host
-from patchwatt.guest.mitigations.cells import every_cell
-from patchwatt.guest.mitigations.table import ALL_OFF, Mitigation, Option, table, wish_for
+from patchwatt.guest.mitigations.table import ALL_OFF, Mitigation, Option, every_cell, table, wish_for
 
 _FILES = "/sys/devices/system/cpu/vulnerabilities"
 _FACTS = {

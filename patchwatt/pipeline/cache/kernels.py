@@ -12,11 +12,10 @@ from patchwatt.base.comparison import SIDES, Side
 from patchwatt.base.errors import InfraError, UsageError, blaming
 from patchwatt.base.store.artifacts import CachedArtifacts
 from patchwatt.kernel.build import build_kernel
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.fixes import isolate_fix
 from patchwatt.kernel.recipe import Recipe, recipes_for
 from patchwatt.kernel.repository import Repository
-from patchwatt.kernel.variant import Image, Source
+from patchwatt.kernel.variant import Image, Kernel, Source
 from patchwatt.kernel.workspace import Workspace, work_folders
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, control_plane, kernels

@@ -1,6 +1,6 @@
 """Built kernels, the base of each release, and artifacts derived from a kernel."""
 
-from patchwatt.kernel.built import Kernel
+from patchwatt.kernel.variant import Kernel
 from patchwatt.pipeline.database.connection import Database, column_of, from_json, insert, one, to_json, value_of
 
 # A measurement names its kernels beforehand. It takes hours, and must not keep all that is built meanwhile.

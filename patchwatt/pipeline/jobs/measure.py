@@ -11,7 +11,7 @@ from patchwatt.base.comparison import Mode, Outcome, Plan, Prefilter, Side
 from patchwatt.base.errors import InfraError, KernelError
 from patchwatt.base.files import hash_of
 from patchwatt.guest.image import GuestImage, image_with_modules
-from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
+from patchwatt.guest.mitigations.table import ALL_ON, CONTROL
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.recipe import LAYOUTS

@@ -18,8 +18,8 @@ from patchwatt.guest.image import GuestImage, image_with_modules
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.benchmark import Benchmark
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.change import FileChange, change_between
+from patchwatt.kernel.variant import Kernel
 from patchwatt.pipeline.cache.guests import image_for, image_for_one, with_workloads
 from patchwatt.pipeline.cache.kernels import kernels_of, repository_with
 from patchwatt.pipeline.context import Context

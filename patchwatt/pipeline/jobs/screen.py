@@ -14,11 +14,10 @@ from patchwatt.estimate.prefilter.hot_functions import DoubtError, screen
 from patchwatt.estimate.prefilter.in_build import ParentBuild
 from patchwatt.estimate.prefilter.left_out import BuiltChange
 from patchwatt.kernel.build import configured_options
-from patchwatt.kernel.built import Kernel, options_of, used_files_of
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import Options
 from patchwatt.kernel.recipe import Recipe, recipe_for
-from patchwatt.kernel.variant import Source
+from patchwatt.kernel.variant import Kernel, Source, options_of, used_files_of
 from patchwatt.pipeline.cache.guests import with_workloads
 from patchwatt.pipeline.cache.kernels import kernel_for, kernels_of, repository_with, with_toolchain
 from patchwatt.pipeline.context import Context

@@ -10,8 +10,8 @@ from patchwatt.estimate.binary.elf import vmlinux_of
 from patchwatt.estimate.heat_map import Coverage, coverage_of, heat_map_of
 from patchwatt.estimate.profile import NoProfile, Profiles, made
 from patchwatt.guest.suite.benchmark import Benchmark
-from patchwatt.kernel.built import Kernel
 from patchwatt.kernel.recipe import recipe_for
+from patchwatt.kernel.variant import Kernel
 from patchwatt.measure.policy import policy_for
 from patchwatt.pipeline.cache.kernels import kernel_for
 from patchwatt.pipeline.context import Context

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from patchwatt.analysis.papers import published
 from patchwatt.base.errors import UsageError
 from patchwatt.base.settings import Settings, SettingsProfile
-from patchwatt.guest.mitigations.cells import cells_for
+from patchwatt.guest.mitigations.table import cells_for
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import cves
 from patchwatt.pipeline.queue.durations import likely_mode, seconds_of_a_boot

@@ -11,7 +11,7 @@ from patchwatt.base.comparison import REFUSALS, Outcome, Plan, Prefilter
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
-from patchwatt.guest.mitigations.cells import CONTROL, Cell
+from patchwatt.guest.mitigations.table import CONTROL, Cell
 from patchwatt.kernel.variant import Image, Source
 from patchwatt.measure.policy import policy_for, rule_for
 from patchwatt.pipeline.cache.guests import share_workloads

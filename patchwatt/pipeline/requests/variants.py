@@ -9,13 +9,12 @@ from pathlib import Path
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
-from patchwatt.kernel.built import Kernel, require_kernel
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.config import KernelConfig, is_bundled, load_config, on_top_of
 from patchwatt.kernel.patches import STANDARD_INPUT, apply_patches, commit_work_tree, read_series
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.toolchains import own_toolchain
-from patchwatt.kernel.variant import Image, Source, Variant
+from patchwatt.kernel.variant import Image, Kernel, Source, Variant, require_kernel
 from patchwatt.pipeline.cache.diffs import share_diff
 from patchwatt.pipeline.cache.kernels import share_commit
 from patchwatt.pipeline.context import Context

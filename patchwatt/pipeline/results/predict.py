@@ -16,7 +16,7 @@ from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import machine_lock
 from patchwatt.guest.image import guest_image
-from patchwatt.guest.mitigations.cells import ALL_ON, CONTROL
+from patchwatt.guest.mitigations.table import ALL_ON, CONTROL
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.measure.pairs import counts_of_a_run
 from patchwatt.measure.perf import why_unavailable

@@ -12,8 +12,7 @@ from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration, one_line
 from patchwatt.base.settings import Settings
-from patchwatt.guest.mitigations.cells import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell
-from patchwatt.guest.mitigations.table import table
+from patchwatt.guest.mitigations.table import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell, table
 from patchwatt.pipeline.database.backlog import Scope
 from patchwatt.pipeline.requests.sweep import Preview, preview, steer, submit_sweep
 from patchwatt.pipeline.requests.variants import Choice

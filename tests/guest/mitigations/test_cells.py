@@ -6,8 +6,7 @@ import pytest
 
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import BUNDLE
-from patchwatt.guest.mitigations.cells import baseline, cells_for, every_cell
-from patchwatt.guest.mitigations.table import table
+from patchwatt.guest.mitigations.table import baseline, cells_for, every_cell, table
 
 PAPER = """spectre_v2=retpoline spectre_v2=retpoline,generic spectre_v2=retpoline,lfence spectre_v2=eibrs
     spectre_v2=eibrs,retpoline spectre_v2=eibrs,lfence spectre_v2=ibrs spectre_v2=on spec_store_bypass_disable=on

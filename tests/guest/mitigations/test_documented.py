@@ -3,8 +3,8 @@
 import pytest
 
 from patchwatt.base.errors import KernelError
-from patchwatt.guest.mitigations.cells import baseline, cells_for, every_cell
 from patchwatt.guest.mitigations.judgement import Evidence, judge
+from patchwatt.guest.mitigations.table import baseline, cells_for, every_cell
 
 V2_TAIL = "; IBPB: conditional; IBRS_FW; STIBP: conditional; RSB filling; PBRSB-eIBRS: Not affected; BHI: Not affected"
 ALL_OFF = {

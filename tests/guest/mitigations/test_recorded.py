@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from patchwatt.base.errors import KernelError
-from patchwatt.guest.mitigations.cells import cells_for
 from patchwatt.guest.mitigations.judgement import judge
+from patchwatt.guest.mitigations.table import cells_for
 
 RETPOLINES = {"spectre_v2": "retpolines"}
 THUNKS = {"indirect_target_selection": "aligned thunks"}

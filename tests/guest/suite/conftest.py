@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import pytest
 
 from patchwatt.base.processes import child
-from patchwatt.guest.contents import AGENT_SOURCE, compile_program
 from patchwatt.guest.guest import Guest
+from patchwatt.guest.image import AGENT_SOURCE, compile_program
 from patchwatt.guest.protocol import await_ready
 from patchwatt.guest.suite.declaration import read_workload
 

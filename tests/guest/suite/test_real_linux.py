@@ -9,7 +9,7 @@ import pytest
 
 from patchwatt.base.files import BUNDLE
 from patchwatt.base.settings import load_settings
-from patchwatt.guest.mitigations.cells import CONTROL
+from patchwatt.guest.mitigations.table import CONTROL
 from patchwatt.pipeline.database.postgres import Server
 from patchwatt.ui.demo.history import demo_repository
 from tests.support.every_benchmark import check_every_benchmark

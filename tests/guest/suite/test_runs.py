@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from patchwatt.base.errors import UsageError
-from patchwatt.guest.suite import steps
+from patchwatt.guest import guest
 from patchwatt.guest.suite.benchmark import Run
 from patchwatt.guest.suite.catalog import select
 
@@ -129,7 +129,7 @@ def test_a_server_that_does_not_come_up_is_explained(agent, workload, port, monk
         return agent.run(shop, 3, pytest.fail, pytest.fail).problem
 
     assert problem_with("echo bad config; exit 2") == "the server exited with status 2: bad config"
-    monkeypatch.setattr(steps, "SERVER_SECONDS", 0)
+    monkeypatch.setattr(guest, "SERVER_SECONDS", 0)
     assert problem_with("sleep 600") == f"the server did not open port {port} within 0 s"
 
 
@@ -159,5 +159,5 @@ def test_a_stress_ng_that_succeeds_without_doing_the_work(agent, tmp_path, monke
     entry = f"    - stressor: fork\n      {metrics}\n" if metrics else ""
     fake.write_text(f"#!/bin/sh\nprintf -- '---\nmetrics:\n{entry}...\n' >&3\n")
     fake.chmod(0o755)
-    monkeypatch.setattr(steps.stress_ng, "PROGRAM", str(fake))
+    monkeypatch.setattr(guest.stress_ng, "PROGRAM", str(fake))
     assert agent.run(select(["fork"])[0], 50000) == expected

@@ -1,8 +1,7 @@
 import pytest
 
 from patchwatt.base.comparison import Plan, Prefilter
-from patchwatt.kernel.built import Kernel
-from patchwatt.kernel.variant import Image, Variant
+from patchwatt.kernel.variant import Image, Kernel, Variant
 from patchwatt.pipeline.database import kernels
 from patchwatt.pipeline.database.comparisons import Comparison
 from patchwatt.pipeline.requests.submit import start
