@@ -19,7 +19,7 @@ def provenance(facts: Evidence, shown: Shown) -> list[tuple[str, str]]:
 
 
 def _lines(facts: Evidence, shown: Shown) -> Lines:
-    is_private = shown in ("terminal", "page")
+    is_private, is_self_contained = shown in ("terminal", "page"), shown in ("terminal", "summary")
     is_decided = shown == "terminal" or (shown == "page" and not facts.is_pending)
     yield "Decided by", is_decided and facts.stage and f"the {facts.stage} job"
     yield "Full log", shown == "terminal" and facts.log
@@ -44,10 +44,7 @@ def _lines(facts: Evidence, shown: Shown) -> Lines:
                 modes = ", ".join(f"{name} ({mode})" for name, mode in sorted(active.items()))
                 yield f"{side.capitalize()} mitigations", modes or "none"
         yield "Why emulated", is_private and each.why_emulated
-        yield (
-            "Energy",
-            shown in ("terminal", "summary") and each.energy_missing and f"not measured: {each.energy_missing}",
-        )
+        yield "Energy", is_self_contained and each.energy_missing and f"not measured: {each.energy_missing}"
         yield "Energy from", each.energy_source
         yield "Caveat", each.caveats
         yield "Left out", each.invalid_runs and f"{each.invalid_runs} runs of {each.benchmark}: {each.why_invalid}"
@@ -55,7 +52,7 @@ def _lines(facts: Evidence, shown: Shown) -> Lines:
         yield "Idle power", f"{fmean(idle):.1f} W"
     if is_private and (disturbed := sum(each.disturbed_runs for each in facts.settings)):
         yield "Disturbed", f"{disturbed} of the runs that count; the table `samples` says how"
-    yield "Repeat with", shown in ("terminal", "summary") and facts.repeat
+    yield "Repeat with", is_self_contained and facts.repeat
 
 
 def _of_cve(cve: CveFacts, shown: Shown) -> Lines:

@@ -1,5 +1,6 @@
 """What the lists and charts of the pages read, and the copy of the CVEs that makes them quick."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
 
 from patchwatt.base.versions import Version, VersionRange
@@ -65,8 +66,12 @@ def _list(db: Database, cves: list[str]) -> None:
 
 
 CVE_FAMILY = "all CVE fixes"
-OPTIONS_FAMILY = "all boot options"
-"""How the name of each such family starts."""
+KINDS = {
+    "all": "true",
+    "fixes": "comparison_id in (select comparison_id from fixes)",
+    "mitigations": """comparison_id in (select id from comparisons join comparison_options on comparison_id = id
+                                        where pre_kernel = post_kernel and pre_options <> post_options)""",
+}
 
 _METRICS = {"time": "runtime", "energy": "energy"}
 _OF_A_VERDICT = {
@@ -149,18 +154,18 @@ def other_comparisons(db: Database, most: int, *, of_boot_options: bool = False)
     ).fetchall()
 
 
-def points(db: Database, machine: str, family: str, most_insignificant: int) -> list[Row]:
-    """The results of the families that start so, with their instruction cost. No controls, and no obsolete fixes.
+def points(db: Database, machine: str, kind: str, most_insignificant: int) -> list[Row]:
+    """The results of one of the KINDS of comparison, with their instruction cost. No controls, and no obsolete fixes.
 
     Insignificant results are left out if there are more results than `most_insignificant`.
     """
     return db.execute(
-        """with shown as materialized (
+        f"""with shown as materialized (
                select distinct comparison_id, setting, benchmark from verdicts
-               where machine = %(machine)s and not control and starts_with(family, %(family)s)
+               where machine = %(machine)s and not control and {KINDS[kind]}
                  and (verdict in ('higher', 'lower') or not exists (
                      select from verdicts where machine = %(machine)s and not control and metric = 'runtime'
-                                            and starts_with(family, %(family)s) offset %(most)s))
+                                            and {KINDS[kind]} offset %(most)s))
            ), named as materialized (
                select id as comparison_id, name from comparisons k
                where id in (select comparison_id from shown)
@@ -179,7 +184,7 @@ def points(db: Database, machine: str, family: str, most_insignificant: int) -> 
                from costs
                where (comparison_id, setting, benchmark) = (s.comparison_id, s.setting, s.benchmark) offset 0
            ) c""",
-        {"machine": machine, "family": family, "most": most_insignificant},
+        {"machine": machine, "most": most_insignificant},
     ).fetchall()
 
 
@@ -250,18 +255,21 @@ def matching(
     limit: int | None = None,
     offset: int = 0,
     columns: tuple[str, ...] = COLUMNS,
-) -> list[Row]:
-    """Each row also has the `total` of matches. `sort` is a key of SORTS, after a minus for the largest first."""
+) -> Generator[Row, None, None]:
+    """Each row also has the `total` of matches. `sort` is a key of SORTS, after a minus for the largest first.
+
+    The connection is busy until this is closed.
+    """
     conditions = [f"({condition})" for name, condition in _CONDITIONS.items() if getattr(wanted, name)]
     direction = "desc nulls last" if sort.startswith("-") else "nulls last"
     order = [f"{key} {direction}" for key in SORTS[sort.removeprefix("-")]] + [f"{key} desc" for key in _BY_ID]
-    return db.execute(
+    yield from db.cursor().stream(
         f"""with {_MEASURED}
             select {", ".join(columns)}, count(*) over () as total from listed_cves left join measured using (cve)
             where {" and ".join(conditions) or "true"} order by {", ".join(order)} limit %(limit)s offset %(offset)s""",
         vars(wanted)
         | {"versions": wanted.versions and _versions_in(db, wanted.versions), "limit": limit, "offset": offset},
-    ).fetchall()
+    )
 
 
 def measured(db: Database, machine: str) -> list[Row]:

@@ -1,25 +1,12 @@
-"""`compare` and `prefilter`, which run their jobs in this process."""
+"""`compare` and `prefilter`. Their work takes seconds to import, which help and mistakes need not wait for."""
 
-import sys
-from collections.abc import Iterable
-from contextlib import redirect_stdout
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 
-from patchwatt.base.comparison import Plan, Prefilter
-from patchwatt.base.formats import write_csv
+from patchwatt.base.comparison import Prefilter
 from patchwatt.base.settings import Settings
-from patchwatt.estimate.results import Hits
-from patchwatt.pipeline.database.backlog import Scope
-from patchwatt.pipeline.jobs.screen import left_out_of_build
-from patchwatt.pipeline.kinds import Kind
-from patchwatt.pipeline.requests.submit import plan_from, submit_comparison
-from patchwatt.pipeline.requests.variants import Choice, Sides
-from patchwatt.pipeline.results.evidence import Evidence, about_comparison
-from patchwatt.pipeline.results.repeat import note_for_gate
 from patchwatt.ui.cli.options import (
     Allow,
     Exhaustive,
@@ -32,11 +19,6 @@ from patchwatt.ui.cli.options import (
     gate_from,
     with_settings,
 )
-from patchwatt.ui.cli.output import tell, write_json
-from patchwatt.ui.cli.session import Display, session
-from patchwatt.ui.cli.show import HIT_COLUMNS, print_counts, print_evidence, print_instructions
-from patchwatt.ui.cli.summary import end_with, of_comparison, write_summaries
-from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, work_here
 
 Pre = Annotated[
     str | None, typer.Option(metavar="REF", help="The commit before the change. Default: a series' base, or HEAD.")
@@ -82,22 +64,13 @@ def compare(
 ) -> None:
     """Take one comparison from start to verdict. Needs no stack."""
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
+    from patchwatt.pipeline.requests.variants import Choice, Sides
+    from patchwatt.ui.cli import comparing
+
     before = Choice(pre, pre_image, pre_config or (), pre_toolchain, " ".join(pre_options or ()))
     after = Choice(post, post_image, post_config or (), post_toolchain, " ".join(post_options or ()))
-    sides = Sides(before, after, tuple(patches or ()), name)
     tiers = Prefilter.NONE if no_prefilter else Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT
-    plan = replace(plan_from(settings, tiers), limit_pct=fail_above)
-    is_for_a_person = form is Format.TABLE and not summaries.replace_the_result
-    facts, left_out, has_shown_counts = _see_to_the_end(settings, sides, plan, is_for_a_person, allow or ())
-    latest = facts.in_latest_settings()
-    decision = gate.on_comparison(latest.outcome, latest.verdicts, latest.unmeasured, left_out) if gate else None
-    if form is Format.JSON and not summaries.replace_the_result:
-        write_json(vars(facts) | {"gate": decision})
-    elif not summaries.replace_the_result:
-        print_evidence(facts, form, with_counts=not has_shown_counts)
-    write_summaries(of_comparison(latest, gate, decision), summaries)
-    fail_if_infrastructure_did([facts.outcome])
-    end_with(decision, form, summaries)
+    comparing.compare(settings, Sides(before, after, tuple(patches or ()), name), tiers, gate, summaries, form)
 
 
 @with_settings("tree", "config", "benchmarks", "workloads", "threshold", "method")
@@ -111,63 +84,8 @@ def prefilter(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show which benchmarks execute a change, and how often."""
-    plan = replace(plan_from(settings, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT), pairs=0)
+    from patchwatt.pipeline.requests.variants import Choice, Sides
+    from patchwatt.ui.cli import comparing
+
     sides = Sides(Choice(pre), Choice(post), tuple(patches or ()))
-    facts, _, has_shown_counts = _see_to_the_end(settings, sides, plan, is_for_a_person=form is Format.TABLE)
-    if form is Format.CSV:
-        write_csv([vars(row) | {"outcome": facts.outcome} for row in facts.benchmarks], ["outcome", *HIT_COLUMNS])
-    else:
-        print_evidence(facts, form, with_counts=not has_shown_counts)
-    fail_if_infrastructure_did([facts.outcome])
-
-
-class _EarlyCounts:
-    """Prints each figure once."""
-
-    def __init__(self, display: Display, stream: TextIO) -> None:
-        self._display, self._stream = display, stream
-        self.costs_shown: set[str] | None = None
-
-    def show(self, rows: list[Hits], then: str = "") -> None:
-        with self._display.paused(), redirect_stdout(self._stream):
-            if self.costs_shown is None:
-                print_counts(rows)
-            else:
-                print_instructions([row for row in rows if row.name not in self.costs_shown])
-            print(flush=True)
-            if then:
-                tell(f"{then} Ctrl-C stops here and loses nothing.")
-        self.costs_shown = {row.name for row in rows if row.instructions}
-
-
-def _see_to_the_end(
-    settings: Settings, sides: Sides, plan: Plan, is_for_a_person: bool, allowed: Iterable[str] = ()
-) -> tuple[Evidence, list[str], bool]:
-    """The facts, what a default config left out, and whether the counts have been printed."""
-    is_default_config = not ("config" in settings.model_fields_set or sides.pre.configs or sides.post.configs)
-    if settings.repository is None and _is_in_linux():
-        settings = settings.model_copy(update={"repository": "."})
-    with session(settings) as (context, display):
-        # Standard output that is for a program stays clean.
-        early = _EarlyCounts(display, sys.stdout if is_for_a_person else sys.stderr)
-        context = replace(context, on_first_counts=lambda rows: early.show(rows, "Counting the other benchmarks."))
-        comparison_id, plan_id = submit_comparison(context, sides, plan)
-        note_for_gate(context, "allow", comparison_id, plan_id, allowed)
-        scope = Scope(comparison_id=comparison_id, plan_id=plan_id)
-        work_here(context, display, scope, (Kind.SCREEN, Kind.BUILD, Kind.PROFILE, Kind.COUNT))
-        facts = about_comparison(context, comparison_id, plan_id)
-        if facts.benchmarks and (facts.is_pending or early.costs_shown is not None):
-            early.show(facts.benchmarks, "Measuring the selected benchmarks." * facts.is_pending)
-        if facts.is_pending:
-            work_here(context, display, scope)
-            facts = about_comparison(context, comparison_id, plan_id)
-        is_gated = plan.limit_pct is not None and is_default_config
-        left_out = left_out_of_build(context, comparison_id, str(facts.outcome)) if is_gated else []
-        if plan.limit_pct is not None:
-            note_for_gate(context, "left out", comparison_id, plan_id, left_out)
-            facts = replace(facts, repeat=about_comparison(context, comparison_id, plan_id, counters=False).repeat)
-    return facts, left_out, early.costs_shown is not None
-
-
-def _is_in_linux() -> bool:
-    return any((folder / "Kbuild").is_file() for folder in (Path.cwd(), *Path.cwd().parents))
+    comparing.prefilter(settings, sides, Prefilter.EXHAUSTIVE if exhaustive else Prefilter.EXACT, form)

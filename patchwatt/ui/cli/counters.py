@@ -1,9 +1,8 @@
 """`topdown` and `predict`. A prediction stands beside the model's own error, and never reads like a measurement."""
 
 from collections.abc import Mapping, Sequence
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -31,7 +30,7 @@ from patchwatt.pipeline.results.sweeps import GroupMean
 from patchwatt.ui.cli.options import Benchmarks, Format, FormatOption
 from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_table, say, say_wrapped, tell
 from patchwatt.ui.cli.session import session
-from patchwatt.ui.cli.show import print_events
+from patchwatt.ui.cli.show import EVENT_LEGEND, print_events
 
 _NODE_COLUMNS = (
     *("comparison", "benchmark", "node", "under", "level", "pre_pct", "post_pct", "change_pct", "ppp_pct", "clock"),
@@ -49,12 +48,8 @@ _FIT_COLUMNS = (
     *("held_out_error", "held_out_bias", "held_out_inside_interval", "error_without_counters"),
     *("sweep", "place", "counted_with", "warnings"),
 )
+Switch = Literal["on", "off"]
 _SHORT = ("IPC", "BPC", "syscalls", "switches")
-
-
-class Switch(StrEnum):
-    ON = "on"
-    OFF = "off"
 
 
 def topdown(
@@ -71,7 +66,7 @@ def topdown(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Show where the CPU's pipeline slots go before and after a change."""
-    table, is_on = read_table(formulas) if formulas else skylake(), None if smt is None else smt is Switch.ON
+    table, is_on = read_table(formulas) if formulas else skylake(), None if smt is None else smt == "on"
     if events:
         names = table.events(bool(is_on))
         if not formulas:
@@ -93,21 +88,17 @@ def topdown(
 
 def _print_top_down(results: Sequence[TopDown]) -> None:
     for result in results:
-        _print_one(result, is_last=result is results[-1])
-    say_wrapped(_LEGEND)
-
-
-def _print_one(result: TopDown, *, is_last: bool) -> None:
-    say(", ".join(filter(None, (result.comparison, result.benchmark, result.setting))))
-    say(f"Formulas: {result.formulas}, SMT {'on' if result.smt else 'off'}\n")
-    notes = list(dict.fromkeys(node.note for node in result.nodes if node.note))
-    print_table(_node_line(node, notes) for node in result.nodes)
-    for text in [*(f"[{number}] {note}" for number, note in enumerate(notes, 1)), *result.warnings]:
-        say_wrapped(text)
-    say("\nEvents" + ", per unit of work" * bool(result.benchmark))
-    print_events(result.events, with_legend=is_last)
-    if not is_last:
+        say(", ".join(filter(None, (result.comparison, result.benchmark, result.setting))))
+        say(f"Formulas: {result.formulas}, SMT {'on' if result.smt else 'off'}\n")
+        notes = list(dict.fromkeys(node.note for node in result.nodes if node.note))
+        print_table(_node_line(node, notes) for node in result.nodes)
+        for text in [*(f"[{number}] {note}" for number, note in enumerate(notes, 1)), *result.warnings]:
+            say_wrapped(text)
+        say("\nEvents" + ", per unit of work" * bool(result.benchmark))
+        print_events(result.events)
         say()
+    say_wrapped(EVENT_LEGEND)
+    say_wrapped(_LEGEND)
 
 
 def _node_line(node: NodeChange, notes: list[str]) -> dict[str, str]:
@@ -141,7 +132,7 @@ def predict(
     if file and workload:
         raise UsageError("Give a perf stat file or --workload, not both.")
     benchmark = read_workload(workload) if workload else None
-    mitigated = None if counted_with is None else counted_with is Switch.ON
+    mitigated = None if counted_with is None else counted_with == "on"
     with session(workloads=[workload] if workload else None) as (context, _):
         training = training_from(context, sweep, mitigated=mitigated)
         chosen = chosen_options(training, options or [])

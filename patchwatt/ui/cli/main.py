@@ -62,17 +62,12 @@ for module, names in COMMANDS.items():
         app.command(name, help=helps[name])(lambda: None)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+@app.callback(invoke_without_command=True)
+def _about(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """What a Linux security fix or CPU mitigation costs in time and energy."""
+    if version:
         print(f"patchwatt {__version__}")
         raise typer.Exit
-
-
-@app.callback()
-def _about(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """What a Linux security fix or CPU mitigation costs in time and energy."""
 
 
 class Terminated(KeyboardInterrupt):

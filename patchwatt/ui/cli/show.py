@@ -20,8 +20,7 @@ from patchwatt.ui.provenance import provenance
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
 MOST_COLD_ROWS = 3
 _PART = "changed functions without callees"
-
-_TESTS = "* p < 0.05, uncorrected: a t-test if both sides look normal, else Wilcoxon's. Both need n >= 3."
+EVENT_LEGEND = "* p < 0.05, uncorrected: a t-test if both sides look normal, else Wilcoxon's. Both need n >= 3."
 
 
 def show(
@@ -105,15 +104,14 @@ def _signed(count: float) -> str:
 def print_counter_tables(tables: Sequence[CounterTable]) -> None:
     for table in tables:
         say(f"\nCounters of {table.comparison}, {table.benchmark}, per unit of work, {table.setting}")
-        print_events(table.events, with_legend=table is tables[-1])
+        print_events(table.events)
+    if tables:
+        say_wrapped(EVENT_LEGEND)
 
 
-def print_events(events: Sequence[EventChange], *, with_legend: bool = True) -> None:
-    lines = [_event_line(row) for row in events]
-    columns = list(lines[0])[: None if any(row.published_pct is not None for row in events) else -1]
-    print_table(lines, columns)
-    if with_legend:
-        say_wrapped(_TESTS)
+def print_events(events: Sequence[EventChange]) -> None:
+    is_known = any(row.published_pct is not None for row in events)
+    print_table(_event_line(row) | ({"paper %": figure(row.published_pct, "+g")} if is_known else {}) for row in events)
 
 
 def _event_line(row: EventChange) -> dict[str, str | None]:
@@ -126,7 +124,6 @@ def _event_line(row: EventChange) -> dict[str, str | None]:
         "n": str(row.n_pre) if row.n_pre == row.n_post else f"{row.n_pre}+{row.n_post}",
         "test": row.test,
         "p": "*" * bool(row.significant) + chance(row.p_value),
-        "paper %": figure(row.published_pct, "+g"),
     }
 
 

@@ -1,19 +1,20 @@
 """The routes. Whoever hosts them says who may look and who may act."""
 
-import io
 import logging
+import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from threading import Lock
 from typing import Annotated, Any
 
 import psycopg
 import pydantic_core
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, StreamingResponse
 from psycopg.rows import dict_row
 from psycopg_pool import ConnectionPool
+from starlette.background import BackgroundTask
 
 from patchwatt.base.errors import PatchwattError, UsageError
 from patchwatt.base.formats import write_csv
@@ -39,8 +40,14 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "private, no-cache",
 }
-_MOST_CONNECTIONS = 4
-_WAIT_SECONDS = 10
+_POOL: dict[str, Any] = {
+    "kwargs": {"autocommit": True, "row_factory": dict_row},
+    "configure": listing.prepare,
+    "check": ConnectionPool.check_connection,
+    "min_size": 1,
+    "max_size": 4,
+    "timeout": 10,
+}
 
 
 @dataclass(frozen=True)
@@ -76,10 +83,14 @@ def create_app(host: Host) -> FastAPI:
 
     @app.get("/cves.csv")
     def download(request: Request) -> Response:
-        with reader.context() as context:
-            write_csv(cves.all_rows(context, _query(request)), listing.COLUMNS, text := io.StringIO())
+        """By way of a file, so that neither the memory nor a connection waits for a slow reader."""
+        with reader.context() as context, closing(cves.all_rows(context, _query(request))) as rows:
+            file = tempfile.TemporaryFile("w+", encoding="utf-8", newline="")  # noqa: SIM115 - closed once it is sent
+            write_csv(rows, listing.COLUMNS, file)
+        file.seek(0)
         headers = _HEADERS | {"Content-Disposition": 'attachment; filename="cves.csv"'}
-        return Response(text.getvalue(), media_type="text/csv", headers=headers)
+        parts = iter(lambda: file.read(2**16), "")
+        return StreamingResponse(parts, 200, headers, "text/csv", BackgroundTask(file.close))
 
     @app.get("/log.txt")
     def full_log(request: Request) -> Response:
@@ -124,13 +135,12 @@ def _explain(request: Request, error: Exception) -> Response:
 
 def _queue(context: Context, cve: str) -> None:
     """With the settings. If they name no repository, on the repository and branch of the latest request."""
-    settings = context.settings
-    if not settings.repository and (earlier := requests.standing(context.db)):
-        target = earlier[-1].target
-        settings = settings.model_copy(update={"repository": target.repository, "branch": target.branch})
-    if not settings.repository:
-        raise UsageError(f"Name the kernel clone as `repository` in {settings.file}, then run `patchwatt ingest`.")
-    request_cves(replace(context, settings=settings), [cve], may_fetch=False)
+    if not context.settings.repository:
+        if not (earlier := requests.standing(context.db)):
+            file = context.settings.file
+            raise UsageError(f"Name the kernel clone as `repository` in {file}, then run `patchwatt ingest`.")
+        context = context.with_settings(repository=earlier[-1].target.repository, branch=earlier[-1].target.branch)
+    request_cves(context, [cve], may_fetch=False)
 
 
 def _retry(context: Context, cve: str) -> None:
@@ -169,7 +179,7 @@ class Reader:
             if self._pool is None or self._pool.conninfo != url:
                 with open_context(settings):  # migrates, and explains a database that is out of reach
                     self.close()
-                    self._pool = _pool_for(url)
+                    self._pool = ConnectionPool(url, connection_class=Database, open=True, **_POOL)
             pool = self._pool
         with pool.connection() as db:
             listing.catch_up(db)
@@ -178,17 +188,3 @@ class Reader:
     def close(self) -> None:
         if self._pool:
             self._pool.close()
-
-
-def _pool_for(url: str) -> ConnectionPool[Database]:
-    return ConnectionPool(
-        url,
-        connection_class=Database,
-        kwargs={"autocommit": True, "row_factory": dict_row},
-        configure=listing.prepare,
-        check=ConnectionPool.check_connection,
-        min_size=1,
-        max_size=_MOST_CONNECTIONS,
-        timeout=_WAIT_SECONDS,
-        open=True,
-    )

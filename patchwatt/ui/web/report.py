@@ -20,7 +20,7 @@ from patchwatt.pipeline.database.listing import NOT_ASKED_FOR
 from patchwatt.pipeline.results.beside_paper import beside_paper
 from patchwatt.ui.web import render
 from patchwatt.ui.web.links import Links, address
-from patchwatt.ui.web.pages import Facts, cves
+from patchwatt.ui.web.pages import Facts, Query, cves
 
 PAPER = "paper"
 """A page of the report alone: it is computed from the samples, which takes seconds."""
@@ -54,7 +54,7 @@ def report(context: Context, most_cves: int) -> str:
     """All CVEs are listed. Of those that were asked for, the `most_cves` costliest have a page of their own."""
     listing.prepare(context.db)
     listing.catch_up(context.db)
-    rows = cves.all_rows(context, {}, (*listing.COLUMNS, "files", "versions"))
+    rows = list(cves.all_rows(context, {}, (*listing.COLUMNS, "files", "versions")))
     asked = [row["cve"] for row in rows if row["outcome"] != NOT_ASKED_FOR]
     links = _Anchors(cves={row["cve"]: False for row in rows} | dict.fromkeys(asked[:most_cves], True))
     tabs = dict(render.TABS)
@@ -125,29 +125,20 @@ def _list(context: Context, rows: list[Row], links: Links) -> Markup:
         **{name: choices[f"{name}s"] for name in ("benchmark", "machine", "week")},
         "sort": cves.SORTS,
     }
-    index = {
-        name: {
-            value: [
-                places[row["cve"]] for row in cves.all_rows(context, {name: value}, ("cve",)) if row["cve"] in places
-            ]
-            for value in values
-        }
-        for name, values in offered.items()
-    }
-    write_csv([], listing.COLUMNS, heading := io.StringIO())
+
+    def selected(query: Query) -> list[int]:
+        return [places[row["cve"]] for row in cves.all_rows(context, query, ("cve",)) if row["cve"] in places]
+
+    write_csv(rows, listing.COLUMNS, table := io.StringIO())
+    table.seek(0)
     data = {
-        "index": index,
+        "index": {name: {value: selected({name: value}) for value in values} for name, values in offered.items()},
+        "heading": table.readline(),
         "rows": [
-            {"files": row["files"], "versions": row["versions"]}
-            | {"text": f"{row['cve']} {row['title'] or ''}", "csv": _csv(row)}
-            for row in rows
+            {"files": row["files"], "versions": row["versions"], "csv": line}
+            | {"text": f"{row['cve']} {row['title'] or ''}"}
+            for row, line in zip(rows, table, strict=True)
         ],
-        "heading": heading.getvalue(),
         "perPage": cves.ROWS_PER_PAGE,
     }
     return render.fragment("cves", facts, links, all_cves=rows, data=data)
-
-
-def _csv(row: Row) -> str:
-    write_csv([row], listing.COLUMNS, text := io.StringIO())
-    return text.getvalue().partition("\n")[2]

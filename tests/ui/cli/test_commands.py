@@ -13,12 +13,22 @@ from tests.support.pipeline import CommandLine
 cli = CommandLine()
 
 
-def test_help_imports_nothing_heavy():
-    command = [sys.executable, "-X", "importtime", "-m", "patchwatt", "--help"]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in imports.splitlines()}
+@pytest.mark.parametrize(
+    ("words", "code", "needed"),
+    [
+        ("--help", 0, ()),
+        ("--version", 0, ["pydantic"]),
+        ("compare --help", 0, ["pydantic"]),
+        ("compare --allow emulated", 2, ["pydantic"]),
+    ],
+)
+def test_help_and_mistakes_import_nothing_heavy(words, code, needed):
+    command = [sys.executable, "-X", "importtime", "-m", "patchwatt", *words.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == code
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "typer" in packages
-    assert not packages & {"airflow", "pandas", "scipy", "psycopg", "git", "pydantic"}
+    assert not packages & {"airflow", "pandas", "scipy", "psycopg", "git", "elftools", "pydantic"}.difference(needed)
 
 
 def test_meter_gives_energy_as_absent_without_rapl(tmp_path, monkeypatch, capfd):

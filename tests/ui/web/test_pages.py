@@ -4,7 +4,10 @@ import csv
 import html
 import io
 import re
+import time
+from itertools import chain
 
+from patchwatt.base import formats
 from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database import backlog
 from patchwatt.ui.web.render import TABS
@@ -81,6 +84,21 @@ def test_filters_sorting_and_pages(site, invented, cli):
     assert versions == sorted(versions) and len({row["cve"] for page in pages for row in page}) == 100
 
 
+def test_the_csv_is_written_while_its_rows_arrive(site, invented, monkeypatch):
+    busy = "select from pg_stat_activity where datname = current_database() and wait_event = 'ClientWrite'"
+    invented.execute("update cves set title = repeat('x', 200000)")
+
+    def write_csv(rows, *rest):
+        first = next(rows)
+        # PostgreSQL still has rows to send, and must come to wait for them to be read.
+        assert any(invented.execute(busy).rowcount or time.sleep(0.02) for _ in range(3000))
+        formats.write_csv(chain([first], rows), *rest)
+
+    monkeypatch.setattr("patchwatt.ui.web.app.write_csv", write_csv)
+    reply = site.get("/cves.csv")
+    assert reply.text.count("\n") == 101 and "content-length" not in reply.headers
+
+
 def test_every_page_draws_its_results(site, invented):
     costliest = site.get("/overview.json").json()["costliest"][0]
     shown = site.get("/show.json", params={"name": costliest["cve"].lower()}).json()
@@ -101,6 +119,8 @@ def test_every_page_draws_its_results(site, invented):
     significant = "select from cve_costs where array[time_verdict, energy_verdict] && '{higher,lower}'"
     assert (len(scatter["points"]), scatter["relation"]["significant"]) == (140, invented.execute(significant).rowcount)
     assert f'href="show?name={costliest["cve"]}"' in site.get("/scatter?of=fixes").text
+    swept = site.get("/scatter.json?of=mitigations").json()["points"]
+    assert {point["name"] for point in swept} == {"option_1=on", "option_2=on"}
 
     history = site.get("/history.json").json()
     assert sum(row["measured"] for row in history["releases"]) == sum(row["measured"] for row in history["cells"]) == 10

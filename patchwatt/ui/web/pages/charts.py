@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, product
 from operator import attrgetter
 
 import pandas as pd
@@ -19,8 +19,8 @@ from patchwatt.pipeline.results.verdicts import rows_of
 from patchwatt.ui.web.pages import Facts, Query, choice
 
 PAPER = "paper"
-FAMILIES = {"all": "", "fixes": listing.CVE_FAMILY, "mitigations": listing.OPTIONS_FAMILY}
 MOST_INSIGNIFICANT = 1000
+_AS_IN_A_STUDY = {"time_pct": "runtime_pct", "time_significant": "runtime_significant"}
 UNKNOWN = "unknown"
 _LAST = Version((10**6,))
 MOST_SINGLE = 20
@@ -30,47 +30,37 @@ def scatter_page(context: Context, query: Query) -> Facts:
     """Each result as a point, with the quadrants and the fit. Without energy, against instructions."""
     machines = [row["machine"] for row in listing.choices(context.db)]
     machine = choice(query, "machine", [*machines, PAPER], next(iter(machines), ""))
-    family, zoom = choice(query, "of", list(FAMILIES), "all"), choice(query, "zoom", ["small"])
-    points = _published() if machine == PAPER else _measured(context, machine, FAMILIES[family])
+    kind, zoom = choice(query, "of", list(listing.KINDS), "all"), choice(query, "zoom", ["small"])
+    points = _published() if machine == PAPER else _measured(context, machine, kind)
     has_energy = any(point["energy_pct"] is not None for point in points)
     return {
         "machines": machines,
         "machine": machine,
-        "of": family,
+        "of": kind,
         **listing.caveats(context.db),
         "zoom": zoom,
         "small_pct": SMALL_PCT,
         "against": "energy" if has_energy else "instructions",
         "energy_missing": None if has_energy else listing.energy_missing(context.db),
         "points": points,
-        "relation": relation(_frame(points)) if has_energy else None,
+        "relation": relation(pd.DataFrame(points).rename(columns=_AS_IN_A_STUDY)) if has_energy else None,
         "citation": f"{published.RAUSCHER}. {published.RAUSCHER_MACHINE}." if machine == PAPER else None,
     }
 
 
-def _measured(context: Context, machine: str, family: str) -> list[Facts]:
+def _measured(context: Context, machine: str, kind: str) -> list[Facts]:
     return [
         row
         | {f"{metric}_significant": row[f"{metric}_verdict"] in ("higher", "lower") for metric in ("time", "energy")}
-        for row in listing.points(context.db, machine, family, MOST_INSIGNIFICANT)
+        for row in listing.points(context.db, machine, kind, MOST_INSIGNIFICANT)
     ]
 
 
 def _published() -> list[Facts]:
     """The paper gives no figure that is insignificant, so only those with both are points."""
+    names = {"option": "name"} | {theirs: ours for ours, theirs in _AS_IN_A_STUDY.items()}
     cells = published.mitigation_overheads().dropna(subset=["runtime_pct", "energy_pct"])
-    names = {"option": "name", "runtime_pct": "time_pct", "runtime_significant": "time_significant"}
     return list(rows_of(cells.rename(columns=names)))
-
-
-def _frame(points: list[Facts]) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            f"{theirs}_{figure}": pd.Series([point[f"{ours}_{figure}"] for point in points], dtype=kind)
-            for ours, theirs in (("time", "runtime"), ("energy", "energy"))
-            for figure, kind in (("pct", float), ("significant", bool))
-        }
-    )
 
 
 @dataclass
@@ -154,18 +144,15 @@ def mitigations_page(context: Context, query: Query) -> Facts:
 def _published_sweep() -> Facts:
     """In the shape of a sweep's result."""
     rows = list(rows_of(published.mitigation_overheads()))
+    cells = []
+    for row, metric in product(rows, ("runtime", "energy")):
+        pct = row[f"{metric}_pct"]
+        place = {"option": row["option"], "benchmark": row["benchmark"], "metric": metric}
+        finding = INSIGNIFICANT if pct is None else "lower" if pct < 0 else "higher"
+        cells.append(place | {"overhead_pct": pct, "finding": finding})
     return {
         "citation": f"{published.RAUSCHER}. Tables 3 and 4: Linux 6.2, {published.RAUSCHER_MACHINE}, 54 runs a side.",
         "options": [{"option": option} for option in dict.fromkeys(row["option"] for row in rows)],
-        "cells": [
-            {"option": row["option"], "benchmark": row["benchmark"], "metric": metric}
-            | {"overhead_pct": (pct := row[f"{metric}_pct"]), "finding": _finding(pct)}
-            for row in rows
-            for metric in ("runtime", "energy")
-        ],
+        "cells": cells,
         "geometric_means": [],
     }
-
-
-def _finding(pct: float | None) -> str:
-    return INSIGNIFICANT if pct is None else "lower" if pct < 0 else "higher"

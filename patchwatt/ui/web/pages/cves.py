@@ -1,7 +1,7 @@
 """The list of CVEs, the filters that its address holds, and the funnel that leads to it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
 
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
@@ -51,7 +51,7 @@ def funnel(counts: Mapping[str, int], cost_more: int) -> list[Facts]:
 
 def cves_page(context: Context, query: Query) -> Facts:
     db, page, sort = context.db, _page_number(query), choice(query, "sort", SORTS, DEFAULT_SORT)
-    rows = listing.matching(db, filter_of(query), sort, ROWS_PER_PAGE, (page - 1) * ROWS_PER_PAGE)
+    rows = list(listing.matching(db, filter_of(query), sort, ROWS_PER_PAGE, (page - 1) * ROWS_PER_PAGE))
     if page > 1 and not rows:
         return cves_page(context, {**query, "page": "1"})
     total = rows[0]["total"] if rows else 0
@@ -75,7 +75,7 @@ def cves_page(context: Context, query: Query) -> Facts:
     }
 
 
-def all_rows(context: Context, query: Query, columns: tuple[str, ...] = listing.COLUMNS) -> list[Row]:
+def all_rows(context: Context, query: Query, columns: tuple[str, ...] = listing.COLUMNS) -> Generator[Row, None, None]:
     sort = choice(query, "sort", SORTS, DEFAULT_SORT)
     return listing.matching(context.db, filter_of(query), sort, columns=columns)
 

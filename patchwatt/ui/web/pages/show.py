@@ -9,7 +9,7 @@ import numpy as np
 
 from patchwatt.analysis.papers.perf_events import IN_EVERY_PASS
 from patchwatt.analysis.papers.topdown import counter_table, top_down
-from patchwatt.analysis.results import About, EventChange, Verdict
+from patchwatt.analysis.results import About, Verdict
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.pipeline.context import Context
@@ -114,18 +114,15 @@ def _closeup(db: Database, comparison_id: str, verdict: Verdict) -> Facts:
         hierarchy = None if counted.empty else top_down(About(verdict.comparison), counted)
     tested = hierarchy.events if hierarchy else []
     rest = counted[~counted["event"].isin([row.event for row in tested])]
+    events = tested + ([] if rest.empty else counter_table(rest))
     return {
         "benchmark": benchmark,
         "setting": setting,
         "boots": samples.by_boot(db, comparison_id, benchmark, setting),
         "power": [_averaged(trace) for trace in samples.power_traces(db, comparison_id, benchmark, setting)],
-        "counters": sorted(tested + ([] if rest.empty else counter_table(rest)), key=_basics_first),
+        "counters": sorted(events, key=lambda row: (row.event not in IN_EVERY_PASS, row.event)),
         "top_down": hierarchy and hierarchy.nodes,
     }
-
-
-def _basics_first(row: EventChange) -> tuple[bool, str]:
-    return row.event not in IN_EVERY_PASS, row.event
 
 
 def _averaged(trace: Row) -> Facts:
