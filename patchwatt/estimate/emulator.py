@@ -21,11 +21,13 @@ from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import InfraError
 from patchwatt.base.files import BUNDLE, hash_of, hash_of_file
 from patchwatt.base.processes import output_of
+from patchwatt.base.settings import GuestSettings
+from patchwatt.estimate.cpu_model import CpuModel
 from patchwatt.estimate.profile import FORMAT, NoProfile, packed
 from patchwatt.guest import protocol
 from patchwatt.guest.guest import LIST_MODULES, Guest, failing_as, modules_listed, steps_of
 from patchwatt.guest.protocol import GuestLost
-from patchwatt.guest.qemu import BASE_OPTIONS, Hypervisor, Qemu, joined_options, start_qemu
+from patchwatt.guest.qemu import BASE_OPTIONS, Hypervisor, Qemu, emulator, joined_options, start_qemu
 from patchwatt.guest.suite.benchmark import Benchmark, Run
 
 PLUGIN_SOURCE = BUNDLE / "workers/plugin/profile.c"
@@ -98,6 +100,10 @@ class Emulator:
             finally:
                 guests.stop()
                 pool.shutdown(cancel_futures=True)
+
+
+def emulator_for(settings: GuestSettings, model: CpuModel) -> Emulator:
+    return Emulator(emulator(settings), settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
 
 
 class _Guests:

@@ -1,0 +1,62 @@
+"""Estimates as they travel to commands, pages and the gate. They are never pooled with measurements."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Cause:
+    """A part of an estimate's added cycles. With no functions, it is what could not be assigned."""
+
+    cves: tuple[str, ...]
+    commits: tuple[str, ...]
+    functions: tuple[str, ...]
+    cycles: float
+
+
+@dataclass(frozen=True)
+class Ingredient:
+    """What the change adds of one class of operation, or removes."""
+
+    operation: str
+    """As the price tables name it."""
+    count: float
+    cycles: float
+    text: str
+    """Such as "3 locked operations", "4 KiB cleared" or "2 fewer divisions"."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The cost of a change in cycles of the CPU `model`, per `unit` of one benchmark. The fields are its keys in JSON.
+
+    With a `problem` it has no figures, and is inconclusive.
+    """
+
+    benchmark: str
+    unit: str
+    model: str
+    verdict: Literal["higher", "lower", "negligible", "inconclusive"] = "inconclusive"
+    cycles_pre: float | None = None
+    """In the kernel and in user space."""
+    cycles_added: float | None = None
+    overhead_pct: float | None = None
+    low_pct: float | None = None
+    high_pct: float | None = None
+    """The range holds the spread over start states and the model's error, but nothing that is `unpriced`."""
+    margin_pct: float | None = None
+    causes: tuple[Cause, ...] = ()
+    """The largest first. They add up to `cycles_added`."""
+    made_of: tuple[Ingredient, ...] = ()
+    """The largest first."""
+    unpriced: tuple[str, ...] = ()
+    """What else the change does, such as "waiting in the idle loop". With any, it is never negligible."""
+    instructions_pre: float | None = None
+    instructions_added: float | None = None
+    """The raw counts behind `cycles_pre` and `cycles_added`."""
+    unrelated_pct: float | None = None
+    """How far other code moves between start states. That is not charged, and could hide an indirect effect."""
+    energy_pct: float | None = None
+    """From the model's fit of energy to time, where that holds."""
+    states: int = 0
+    problem: str | None = None

@@ -1,0 +1,113 @@
+"""The CPU that an estimate is for: the guest that takes its paths, and the cycles of each class of operation."""
+
+import difflib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from patchwatt.base.errors import UsageError
+from patchwatt.base.text import keyword, read_toml
+from patchwatt.estimate.operations import PRICED, Operation
+
+DEFAULT_MODEL = "skylake"
+SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("models").glob("*.toml"))}
+WITHOUT_A_SOURCE = ("assumed", "fitted", "timed")
+
+Cycles = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class GuestCpu(_Table):
+    qemu_cpu: str = Field(pattern=r"^[\w.+=,-]+$")
+    arch_capabilities: int = Field(default=0, ge=0, lt=2**64)
+    """What the MSR of that name reads, by which an Intel CPU says what it is immune to."""
+    flags: tuple[str, ...] = ()
+    affected: tuple[str, ...] = ()
+    immune: tuple[str, ...] = ()
+    """Each boot must show those flags, and these files of /sys/devices/system/cpu/vulnerabilities if it has them."""
+
+
+class EnergyFit(_Table):
+    """Energy overhead from time overhead, both in per cent. It holds from `from_pct` up."""
+
+    slope: float
+    intercept: float
+    from_pct: float
+    source: str
+
+
+class CpuModel(_Table):
+    """`model_dump_json` and `model_validate_json` carry one to a worker that lacks its file."""
+
+    name: str = Field(min_length=1, max_length=60)
+    about: str
+    ghz: float = Field(gt=0, le=20)
+    error_factor: float = Field(ge=1, le=100)
+    """How many times too high or too low the cycles of a change may be."""
+    energy: EnergyFit | None = None
+    guest: GuestCpu
+    sources: dict[str, str] = {}
+    cycles: dict[str, tuple[Cycles, str]]
+    """By `Operation.key`: the price, and a key of `sources` or one of `WITHOUT_A_SOURCE`."""
+
+    def price(self, operation: Operation) -> float:
+        return self.cycles[operation.key][0] if operation in PRICED else 0.0
+
+
+def load_model(spelled: str = DEFAULT_MODEL) -> CpuModel:
+    """A shipped model's name, or a file. A file that says `like = "NAME"` holds only what differs from that model."""
+    file = SHIPPED.get(keyword(spelled).replace(" ", "")) or Path(spelled).expanduser()
+    if not file.is_file():
+        raise UsageError(f"There is no CPU model {spelled!r}. Choose from {', '.join(SHIPPED)}, or name a file.")
+    table = {"name": file.stem, **_lowered(read_toml(file, "CPU model"), file)}
+    if isinstance(prices := table.get("cycles"), dict):
+        table["cycles"] = {key: each if isinstance(each, list) else [each, "assumed"] for key, each in prices.items()}
+    if (like := table.pop("like", None)) is not None:
+        table = _on_top_of(str(like), table, file)
+    try:
+        model = CpuModel.model_validate(table)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        where = ".".join(part for part in error["loc"] if isinstance(part, str))
+        hint = ' Give it, or begin the file with like = "skylake".' * (error["type"] == "missing")
+        raise UsageError(f"{where} in {file}: {error['msg']}.{hint}") from None
+    _check(model, file)
+    return model
+
+
+def _lowered(table: dict[str, Any], file: Path) -> dict[str, Any]:
+    lowered: dict[str, Any] = {}
+    for spelled, value in table.items():
+        if (key := spelled.strip().lower().replace("-", "_")) in lowered:
+            raise UsageError(f"{file} sets {key} twice.")
+        lowered[key] = _lowered(value, file) if isinstance(value, dict) else value
+    return lowered
+
+
+def _on_top_of(like: str, table: dict[str, Any], file: Path) -> dict[str, Any]:
+    """The energy fit is one machine's, so it is not inherited."""
+    if (name := keyword(like).replace(" ", "")) not in SHIPPED:
+        raise UsageError(f"like in {file}: choose from {', '.join(SHIPPED)}.")
+    base = load_model(name).model_dump() | {"energy": None, "about": f"like {name}, with the prices of {file.name}"}
+    nested = {key: base[key] | table[key] for key in ("guest", "sources", "cycles") if isinstance(table.get(key), dict)}
+    return base | table | nested
+
+
+def _check(model: CpuModel, file: Path) -> None:
+    known = [each.key for each in PRICED]
+    if model.name in SHIPPED and file != SHIPPED[model.name]:
+        raise UsageError(f'{file} has the name of a shipped model. Give it another, as in name = "my-{model.name}".')
+    for key, (_, source) in model.cycles.items():
+        if key not in known:
+            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(key, known, n=1))
+            raise UsageError(f"{file}: there is no class of operation {key!r}.{hint}")
+        if source.lower().replace("-", "_") not in (*model.sources, *WITHOUT_A_SOURCE):
+            raise UsageError(
+                f"{file}: the source {source!r} of {key} is not under [sources], nor {' or '.join(WITHOUT_A_SOURCE)}."
+            )
+    if missing := [key for key in known if key not in model.cycles]:
+        raise UsageError(f'{file} has no price for {", ".join(missing)}. Add them, or begin it with like = "skylake".')
