@@ -1,0 +1,109 @@
+"""Estimates in plain words, for the terminal, the summaries and the pages. All of it is text, to be escaped there."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+
+from patchwatt.analysis.estimates import Cause, Estimate
+
+MOST_NAMED = 3
+_ORDER = ("higher", "lower", "inconclusive", "negligible")
+
+
+def rounded(value: float, sign: str = "", rounding: str = ROUND_HALF_EVEN) -> str:
+    """Two digits, at any size: the model's error leaves no more."""
+    exact = Decimal(f"{value:.6f}")
+    kept = Context(prec=2 if abs(value) >= 0.001 else 1, rounding=rounding).plus(exact)
+    return format(kept if exact % 1 else kept.normalize(), f"{sign},f") if kept else "0"
+
+
+def overhead(pct: float) -> str:
+    return f"{rounded(pct, '+')} %"
+
+
+def span(estimate: Estimate, between: str = " to ") -> str:
+    """Without the per cent sign. It is rounded outwards, so it never seems to end under a limit that it includes."""
+    assert estimate.low_pct is not None and estimate.high_pct is not None
+    return between.join([rounded(estimate.low_pct, "+", ROUND_FLOOR), rounded(estimate.high_pct, "+", ROUND_CEILING)])
+
+
+def ranked(estimates: Iterable[Estimate]) -> list[Estimate]:
+    """What a reader wants first: costs, savings, open questions, then the negligible, and each the largest first."""
+    return sorted(
+        estimates, key=lambda each: (bool(each.problem), _ORDER.index(each.verdict), -abs(each.overhead_pct or 0))
+    )
+
+
+def headline(estimates: Sequence[Estimate]) -> str:
+    """One or two sentences for a comparison: the `cost` of the first by `ranked`, and how the others came out."""
+    rows = ranked(estimates)
+    return " ".join([cost(rows[0]), *_others(*rows)]) if rows else ""
+
+
+def answer(estimates: Sequence[Estimate]) -> str:
+    """The whole paragraph: the `headline`, with the `explanation` of its estimate."""
+    rows = ranked(estimates)
+    return " ".join([cost(rows[0]), *_explained(rows[0]), *_others(*rows)]) if rows else ""
+
+
+def _others(first: Estimate, *others: Estimate) -> Iterator[str]:
+    counts = Counter(
+        "without an estimate" if each.problem else "also " * (each.verdict == first.verdict) + each.verdict
+        for each in others
+    )
+    parts = [f"{count} {'is' if count == 1 else 'are'} {word}" for word, count in counts.items()]
+    if parts[1:]:
+        yield f"Of the {len(others)} other benchmarks, {listed(parts)}."
+    elif others:
+        subject = f"The {len(others)} other benchmarks are" if others[1:] else f"On {others[0].benchmark} it is"
+        yield f"{subject} {next(iter(counts))}."
+
+
+def cost(estimate: Estimate) -> str:
+    """What it costs, on which benchmark, how sure that is, and that it is an estimate for which CPU."""
+    if estimate.cycles_added is None or estimate.overhead_pct is None:
+        return f"There is no estimate for {estimate.benchmark}: {(estimate.problem or '').removesuffix('.')}."
+    cycles, where = rounded(abs(estimate.cycles_added)), f"per {estimate.unit} on {estimate.benchmark}"
+    amount = f"{'saves' if estimate.cycles_added < 0 else 'adds'} about {cycles} cycle{'s' * (cycles != '1')}"
+    figures = f"{amount} {where}, or {overhead(estimate.overhead_pct)}" if cycles != "0" else f"adds no cycles {where}"
+    within = "" if estimate.margin_pct is None else f" (within {estimate.margin_pct:g} %)"
+    verdict = {"negligible": f", which is negligible{within}", "inconclusive": ", which is inconclusive"}
+    return (
+        f"Estimated for the CPU model {estimate.model}, the change {figures} (range {span(estimate)} %)"
+        f"{verdict.get(estimate.verdict, '')}."
+    )
+
+
+def explanation(estimate: Estimate) -> str:
+    """What follows `cost`: what that is made of and where, the raw counts, energy, and what the figure leaves out."""
+    return " ".join(_explained(estimate))
+
+
+def _explained(estimate: Estimate) -> Iterator[str]:
+    parts = [each.text for each in estimate.made_of]
+    if parts:
+        yield f"That is {'mainly ' * (len(parts) > MOST_NAMED)}{listed(parts[:MOST_NAMED])}."
+    if causes := [each for each in estimate.causes if each.functions]:
+        has_several = len({each.cves for each in causes}) > 1
+        named = [_cause(each, len(estimate.causes) > 1, has_several) for each in causes[:MOST_NAMED]]
+        yield f"It comes {'mainly ' * (len(causes) > MOST_NAMED)}from {listed(named)}."
+    if estimate.instructions_added is not None and estimate.instructions_pre is not None:
+        added, before = rounded(estimate.instructions_added, "+"), rounded(estimate.instructions_pre)
+        yield f"The raw count is {added} instructions on {before}."
+    if estimate.energy_pct is not None:
+        yield f"Energy is estimated at {overhead(estimate.energy_pct)}."
+    if estimate.unpriced:
+        yield f"Not priced, so not in the range: {listed(estimate.unpriced)}."
+
+
+def _cause(cause: Cause, with_cycles: bool, with_cves: bool) -> str:
+    notes = [*cause.cves[:MOST_NAMED] * with_cves, *[f"{rounded(cause.cycles, '+')} cycles"] * with_cycles]
+    return functions(cause.functions) + f" ({', '.join(notes)})" * bool(notes)
+
+
+def functions(names: Sequence[str], most: int = MOST_NAMED) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
