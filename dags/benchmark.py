@@ -1,4 +1,4 @@
-"""Measures time and energy in pairs of boots, one comparison at a time."""
+"""Estimates each comparison on the builders, and measures time and energy in pairs of boots, one at a time."""
 
 from airflow.sdk import DAG
 
@@ -6,5 +6,7 @@ from operators.defaults import DAG_DEFAULTS, woken_by
 from operators.jobs import run_jobs
 from patchwatt.pipeline.kinds import Kind
 
-with DAG("benchmark", description=__doc__, schedule=woken_by(Kind.MEASURE, Kind.CONFIRM), **DAG_DEFAULTS):
+schedule = woken_by(Kind.ESTIMATE, Kind.MEASURE, Kind.CONFIRM)
+with DAG("benchmark", description=__doc__, schedule=schedule, **DAG_DEFAULTS):
+    run_jobs("estimate", [Kind.ESTIMATE], queue="prefilter", finder="find_estimates")
     run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure")

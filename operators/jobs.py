@@ -16,10 +16,10 @@ TASK_SECONDS = 600
 CONTROL_TASK_SECONDS = 30
 
 
-def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str) -> Any:
+def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, finder: str = "find_work") -> Any:
     """Add both tasks to the current DAG and return the first."""
 
-    @task.short_circuit(task_id="find_work", trigger_rule="all_done", retries=0, **on("control"))
+    @task.short_circuit(task_id=finder, trigger_rule="all_done", retries=0, **on("control"))
     def find_work() -> list[Batch]:
         with task_context() as context:
             if queue == "control":

@@ -36,6 +36,14 @@ class Method(StrEnum):
     """Breakpoints on the changed lines, as in the paper."""
 
 
+class Measure(StrEnum):
+    """Which of a comparison's benchmarks are timed, once they are estimated."""
+
+    DOUBTFUL = "doubtful"
+    ALL = "all"
+    NEVER = "never"
+
+
 @dataclass(frozen=True)
 class Plan:
     benchmarks: tuple[str, ...]
@@ -48,7 +56,7 @@ class Plan:
     max_pairs: int | None = None
     """None leaves it to the machine. Equal to `pairs`, it makes the design a fixed one."""
     guest_cpu: str | None = None
-    """The emulated model, on which it depends whether a mitigation applies."""
+    """QEMU's CPU for emulated timing and for gdb. Profiles are taken on that of the `model`."""
     limit_pct: float | None = None
     """A gate's limit. Measuring then ends when it is known on which side of that the overhead lies."""
     workloads: tuple[tuple[str, str], ...] = ()
@@ -57,6 +65,18 @@ class Plan:
     """A hash of the versions of its benchmarks, which does the same for the built-in ones."""
     run_seconds: float | None = 30
     """The length of a measured run, for which the threshold is. None: each benchmark's declared work."""
+    measure: Measure = Measure.ALL
+    model: str | None = None
+    """A whole `CpuModel` as JSON, so that a worker needs no file and an edited one makes a new plan. None: skylake."""
+
+    @property
+    def is_counted(self) -> bool:
+        return self.count_instructions and self.method is Method.PLUGIN
+
+    @property
+    def is_estimated(self) -> bool:
+        """All but a plan that times everything and wants no more profiles than its prefilter needs, as the paper's."""
+        return self.pairs > 0 and (self.is_counted or self.measure is not Measure.ALL)
 
     @property
     def measures_all(self) -> bool:
@@ -75,7 +95,7 @@ class Plan:
 
 
 class Outcome(StrEnum):
-    """In the order of the funnel, as in the `outcomes` table. Only MEASURED says anything about cost."""
+    """In the order of the funnel, as in the `outcomes` table. Only ESTIMATED and MEASURED speak of cost."""
 
     NO_FIX_COMMIT = "no fix commit"
     NOT_AFFECTED = "not affected"
@@ -95,6 +115,7 @@ class Outcome(StrEnum):
     BENCHMARKS_FAILED = "benchmarks failed"
     NOT_EXERCISED = "not exercised"
     EXERCISED = "exercised"
+    ESTIMATED = "estimated"
     MEASURED = "measured"
     INFRASTRUCTURE_FAILED = "infrastructure failed"
     PENDING = "pending"

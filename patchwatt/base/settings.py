@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from patchwatt.base.comparison import Method, Prefilter
+from patchwatt.base.comparison import Measure, Method, Prefilter
 from patchwatt.base.errors import UsageError
 from patchwatt.base.text import keyword, read_toml, trimmed
 from patchwatt.base.versions import MAINLINE, Version, branch_name
@@ -140,6 +140,8 @@ class Settings(StackSettings, MachineSettings):
     prefilter: Prefilter = Prefilter.TIERS
     method: Method = Method.PLUGIN
     count_instructions: bool = True
+    model: str = "skylake"
+    measure: Measure = Measure.DOUBTFUL
     threshold: int = Field(default=100, ge=1)
     audit_pct: float = Field(default=2, ge=0, le=100)
     pairs: int = Field(default=6, ge=5, le=MOST_PAIRS)
@@ -159,7 +161,9 @@ class Settings(StackSettings, MachineSettings):
     def _list_of_one(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
 
-    @field_validator("mode", "prefilter", "method", "native_boot", "meter", "counters", "debian_release", mode="before")
+    @field_validator(
+        "mode", "prefilter", "method", "measure", "native_boot", "meter", "counters", "debian_release", mode="before"
+    )
     @classmethod
     def _in_any_case(cls, value: object) -> object:
         return value.lower() if isinstance(value, str) else value
@@ -239,7 +243,8 @@ def _read(file: Path) -> dict[str, Any]:
         key = _known_key(spelled, value, file)
         if key in values:
             raise UsageError(f"{file} sets {key} twice.")
-        values[key] = _cleaned(value, file.parent if key in _PATH_KEYS else None)
+        is_path = key in _PATH_KEYS or (key == "model" and re.search(r"[./]", str(value)))
+        values[key] = _cleaned(value, file.parent if is_path else None)
     return {key: value for key, value in values.items() if value != ""}
 
 

@@ -13,6 +13,7 @@ class Kind(StrEnum):
     BUILD = "build"
     PROFILE = "profile"
     COUNT = "count"
+    ESTIMATE = "estimate"
     MEASURE = "measure"
     RELAYOUT = "relayout"
     CONFIRM = "confirm"
@@ -35,9 +36,10 @@ class Kind(StrEnum):
 SUCCESSORS: dict[Kind, tuple[Kind, ...]] = {
     Kind.INGEST: (Kind.SCREEN, Kind.BUILD),
     Kind.SCREEN: (Kind.BUILD,),
-    Kind.BUILD: (Kind.PROFILE, Kind.COUNT, Kind.MEASURE),
-    Kind.PROFILE: (Kind.COUNT, Kind.MEASURE),
-    Kind.COUNT: (Kind.MEASURE,),
+    Kind.BUILD: (Kind.PROFILE, Kind.COUNT, Kind.ESTIMATE, Kind.MEASURE),
+    Kind.PROFILE: (Kind.COUNT,),
+    Kind.COUNT: (Kind.ESTIMATE, Kind.MEASURE),
+    Kind.ESTIMATE: (Kind.MEASURE,),
     Kind.MEASURE: (Kind.RELAYOUT, Kind.ANALYZE, Kind.BUILD),
     Kind.RELAYOUT: (Kind.CONFIRM, Kind.ANALYZE),
     Kind.CONFIRM: (Kind.ANALYZE, Kind.BUILD, Kind.RELAYOUT),

@@ -54,6 +54,7 @@ def cli(database_url, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PATCHWATT_MODE", "emulated")
     monkeypatch.setenv("PATCHWATT_AUDIT_PCT", "0")
     monkeypatch.setenv("PATCHWATT_COUNT_INSTRUCTIONS", "false")
+    monkeypatch.setenv("PATCHWATT_MEASURE", "all")
     monkeypatch.setenv("PATCHWATT_PAIRS", "5")
     monkeypatch.setenv("PATCHWATT_BENCHMARKS", "fork,pthread,pipe,sock,udp,context,cpu")
     monkeypatch.setenv("PATCHWATT_SYSFS", str(tmp_path_factory.getbasetemp() / "no-sysfs"))

@@ -14,6 +14,8 @@ from patchwatt.base.comparison import Plan
 from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.base.files import atomically, file_lock
 from patchwatt.base.store import is_shared, on_disk
+from patchwatt.estimate.cpu_model import CpuModel
+from patchwatt.estimate.emulator import Emulator, emulator_for
 from patchwatt.guest.image import GuestImage, Images
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.guest.suite.catalog import DECLARATION, Needs, guest_needs, load_benchmarks, needs_of, pack, unpack
@@ -30,6 +32,12 @@ def image_for(context: Context, benchmarks: Sequence[Benchmark] = ()) -> GuestIm
 def image_for_one(context: Context, benchmark: Benchmark) -> GuestImage:
     """Other benchmarks' packages and files are no part of it, nor of its id."""
     return _image(context, needs_of([benchmark]), [benchmark])
+
+
+def emulator_of(context: Context, model: CpuModel) -> Emulator:
+    settings = context.settings
+    key = ("emulator", settings.qemu, settings.guest_memory_mb, model.guest.model_dump_json())
+    return context.remembered(key, lambda: emulator_for(settings, model))
 
 
 def share_images(context: Context, plan: Plan) -> None:

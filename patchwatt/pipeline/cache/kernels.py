@@ -184,3 +184,8 @@ def _removing_kernels(context: Context) -> Iterator[int]:
     is_alone = not (control_plane.foreign_marks(db, artifacts.store) or artifacts.has_other_owners())
     for kernel_id in kernels.spare(db):
         yield sum(artifacts.give_up(digest, unknown_is_us=is_alone) for digest in kernels.give_up(db, kernel_id))
+
+
+def derived(context: Context, key: str) -> str | None:
+    artifact = kernels.derived(context.db, key)
+    return artifact if artifact and context.artifacts.is_intact(artifact) else None

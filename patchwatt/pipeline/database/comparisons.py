@@ -12,6 +12,7 @@ from patchwatt.base.comparison import SIDES, Plan, Side
 from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
 from patchwatt.base.urls import without_secrets
+from patchwatt.estimate.cpu_model import CpuModel, load_model
 from patchwatt.estimate.results import Hits
 from patchwatt.feeds.record import CVE_PATTERN
 from patchwatt.kernel.config import KernelConfig
@@ -66,6 +67,10 @@ class Comparison:
     @property
     def has_one_kernel(self) -> bool:
         return (not self.files and self._is_built_alike) or self.pre.kernel == self.post.kernel
+
+    @property
+    def is_one_variant(self) -> bool:
+        return self.has_one_kernel and self.pre.options == self.post.options
 
     @property
     def differs_only_in_code(self) -> bool:
@@ -203,6 +208,10 @@ def add_plan(db: Database, plan: Plan) -> str:
 
 def get_plan(db: Database, plan_id: str) -> Plan:
     return from_json(Plan, one(db, "select plan from plans where id = %s", plan_id)["plan"])
+
+
+def model_of(plan: Plan) -> CpuModel:
+    return CpuModel.model_validate_json(plan.model) if plan.model else load_model()
 
 
 def remember_given(db: Database, key: str, values: Iterable[str | Path]) -> None:

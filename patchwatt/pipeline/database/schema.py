@@ -62,7 +62,7 @@ _PRIVILEGES = {
     "machines": f"select, insert, delete, update ({_MACHINE_STATE})",
     "controls": "select, insert, delete",
     "comparisons, variants, plans": "select, insert",
-    "migrations, control_plane, hits, wanted_jobs, requested_comparisons, sweeps": "select",
+    "migrations, control_plane, hits, estimates, wanted_jobs, requested_comparisons, sweeps": "select",
     # What `doctor --control` prints.
     "standing_jobs, judged_samples, verdicts, family_sizes, noise_floors, valid_counts, given": "select",
 }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from patchwatt.base.comparison import SIDES, Method, Outcome, Plan, Prefilter
-from patchwatt.base.errors import KernelError, blaming
+from patchwatt.base.errors import blaming
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.emulator import START_STATES
 from patchwatt.estimate.instruction_cost import instruction_cost
@@ -16,7 +16,8 @@ from patchwatt.pipeline.cache.guests import image_for
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.jobs.profile import Pair, measure_uncounted, pair_of
+from patchwatt.pipeline.jobs.build import job_after_prefilter
+from patchwatt.pipeline.jobs.profile import Pair, pair_of
 from patchwatt.pipeline.kinds import Kind, Result
 
 COUNTED_FIRST = 2
@@ -27,25 +28,18 @@ SAME_CODE = "Tier 3: both kernels have the same machine code and data, moved add
 def run(context: Context, job: Job) -> Result:
     pair = pair_of(context, job)
     plan, difference = pair.plan, pair.difference
+    assert difference, "variants that differ in more than code are not prefiltered"
     if pair.has_nothing_to_run:
         return Result(Outcome.SAME_MACHINE_CODE, SAME_CODE)
-    if difference is None:
-        hits = [Hits.unfiltered(each.name) for each in pair.benchmarks]
-    else:
-        hits = (_with_gdb if plan.method is Method.GDB else _from_profiles)(pair, difference)
-    if plan.count_instructions and plan.method is Method.PLUGIN:
-        try:
-            hits = _with_costs(pair, hits)
-        except KernelError as error:
-            return measure_uncounted(pair, job, error)
-    if difference and len(pair.comparison.files) > MOST_FILES:
+    hits = (_with_gdb if plan.method is Method.GDB else _from_profiles)(pair, difference)
+    if plan.is_counted:
+        hits = _with_costs(pair, hits)
+    if len(pair.comparison.files) > MOST_FILES:
         share_diff(context, pair.comparison, [(line.path, line.hits) for each in hits for line in each.lines])
-    following, reason = _decide(hits, difference, plan) if difference else (Kind.MEASURE, "")
+    following, reason = _decide(hits, difference, plan)
     if plan.method is Method.GDB:
         reason += " It was counted with gdb breakpoints, which see only changed lines."
-    return Result(
-        following, reason or None, lambda: comparisons.replace_hits(context.db, job.comparison_id, job.plan_id, hits)
-    )
+    return Result(following, reason, lambda: comparisons.replace_hits(context.db, job.comparison_id, job.plan_id, hits))
 
 
 def _from_profiles(pair: Pair, difference: CodeDifference) -> list[Hits]:
@@ -56,7 +50,8 @@ def _from_profiles(pair: Pair, difference: CodeDifference) -> list[Hits]:
 
 
 def _with_gdb(pair: Pair, difference: CodeDifference) -> list[Hits]:
-    context, options = pair.context, {side: pair.comparison.options(side) for side in SIDES}
+    context = pair.context.with_settings(guest_cpu=pair.plan.guest_cpu)
+    options = {side: pair.comparison.options(side) for side in SIDES}
     image_for(context, pair.benchmarks)
     if pair.plan.prefilter is Prefilter.EXHAUSTIVE:  # Counting boots only a kernel that has a breakpoint.
         for side in SIDES:
@@ -85,19 +80,15 @@ def _with_costs(pair: Pair, hits: list[Hits]) -> list[Hits]:
 
 def _costs(pair: Pair, names: Sequence[str]) -> dict[str, InstructionCost]:
     benchmarks = [each for each in pair.benchmarks if each.name in names]
-    profiles = pair.profiles(benchmarks, START_STATES)
     return {
-        each.name: instruction_cost(
-            *(pair.context.artifacts, each, pair.kernels, pair.difference),
-            {side: [state[each.name] for state in states] for side, states in profiles.items()},
-        )
-        for each in benchmarks
+        benchmark.name: instruction_cost(pair.context.artifacts, benchmark, pair.kernels, pair.difference, profiles)
+        for benchmark, profiles in pair.profiles_by_benchmark(benchmarks, START_STATES).items()
     }
 
 
 def _decide(hits: list[Hits], difference: CodeDifference, plan: Plan) -> tuple[Kind | Outcome, str]:
     if kept := [each.name for each in hits if each.selected]:
-        return Kind.MEASURE if plan.pairs else Outcome.EXERCISED, f"Tier 3: kept for {', '.join(kept)}."
+        return job_after_prefilter(plan) if plan.pairs else Outcome.EXERCISED, f"Tier 3: kept for {', '.join(kept)}."
     if difference.is_same:
         return Outcome.SAME_MACHINE_CODE, SAME_CODE
     # The benchmark that failed may be the very one that executes the change.

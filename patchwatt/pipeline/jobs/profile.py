@@ -6,22 +6,19 @@ from dataclasses import dataclass
 from itertools import product
 
 from patchwatt.base.comparison import SIDES, Plan, Prefilter, Side
-from patchwatt.base.errors import KernelError, blaming
+from patchwatt.base.errors import blaming
 from patchwatt.base.files import hash_of
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.binary.machine_code import compare_code
+from patchwatt.estimate.cpu_model import CpuModel
 from patchwatt.estimate.emulator import START_STATES, Emulator, StartState, Wanted
-from patchwatt.estimate.prefilter.gdb import emulated_guest
 from patchwatt.estimate.profile import NoProfile, Profile, Profiles
-from patchwatt.estimate.results import Hits, InstructionCost
 from patchwatt.guest.image import GuestImage, image_with_modules
-from patchwatt.guest.proof import Prover
-from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.change import FileChange, change_between
 from patchwatt.kernel.variant import Kernel
-from patchwatt.pipeline.cache.guests import image_for, image_for_one, with_workloads
-from patchwatt.pipeline.cache.kernels import kernels_of, repository_with
+from patchwatt.pipeline.cache.guests import emulator_of, image_for_one, with_workloads
+from patchwatt.pipeline.cache.kernels import derived, kernels_of, repository_with
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, kernels
 from patchwatt.pipeline.database.comparisons import Comparison
@@ -31,6 +28,9 @@ from patchwatt.pipeline.kinds import Kind, Result
 
 _ACTIVITY = "profiling the benchmarks"
 
+BySide = dict[Side, list[Profile | NoProfile]]
+"""One benchmark's profiles, by start state."""
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -39,12 +39,13 @@ class Pair:
     context: Context
     comparison: Comparison
     plan: Plan
+    model: CpuModel
     benchmarks: Sequence[Benchmark]
     """The plan's, less those that tier 2 ruled out."""
     kernels: Mapping[Side, Kernel]
     change: Sequence[FileChange] = ()
     difference: CodeDifference | None = None
-    """None if every benchmark is measured, whatever it executes."""
+    """None if the variants differ in more than code, and no prefilter was asked for."""
 
     @property
     def has_nothing_to_run(self) -> bool:
@@ -55,32 +56,33 @@ class Pair:
         for side in SIDES:
             with blaming(side):
                 found[side] = profiles_of(
-                    self.context, self.kernels[side], self.comparison.options(side), benchmarks, states
+                    self.context, self.kernels[side], self.comparison.options(side), self.model, benchmarks, states
                 )
         return found
 
+    def profiles_by_benchmark(
+        self, benchmarks: Sequence[Benchmark], states: Sequence[StartState]
+    ) -> dict[Benchmark, BySide]:
+        found = self.profiles(benchmarks, states)
+        return {each: {side: [state[each.name] for state in found[side]] for side in SIDES} for each in benchmarks}
+
 
 def run(context: Context, job: Job) -> Result:
-    """For the first start state. The count job asks for the others, of the benchmarks that it keeps."""
+    """For the first start state. Later jobs ask for the others, of the benchmarks that are kept."""
     pair = pair_of(context, job)
-    try:
-        if pair.difference is None and pair.comparison.pre.options != pair.comparison.post.options:
-            _prove_options(pair)
-        if not pair.has_nothing_to_run:
-            pair.profiles(pair.benchmarks, START_STATES[:1])
-    except KernelError as error:
-        return measure_uncounted(pair, job, error)
+    if not pair.has_nothing_to_run:
+        pair.profiles(pair.benchmarks, START_STATES[:1])
     return Result(Kind.COUNT)
 
 
 def pair_of(context: Context, job: Job) -> Pair:
     comparison, plan = comparisons.get(context.db, job.comparison_id), comparisons.get_plan(context.db, job.plan_id)
-    context = with_workloads(context, plan).with_settings(guest_cpu=plan.guest_cpu)
+    context, model = with_workloads(context, plan), comparisons.model_of(plan)
     ruled_out = comparisons.ruled_out(context.db, comparison.id, job.plan_id)
     benchmarks = [each for each in context.benchmarks(plan.benchmarks) if each.name not in ruled_out]
     built = kernels_of(context, comparison)
-    if plan.measures_all or not comparison.sources:
-        return Pair(context, comparison, plan, benchmarks, built)
+    if not comparison.sources or (plan.measures_all and not comparison.differs_only_in_code):
+        return Pair(context, comparison, plan, model, benchmarks, built)
     pre, post = comparison.sources
     change = change_between(repository_with(context, pre.repository, pre.commit, post.commit), pre.commit, post.commit)
     context.progress("comparing machine code")
@@ -88,32 +90,19 @@ def pair_of(context: Context, job: Job) -> Pair:
         ("difference", built["pre"].id, built["post"].id),
         lambda: compare_code(context.artifacts, built["pre"], built["post"], change),
     )
-    return Pair(context, comparison, plan, benchmarks, built, change, difference)
-
-
-def measure_uncounted(pair: Pair, job: Job, error: KernelError) -> Result:
-    """Where counts only accompany a measurement, it goes ahead: the machine may run what the emulator cannot."""
-    if pair.difference is not None:
-        raise error
-    problem = f"in emulation, {error.outcome}: {error.reason.splitlines()[0]}"
-    costs = [InstructionCost(each.name, each.unit, problem=problem) for each in pair.benchmarks]
-    rows = [Hits.unfiltered(cost.benchmark, cost) for cost in costs]
-    return Result(
-        Kind.MEASURE, None, lambda: comparisons.replace_hits(pair.context.db, job.comparison_id, job.plan_id, rows)
-    )
+    return Pair(context, comparison, plan, model, benchmarks, built, change, difference)
 
 
 def profiles_of(
     context: Context,
     kernel: Kernel,
     options: str,
+    model: CpuModel,
     benchmarks: Sequence[Benchmark],
     states: Sequence[StartState] = START_STATES[:1],
 ) -> list[Profiles]:
     """For each start state. A benchmark that failed is not stored, so the next command or task tries it again."""
-    settings = context.settings
-    hypervisor = context.remembered(("emulator", settings.qemu, settings.guest_cpu), lambda: emulator(settings))
-    machine = Emulator(hypervisor, settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
+    machine = emulator_of(context, model)
     keys = {
         (state, each): machine.key(kernel.id, options, state, each, _disk(context, each).id)
         for state, each in product(states, benchmarks)
@@ -129,22 +118,6 @@ def latest_profiles(context: Context, kernel: Kernel, benchmarks: Iterable[Bench
     """Those that are stored for no boot options and the first start state. It needs no emulator and no guest."""
     artifacts = {each.name: derived(context, _latest_key(kernel, each)) for each in benchmarks}
     return {name: Profile(context.artifacts.path(artifact)) for name, artifact in artifacts.items() if artifact}
-
-
-def derived(context: Context, key: str) -> str | None:
-    artifact = kernels.derived(context.db, key)
-    return artifact if artifact and context.artifacts.is_intact(artifact) else None
-
-
-def _prove_options(pair: Pair) -> None:
-    """The counts of an option that the emulated kernel ignored would say that it is free."""
-    context, comparison = pair.context, pair.comparison
-    prove = Prover(comparison.pre.options, comparison.post.options, comparison.has_one_kernel)
-    image_for(context)
-    for side, kernel in pair.kernels.items():
-        options = comparison.options(side)
-        with blaming(side), emulated_guest(context.settings, context.artifacts, kernel, options) as guest:
-            prove(side, guest, context.artifacts.path(kernel.image))
 
 
 def _stored(context: Context, key: str) -> Profile | NoProfile | None:

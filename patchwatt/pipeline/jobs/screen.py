@@ -73,7 +73,7 @@ def left_out_of_build(context: Context, comparison_id: str, outcome: str) -> lis
     source, post = comparison.sources
     if outcome == Outcome.NOT_IN_BUILD:
         used, options = set(), base_for(with_toolchain(context, source), source).options
-    elif outcome in (Outcome.SAME_MACHINE_CODE, Outcome.NOT_EXERCISED, Outcome.MEASURED):
+    elif outcome in (Outcome.SAME_MACHINE_CODE, Outcome.NOT_EXERCISED, Outcome.ESTIMATED, Outcome.MEASURED):
         built = kernels_of(context, comparison)
         used = {path for kernel in built.values() for path in used_files_of(context.artifacts, kernel)}
         options = options_of(context.artifacts, built["post"].config)
@@ -106,9 +106,10 @@ def base_for(context: Context, parent: Source) -> ParentBuild:
 
 
 def map_of(context: Context, parent: Source, build: ParentBuild, plan: Plan, paths: Sequence[str]) -> HeatMap:
-    context = context.with_settings(guest_cpu=plan.guest_cpu)
     with _replaced_if_broken(context, parent.config_id, build.base):
-        (profiles,) = profiles_of(context, build.kernel, "", context.benchmarks(plan.benchmarks))
+        (profiles,) = profiles_of(
+            context, build.kernel, "", comparisons.model_of(plan), context.benchmarks(plan.benchmarks)
+        )
     return heat_map_of(context.artifacts, build.kernel, profiles, plan.run_seconds, paths)
 
 

@@ -17,6 +17,7 @@ FIRST_GUESS = {
     Kind.BUILD: (20.0, 0.95),
     Kind.PROFILE: (50.0, 1.0),
     Kind.COUNT: (40.0, 0.5),
+    Kind.ESTIMATE: (5.0, 0.5),
     Kind.MEASURE: (70.0, 1.0),
     Kind.ANALYZE: (1.0, 0.0),
 }

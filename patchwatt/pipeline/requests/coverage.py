@@ -7,16 +7,17 @@ from pydantic import TypeAdapter
 
 from patchwatt.base.files import hash_of
 from patchwatt.estimate.binary.elf import vmlinux_of
+from patchwatt.estimate.cpu_model import load_model
 from patchwatt.estimate.heat_map import Coverage, coverage_of, heat_map_of
 from patchwatt.estimate.profile import NoProfile, Profiles, made
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.recipe import recipe_for
 from patchwatt.kernel.variant import Kernel
 from patchwatt.measure.policy import policy_for
-from patchwatt.pipeline.cache.kernels import kernel_for
+from patchwatt.pipeline.cache.kernels import derived, kernel_for
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, kernels
-from patchwatt.pipeline.jobs.profile import derived, latest_profiles, profiles_of
+from patchwatt.pipeline.jobs.profile import latest_profiles, profiles_of
 from patchwatt.pipeline.requests.variants import config_from, open_repository
 
 _KERNELS_LOOKED_AT = 20
@@ -33,10 +34,10 @@ class KernelCoverage:
 
 
 def coverage_at(context: Context, ref: str, benchmarks: Sequence[Benchmark]) -> KernelCoverage:
-    repository = open_repository(context)
+    model, repository = load_model(context.settings.model), open_repository(context)
     commit, config = repository.resolve(ref), comparisons.get_config(context.db, config_from(context))
     kernel = kernel_for(context, repository, commit, recipe_for(context.settings, repository, commit, config))
-    return _covered(context, kernel, profiles_of(context, kernel, "", benchmarks)[0])
+    return _covered(context, kernel, profiles_of(context, kernel, "", model, benchmarks)[0])
 
 
 def stored_coverage(context: Context, benchmarks: Sequence[Benchmark]) -> KernelCoverage | None:

@@ -7,6 +7,7 @@ from patchwatt.base.comparison import REFUSALS, Outcome, Plan, Prefilter
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import hash_of
 from patchwatt.base.settings import Settings
+from patchwatt.estimate.cpu_model import load_model
 from patchwatt.feeds.fix import fix_on
 from patchwatt.feeds.record import Record, cve_id
 from patchwatt.guest.suite.catalog import select
@@ -48,6 +49,8 @@ def plan_from(settings: Settings, prefilter: Prefilter) -> Plan:
         workloads=tuple(sorted((str(file), each.version) for file, each in own.items() if each.name in names)),
         suite=hash_of(sorted(versions.items())),
         run_seconds=policy_for(settings, settings.mode).run_seconds,
+        measure=settings.measure,
+        model=load_model(settings.model).model_dump_json(),
     )
 
 
@@ -76,9 +79,7 @@ def start(
     db: Database, comparison: comparisons.Comparison, plan: Plan, *, rename: bool = False, is_fix: bool = False
 ) -> str:
     """Store a comparison and queue its first job, unless that was done before. Returns the plan's id."""
-    first = (
-        job_after_build(comparison, plan) if comparison.is_ready else Kind.SCREEN if plan.is_screened else Kind.BUILD
-    )
+    first = job_after_build(plan) if comparison.is_ready else Kind.SCREEN if plan.is_screened else Kind.BUILD
     comparisons.add(db, comparison, rename=rename, is_fix=is_fix)
     plan_id = comparisons.add_plan(db, plan)
     jobs.enqueue(db, first, comparison.id, plan_id)

@@ -116,7 +116,7 @@ def keep_results(context: Context) -> None:
 
 
 def _plan(context: Context) -> Plan:
-    return replace(plan_from(context.settings, Prefilter.NONE), count_instructions=False)
+    return plan_from(context.settings, Prefilter.NONE)
 
 
 def _comparisons_of(context: Context, kernel: Choice, cells: Sequence[Cell]) -> dict[str, Comparison]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from patchwatt.analysis.estimates import Estimate
 from patchwatt.analysis.results import CounterTable, Verdict
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
@@ -14,6 +15,7 @@ from patchwatt.pipeline.database import (
     comparisons,
     control_plane,
     cves,
+    estimates,
     machines,
     outcomes,
     requests,
@@ -88,6 +90,7 @@ class Evidence:
     log: str | None = None
     comparison: Compared | None = None
     benchmarks: list[Hits] = field(default_factory=list)
+    estimates: list[Estimate] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
     settings: list[ConditionsUsed] = field(default_factory=list)
     measured_in: list[str] = field(default_factory=list)
@@ -115,6 +118,7 @@ class CveOutcome:
     reason: str | None
     comparison: str | None
     verdicts: list[Verdict]
+    estimates: list[Estimate]
 
 
 @dataclass(frozen=True)
@@ -199,6 +203,7 @@ def about_comparison(
         comparison.subject,
         comparison=from_json(Compared, comparisons.described(db, comparison)),
         benchmarks=hits,
+        estimates=estimates.of_comparison(db, comparison_id, standing.plan_id),
         verdicts=[row for row in verdicts.of(db, comparison_id) if plan.pairs and row.benchmark in plan.benchmarks],
         settings=settings,
         measured_in=list(measured_in),
@@ -226,7 +231,8 @@ def _ended(context: Context, facts: Evidence, row: Standing) -> Evidence:
 def outcomes_of(context: Context, request_id: int) -> Iterator[CveOutcome]:
     for row in outcomes.of_request(context.db, request_id):
         found = verdicts.of(context.db, row.comparison_id) if row.outcome == Outcome.MEASURED else []
-        yield CveOutcome(row.cve_id, row.outcome, row.reason, row.comparison_id or None, found)
+        estimated = estimates.of_comparison(context.db, row.comparison_id, row.plan_id) if row.comparison_id else []
+        yield CveOutcome(row.cve_id, row.outcome, row.reason, row.comparison_id or None, found, estimated)
 
 
 def work_left(db: Database) -> WorkLeft:

@@ -1,0 +1,50 @@
+"""Estimates in cycles. They belong to a comparison and a plan, and no statistic of the samples reads them."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from psycopg.types.json import Jsonb
+
+from patchwatt.analysis.estimates import Estimate
+from patchwatt.base.text import storable
+from patchwatt.pipeline.database.connection import Database, Row, from_json, insert, to_plain
+
+
+@dataclass(frozen=True)
+class Exported:
+    comparison: str
+    """Its name."""
+    comparison_id: str
+    plan_id: str
+    cves: list[str]
+    estimate: Estimate
+
+
+def save(db: Database, comparison_id: str, plan_id: str, estimates: Iterable[Estimate]) -> None:
+    """In place of those that it had."""
+    db.execute("delete from estimates where comparison_id = %s and plan_id = %s", [comparison_id, plan_id])
+    for each in estimates:
+        row = to_plain(replace(each, problem=each.problem and storable(each.problem)))
+        lists = {column: Jsonb(row[column]) for column in ("causes", "made_of")}
+        insert(db, "estimates", {**row, **lists, "comparison_id": comparison_id, "plan_id": plan_id})
+
+
+def of_comparison(db: Database, comparison_id: str, plan_id: str) -> list[Estimate]:
+    query = "select * from estimated_costs where comparison_id = %s and plan_id = %s order by benchmark"
+    return [_estimate(row) for row in db.execute(query, [comparison_id, plan_id])]
+
+
+def every(db: Database, comparison_ids: Iterable[str] | None = None) -> Iterator[Exported]:
+    """Row by row, by name. Of several plans' estimates for one comparison, benchmark and model, the latest."""
+    query = """select distinct on (comparison, benchmark, model) * from estimated_costs
+               where comparison_id = any(%(ids)s) or %(ids)s::text[] is null
+               order by comparison, benchmark, model, estimated_at desc"""
+    with db.transaction(), db.cursor("estimates") as rows:
+        for row in rows.execute(query, {"ids": None if comparison_ids is None else list(comparison_ids)}):
+            yield Exported(row["comparison"], row["comparison_id"], row["plan_id"], row["cves"], _estimate(row))
+
+
+def _estimate(row: Row) -> Estimate:
+    """The CVEs are not stored with the causes, since a feed may give one to a fix later, or reject it."""
+    causes = [each | {"cves": each["cves"] or row["cves"]} if each["functions"] else each for each in row["causes"]]
+    return from_json(Estimate, row | {"causes": causes})

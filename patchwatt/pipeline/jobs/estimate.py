@@ -1,0 +1,100 @@
+"""The estimate job: what the change costs each benchmark in cycles of the plan's CPU, and whether to time it too."""
+
+from dataclasses import replace
+
+from patchwatt.analysis.estimates import Estimate
+from patchwatt.base.comparison import Outcome
+from patchwatt.base.errors import KernelError
+from patchwatt.estimate.cycles import estimate_of
+from patchwatt.estimate.emulator import START_STATES
+from patchwatt.estimate.instruction_cost import instruction_cost
+from patchwatt.estimate.profile import NoProfile
+from patchwatt.estimate.results import Hits, InstructionCost
+from patchwatt.guest.suite.benchmark import Benchmark
+from patchwatt.pipeline.cache.proofs import prove_options
+from patchwatt.pipeline.context import Context
+from patchwatt.pipeline.database import comparisons, estimates
+from patchwatt.pipeline.database.jobs import Job
+from patchwatt.pipeline.jobs.profile import BySide, Pair, pair_of
+from patchwatt.pipeline.kinds import Kind, Result
+
+
+def run(context: Context, job: Job) -> Result:
+    """A finding does not end the comparison here: the measuring machine may run what the emulator cannot."""
+    pair = pair_of(context, job)
+    hits = comparisons.hits(context.db, job.comparison_id, job.plan_id)
+    kept = {row.name for row in hits if row.selected}
+    benchmarks = [each for each in pair.benchmarks if pair.plan.measures_all or each.name in kept]
+    try:
+        prove_options(pair.context, pair.comparison, pair.kernels, pair.model)
+        profiles = pair.profiles_by_benchmark(benchmarks, START_STATES)
+    except KernelError as error:
+        problem = f"in emulation, {error.outcome}: {error.reason.splitlines()[0]}"
+        found = [Estimate(each.name, each.unit, pair.model.name, problem=problem) for each in benchmarks]
+        costs = [InstructionCost(each.name, each.unit, problem=problem) for each in benchmarks if _lacks_counts(pair)]
+        finding: KernelError | None = error
+    else:
+        found, finding = _estimates(pair, profiles), _failure_of_all(profiles)
+        costs = [
+            instruction_cost(context.artifacts, each, pair.kernels, None, profiles[each])
+            for each in benchmarks
+            if _lacks_counts(pair)
+        ]
+
+    def save() -> None:
+        estimates.save(context.db, job.comparison_id, job.plan_id, found)
+        if costs:
+            rows = [Hits.unfiltered(each.benchmark, each) for each in costs]
+            comparisons.replace_hits(context.db, job.comparison_id, job.plan_id, rows)
+
+    if pair.plan.measure != "never":
+        return Result(Kind.MEASURE, None, save)
+    if finding:
+        return Result(finding.outcome, finding.reason, save, finding.log)
+    return Result(Outcome.ESTIMATED, 'Nothing was timed, since the setting measure is "never".', save)
+
+
+def _estimates(pair: Pair, profiles: dict[Benchmark, BySide]) -> list[Estimate]:
+    context, commits, found = pair.context, _commits_of(pair), []
+    for done, (benchmark, by_side) in enumerate(profiles.items()):
+        context.progress("estimating", done, len(profiles))
+        estimate = estimate_of(
+            context.artifacts,
+            benchmark,
+            pair.kernels,
+            pair.difference,
+            by_side,
+            pair.model,
+            context.settings.margin_pct,
+        )
+        causes = tuple(replace(each, commits=commits) if each.functions else each for each in estimate.causes)
+        found.append(replace(estimate, causes=causes))
+    return found
+
+
+def _commits_of(pair: Pair) -> tuple[str, ...]:
+    """Of one fix or one patch. Among the commits of a longer range, none can be blamed."""
+    if not (pair.comparison.sources and pair.comparison.differs_only_in_code):
+        return ()
+    pre, post = pair.comparison.sources
+    if of_a_fix := comparisons.fix_leading_to(pair.context.db, post.repository, post.commit):
+        return tuple(of_a_fix)
+    return (post.commit,) * (pair.context.repository(post.repository).commit(post.commit).parent == pre.commit)
+
+
+def _failure_of_all(profiles: dict[Benchmark, BySide]) -> KernelError | None:
+    problems = {
+        benchmark.name: each.problem
+        for benchmark, by_side in profiles.items()
+        for states in by_side.values()
+        for each in states
+        if isinstance(each, NoProfile)
+    }
+    if len(problems) < len(profiles):
+        return None
+    return KernelError(Outcome.BENCHMARKS_FAILED, "\n".join(f"{name}: {why}" for name, why in problems.items()))
+
+
+def _lacks_counts(pair: Pair) -> bool:
+    """Variants that differ in more than code have had no count job."""
+    return pair.plan.measures_all and pair.plan.is_counted and not (pair.difference or pair.comparison.is_one_variant)
