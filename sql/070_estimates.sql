@@ -24,6 +24,7 @@ create table estimates (
     energy_pct double precision,
     states integer not null default 0 check (states >= 0),
     problem text,                              -- why it has no figures
+    is_skipped boolean not null default false, -- a kernel lacks what the benchmark needs
     estimated_at timestamptz not null default now(),
     primary key (comparison_id, plan_id, benchmark),
     constraint ordered_range check (low_pct <= high_pct),

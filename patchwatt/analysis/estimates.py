@@ -60,3 +60,5 @@ class Estimate:
     """From the model's fit of energy to time, where that holds."""
     states: int = 0
     problem: str | None = None
+    is_skipped: bool = False
+    """The problem is that a kernel lacks what the benchmark needs, so no answer is missing."""

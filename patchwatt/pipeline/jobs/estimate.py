@@ -68,7 +68,8 @@ def _estimates(pair: Pair, profiles: dict[Benchmark, BySide]) -> list[Estimate]:
             context.settings.margin_pct,
         )
         causes = tuple(replace(each, commits=commits) if each.functions else each for each in estimate.causes)
-        found.append(replace(estimate, causes=causes))
+        skips = [each.is_skipped for states in by_side.values() for each in states if isinstance(each, NoProfile)]
+        found.append(replace(estimate, causes=causes, is_skipped=bool(skips) and all(skips)))
     return found
 
 
