@@ -1,6 +1,8 @@
 """The CPU that an estimate is for: the guest that takes its paths, and the cycles of each class of operation."""
 
 import difflib
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,12 +62,12 @@ class CpuModel(_Table):
 
 def load_model(spelled: str = DEFAULT_MODEL) -> CpuModel:
     """A shipped model's name, or a file. A file that says `like = "NAME"` holds only what differs from that model."""
-    file = SHIPPED.get(keyword(spelled).replace(" ", "")) or Path(spelled).expanduser()
-    if not file.is_file():
+    file = SHIPPED.get(_as_shipped(spelled)) or Path(os.path.expanduser(spelled))  # noqa: PTH111 - Path's may raise
+    if not os.path.isfile(file):  # noqa: PTH113
         raise UsageError(f"There is no CPU model {spelled!r}. Choose from {', '.join(SHIPPED)}, or name a file.")
     table = {"name": file.stem, **_lowered(read_toml(file, "CPU model"), file)}
     if isinstance(prices := table.get("cycles"), dict):
-        table["cycles"] = {key: each if isinstance(each, list) else [each, "assumed"] for key, each in prices.items()}
+        table["cycles"] = {key: _with_source(key, each, file) for key, each in prices.items()}
     if (like := table.pop("like", None)) is not None:
         table = _on_top_of(str(like), table, file)
     try:
@@ -74,15 +76,33 @@ def load_model(spelled: str = DEFAULT_MODEL) -> CpuModel:
         error = invalid.errors()[0]
         where = ".".join(part for part in error["loc"] if isinstance(part, str))
         hint = ' Give it, or begin the file with like = "skylake".' * (error["type"] == "missing")
+        if error["type"] == "extra_forbidden":
+            hint = " Prices go below the line [cycles]." * (where in (each.key for each in PRICED))
+            raise UsageError(f"{file}: a CPU model has no key {where!r}.{hint}") from None
         raise UsageError(f"{where} in {file}: {error['msg']}.{hint}") from None
     _check(model, file)
     return model
 
 
+def _as_shipped(spelled: str) -> str:
+    return re.sub(r"[-_ ]", "", keyword(spelled))
+
+
+def _as_key(spelled: str) -> str:
+    return spelled.strip().lower().replace("-", "_")
+
+
+def _with_source(key: str, price: object, file: Path) -> tuple[object, str]:
+    match price if isinstance(price, list) else [price, "assumed"]:
+        case [int() | str() as cycles, str(source)] if not isinstance(cycles, bool):
+            return cycles, _as_key(source)
+    raise UsageError(f'cycles.{key} in {file}: write a number such as 12.5, or [12.5, "its source"].')
+
+
 def _lowered(table: dict[str, Any], file: Path) -> dict[str, Any]:
     lowered: dict[str, Any] = {}
     for spelled, value in table.items():
-        if (key := spelled.strip().lower().replace("-", "_")) in lowered:
+        if (key := _as_key(spelled)) in lowered:
             raise UsageError(f"{file} sets {key} twice.")
         lowered[key] = _lowered(value, file) if isinstance(value, dict) else value
     return lowered
@@ -90,7 +110,7 @@ def _lowered(table: dict[str, Any], file: Path) -> dict[str, Any]:
 
 def _on_top_of(like: str, table: dict[str, Any], file: Path) -> dict[str, Any]:
     """The energy fit is one machine's, so it is not inherited."""
-    if (name := keyword(like).replace(" ", "")) not in SHIPPED:
+    if (name := _as_shipped(like)) not in SHIPPED:
         raise UsageError(f"like in {file}: choose from {', '.join(SHIPPED)}.")
     base = load_model(name).model_dump() | {"energy": None, "about": f"like {name}, with the prices of {file.name}"}
     nested = {key: base[key] | table[key] for key in ("guest", "sources", "cycles") if isinstance(table.get(key), dict)}
@@ -105,7 +125,7 @@ def _check(model: CpuModel, file: Path) -> None:
         if key not in known:
             hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(key, known, n=1))
             raise UsageError(f"{file}: there is no class of operation {key!r}.{hint}")
-        if source.lower().replace("-", "_") not in (*model.sources, *WITHOUT_A_SOURCE):
+        if source not in (*model.sources, *WITHOUT_A_SOURCE):
             raise UsageError(
                 f"{file}: the source {source!r} of {key} is not under [sources], nor {' or '.join(WITHOUT_A_SOURCE)}."
             )

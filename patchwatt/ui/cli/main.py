@@ -30,6 +30,7 @@ COMMANDS = {
     "compare": ("compare", "prefilter"),
     "sweep": ("sweep",),
     "meter": ("meter",),
+    "prices": ("prices",),
     "benchmarks": ("benchmarks", "image"),
     "results": ("analyze", "export", "report"),
     "paper": ("study", "reproduce"),
