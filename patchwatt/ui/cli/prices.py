@@ -11,7 +11,7 @@ from patchwatt.base.files import machine_lock
 from patchwatt.base.host.access import LocalHost
 from patchwatt.base.host.cpus import cpu_model_of
 from patchwatt.base.settings import Settings, load_settings
-from patchwatt.estimate.cpu_model import DEFAULT_MODEL, SHIPPED, CpuModel, load_model
+from patchwatt.estimate.cpu_model import SHIPPED, CpuModel, load_model
 from patchwatt.estimate.host_prices import HostPrices, nearest_model, time_host
 from patchwatt.estimate.operations import PRICED, Operation
 from patchwatt.ui.cli.options import Format, FormatOption
@@ -37,7 +37,7 @@ def prices(
     if host:
         table, timed = _timed(settings, model, write)
     else:
-        table, timed = load_model(model or DEFAULT_MODEL), None
+        table, timed = load_model(model or settings.model), None
     rows = [_row(each, table, timed) for each in PRICED]
     result = {"model": table.name, **table.model_dump(include={"about", "ghz", "error_factor", "sources"})}
     result |= {"host": timed and {"cpu": timed.cpu, "ghz": timed.ghz}, "prices": rows}
