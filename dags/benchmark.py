@@ -7,6 +7,7 @@ from operators.jobs import run_jobs
 from patchwatt.pipeline.kinds import Kind
 
 schedule = woken_by(Kind.ESTIMATE, Kind.MEASURE, Kind.CONFIRM)
-with DAG("benchmark", description=__doc__, schedule=schedule, **DAG_DEFAULTS):
+# A run for each stage, so that estimates go on while the measuring machine is busy or away.
+with DAG("benchmark", description=__doc__, schedule=schedule, **DAG_DEFAULTS | {"max_active_runs": 2}):
     run_jobs("estimate", [Kind.ESTIMATE], queue="prefilter", finder="find_estimates")
     run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure")

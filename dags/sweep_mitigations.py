@@ -8,7 +8,9 @@ from airflow.sdk import DAG, Param, task
 
 from operators.context import task_context
 from operators.defaults import ASSETS, DAG_DEFAULTS, on
+from patchwatt.base.comparison import Measure
 from patchwatt.base.settings import load_settings
+from patchwatt.estimate.cpu_model import SHIPPED
 from patchwatt.guest.mitigations.table import DEFAULT_DESIGN, cells_for, every_cell, table
 from patchwatt.pipeline.requests.sweep import steer, submit_sweep
 from patchwatt.pipeline.requests.variants import Choice
@@ -30,7 +32,9 @@ FORM = {
     "benchmarks": Param(
         None, type=LIST, title="Benchmarks or suites", description="One a line. Default: the settings'."
     ),
-    "cpu": Param(None, type=TEXT, title="Guest CPU", description="As QEMU names it. Ignored under KVM."),
+    "model": Param(None, type=TEXT, examples=list(SHIPPED), title="CPU model", description="What estimates are for."),
+    "measure": Param(None, type=TEXT, examples=list(map(str, Measure)), title="Measure", description="What is timed."),
+    "cpu": Param(None, type=TEXT, title="Guest CPU", description="For emulated timing, as QEMU names it."),
     "runs": Param(None, type=NUMBER, minimum=5, title="Runs a side", description="Default: until it is settled."),
     "action": Param("start", enum=["start", "pause", "resume"], title="Action"),
     "sweep": Param(None, type=NUMBER, title="Sweep", description="The one to pause or resume. Default: the latest."),
@@ -45,9 +49,8 @@ def request(params: dict[str, Any] | None = None) -> str:
         if params["action"] == "start":
             kernel = Choice(params["ref"], Path(params["image"]) if params["image"] else None)
             cells = cells_for(params["designs"] or [], params["options"] or [])
-            chosen = load_settings(
-                benchmarks=params["benchmarks"], guest_cpu=params["cpu"] or None, runs=params["runs"]
-            )
+            given = {key: params[key] or None for key in ("benchmarks", "model", "measure", "runs")}
+            chosen = load_settings(**given, guest_cpu=params["cpu"] or None)
             sweep_id = submit_sweep(replace(context, settings=chosen), kernel, cells)
         return steer(context.db, sweep_id, on_the_stack=params["action"] != "pause")
 

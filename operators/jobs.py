@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from airflow.sdk import task
+from airflow.sdk import get_current_context, task
 
 from operators.context import task_context
 from operators.defaults import ASSETS, on
@@ -14,13 +14,16 @@ from patchwatt.pipeline.queue.tasks import Batch, next_batches, run_batch
 # Long enough that a new run costs little. On the control queue, the next run may be the one that reads the feeds.
 TASK_SECONDS = 600
 CONTROL_TASK_SECONDS = 30
+_UNFINISHED = ["null", "scheduled", "queued", "running", "restarting"]
 
 
 def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, finder: str = "find_work") -> Any:
     """Add both tasks to the current DAG and return the first."""
 
-    @task.short_circuit(task_id=finder, trigger_rule="all_done", retries=0, **on("control"))
+    @task.short_circuit(task_id=finder, trigger_rule="all_done", retries=0, max_active_tis_per_dag=1, **on("control"))
     def find_work() -> list[Batch]:
+        if _is_in_another_run(finder, task_id):
+            return []
         with task_context() as context:
             if queue == "control":
                 return next_batches(context.db, kinds, open_seconds=CONTROL_TASK_SECONDS)
@@ -47,3 +50,15 @@ def run_jobs(task_id: str, kinds: Sequence[Kind], *, queue: str, finder: str = "
     batches = find_work()
     work.expand(batch=batches)
     return batches
+
+
+def _is_in_another_run(finder: str, task_id: str) -> bool:
+    """Until its finder has ended, a run has one placeholder for the stage's tasks. Any more are another run's work."""
+    context = get_current_context()
+    if context["dag"].max_active_runs == 1:
+        return False
+    finders, tasks = (
+        context["ti"].get_ti_count(context["dag"].dag_id, task_ids=[name], states=_UNFINISHED)
+        for name in (finder, task_id)
+    )
+    return tasks > finders

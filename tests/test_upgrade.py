@@ -28,6 +28,7 @@ RELEASES = {"version 1": "9ea8f12"}
 MEASURED, NOT_BUILT, BROKEN, WAITING = CVES = [f"CVE-2024-000{number}" for number in range(1, 5)]
 EDITS = (tiny.HOT_FIX, tiny.UNBUILT_FIX, tiny.DOES_NOT_COMPILE, tiny.SLOW_FORK)
 SETTINGS = {"mode": "emulated", "audit_pct": 0, "pairs": 5, "benchmarks": "sock,fork", "count_instructions": "false"}
+SETTINGS |= {"measure": "all"}
 QUESTIONS = [("cves",), ("status",), ("show", MEASURED), ("show", "options"), ("analyze",), ("export", "verdicts")]
 FIGURES = ("comparison", "benchmark", "metric", "overhead_pct", "n_pre", "n_post", "p_mannwhitney", "family_size")
 

@@ -43,7 +43,7 @@ STORE = "store/"
 
 _MOST_MANIFEST_BYTES = 256 << 20
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
-COUNTED = ("cves", "comparisons", "samples", "verdicts")
+COUNTED = ("cves", "comparisons", "estimates", "samples", "verdicts")
 MARKS = (INSTALLATIONS, OWNERS)
 """They say who uses one store, and would be false in another."""
 _NOT_DATA = ("migrations", "outcomes", "control_plane")
@@ -205,7 +205,9 @@ def has_rows(db: Database, table: str) -> bool:
 
 
 def row_counts(db: Database) -> dict[str, int]:
-    return {table: one(db, f"select count(*) from {table}")["count"] for table in COUNTED}
+    """The database may not have been migrated yet."""
+    present = tables(db)
+    return {table: one(db, f"select count(*) from {table}")["count"] for table in COUNTED if table in present}
 
 
 def take(settings: StackSettings, file: BinaryIO, *, everything: bool, progress: Progress, warn: Warn) -> Manifest:

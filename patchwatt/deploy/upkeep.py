@@ -30,6 +30,8 @@ PUBLISH_SECONDS = 900
 """`analyze` also sends the notifications that could not be sent before, so it is woken without work too."""
 LEASES_OF_SILENCE = 1.5
 """A task that has been silent for longer than its lease has lost its job anyway."""
+_TASK_OF_BENCHMARK = {Kind.ESTIMATE.asset: "estimate", Kind.MEASURE.asset: "measure", Kind.CONFIRM.asset: "measure"}
+"""That DAG has a run for each of its two stages."""
 
 
 def keep_going(settings: Settings) -> NoReturn:
@@ -80,17 +82,25 @@ def _while_all_answer(settings: StackSettings) -> Iterator[dict[str, int]]:
 
 
 def wake(settings: StackSettings, uris: Collection[str]) -> None:
-    """Posts an event for each of these assets whose DAG would start: it is not paused, and has no run going."""
+    """Posts an event for each of these assets whose DAG would start: it is not paused, and no run is at that stage."""
     if not uris:
         return
     # A DAG has one run at a time, but people may queue more.
     runs = api.get(settings, "dags/~/dagRuns", state=["queued", "running"], order_by="id", limit=100)["dag_runs"]
     busy = {run["dag_id"] for run in runs}
     for asset in api.get(settings, "assets", uri_pattern="patchwatt://jobs/")["assets"]:
-        idle = [dag["dag_id"] for dag in asset["scheduled_dags"] if dag["dag_id"] not in busy]
-        if asset["uri"] in uris and idle and not api.get(settings, f"dags/{idle[0]}")["is_paused"]:
+        dags = [dag["dag_id"] for dag in asset["scheduled_dags"] if asset["uri"] in uris]
+        idle = [dag for dag in dags if dag not in busy or _lacks_stage(settings, dag, asset["uri"])]
+        if idle and not api.get(settings, f"dags/{idle[0]}")["is_paused"]:
             api.call(settings, "POST", "assets/events", json={"asset_id": asset["id"]})
             busy.update(idle)
+
+
+def _lacks_stage(settings: StackSettings, dag: str, uri: str) -> bool:
+    if uri not in _TASK_OF_BENCHMARK:
+        return False
+    unfinished = {"task_id": _TASK_OF_BENCHMARK[uri], "state": ["none", "scheduled", "queued", "running", "restarting"]}
+    return not api.get(settings, f"dags/{dag}/dagRuns/~/taskInstances", limit=1, **unfinished)["task_instances"]
 
 
 def _fit_pools(settings: StackSettings, workers: Mapping[str, int]) -> None:

@@ -56,8 +56,11 @@ def test_conventions(dags):
     ]
     assert dags["ingest_cves"]["cron"] == "17 6 * * 1"
     assert sorted(uri for dag in dags.values() for uri in dag["woken_by"]) == sorted(kind.asset for kind in Kind)
+    estimate = dags["benchmark"]["tasks"]["estimate"]
+    assert (estimate["queue"], Kind.ESTIMATE.asset in dags["benchmark"]["woken_by"]) == ("prefilter", True)
     for dag in dags.values():
-        assert dag["max_active_runs"] == 1
+        stages = [name for name in dag["tasks"] if name.startswith("find_")]
+        assert dag["max_active_runs"] == max(1, len(stages)), "no stage waits for another one's run"
         for name, task in dag["tasks"].items():
             assert task["queue"] == task["pool"] and task["pool"] in QUEUES
             assert (task["pool"] == "measure") == name.startswith("measure"), "measurements never share a slot"
@@ -65,8 +68,9 @@ def test_conventions(dags):
     for dag, task, successors in [
         ("sweep_mitigations", "request", list(Kind)),
         ("ingest_cves", "resolve", [Kind.INGEST, Kind.SCREEN, Kind.BUILD]),
-        ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.MEASURE]),
-        ("build", "build", [Kind.BUILD, Kind.PROFILE, Kind.COUNT, Kind.MEASURE, Kind.CONFIRM, Kind.ANALYZE]),
+        ("prefilter", "prefilter", [Kind.SCREEN, Kind.BUILD, Kind.ESTIMATE, Kind.MEASURE]),
+        ("build", "build", [kind for kind in (Kind.BUILD, *Kind.BUILD.later) if kind is not Kind.RELAYOUT]),
+        ("benchmark", "estimate", [Kind.ESTIMATE, Kind.MEASURE]),
         ("benchmark", "measure", [Kind.BUILD, Kind.MEASURE, Kind.RELAYOUT, Kind.ANALYZE]),
     ]:
         assert dags[dag]["tasks"][task]["wakes"] == [kind.asset for kind in successors]

@@ -23,7 +23,9 @@ for conf in json.loads(sys.argv[1]):
 @pytest.mark.machine
 def test_start_pause_and_resume(cli, db, linux, tmp_path):
     form = {"ref": "v6.1", "designs": ["herzog"], "options": ["mds=full"], "benchmarks": ["cpu"], "cpu": "Haswell"}
-    triggers = json.dumps([form | {"runs": 7}, {"action": "pause"}, {"action": "resume"}])
+    triggers = json.dumps(
+        [form | {"runs": 7, "model": "zen3", "measure": "never"}, {"action": "pause"}, {"action": "resume"}]
+    )
     environment = os.environ | {"AIRFLOW_HOME": str(tmp_path / "airflow"), "PATCHWATT_REPOSITORY": str(linux.path)}
     printed = subprocess.check_output([sys.executable, "-c", TRIGGER, triggers], env=environment, cwd=BUNDLE, text=True)
     states = [line.split()[-1] for line in printed.splitlines() if line.startswith("said")]
@@ -33,3 +35,4 @@ def test_start_pause_and_resume(cli, db, linux, tmp_path):
     assert [cell.label for cell in cells][:3] == ["control", "mds=full", "all on"]
     plan = comparisons.get_plan(db, cells[0].plan_id)
     assert (tuple(plan.benchmarks), plan.guest_cpu, plan.pairs) == (("cpu",), "Haswell", 7)
+    assert (comparisons.model_of(plan).name, plan.measure) == ("zen3", "never")

@@ -84,6 +84,7 @@ def campaign(linux, tmp_path):
     qemu.write_text(QEMU.format(measurer=MEASURER, folder=folder))
     qemu.chmod(0o755)
     choices = {"qemu": qemu, "benchmarks": "sock", "runs": PAIRS, "count_instructions": False, "since": "6.0"}
+    choices["measure"] = "all"
     with (
         small_disk(folder / "homes" / BUILDERS[0]),
         cluster(folder, linux.path, lease_seconds=LEASE_SECONDS, **choices) as team,

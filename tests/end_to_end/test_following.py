@@ -50,7 +50,7 @@ def test_a_backfill_drains_while_a_new_cve_reaches_its_verdict_unasked(patchwatt
     feed_repository.commit(subject="Publish")
     patchwatt.settings.file.write_text(
         f'repository = "{linux.path}"\nfeeds = ["{feed.path.as_uri()}"]\nsince = "6.3"\nschedule = "* * * * *"\n'
-        'benchmarks = ["fork", "sock"]\npairs = 5\nmode = "emulated"\ncount_instructions = false\n'
+        'benchmarks = ["fork", "sock"]\npairs = 5\nmode = "emulated"\ncount_instructions = false\nmeasure = "all"\n'
     )
     patchwatt("up")
 

@@ -22,7 +22,7 @@ def test_a_new_home_finishes_what_the_backup_interrupted(patchwatt, linux, tmp_p
     listen = f"127.0.0.1:{free_port()}"
     feed, file = write_fixes(tmp_path / "fixes.csv", {CVE: linux.commit(tiny.HOT_FIX)}), tmp_path / "backup.tar"
     chosen = f'feeds = ["{feed}"]\nbenchmarks = ["sock"]\nruns = {PAIRS}\nmode = "emulated"\n'
-    chosen += "count_instructions = false\n"
+    chosen += 'count_instructions = false\nmeasure = "all"\n'
     patchwatt.settings.file.write_text(f'{chosen}metrics_listen = "{listen}"\n')
     patchwatt("up")
     patchwatt("ingest")

@@ -111,7 +111,7 @@ def test_boot_options_get_instruction_counts_from_profiles_that_are_made_once(cl
     shown = " ".join(cli("show", found["name"]).out.split())
     assert "context_switch +" in shown and "Executions in one run" not in shown
     kinds = [row["kind"] for row in db.execute("select kind from jobs order by id")]
-    assert kinds == ["build", "profile", "count", "measure", "analyze"]
+    assert kinds == ["build", "estimate", "measure", "analyze"]
 
     monkeypatch.setattr("patchwatt.estimate.emulator.Emulator.record", None)
     again = cli.json("compare", *words, "--post-options", "pti=on", "--threshold", "7")

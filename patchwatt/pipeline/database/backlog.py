@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from patchwatt.pipeline.database.connection import Database, Row, from_json, one
+from patchwatt.base.comparison import Measure
+from patchwatt.pipeline.database.connection import Database, Row, from_json, one, value_of
 from patchwatt.pipeline.database.jobs import CLAIMABLE
 from patchwatt.pipeline.kinds import Kind
 
@@ -46,7 +47,7 @@ _IS_HELD = f"""kind = 'build'
         select priority from {EVERYTHING.jobs} built join jobs on id = job_id
         where kind in ({_BUILT}) order by priority desc limit 1
         offset %(ahead)s * greatest(1, (select (workers->>'measure')::integer from control_plane)) - 1), -1)
-    and plan_id in (select id from plans where (plan->>'pairs')::integer > 0)
+    and plan_id in (select id from plans where (plan->>'pairs')::integer > 0 and not plan @> '{{"measure": "never"}}')
     and (comparison_id, plan_id) not in (select comparison_id, plan_id from requested_comparisons)"""
 
 
@@ -131,12 +132,21 @@ def history(db: Database) -> dict[Kind, Row]:
     rows = db.execute(
         """select kind, count(*) as done, count(*) filter (where outcome is null) as passed_on,
                   percentile_cont(0.5) within group (order by extract(epoch from finished_at - started_at))
-                  filter (where kind <> 'measure' or exists (
+                  filter (where kind <> 'measure' or outcome = 'estimated' or exists (
                       select from boots where comparison_id = j.comparison_id and booted_at >= j.started_at
                   )) as seconds
            from jobs j where state = 'done' group by kind"""
     )
     return {Kind(row["kind"]): row for row in rows}
+
+
+def latest_measure(db: Database) -> Measure:
+    """What the plan of the newest unfinished job times."""
+    query = """select plan ->> 'measure' from jobs j
+               left join fixes f on f.id = j.fix_id left join targets t on t.id = f.target_id
+               join plans p on p.id = coalesce(j.plan_id, t.plan_id)
+               where state in ('queued', 'running') order by j.id desc limit 1"""
+    return Measure(value_of(db, query) or Measure.ALL)
 
 
 def queue_and_backfills(db: Database) -> tuple[dict[Kind, int], list[Row]]:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from patchwatt.pipeline.database.connection import Database, OrEmpty, Row, mapping_of, rows_as
 
 LATEST_FIRST = """(select plan ->> 'pairs' from plans where id = plan_id) = '0'
-    and exists (select from verdicts v where v.comparison_id = standing_jobs.comparison_id), job_id desc"""
-"""Of `standing_jobs`. A later run of the prefilter alone does not hide what was measured."""
+    and (exists (select from verdicts v where v.comparison_id = standing_jobs.comparison_id)
+         or exists (select from estimates e where e.comparison_id = standing_jobs.comparison_id)), job_id desc"""
+"""Of `standing_jobs`. A later run of the prefilter alone does not hide what was estimated or measured."""
 
 
 @dataclass(frozen=True)

@@ -65,8 +65,8 @@ def _id_of(db: Database, target: Target) -> str:
 def for_comparisons(db: Database, kind: RequestKind, scope: str, plan_id: str, labels: Mapping[str, str]) -> int:
     """Make a request for the comparisons that `labels` names by id, or make an earlier one like it the latest again.
 
-    The first one leads: the others are built and measured only once it has been. No worker takes the jobs of a new
-    request until it is set active.
+    The first one leads: the others are built, estimated and measured only once it has been. No worker takes the jobs
+    of a new request until it is set active.
     """
     with db.transaction():
         request_id: int = one(

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 
+from patchwatt.base.comparison import Measure
 from patchwatt.guest.qemu import KVM_DEVICE
 from patchwatt.measure.policy import policy_for
 from patchwatt.pipeline.context import Context
@@ -30,11 +31,12 @@ HAND_PICKED_SHARE = 0.85
 GUESS_WEIGHT = 2
 """The first guess counts as this many finished jobs."""
 BOOT_SECONDS = {"emulated": 4.0, "kvm": 2.0, "native": 60.0}
+PROFILE_CPU_SECONDS = 4.0
 DECLARED_RUN_SECONDS = 1.0
 WITH_WARM_UP = 1.2
 
 
-def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int = 0) -> float:
+def seconds_for(db: Database, unfinished: Mapping[Kind, int], measure: Measure, cold_builds: int = 0) -> float:
     """The time of these jobs and of the jobs that they can be expected to lead to."""
     history = backlog.history(db)
     total, arriving = cold_builds * COLD_BUILD_SECONDS, 0.0
@@ -49,13 +51,16 @@ def seconds_for(db: Database, unfinished: Mapping[Kind, int], cold_builds: int =
                 total += (arriving * taken["done"] / past["done"] + unfinished.get(detour, 0)) * taken["seconds"]
             else:
                 total += unfinished.get(detour, 0) * seconds
-        arriving *= max(passing, HAND_PICKED_SHARE) if sum(unfinished.values()) <= HAND_PICKED else passing
+        if kind is Kind.ESTIMATE:
+            arriving *= {Measure.ALL: 1, Measure.NEVER: 0}.get(measure, passing)
+        else:
+            arriving *= max(passing, HAND_PICKED_SHARE) if sum(unfinished.values()) <= HAND_PICKED else passing
     return total
 
 
 def time_left(db: Database, unfinished: Mapping[Kind, int]) -> float:
     """With what remains of the first build, which dwarfs the others."""
-    seconds = seconds_for(db, unfinished)
+    seconds = seconds_for(db, unfinished, backlog.latest_measure(db))
     if unfinished and not kernels.any_built(db):
         building = (job["steps_done"] / job["steps"] for job in backlog.running(db) if job["steps"])
         seconds += COLD_BUILD_SECONDS * max(0, 1 - max(building, default=0))
@@ -71,6 +76,12 @@ def seconds_of_a_boot(context: Context, benchmarks: Sequence[str]) -> float:
     return BOOT_SECONDS[mode] + WITH_WARM_UP * sum(
         length or usual.get(name, DECLARED_RUN_SECONDS) for name in benchmarks
     )
+
+
+def likely_measure(context: Context) -> Measure:
+    """Without KVM, nothing is timed unless the mode asks for emulation."""
+    settings = context.settings
+    return Measure.NEVER if (settings.mode, likely_mode(context)) == ("auto", "emulated") else settings.measure
 
 
 def likely_mode(context: Context) -> str:

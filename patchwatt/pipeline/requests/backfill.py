@@ -75,6 +75,8 @@ def preview(context: Context, versions: str) -> Preview:
     to_do = {fix.commits: fix for cve, fix in fixes.items() if fix.commits and cve in undecided}
     by_feed = "select source, count(*) from feed_records join unnest(%s::text[]) c on c = cve_id group by 1 order by 1"
     bases = {_base_of(fix.fixed_in).release for fix in to_do.values() if fix.fixed_in}
+    measure = durations.likely_measure(context)
+    seconds = durations.seconds_for(context.db, {Kind.INGEST: len(to_do)}, measure, cold_builds=len(bases))
     return Preview(
         versions=str(span),
         branch=branch,
@@ -83,7 +85,7 @@ def preview(context: Context, versions: str) -> Preview:
         without_fix=sum(not fix.commits for fix in fixes.values()),
         already_ended=len(fixes) - len(undecided),
         fixes_to_compare=len(to_do),
-        estimated_seconds=round(durations.seconds_for(context.db, {Kind.INGEST: len(to_do)}, cold_builds=len(bases))),
+        estimated_seconds=round(seconds),
         warnings=_gaps(span, fixed_in),
     )
 

@@ -71,7 +71,7 @@ def target_from(
     plan_id, config_id = comparisons.add_plan(context.db, plan), config_from(context)
     origin = open_repository(context) if may_fetch else locate(settings.repository or "")
     target = requests.Target(origin.source, branch or settings.branch, config_id, plan_id)
-    note_for_repeat(context, *astuple(target))
+    note_for_repeat(context, plan, *astuple(target))
     return target
 
 
@@ -96,7 +96,7 @@ def submit_comparison(context: Context, sides: Sides, plan: Plan) -> tuple[str, 
         plan = replace(plan, prefilter=Prefilter.NONE)  # no changed code tells which benchmarks it concerns
     with context.db.transaction():
         plan_id = start(context.db, comparison, plan, rename=bool(sides.name))
-        note_for_repeat(context, comparison.id, plan_id)
+        note_for_repeat(context, plan, comparison.id, plan_id)
     if standing := outcomes.of_comparison(context.db, comparison.id, plan_id):
         again = jobs.requeue if standing.outcome in FAILURES else jobs.measure_again
         again(context.db, [standing.job_id])

@@ -7,10 +7,11 @@ from typing import Any
 from psycopg.types.json import Json
 
 from patchwatt import __version__
-from patchwatt.base.comparison import REFUSALS, Outcome, Plan, Prefilter
+from patchwatt.base.comparison import REFUSALS, Measure, Outcome, Plan, Prefilter
 from patchwatt.base.errors import UsageError
 from patchwatt.base.files import hash_of
 from patchwatt.base.text import storable
+from patchwatt.estimate.emulator import START_STATES
 from patchwatt.guest.mitigations.table import CONTROL, Cell
 from patchwatt.kernel.variant import Image, Source
 from patchwatt.measure.policy import policy_for, rule_for
@@ -26,6 +27,7 @@ from patchwatt.pipeline.requests.variants import Choice, Sides, of_sides, with_o
 from patchwatt.pipeline.results.repeat import note_for_repeat
 
 CONTROL_NAME = "all off against itself"
+_ANSWERS = (Outcome.ESTIMATED, Outcome.MEASURED, *REFUSALS)
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,12 @@ class Preview:
     benchmarks: int
     mode: str
     boots: int
-    """If every option takes effect, and is settled by the fewest pairs. One that does not needs two boots at most."""
+    """For timing, if every option takes effect, is timed on all benchmarks, and is settled by the fewest pairs."""
     most_boots: int
     estimated_seconds: int
     most_seconds: int
+    profiles: int
+    """The execution profiles behind the estimates, some of which may be stored already. Both times include them."""
 
 
 def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int:
@@ -50,12 +54,13 @@ def submit_sweep(context: Context, kernel: Choice, cells: Sequence[Cell]) -> int
     labels = {comparison.id: name for name, comparison in by_cell.items()}
     with db.transaction():
         for comparison in by_cell.values():
-            note_for_repeat(context, comparison.id, start(db, comparison, plan, rename=True))
+            note_for_repeat(context, plan, comparison.id, start(db, comparison, plan, rename=True))
         sweep_id = requests.for_comparisons(db, "sweep", hash_of(plan.id, list(labels)), plan.id, labels)
         sweeps.save(db, sweep_id, storable(_title(db, kernel, by_cell[CONTROL].pre.kernel)), groups)
         standing = sweeps.cells(db, sweep_id)
-        # A refusal stands until the control finds that the setting has changed.
-        jobs.requeue(db, [row.job_id for row in standing if row.outcome in set(FAILURES) - set(REFUSALS)])
+        # A measuring machine's refusal stands until the control finds that the setting has changed.
+        failed = (row for row in standing if row.outcome in FAILURES)
+        jobs.requeue(db, [row.job_id for row in failed if not (row.outcome in REFUSALS and row.setting_ids)])
         jobs.measure_again(db, [row.job_id for row in standing])
     return sweep_id
 
@@ -73,12 +78,17 @@ def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
     plan, mode = _plan(context), durations.likely_mode(context)
     by_cell = _comparisons_of(context, kernel, cells) if kernel.ref or kernel.image else {}
     standing = {name: outcomes.of_comparison(db, each.id, plan.id) for name, each in by_cell.items()}
-    ended = [name for name, row in standing.items() if row and row.outcome in (Outcome.MEASURED, *REFUSALS)]
+    ended = [name for name, row in standing.items() if row and row.outcome in _ANSWERS]
+    to_do = [cell for cell in cells if cell.name not in ended]
+    variants = {options for cell in to_do for options in (cell.pre_options, cell.post_options)}
+    profiles = len(variants) * len(plan.benchmarks) * len(START_STATES) * plan.is_estimated
+    timed = 0 if durations.likely_measure(context) is Measure.NEVER else len(to_do)
 
     per_boot = durations.seconds_of_a_boot(context, plan.benchmarks)
-    building = 0 if kernel.image or kernels.any_built(db) else durations.COLD_BUILD_SECONDS
+    before = 0 if kernel.image or kernels.any_built(db) else durations.COLD_BUILD_SECONDS
+    before += profiles * durations.PROFILE_CPU_SECONDS / settings.build_jobs
     rule = rule_for(plan, policy_for(settings, mode), settings.margin_pct)
-    fewest, most = (2 * pairs * (len(cells) - len(ended)) for pairs in (rule.floor, rule.cap))
+    fewest, most = (2 * pairs * timed for pairs in (rule.floor, rule.cap))
     return Preview(
         options=[cell.name for cell in cells],
         already_ended=ended,
@@ -86,8 +96,9 @@ def preview(context: Context, kernel: Choice, cells: Sequence[Cell]) -> Preview:
         mode=mode,
         boots=fewest,
         most_boots=most,
-        estimated_seconds=round(building + fewest * per_boot),
-        most_seconds=round(building + most * per_boot),
+        estimated_seconds=round(before + fewest * per_boot),
+        most_seconds=round(before + most * per_boot),
+        profiles=profiles,
     )
 
 

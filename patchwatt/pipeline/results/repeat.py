@@ -1,9 +1,11 @@
 """The command that repeats a result, from any folder and in another home."""
 
+import json
 import shlex
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import astuple
+from pathlib import Path
 from typing import Literal
 
 from patchwatt.base.comparison import SIDES, Method, Plan, Prefilter
@@ -11,6 +13,7 @@ from patchwatt.base.errors import PatchwattError
 from patchwatt.base.files import atomically, hash_of
 from patchwatt.base.settings import Settings
 from patchwatt.base.urls import without_secrets
+from patchwatt.estimate.cpu_model import DEFAULT_MODEL, SHIPPED
 from patchwatt.kernel.config import BUNDLED, as_file
 from patchwatt.kernel.repository import Repository
 from patchwatt.kernel.variant import Source
@@ -35,7 +38,7 @@ def run_command(context: Context, fix_id: str) -> str:
         "workloads": ",".join(file for file, _ in plan.workloads),
     }
     noted = _noted(context, "toolchain", target.config_id) | _noted(context, "settings", *astuple(target))
-    return _command(words, plan, settings | noted)
+    return _command(context, words, plan, settings | noted)
 
 
 def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str | None:
@@ -69,7 +72,7 @@ def compare_command(context: Context, comparison: Comparison, plan: Plan) -> str
         words += _each("--allow", comparisons.given(context.db, hash_of("allow", comparison.id, plan.id)))
     by_setting = next((each.config_id for each in sources if not each.toolchain), None)
     noted = _noted(context, "toolchain", by_setting) | _noted(context, "settings", comparison.id, plan.id)
-    return _command(words, plan, noted)
+    return _command(context, words, plan, noted)
 
 
 def note_for_gate(
@@ -79,12 +82,15 @@ def note_for_gate(
     comparisons.remember_given(context.db, hash_of(what, comparison_id, plan_id), words)
 
 
-def note_for_repeat(context: Context, *ids: str) -> None:
+def note_for_repeat(context: Context, plan: Plan, *ids: str) -> None:
     """`ids` name a target, or a comparison and its plan."""
     chosen = {key: getattr(context.settings, key) for key in _REPEATED_SETTINGS}
     words = [f"{key}={value}" for key, value in chosen.items() if value != Settings.model_fields[key].default]
     words += ["mode=emulated"] * (context.settings.mode == "emulated")  # The other modes need a certain machine.
     comparisons.remember_given(context.db, hash_of("settings", *ids), map(without_secrets, words))
+    if comparisons.model_of(plan).name not in SHIPPED:
+        file = Path(context.settings.model).expanduser()
+        comparisons.remember_given(context.db, hash_of("model", plan.model), [file])
 
 
 def _noted(context: Context, *key: str | None) -> dict[str, str]:
@@ -92,15 +98,34 @@ def _noted(context: Context, *key: str | None) -> dict[str, str]:
     return dict(word.split("=", 1) for word in words)
 
 
-def _command(words: list[str], plan: Plan, settings: Mapping[str, object]) -> str:
+def _command(context: Context, words: list[str], plan: Plan, settings: Mapping[str, object]) -> str:
     is_fixed = plan.pairs == plan.max_pairs
     options = ["--exhaustive"] * (plan.prefilter is Prefilter.EXHAUSTIVE)
     options += ["--method", "gdb"] * (plan.method is Method.GDB)
     options += ["--threshold", str(plan.threshold)]
     options += ["--runs" if is_fixed else "--pairs", str(plan.pairs)] * bool(plan.pairs)
-    settings = {**settings, "guest_cpu": plan.guest_cpu, "max_pairs": plan.pairs and not is_fixed and plan.max_pairs}
+    model = _model(context, plan)
+    options += ["--model", model, "--measure", plan.measure] * bool(plan.pairs)
+    settings = {**settings, "model": not plan.pairs and model != DEFAULT_MODEL and model}
+    settings |= {"guest_cpu": plan.guest_cpu, "max_pairs": plan.pairs and not is_fixed and plan.max_pairs}
     environment = [f"PATCHWATT_{key.upper()}={shlex.quote(str(value))} " for key, value in settings.items() if value]
     return "".join(environment) + shlex.join(["patchwatt", *words, *options, *_each("--benchmark", plan.benchmarks)])
+
+
+def _model(context: Context, plan: Plan) -> str:
+    """A file that has changed since is replaced by a copy of the plan's table."""
+    model = comparisons.model_of(plan)
+    if model.name in SHIPPED:
+        return model.name
+    key = hash_of("model", plan.model)
+    text = "".join(f"{name} = {_toml(value)}\n" for name, value in model.model_dump(exclude_none=True).items())
+    return next(iter(comparisons.given(context.db, key)), None) or _copy(context, key, "model.toml", text.encode)
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(key)} = {_toml(each)}" for key, each in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _each(option: str, values: Iterable[str]) -> list[str]:

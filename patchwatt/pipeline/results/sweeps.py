@@ -7,12 +7,13 @@ from itertools import product
 import pandas as pd
 
 from patchwatt.analysis import intervals
+from patchwatt.analysis.estimates import Estimate
 from patchwatt.analysis.intervals import FIXED, Design
 from patchwatt.analysis.results import CONFIDENCE
 from patchwatt.analysis.verdicts import METRICS, without_withdrawn
 from patchwatt.base.comparison import Outcome
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import samples, sweeps, verdicts
+from patchwatt.pipeline.database import estimates, samples, sweeps, verdicts
 from patchwatt.pipeline.database.connection import Database, mapping_of
 from patchwatt.pipeline.database.samples import ConditionsUsed
 from patchwatt.pipeline.database.sweeps import Sweep, SweepCell
@@ -22,6 +23,7 @@ ALL_BENCHMARKS = "all"
 NO_EFFECT = "no effect"
 NOT_MEASURED = "not measured"
 INSIGNIFICANT = "insignificant"
+_LETS_OTHERS_GO_ON = (Outcome.PENDING, Outcome.ESTIMATED, Outcome.MEASURED)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class SweptOption:
     reason: str | None
     in_effect: dict[str, str]
     on_both_sides: dict[str, str]
+    estimates: list[Estimate]
+    """By benchmark. The sweep's `cells` and means hold only what was measured."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class _Option:
     def __init__(self, db: Database, row: SweepCell, control: SweepCell) -> None:
         self.db, self.row, self.name, self.id = db, row, row.label, row.comparison_id
         self.reason = row.reason if row.outcome != Outcome.MEASURED else None
-        if row.outcome == Outcome.PENDING and control.outcome not in (Outcome.PENDING, Outcome.MEASURED):
+        if row.outcome == Outcome.PENDING and control.outcome not in _LETS_OTHERS_GO_ON:
             self.reason = f"It waits for the control, which ended as {control.outcome}."
         self.settings = [each for each in samples.settings_of(db, self.id) if each.id in row.setting_ids]
         self.labels = {each.label for each in self.settings if row.outcome == Outcome.MEASURED}
@@ -139,6 +143,7 @@ class _Option:
             reason=self.reason,
             in_effect={name: mode for name, mode in after.items() if before.get(name) != mode},
             on_both_sides={name: mode for name, mode in after.items() if before.get(name) == mode},
+            estimates=estimates.of_comparison(self.db, self.id, self.row.plan_id),
         )
 
     def cells(self, groups: Mapping[str, str]) -> Iterator[BenchmarkOverhead]:

@@ -122,7 +122,7 @@ def test_an_install_works_outside_the_checkout(installs, source, linux, monkeypa
     files = [path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     assert {str(path.relative_to(package.parent)): _is_executable(path) for path in files} == expected_files()
 
-    for key, value in {"MODE": "emulated", "PAIRS": "5", "COUNT_INSTRUCTIONS": "false"}.items():
+    for key, value in {"MODE": "emulated", "PAIRS": "5", "MEASURE": "all", "COUNT_INSTRUCTIONS": "false"}.items():
         monkeypatch.setenv(f"PATCHWATT_{key}", value)
     fix = linux.commit(tiny.SLOW_FORK)
     try:

@@ -83,3 +83,11 @@ def test_nobody_who_waits_is_held_back_by_less_urgent_work(cli, db):
     assert [job.job_id for job in offered(db)] == [first["id"]]
     requests.for_comparisons(db, "sweep", "a sweep", second["plan_id"], {second["comparison_id"]: "a cell"})
     assert [job.job_id for job in offered(db)] == [first["id"], second["id"]]
+
+
+def test_a_plan_that_times_nothing_does_not_wait_for_the_measuring_machine(cli, db):
+    build_all_that_is_offered(db)
+    cli("backfill", "6.0..6.2", "--measure", "never", "--no-wait")
+    with open_context(load_settings()) as context:
+        drain(context, EVERYTHING, kinds=[Kind.INGEST])
+    assert len(offered(db)) == len(CVES)
