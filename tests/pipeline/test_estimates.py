@@ -43,7 +43,7 @@ def verdicts_of(rows):
 
 @pytest.mark.machine
 def test_a_fix_is_estimated_on_the_benchmarks_that_run_it_and_named_as_the_cause(cli, db, linux, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATCHWATT_BENCHMARKS", "sock,cpu")
+    monkeypatch.setenv("PATCHWATT_BENCHMARKS", "sock,pipe")
     fix = linux.commit(COSTLY)
     cli("ingest", write_fixes(tmp_path / "fixes.csv", {CVE: fix, SAME_FIX: fix}))
     (ended,) = cli.json("run", CVE, "--tree", linux.path)
@@ -57,7 +57,7 @@ def test_a_fix_is_estimated_on_the_benchmarks_that_run_it_and_named_as_the_cause
 
     two_commits = ("--pre", "v6.1", "--post", linux.commit(tiny.COLD_FIX))
     found = cli.json("compare", "--tree", linux.path, *two_commits, "--no-prefilter")
-    assert verdicts_of(found["estimates"]) == {"cpu": "negligible", "sock": "higher"}
+    assert verdicts_of(found["estimates"]) == {"pipe": "negligible", "sock": "higher"}
     assert {commit for cause in found["estimates"][1]["causes"] for commit in cause["commits"]} == set()
 
 
