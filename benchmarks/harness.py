@@ -36,9 +36,11 @@ where c.name = %s"""
 def times_of(image: Path, benchmarks: Sequence[str], run_seconds: float) -> Row:
     name = f"runs-of-{run_seconds:g}s"
     words = ["compare", "--pre-image", str(image), "--post-image", str(image), "--runs", "6"]
+    words += ["--measure", "all"]
     words += ["--pre-options", name, "--post-options", name]  # They only keep the comparisons apart.
     words += [word for benchmark in benchmarks for word in ("--benchmark", benchmark)]
     chosen = {"PATCHWATT_RUN_SECONDS": str(run_seconds), "PATCHWATT_CONTROL_HOURS": "0", "PATCHWATT_COUNTERS": "never"}
+    chosen["PATCHWATT_COUNT_INSTRUCTIONS"] = "false"
     command = [sys.executable, "-m", "patchwatt", *words, "--name", name]
     subprocess.run(command, env=os.environ | chosen, stdout=subprocess.DEVNULL, check=True)
     with connect(postgres.database_url(load_settings())) as db:

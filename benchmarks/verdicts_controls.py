@@ -9,6 +9,7 @@ Both sides of a comparison boot with its number as an option that Linux ignores,
 import argparse
 import contextlib
 import io
+import os
 import sys
 from itertools import cycle
 
@@ -63,6 +64,7 @@ def main() -> None:
     parser.add_argument("--pairs", default="6")
     parser.add_argument("--options", default="", help="boot options for both sides")
     options = parser.parse_args()
+    os.environ.update(PATCHWATT_MEASURE="all", PATCHWATT_COUNT_INSTRUCTIONS="false")
     names = [f"itself {number:04}" for number in range(1, options.count + 1)]
     for number, (name, benchmark) in enumerate(zip(names, cycle(options.benchmark), strict=False), 1):
         print(f"{name}: {benchmark}", file=sys.stderr, flush=True)

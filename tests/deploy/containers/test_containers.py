@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid() != 0, reason="mo
 
 CVE = "CVE-2026-0001"
 SETTINGS = {
+    "measure": "all",
     "repository": "file:///given/linux",
     "debian_mirror": "/given/mirror",
     "debian_keyring": "/given/mirror/key.pgp",
