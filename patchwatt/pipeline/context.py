@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import Settings
 from patchwatt.base.store.artifacts import Artifacts, open_artifacts
-from patchwatt.estimate.results import Hits
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.guest.suite.catalog import select
 from patchwatt.kernel.origin import with_login
@@ -28,8 +27,6 @@ class Context:
     artifacts: Artifacts
     progress: Progress
     _memory: dict[Hashable, Any] = field(default_factory=dict)
-    on_first_counts: Callable[[list[Hits]], None] | None = None
-    """For someone who waits: gets all hits and the first instruction costs, while many more are still to be counted."""
 
     @property
     def db(self) -> Database:

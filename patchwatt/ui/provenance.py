@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import Literal
 
+from patchwatt.estimate.cpu_model import SHIPPED, load_model
 from patchwatt.pipeline.results.evidence import CveFacts, Evidence
 
 MOST_WARNINGS = 15
@@ -34,6 +35,8 @@ def _lines(facts: Evidence, shown: Shown) -> Lines:
         yield from (("Warning", text) for text in pair.warnings[:MOST_WARNINGS])
         if (more := len(pair.warnings) - MOST_WARNINGS) > 0:
             yield "Warning", f"{more} more about the config. --format json has them all."
+    for model in dict.fromkeys(each.model for each in facts.estimates):
+        yield "CPU model", f"{model}, {load_model(model).about if model in SHIPPED else 'from a file'}"
     for each in facts.settings:
         yield "Machine", f"{each.machine}, {each.host_cpu}, Linux {each.host_kernel}"
         yield "Untuned", each.mode != "emulated" and ", ".join(each.untuned)

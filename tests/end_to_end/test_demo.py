@@ -1,8 +1,11 @@
 """The real stack on real Linux, with one cold build."""
 
+import os
+
 import pytest
 
 from patchwatt.deploy.stack.local import access
+from patchwatt.guest.qemu import KVM_DEVICE
 from tests.support.every_benchmark import check_every_benchmark
 
 pytestmark = [pytest.mark.stack, pytest.mark.linux]
@@ -12,38 +15,44 @@ def test_the_demo(patchwatt):
     printed = patchwatt("demo")
     assert access(patchwatt.settings).url in printed.splitlines()[-3]
 
-    assert {row["cve"]: row["outcome"] for row in patchwatt.json("cves") if row["outcome"]} == {
-        "CVE-2026-43303": "measured",
-        "CVE-2026-46300": "measured",
-        "CVE-2026-53352": "measured",
-        "CVE-2026-52946": "not exercised",
-        "CVE-2026-53130": "not in this build",
-    }
+    outcomes = {row["cve"]: row["outcome"] for row in patchwatt.json("cves") if row["outcome"]}
+    assert (outcomes.pop("CVE-2026-52946"), outcomes.pop("CVE-2026-53130")) == ("not exercised", "not in this build")
+    assert outcomes.keys() == {"CVE-2026-43303", "CVE-2026-46300", "CVE-2026-53352"}
+    if not os.access(KVM_DEVICE, os.R_OK | os.W_OK):
+        assert (set(outcomes.values()), patchwatt.json("export")) == ({"estimated"}, [])
     assert [row["name"] for row in patchwatt.json("show", "CVE-2026-46300")["benchmarks"] if row["selected"]] == [
         "sock"
     ]
     (fork,) = (row for row in patchwatt.json("show", "CVE-2026-43303")["benchmarks"] if row["name"] == "fork")
     assert fork["instructions"]["changed"]["low"] > 0
-    # Any verdict on a real fix or on the control may come out by chance, so only the tenfold effect is asserted.
-    runtimes = {row["comparison"]: row for row in patchwatt.json("analyze") if row["metric"] == "runtime"}
-    assert runtimes["pti=on"]["verdict"] == "higher" or not runtimes["pti=on"]["setting"].startswith("emulated")
-    assert runtimes["control"]["n_pairs"] == 6
+    verdicts = {(row["comparison"], row["benchmark"]): row["verdict"] for row in patchwatt.json("estimates")}
+    assert {name for name, _ in verdicts} == {*outcomes, "pti=on", "control"}
+    assert (verdicts["pti=on", "context"], verdicts["control", "fork"]) == ("higher", "negligible")
+    assert "inconclusive" not in verdicts.values()
+    assert patchwatt("estimates").splitlines() == printed.splitlines()[-5 - len(verdicts) : -3]
 
     def worked():
         tasks = [task for task in patchwatt.tasks(state="success") if task["map_index"] >= 0]
         return {(task["dag_id"], task["queue"]) for task in tasks if "CVE-2026-46300" in task["rendered_map_index"]}
 
-    assert worked() == {
-        *(("ingest_cves", "control"), ("prefilter", "prefilter"), ("build", "build")),
-        *(("benchmark", "measure"), ("analyze", "control")),
+    assert worked() - {("benchmark", "measure"), ("analyze", "control")} == {
+        *(("ingest_cves", "control"), ("prefilter", "prefilter"), ("build", "build"), ("benchmark", "prefilter"))
     }
     assert patchwatt.tasks(state="failed") == []
 
     def products():
         return {path: path.stat().st_mtime_ns for path in (patchwatt.settings.home / "artifacts").glob("??/*")}
 
-    samples, built = patchwatt.json("export"), products()
+    samples, estimates, built = patchwatt.json("export"), patchwatt.json("estimates"), products()
     patchwatt("demo")
-    assert (patchwatt.json("export"), products()) == (samples, built)
+    assert (patchwatt.json("export"), patchwatt.json("estimates"), products()) == (samples, estimates, built)
+
+    # The demo may time nothing, so this is what measures real Linux. Emulated, PTI's effect is tenfold.
+    pair = patchwatt.json("show", "pti=on")["comparison"]
+    words = ("--tree", pair["repository"], "--pre", pair["pre_commit"], "--post", pair["post_commit"])
+    words += ("--pre-options", "pti=off", "--post-options", "pti=on", "--benchmark", "context")
+    timed = patchwatt.json("compare", *words, "--mode", "emulated")
+    (runtime,) = (row for row in timed["verdicts"] if (row["metric"], row["mode"]) == ("runtime", "emulated"))
+    assert (timed["outcome"], runtime["verdict"], runtime["n_pairs"]) == ("measured", "higher", 6)
 
     check_every_benchmark(patchwatt.settings)

@@ -1,5 +1,6 @@
 """No count is not a low count, a fault of ours is no outcome, and a part is not the cost."""
 
+import re
 import shutil
 from dataclasses import replace
 
@@ -89,8 +90,8 @@ def test_the_instruction_cost_holds_what_the_change_calls(cli, db, linux, monkey
     assert whole > 500 > 20 > part
     assert db.execute("select added, changed from instruction_costs").fetchall() == [{"added": whole, "changed": part}]
     assert f"fork fork {whole:+,.1f} " in " ".join(cli("prefilter", *words).out.split())
-    mail = " ".join(cli("compare", *words, "--mail", "-").out.split())
-    assert f"fork: {whole:+,.1f} kernel instructions per fork" in mail
+    mail = " ".join(cli("compare", *words, "--measure", "never", "--mail", "-").out.split())
+    assert float(re.search(r"The raw count is (\S+) instructions", mail)[1].replace(",", "")) > 500
 
 
 def test_boot_options_get_instruction_counts_from_profiles_that_are_made_once(cli, db, linux, monkeypatch):
@@ -109,7 +110,7 @@ def test_boot_options_get_instruction_counts_from_profiles_that_are_made_once(cl
         ("context_switch", pytest.approx(cost["whole"]["difference"], abs=1))
     ]
     shown = " ".join(cli("show", found["name"]).out.split())
-    assert "context_switch +" in shown and "Executions in one run" not in shown
+    assert "context_switch" in shown and "Executions in one run" not in shown
     kinds = [row["kind"] for row in db.execute("select kind from jobs order by id")]
     assert kinds == ["build", "estimate", "measure", "analyze"]
 

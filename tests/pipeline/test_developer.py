@@ -87,21 +87,6 @@ def test_compare_shows_the_counts_before_it_measures_and_starts_no_stack(cli, li
 
 
 @pytest.mark.machine
-def test_the_busiest_benchmarks_instructions_come_first_and_each_figure_once(cli, linux, monkeypatch):
-    monkeypatch.setattr("patchwatt.pipeline.jobs.count.COUNTED_FIRST", 1)
-    monkeypatch.delenv("PATCHWATT_COUNT_INSTRUCTIONS")
-    tiny.HOT_FIX.apply(linux.path)
-    tiny.SLOW_FORK.apply(linux.path)
-    words = ("prefilter", "--tree", linux.path, "--benchmark", "sock", "--benchmark", "fork")
-    hits, *tables = cli(*words).out.partition("uncommitted changes:")[0].split("Kernel instructions added")
-    rows = sorted(cli.json(*words)["benchmarks"], key=lambda row: -max(row["hits"], row["code_hits"]))
-    assert hits.count(" yes ") == 2
-    assert [[line.split()[0] for line in table.splitlines()[3:] if line] for table in tables] == [
-        [row["name"]] for row in rows
-    ]
-
-
-@pytest.mark.machine
 @pytest.mark.parametrize(
     ("fix", "outcome"), [(tiny.HOT_FIX, "exercised"), (tiny.PANICS_IN_PIPE, "crashed in a benchmark")]
 )

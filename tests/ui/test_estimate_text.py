@@ -1,7 +1,8 @@
 import pytest
 
 from patchwatt.analysis.estimates import Cause, Estimate
-from patchwatt.ui.estimate_text import answer, cost, explanation, headline, rounded, span
+from patchwatt.analysis.rounding import rounded, span
+from patchwatt.ui.estimate_text import answer, cost, explanation, headline
 from tests.support.made_up_estimates import estimated
 
 ABSENT = Estimate("exec", "exec", "skylake", problem="failed on the post kernel")

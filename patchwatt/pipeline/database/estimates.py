@@ -1,6 +1,6 @@
 """Estimates in cycles. They belong to a comparison and a plan, and no statistic of the samples reads them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, replace
 
 from psycopg.types.json import Jsonb
@@ -34,7 +34,11 @@ def of_comparison(db: Database, comparison_id: str, plan_id: str) -> list[Estima
     return [_estimate(row) for row in db.execute(query, [comparison_id, plan_id])]
 
 
-def every(db: Database, comparison_ids: Iterable[str] | None = None) -> Iterator[Exported]:
+def any_stored(db: Database) -> bool:
+    return bool(db.execute("select from estimates limit 1").rowcount)
+
+
+def every(db: Database, comparison_ids: Iterable[str] | None = None) -> Generator[Exported, None, None]:
     """Row by row, by name. Of several plans' estimates for one comparison, benchmark and model, the latest."""
     query = """select distinct on (comparison, benchmark, model) * from estimated_costs
                where comparison_id = any(%(ids)s) or %(ids)s::text[] is null

@@ -20,7 +20,6 @@ from patchwatt.pipeline.jobs.build import job_after_prefilter
 from patchwatt.pipeline.jobs.profile import Pair, pair_of
 from patchwatt.pipeline.kinds import Kind, Result
 
-COUNTED_FIRST = 2
 MOST_NAMED = 8
 SAME_CODE = "Tier 3: both kernels have the same machine code and data, moved addresses and line numbers aside."
 
@@ -67,14 +66,7 @@ def _with_gdb(pair: Pair, difference: CodeDifference) -> list[Hits]:
 
 
 def _with_costs(pair: Pair, hits: list[Hits]) -> list[Hits]:
-    """Whoever waits gets the busiest benchmarks' costs first."""
-    busiest_first = sorted(hits, key=lambda each: -max(each.hits or 0, each.code_hits or 0))
-    kept = [each.name for each in busiest_first if each.selected]
-    if pair.context.on_first_counts and len(kept) > COUNTED_FIRST:
-        early = _costs(pair, kept[:COUNTED_FIRST])
-        rows = (replace(each, instructions=early.get(each.name)) for each in hits)
-        pair.context.on_first_counts(sorted(rows, key=lambda each: each.name))
-    costs = _costs(pair, kept)
+    costs = _costs(pair, [each.name for each in hits if each.selected])
     return [replace(each, instructions=costs.get(each.name)) for each in hits]
 
 

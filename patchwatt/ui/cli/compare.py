@@ -8,6 +8,7 @@ import typer
 from patchwatt.base.comparison import Prefilter
 from patchwatt.base.settings import Settings
 from patchwatt.ui.cli.options import (
+    ESTIMATING,
     Allow,
     Exhaustive,
     FailAbove,
@@ -36,7 +37,7 @@ SideToolchain = Annotated[
 ]
 
 
-@with_settings("tree", "config", "benchmarks", "workloads", "pairs", "runs", "threshold", "method")
+@with_settings("tree", "config", "benchmarks", "workloads", "pairs", "runs", "threshold", "method", *ESTIMATING)
 def compare(
     *,
     pre: Pre = None,
@@ -55,14 +56,14 @@ def compare(
     post_toolchain: SideToolchain = None,
     settings: Settings,
     exhaustive: Exhaustive = False,
-    no_prefilter: Annotated[bool, typer.Option("--no-prefilter", help="Measure every benchmark.")] = False,
+    no_prefilter: Annotated[bool, typer.Option("--no-prefilter", help="Take every benchmark.")] = False,
     fail_above: FailAbove = None,
     allow: Allow = None,
     summary: SummaryFile = None,
     mail: MailFile = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Take one comparison from start to verdict. Needs no stack."""
+    """Estimate what one change costs, and measure it where that helps. Needs no stack."""
     gate, summaries = gate_from(fail_above, allow), Summaries(summary, mail)
     from patchwatt.pipeline.requests.variants import Choice, Sides
     from patchwatt.ui.cli import comparing

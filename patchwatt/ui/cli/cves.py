@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from patchwatt.analysis.rounding import overhead
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration
@@ -18,18 +19,23 @@ from patchwatt.feeds.fix import is_in_range
 from patchwatt.feeds.merge import merge
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database.backlog import Scope
+from patchwatt.pipeline.database.connection import Row
 from patchwatt.pipeline.database.cves import listing
 from patchwatt.pipeline.requests.backfill import Action, Preview, preview, steer
 from patchwatt.pipeline.requests.follow import follow, raise_failures, read, sources_of
 from patchwatt.pipeline.requests.submit import request_cves, requeue_failures
-from patchwatt.pipeline.results.evidence import outcomes_of
-from patchwatt.ui.cli.options import Format, FormatOption, NoWait, with_settings
-from patchwatt.ui.cli.output import print_result, print_rows, say, tell
+from patchwatt.pipeline.results.evidence import CveOutcome, outcomes_of
+from patchwatt.ui.cli.estimate_table import BESIDE_COLUMNS, beside, print_comparisons
+from patchwatt.ui.cli.options import ESTIMATING, Format, FormatOption, NoWait, with_settings
+from patchwatt.ui.cli.output import print_result, print_rows, print_table, say, say_paragraph, tell
 from patchwatt.ui.cli.session import session, showing_progress
 from patchwatt.ui.cli.verdict_table import print_verdicts
-from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, is_served, see_through, wait_for
+from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, is_served, require_own_mode, see_through, wait_for
+from patchwatt.ui.estimate_text import headline, ranked
 
 SHOWN_PROBLEMS = 20
+_ON = "estimate_benchmark"
+_ESTIMATE_OF_A_CVE = (_ON, "estimate_model", "estimate_overhead_pct", "estimate_verdict")
 
 
 def ingest(
@@ -98,10 +104,21 @@ def cves(
     with open_context(load_settings()) as context:
         keep = partial(is_in_range, range=span, branch=context.settings.branch) if span else None
         with closing(listing(context.db, wanted, subsystem, text, keep)) as rows:
-            print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title"], form, empty="No known CVE matches.")
+            if form is Format.TABLE:
+                columns = ["cve", "state", "fixed_in", "outcome", "estimate", "title"]
+                print_rows(map(_with_estimate_in_words, rows), columns, form, empty="No known CVE matches.")
+            else:
+                print_rows(rows, ["cve", "state", "fixed_in", "outcome", "title", *_ESTIMATE_OF_A_CVE], form)
 
 
-@with_settings("tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive")
+def _with_estimate_in_words(row: Row) -> Row:
+    benchmark, _, pct, verdict = (row[column] for column in _ESTIMATE_OF_A_CVE)
+    return row | {"estimate": benchmark and f"{overhead(pct)} on {benchmark}, {verdict}"}
+
+
+@with_settings(
+    "tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive", *ESTIMATING
+)
 def run(
     *,
     cves: Annotated[list[str], typer.Argument(metavar="CVE...", help="Ingested CVEs.")],
@@ -111,15 +128,43 @@ def run(
 ) -> None:
     """Take CVEs through all stages: on the stack if it is up, else in this process."""
     with session(settings) as (context, display):
-        request = request_cves(context, cves)
-        wait_for(context, display, [request.id], wait=not no_wait)
+        require_own_mode(context, wait=not no_wait)
+        request, told = request_cves(context, cves), set[str]()
+
+        def tell_estimates() -> None:
+            for row in outcomes_of(context, request.id):
+                if row.estimates and row.cve not in told:
+                    told.add(row.cve)
+                    with display.early_result(is_for_a_person=form is Format.TABLE):
+                        say_paragraph(f"{row.cve}: {headline(row.estimates)}")
+                        say()
+
+        wait_for(context, display, [request.id], wait=not no_wait, meanwhile=tell_estimates)
+        if form is Format.TABLE:
+            tell_estimates()
         rows = list(outcomes_of(context, request.id))
-    print_rows(rows, ["cve", "outcome", "reason"], form)
-    verdicts = {row.comparison: row.verdicts for row in rows}
-    if form is Format.TABLE and any(verdicts.values()):
-        say()
-        print_verdicts([verdict for group in verdicts.values() for verdict in group], form)
+    columns = ["cve", "outcome", "reason"]
+    if form is Format.JSON:
+        print_rows(rows, columns, form)
+    else:
+        print_result(rows, form, _print_run, map(_with_first_estimate, rows), [*columns, _ON, *BESIDE_COLUMNS])
     fail_if_infrastructure_did(row.outcome for row in rows)
+
+
+def _print_run(rows: Sequence[CveOutcome]) -> None:
+    if estimated := [(row.cve, each) for row in rows for each in ranked(row.estimates)]:
+        print_comparisons(estimated)
+        say()
+    print_table(rows, ["cve", "outcome", "reason"])
+    verdicts = {row.comparison: row.verdicts for row in rows}
+    if any(verdicts.values()):
+        say()
+        print_verdicts([verdict for group in verdicts.values() for verdict in group], Format.TABLE)
+
+
+def _with_first_estimate(row: CveOutcome) -> dict[str, object]:
+    first = next(iter(ranked(row.estimates)), None)
+    return {**vars(row), _ON: first and first.benchmark, **beside(first)}
 
 
 def retry(
@@ -136,7 +181,9 @@ def retry(
             see_through(context, display, Scope(cves=requeued), wait=not no_wait)
 
 
-@with_settings("tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive")
+@with_settings(
+    "tree", "branch", "config", "benchmarks", "pairs", "runs", "threshold", "method", "exhaustive", *ESTIMATING
+)
 def backfill(
     *,
     versions: Annotated[str, typer.Argument(metavar="FROM..TO", help="Such as 4.0..6.2, 6.1.170..6.1.176 or 6.12..")],
@@ -160,12 +207,16 @@ def backfill(
             for warning in found.warnings:
                 tell(f"Warning: {warning}")
             return
+        if not (pause or cancel):
+            require_own_mode(context, wait=not no_wait)
         steered = steer(context, versions, action)
         tell(steered.summary)
         if pause or cancel:
             return
         counts = Counter(wait_for(context, display, [steered.request.id], wait=not no_wait))
     print_rows([{"outcome": name, "cves": counts[name]} for name in Outcome if counts[name]], ["outcome", "cves"], form)
+    if counts[Outcome.ESTIMATED]:
+        tell(f"`patchwatt cves --range {versions}` shows each one's largest estimate.")
     fail_if_infrastructure_did(counts.elements())
 
 

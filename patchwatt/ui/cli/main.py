@@ -32,7 +32,7 @@ COMMANDS = {
     "meter": ("meter",),
     "prices": ("prices",),
     "benchmarks": ("benchmarks", "image"),
-    "results": ("analyze", "export", "report"),
+    "results": ("analyze", "estimates", "export", "report"),
     "paper": ("study", "reproduce"),
     "counters": ("topdown", "predict"),
 }

@@ -30,7 +30,7 @@ Workloads = Annotated[
     list[Path] | None, typer.Option("--workload", metavar="FILE", help="A benchmark of your own. May be repeated.")
 ]
 Exhaustive = Annotated[bool, typer.Option("--exhaustive", help="Build and boot every pair, as the paper does.")]
-Cpu = Annotated[str | None, typer.Option("--cpu", metavar="MODEL", help="Emulate this CPU, as QEMU names it.")]
+Cpu = Annotated[str | None, typer.Option("--cpu", metavar="MODEL", help="Time on this emulated CPU, as QEMU names it.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Leave the work to the stack and return at once.")]
 _OVERRIDING = {
     **{"tree": Tree, "config": Config, "benchmarks": Benchmarks, "workloads": Workloads, "exhaustive": Exhaustive},
@@ -46,7 +46,21 @@ _OVERRIDING = {
         str | None, typer.Option(metavar="plugin|gdb", help="How to count: plugin, or gdb breakpoints as in the paper.")
     ],
     "guest_cpu": Cpu,
+    "model": Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="The CPU to estimate for: skylake (default), icelake, zen3, or a file."),
+    ],
+    "measure": Annotated[
+        str | None,
+        typer.Option(metavar="doubtful|all|never", help="What to time after estimating. Default: what could matter."),
+    ],
+    "mode": Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where to time: auto, kvm, native, or emulated, the only way without KVM."),
+    ],
 }
+
+ESTIMATING = ("model", "measure", "mode")
 
 STANDARD_OUTPUT = Path("-")
 FailAbove = Annotated[
@@ -115,8 +129,16 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
             overrides = {"repository" if name == "tree" else name: given.pop(name) for name in names}
             overrides["prefilter"] = "exhaustive" if overrides.pop("exhaustive", False) else None
-            overrides["mode"] = "emulated" if overrides.get("guest_cpu") else None  # KVM would show the host's CPU.
-            command(settings=load_settings(**overrides), **given)
+            if overrides.get("guest_cpu"):  # KVM would show the host's CPU.
+                if (overrides.get("mode") or "emulated").lower() != "emulated":
+                    raise UsageError("--cpu asks for emulated timing. Leave out --mode, or --cpu.")
+                overrides["mode"] = "emulated"
+            settings = load_settings(**overrides)
+            if "model" in names:
+                from patchwatt.estimate.cpu_model import load_model
+
+                load_model(settings.model)  # A mistake in it need not wait for a clone or a build.
+            command(settings=settings, **given)
 
         own = inspect.signature(command).parameters
         added = [own["settings"].replace(name=name, annotation=_OVERRIDING[name], default=None) for name in names]

@@ -19,7 +19,7 @@ ABSENT = "-"
 _WIDTH_IN_A_PIPE = 160
 ROWS_AT_ONCE = 1000
 _GAP = "  "
-_FIGURE = re.compile(r"(unsteady )?[-+*<(). ,\d]+(e[-+]\d+| of \d+)?")
+_FIGURE = re.compile(r"(unsteady )?[-+*<(). ,\d]+(e[-+]\d+| of \d+|%)?")
 
 
 def say(*lines: str) -> None:
@@ -39,6 +39,13 @@ def say_wrapped(text: str, indent: int = 0) -> None:
         wrapper.initial_indent = " " * (indent + 2 * bool(number))
         wrapper.subsequent_indent = wrapper.initial_indent + "  "
         say(*wrapper.wrap(line))
+
+
+def say_paragraph(text: str) -> None:
+    width = min(shutil.get_terminal_size((100, 0)).columns, 100)
+    unbroken = re.sub(r"(?<=\d) %", "\u00a0%", one_line(text))
+    lines = textwrap.wrap(unbroken, width, break_on_hyphens=False, break_long_words=False)
+    say(*(line.replace("\u00a0", " ") for line in lines))
 
 
 def figure(value: float | None, form: str) -> str:

@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 
 from rich.console import Console
 from rich.live import Live
@@ -51,11 +51,13 @@ class Display:
             tell(line)
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
-        """For printing, which would else begin in the middle of the line."""
+    def early_result(self, *, is_for_a_person: bool) -> Iterator[None]:
+        """For printing while work goes on. Standard output that is for a program stays clean."""
         if self._live:
             self._live.stop()
-        yield
+        with redirect_stdout(sys.stdout if is_for_a_person else sys.stderr):
+            yield
+            sys.stdout.flush()
         if self._live:
             self._live.start()
 

@@ -6,12 +6,14 @@ from typing import Annotated
 import typer
 
 from patchwatt.analysis.results import CounterTable, EventChange
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.formats import duration, lines_of
 from patchwatt.base.settings import load_settings
 from patchwatt.deploy.stack import lifecycle
 from patchwatt.estimate.results import Added, Hits, InstructionCost, WholeKernel
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.results.evidence import Evidence, Overview, look_up, overview
+from patchwatt.ui.cli.estimate_table import print_estimates, write_beside_verdicts
 from patchwatt.ui.cli.options import Format, FormatOption
 from patchwatt.ui.cli.output import chance, figure, print_result, print_table, say, say_wrapped, write_json
 from patchwatt.ui.cli.verdict_table import print_verdicts
@@ -19,6 +21,7 @@ from patchwatt.ui.provenance import provenance
 
 HIT_COLUMNS = ("name", "hits", "code_hits", "selected", "reason")
 MOST_COLD_ROWS = 3
+MOST_COLD_NAMES = 8
 _PART = "changed functions without callees"
 EVENT_LEGEND = "* p < 0.05, uncorrected: a t-test if both sides look normal, else Wilcoxon's. Both need n >= 3."
 
@@ -32,19 +35,22 @@ def show(
         print_evidence(look_up(context, name), form)
 
 
-def print_evidence(facts: Evidence, form: Format, *, with_counts: bool = True) -> None:
+def print_evidence(facts: Evidence, form: Format, *, with_lead: bool = True) -> None:
     if form is Format.JSON:
         write_json(facts)
         return
     if form is Format.CSV:
-        print_verdicts(facts.verdicts, form)
+        write_beside_verdicts((facts.comparison or facts).name, facts.verdicts, facts.estimates)
         return
+    if with_lead and facts.estimates:
+        print_lead(facts)
+        say()
     say(f"{facts.name}: {facts.outcome or 'not asked for'}" + (f" ({facts.title})" if facts.title else ""))
     if facts.reason:
         say(*(f"  {line}" for line in lines_of(facts.reason)))
-    if with_counts and facts.benchmarks:
+    if with_lead and facts.benchmarks and not facts.estimates:
         say()
-        print_counts(facts.benchmarks)
+        print_lead(facts)
     if facts.verdicts:
         say()
         print_verdicts(facts.verdicts, form)
@@ -52,6 +58,21 @@ def print_evidence(facts: Evidence, form: Format, *, with_counts: bool = True) -
     say()
     for label, value in provenance(facts, "terminal"):
         say(f"{label + ':':<13} {value}")
+
+
+def print_lead(facts: Evidence) -> None:
+    """What is known before any measuring."""
+    if not facts.estimates:
+        print_counts(facts.benchmarks)
+        return
+    print_estimates(facts.estimates)
+    others = [row for row in facts.benchmarks if not row.selected]
+    if cold := [row.name for row in others if row.hits is not None]:
+        names = ", ".join(cold) if len(cold) <= MOST_COLD_NAMES else f"the {len(cold)} other benchmarks"
+        say_wrapped(f"The change runs seldom or never in {names}.")
+    for row in others:
+        if row.hits is None:
+            say_wrapped(f"No estimate for {row.name}: {row.reason}")
 
 
 def print_counts(benchmarks: Sequence[Hits]) -> None:
@@ -65,10 +86,6 @@ def print_counts(benchmarks: Sequence[Hits]) -> None:
             print_table(rows, HIT_COLUMNS)
     if cold:
         say_wrapped(f"No execution in {len(cold)} benchmarks: {', '.join(cold)}.")
-    print_instructions(benchmarks)
-
-
-def print_instructions(benchmarks: Sequence[Hits]) -> None:
     costs = [row.instructions for row in benchmarks if row.instructions]
     if lines := [_instructions_line(cost, cost.whole) for cost in costs if cost.whole]:
         say(f"\nKernel instructions added per unit of work, emulated from {costs[0].states} start states (not time)")
@@ -157,6 +174,8 @@ def _print_status(stack: lifecycle.StackState, facts: Overview) -> None:
             say()
             print_table(rows, columns)
     say()
+    if any(row["outcome"] == Outcome.ESTIMATED for row in facts.funnel):
+        say("Estimated means priced in cycles and not timed. `patchwatt estimates` lists the figures.")
     for cves in facts.paused_runs:
         say(f"Paused until you repeat it: patchwatt run {cves}")
     for machine in facts.machines:

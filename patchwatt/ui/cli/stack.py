@@ -71,6 +71,7 @@ def demo(
         _type("show", FIXES[1])
         _type("status")
         _type("analyze")
+        _type("estimates")
         _type("up")
     except KeyboardInterrupt:
         if not was_up:

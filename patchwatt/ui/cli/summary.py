@@ -4,41 +4,55 @@ import os
 import re
 import textwrap
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import typer
 
 from patchwatt import __version__
-from patchwatt.analysis.gate import Decision, Gate
+from patchwatt.analysis.estimates import Estimate
+from patchwatt.analysis.gate import Basis, Decision, Gate
 from patchwatt.analysis.results import CONFIDENCE, Verdict, place_of
+from patchwatt.base.comparison import Outcome
 from patchwatt.base.formats import lines_of, one_line, printable
-from patchwatt.estimate.results import Hits
 from patchwatt.pipeline.results.evidence import Evidence
+from patchwatt.ui.cli import estimate_table
 from patchwatt.ui.cli.options import STANDARD_OUTPUT, Format, Summaries
 from patchwatt.ui.cli.output import percent, say, tell
 from patchwatt.ui.cli.verdict_table import estimate
+from patchwatt.ui.estimate_text import answer
 from patchwatt.ui.provenance import provenance
 
-FIGURES = ("overhead", "interval", "n")
+FIGURES = ("overhead", "interval", "n", "cycles", "range")
 """The columns that are aligned to the right."""
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$!]|^[-+=]|(?<=^\d)[.)]")
 # Forges make links and mentions of these even when they are escaped.
 _LINK = re.compile(r"(?<=@)(?=\w)|(?<=:)(?=//)|(?<=\bwww)(?=\.)")
 MAIL_WIDTH = 72
 _INDENT = "  "
+_ESTIMATE_COLUMNS = ("benchmark", "cycles", "per", "overhead", "range", "verdict")
+_HOW_ESTIMATED = (
+    "An estimate prices each instruction that both kernels ran in emulation. "
+    "Its range holds the model's error and the spread between boots."
+)
+_NOT_USED = "not used"
 _SPELLED = str.maketrans({"±": "+/-", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "µ": "u"})
 
-Tables = dict[str, list[dict[str, str]]]
-"""By title."""
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    rows: list[dict[str, str]]
+    text: str = ""
+    """A paragraph above the table. In a mail it stands for the title, and for a table of one row."""
 
 
 @dataclass(frozen=True)
 class Summary:
     title: str
     decision: Decision | None
-    sections: Tables
+    sections: Sequence[Section]
     notes: Sequence[str]
     outcome: str = ""
     evidence: str = ""
@@ -47,44 +61,54 @@ class Summary:
 
 
 def of_verdicts(rows: Sequence[Verdict], gate: Gate | None, decision: Decision | None) -> Summary:
-    sections = _sections(rows, gate, "{comparison}, {place}")
-    return Summary("Cost in time and energy", decision, sections, [*_notes(rows)], "" if rows else "No samples.")
+    sections = _timed(rows, gate, "{comparison}, {place}")
+    notes = [*_notes(rows), f"Analyzed by patchwatt {__version__}."] if rows else []
+    return Summary("Cost in time and energy", decision, sections, notes, "" if rows else "No samples.")
 
 
 def of_comparison(facts: Evidence, gate: Gate | None, decision: Decision | None) -> Summary:
-    rows = facts.verdicts
+    """What hardware has measured goes before the estimate, and emulated timing after it."""
+    rows, has_figures = facts.verdicts, facts.outcome in (Outcome.MEASURED, Outcome.ESTIMATED)
+    estimates = facts.estimates if has_figures else []
+    by_estimate = {each.benchmark for each in decision.benchmarks if each.basis is Basis.ESTIMATE} if decision else ()
+    timed, estimated = _timed(rows, gate, "Measured {place}", by_estimate), _estimated(estimates, gate, by_estimate)
+    notes = [*([] if decision else facts.unmeasured), *estimate_table.notes(estimates), *_notes(rows)]
+    if estimates:
+        notes.append(_HOW_ESTIMATED + " Nothing was timed." * (not rows))
     return Summary(
         f"Cost of {facts.name}" + (f" ({facts.title})" if facts.title else ""),
         decision,
-        _sections(rows, gate, "Measured {place}"),
-        [*([] if decision else facts.unmeasured), *_instruction_costs(facts.benchmarks), *_notes(rows)],
-        "" if rows else f"Outcome: {facts.outcome}.",
-        "" if rows else facts.reason or "",
+        [*estimated, *timed] if all(row.is_emulated for row in rows) else [*timed, *estimated],
+        notes + [f"Analyzed by patchwatt {__version__}."] * bool(rows or estimates),
+        "" if rows or estimates else f"Outcome: {facts.outcome}.",
+        "" if rows or estimates else facts.reason or "",
         facts,
     )
 
 
-def _sections(rows: Sequence[Verdict], gate: Gate | None, title: str) -> Tables:
-    found: Tables = {}
+def _timed(rows: Sequence[Verdict], gate: Gate | None, title: str, by_estimate: Collection[str] = ()) -> list[Section]:
+    found: dict[str, list[dict[str, str]]] = {}
     for row in rows:
         place = place_of(row.machine, row.setting)
         name = title.format(comparison=row.comparison, place=place).removesuffix(", ")
         overhead, interval = estimate(row.overhead_pct, row.ci_low, row.ci_high)
         cells = {"benchmark": row.benchmark, "metric": row.metric, "overhead": overhead, "interval": interval}
         cells |= {"n": str(min(row.n_pre, row.n_post)), "verdict": row.verdict}
-        found.setdefault(name, []).append(cells | ({"gate": gate.on_verdict(row)[0]} if gate else {}))
-    return found
+        if gate:
+            cells["gate"] = _NOT_USED if row.benchmark in by_estimate else gate.on_verdict(row)[0]
+        found.setdefault(name, []).append(cells)
+    return [Section(name, lines) for name, lines in found.items()]
 
 
-def _instruction_costs(benchmarks: Sequence[Hits]) -> Iterator[str]:
-    for cost in (row.instructions for row in benchmarks):
-        if cost and (whole := cost.whole):
-            figure = f"{whole.difference:+z,.1f} kernel instructions per {cost.unit}"
-            scale = f"of {whole.pre:,.0f}, with a spread of {whole.spread:,.1f}"
-            verdict = ", which is inconclusive" * (whole.verdict == "inconclusive")
-            added = cost.changed
-            part = added and f" The changed functions, without what they call, account for {added.mean:+z,.1f}."
-            yield f"{cost.benchmark}: {figure} ({scale}), counted in emulation{verdict}.{part or ''}"
+def _estimated(estimates: Sequence[Estimate], gate: Gate | None, by_estimate: Collection[str]) -> list[Section]:
+    rows = []
+    for each in estimate_table.short_list(estimates):
+        shown = estimate_table.cells(each) | {"verdict": each.verdict}
+        cells = {name: str(shown[name]).replace(" %", "%") for name in _ESTIMATE_COLUMNS}
+        if gate:
+            cells["gate"] = gate.on_estimate(each)[0] if each.benchmark in by_estimate else _NOT_USED
+        rows.append(cells)
+    return [Section("Estimated", rows, answer(estimates))] if estimates else []
 
 
 def _notes(rows: Sequence[Verdict]) -> Iterator[str]:
@@ -109,7 +133,7 @@ def _notes(rows: Sequence[Verdict]) -> Iterator[str]:
         yield f"Noise floor, from a kernel against itself: up to {max(floors):.2f}%."
     yield (
         f"Overhead is post over pre, with its {CONFIDENCE:.0%} interval, from n runs a side. "
-        f"Negligible is within ±{rows[0].margin_pct:g}%. Analyzed by patchwatt {__version__}."
+        f"Negligible is within ±{rows[0].margin_pct:g}%."
     )
 
 
@@ -124,15 +148,16 @@ def _blocks(summary: Summary) -> Iterator[str]:
         yield _list(summary.decision.reasons)
     yield _text(summary.outcome)
     yield _code(lines_of(summary.evidence))
-    for title, rows in summary.sections.items():
-        yield f"### {_text(title)}"
-        columns = list(rows[0])
-        rule = ["---:" if name in FIGURES else "---" for name in columns]
-        body = ([cell if name in FIGURES else _text(cell) for name, cell in row.items()] for row in rows)
-        yield "\n".join(f"| {' | '.join(cells)} |" for cells in (columns, rule, *body))
+    for section in summary.sections:
+        yield f"### {_text(section.title)}"
+        yield _text(section.text)
+        if rows := section.rows:
+            rule = ["---:" if name in FIGURES else "---" for name in rows[0]]
+            body = ([cell if name in FIGURES else _text(cell) for name, cell in row.items()] for row in rows)
+            yield "\n".join(f"| {' | '.join(cells)} |" for cells in (rows[0], rule, *body))
     yield _list(summary.notes)
     if summary.facts:
-        yield "<details><summary>How it was measured</summary>"
+        yield f"<details><summary>How it was {'measured' if summary.facts.verdicts else 'found'}</summary>"
         yield _code(printable(f"{label + ':':<13} {text}") for label, text in provenance(summary.facts, "summary"))
         yield "</details>"
 
@@ -159,9 +184,10 @@ def as_mail(summary: Summary) -> str:
 def _paragraphs(summary: Summary) -> Iterator[list[str]]:
     yield _wrapped(f"{summary.title}:", first="")
     yield _wrapped(summary.outcome) + [part for line in summary.evidence.splitlines() for part in _wrapped(line)]
-    for title, rows in summary.sections.items():
-        yield _wrapped(f"{title}:")
-        yield [*_table(rows)]
+    for section in summary.sections:
+        yield _wrapped(section.text or f"{section.title}:")
+        if len(section.rows) > bool(section.text):
+            yield [*_table(section.rows)]
     if decision := summary.decision:
         yield _wrapped(" ".join([f"{decision.headline}.", *decision.reasons]))
     yield _wrapped(" ".join(summary.notes))

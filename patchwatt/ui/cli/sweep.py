@@ -1,26 +1,40 @@
-"""`sweep`: the paper's two tables, cut into panels that fit the terminal, and what is missing from them."""
+"""`sweep`: the estimates and the paper's two tables, in panels that fit the terminal, and what they lack."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from patchwatt.analysis.estimates import Estimate
+from patchwatt.analysis.papers import published
 from patchwatt.analysis.results import EMULATED_NOTE
+from patchwatt.analysis.rounding import rounded, span
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.base.formats import duration, one_line
 from patchwatt.base.settings import Settings
 from patchwatt.guest.mitigations.table import DEFAULT_DESIGN, EVERY_DESIGN, cells_for, every_cell, table
+from patchwatt.guest.suite.catalog import load_benchmarks
+from patchwatt.pipeline.database import backlog
 from patchwatt.pipeline.database.backlog import Scope
 from patchwatt.pipeline.requests.sweep import Preview, preview, steer, submit_sweep
 from patchwatt.pipeline.requests.variants import Choice
 from patchwatt.pipeline.results.sweeps import ALL_BENCHMARKS, NOT_MEASURED, Overhead, SweepResult, listing, result_of
-from patchwatt.ui.cli.options import Format, FormatOption, NoWait, with_settings
-from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_rows, say, say_wrapped, tell
+from patchwatt.ui.cli.estimate_table import BESIDE_COLUMNS, beside
+from patchwatt.ui.cli.options import ESTIMATING, Format, FormatOption, NoWait, with_settings
+from patchwatt.ui.cli.output import ABSENT, figure, print_result, print_rows, say, say_paragraph, say_wrapped, tell
 from patchwatt.ui.cli.session import session
-from patchwatt.ui.cli.waiting import fail_if_infrastructure_did, see_through, work_here
+from patchwatt.ui.cli.waiting import (
+    BEFORE_MEASURING,
+    fail_if_infrastructure_did,
+    require_own_mode,
+    see_through,
+    tell_if_timing_follows,
+    work_here,
+)
+from patchwatt.ui.estimate_text import headline
 
 _DESIGNS = "; ".join(f"{name}: {about}" for name, about in table().designs.items())
 _OPTIONS = "; ".join(name for name, cell in every_cell().items() if not cell.left_out)
@@ -39,14 +53,14 @@ Figure = tuple[str, str, str]
 _NO_FIGURE = (ABSENT, "", "")
 _WIDTH_IN_A_PIPE = 120
 _GAP = "   "
-_MARKS = {"insignificant": "*", "negligible": "~"}
+_MARKS = {"insignificant": "*", "inconclusive": "*", "negligible": "~"}
 _HEADINGS = {
     Outcome.FELL_BACK: "No effect, fell back (the cost of the option itself is unknown)",
     Outcome.DOES_NOT_APPLY: "No effect, does not apply here (its cost elsewhere is unknown)",
 }
 
 
-@with_settings("tree", "config", "guest_cpu", "benchmarks", "workloads", "pairs", "runs")
+@with_settings("tree", "config", "guest_cpu", "benchmarks", "workloads", "pairs", "runs", *ESTIMATING)
 def sweep(
     *,
     ref: Annotated[str | None, typer.Option("--ref", metavar="REF", help="The commit to build.")] = None,
@@ -61,7 +75,7 @@ def sweep(
     pause: Annotated[int | None, typer.Option(metavar="NUMBER", help="Take a sweep away from the stack.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """Measure what each CPU mitigation costs. Needs no stack."""
+    """Estimate and measure what each CPU mitigation costs. Needs no stack."""
     if dry_run + no_wait + listed + (show is not None) + (pause is not None) > 1:
         raise UsageError("Give only one of --dry-run, --no-wait, --list, --show and --pause.")
     kernel, cells = Choice(ref, image), cells_for(designs or [], options or [])
@@ -74,15 +88,62 @@ def sweep(
             return print_result(found, form, _print_preview, [row], list(row))
         if pause is not None:
             return tell(steer(context.db, pause, on_the_stack=False))
+        if no_wait and not settings.guest_cpu:
+            require_own_mode(context, wait=False)
         sweep_id = submit_sweep(context, kernel, cells) if show is None else show
         if no_wait:
             tell(steer(context.db, sweep_id, on_the_stack=True))
             return see_through(context, display, Scope(request_id=sweep_id), wait=False)
+        scope, is_for_a_person = Scope(comparisons_of=sweep_id), form is Format.TABLE
         if show is None:
-            work_here(context, display, Scope(comparisons_of=sweep_id))
+            work_here(context, display, scope, BEFORE_MEASURING)
         result = result_of(context, sweep_id)
-    print_result(result, form, _print_sweep, _csv_rows(result), CSV_COLUMNS)
+        goes_on = show is None and bool(backlog.unfinished(context.db, scope))
+        if is_for_a_person or goes_on:
+            with display.early_result(is_for_a_person=is_for_a_person):
+                _print_estimates(result)
+        if goes_on:
+            tell_if_timing_follows(context)
+            work_here(context, display, scope)
+            result = result_of(context, sweep_id)
+    print_result(result, form, _print_sweep, _csv_rows(result), (*CSV_COLUMNS, *BESIDE_COLUMNS))
     return fail_if_infrastructure_did(each.outcome for each in result.options if show is None)
+
+
+def _print_estimates(result: SweepResult) -> None:
+    """The price list, which the costliest option leads."""
+    priced = {each.option: each.estimates for each in result.options if not all(e.problem for e in each.estimates)}
+    if not priced:
+        return
+    costliest = max(priced, key=lambda option: max(each.overhead_pct or 0 for each in priced[option]))
+    say_paragraph(f"The largest cost is that of {costliest}. " + headline(priced[costliest]))
+    cells = {(option, each.benchmark): each for option, estimates in priced.items() for each in estimates}
+    rows, theirs = list(dict.fromkeys(cell.benchmark for cell in result.cells)), _in_the_paper()
+    figures = {key: _estimated_figure(each, theirs.get(key)) for key, each in cells.items() if not each.problem}
+    say(f"\nEstimated for {priced[costliest][0].model}, not measured: overhead in % of cycles [range]")
+    _print_panels(_columns(rows, list(priced), figures))
+    say()
+    say_wrapped(f"* inconclusive   ~ negligible   ! part is not priced   {ABSENT} no estimate")
+    if figures.keys() & theirs.keys():
+        say_wrapped(f"paper: the runtime that Rauscher et al. measured on Linux 6.2 ({published.RAUSCHER_MACHINE}).")
+    for name, why in {each.benchmark: each.problem for each in cells.values() if each.problem}.items():
+        say_wrapped(f"{ABSENT} {name}: {why}")
+    if unpriced := list(dict.fromkeys(what for each in cells.values() for what in each.unpriced)):
+        say_wrapped(f"! Not priced: {'; '.join(unpriced)}. `patchwatt show OPTION` says where.")
+    say()
+
+
+def _in_the_paper() -> dict[tuple[str, str], float]:
+    """By option and our benchmark. The paper has no figure for what it found insignificant."""
+    ours = {each.paper_name: name for name, each in load_benchmarks().items() if not each.is_substitute}
+    rows = published.mitigation_overheads()[["option", "benchmark", "runtime_pct"]].dropna().to_numpy()
+    return {(option, ours[benchmark]): pct for option, benchmark, pct in rows if benchmark in ours}
+
+
+def _estimated_figure(estimate: Estimate, published_pct: float | None) -> Figure:
+    marks = _MARKS.get(estimate.verdict, "") + "!" * bool(estimate.unpriced)
+    theirs = "" if published_pct is None else f" paper {published_pct:+g}"
+    return rounded(estimate.overhead_pct or 0, "+"), marks, f"[{span(estimate, ', ')}]{theirs}"
 
 
 def _print_sweep(result: SweepResult) -> None:
@@ -90,6 +151,8 @@ def _print_sweep(result: SweepResult) -> None:
     for place in result.places:
         cpu = place.host_cpu if place.guest_cpu in (None, "host") else place.guest_cpu
         say_wrapped(f"Setting: {place.label}, CPU {cpu}." + f" {EMULATED_NOTE}" * (place.mode == "emulated"))
+    for reason in dict.fromkeys(each.reason for each in result.options if each.outcome == Outcome.ESTIMATED):
+        say_wrapped(reason or "")
     _print_tables(result)
     _print_options(result)
 
@@ -98,7 +161,9 @@ def _print_preview(preview: Preview) -> None:
     say_wrapped(f"{len(preview.options)} comparisons of {preview.benchmarks} benchmarks: {'; '.join(preview.options)}.")
     if preview.already_ended:
         say(f"{len(preview.already_ended)} of them have ended.")
-    say(f"{preview.boots} boots. Estimated machine time, {preview.mode}: {duration(preview.estimated_seconds)}.")
+    timing = f"{preview.boots} boots for timing, {preview.mode}" if preview.boots else "no timing"
+    say(f"{preview.profiles} execution profiles for the estimates, and {timing}.")
+    say(f"Estimated machine time: {duration(preview.estimated_seconds)}.")
     if preview.most_boots > preview.boots:
         say(f"Unsettled results get more pairs: at most {preview.most_boots} boots, {duration(preview.most_seconds)}.")
     say_wrapped("An option that falls back or does not apply takes two boots at most, so expect less.")
@@ -124,7 +189,7 @@ def _print_tables(result: SweepResult) -> None:
 
 
 def _grid(result: SweepResult, metric: str, options: Sequence[str]) -> list[list[str]]:
-    """By column, the first of which names the rows. The mean of one benchmark would only repeat it."""
+    """The mean of one benchmark would only repeat it."""
     cells = [each for each in result.cells if each.metric == metric]
     means = [each for each in result.geometric_means if each.metric == metric]
     groups = {cell.benchmark: cell.group for cell in cells}
@@ -132,7 +197,11 @@ def _grid(result: SweepResult, metric: str, options: Sequence[str]) -> list[list
     averaged = [group for group in dict.fromkeys(members) if members.count(group) > 1]
     figures = {(cell.option, cell.benchmark): _figure(cell) for cell in cells}
     figures |= {(mean.option, f"mean of {mean.group}"): _figure(mean, "!" * bool(mean.left_out)) for mean in means}
-    rows = [*groups, *(f"mean of {group}" for group in averaged)]
+    return _columns([*groups, *(f"mean of {group}" for group in averaged)], options, figures)
+
+
+def _columns(rows: Sequence[str], options: Sequence[str], figures: Mapping[tuple[str, str], Figure]) -> list[list[str]]:
+    """The first names the rows."""
     columns = [["", "", *map(one_line, rows)]]
     for option in options:
         name, equals, value = option.partition("=")
@@ -181,7 +250,8 @@ def _print_options(result: SweepResult) -> None:
         say()
         say_wrapped(f"The baseline keeps what no option turns off: {texts}")
     for outcome in Outcome:
-        if outcome is not Outcome.MEASURED and (ended := [o for o in result.options if o.outcome == outcome]):
+        ended = [each for each in result.options if each.outcome == outcome]
+        if ended and outcome not in (Outcome.ESTIMATED, Outcome.MEASURED):
             say()
             say_wrapped(_HEADINGS.get(outcome, f"Not measured: {outcome}"))
             for each in ended:
@@ -197,6 +267,8 @@ def _csv_rows(result: SweepResult) -> Iterator[object]:
     outcomes = {each.option: each.outcome for each in result.options}
     places = {"place": [each.label for each in result.places]}
     places["guest_cpu"] = [each.guest_cpu for each in result.places if each.guest_cpu]
+    estimates = {(each.option, row.benchmark, "runtime"): row for each in result.options for row in each.estimates}
     for kind, rows in (("benchmark", result.cells), ("geometric mean", result.geometric_means)):
         for row in rows:
-            yield dict.fromkeys(CSV_COLUMNS) | vars(row) | places | {"row": kind, "outcome": outcomes[row.option]}
+            cells = dict.fromkeys(CSV_COLUMNS) | vars(row) | places | {"row": kind, "outcome": outcomes[row.option]}
+            yield cells | beside(estimates.get((row.option, vars(row).get("benchmark", ""), row.metric)))

@@ -28,7 +28,7 @@ def print_verdicts(verdicts: Iterable[Verdict], form: Format) -> None:
     if places:
         say(*[line for rows in places.values() for line in ("", *_table(rows))][1:])
     else:
-        tell("No samples yet. `patchwatt run` or `compare` takes some.")
+        tell("No samples yet. `patchwatt run` or `compare` takes some under KVM, or with --mode emulated.")
 
 
 def _table(rows: list[Verdict]) -> Iterator[str]:

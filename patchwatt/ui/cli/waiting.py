@@ -1,11 +1,12 @@
 """Sees a command's jobs through, on the stack or in this process."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from patchwatt.base.comparison import Outcome
-from patchwatt.base.errors import InfraError
+from patchwatt.base.comparison import Measure, Outcome
+from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.base.formats import duration
+from patchwatt.base.settings import load_settings
 from patchwatt.deploy.stack import lifecycle
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import backlog, control_plane, machines, outcomes, requests
@@ -18,13 +19,21 @@ from patchwatt.ui.cli.output import tell
 from patchwatt.ui.cli.session import Display
 
 POLL_SECONDS = 2
+BEFORE_MEASURING = (Kind.SCREEN, Kind.BUILD, Kind.PROFILE, Kind.COUNT, Kind.ESTIMATE)
+
+Meanwhile = Callable[[], None] | None
+"""Called between jobs, to print what is known by then."""
 
 
-def work_here(context: Context, display: Display, scope: Scope, kinds: Collection[Kind] = tuple(Kind)) -> None:
+def work_here(
+    context: Context, display: Display, scope: Scope, kinds: Collection[Kind] = tuple(Kind), meanwhile: Meanwhile = None
+) -> None:
     next_estimate, time_left = 0.0, ""
 
     def announce(job: Waiting) -> None:
         nonlocal next_estimate, time_left
+        if meanwhile:
+            meanwhile()
         if time.monotonic() >= next_estimate:
             next_estimate, time_left = time.monotonic() + POLL_SECONDS, _time_left(context, scope)
         display.heading = f"{time_left} {job.name}:"
@@ -34,13 +43,29 @@ def work_here(context: Context, display: Display, scope: Scope, kinds: Collectio
     display.heading = ""
 
 
+def tell_if_timing_follows(context: Context) -> None:
+    if durations.likely_measure(context) is not Measure.NEVER:
+        tell("Measuring comes next. Ctrl-C stops here and loses nothing.")
+
+
 def is_served(context: Context) -> bool:
     """Whether workers will take the jobs. A team's machine never does them itself, even in an outage."""
     settings = context.settings
     return bool(settings.broker_url or control_plane.workers(context.db) or lifecycle.state(settings).is_up)
 
 
-def see_through(context: Context, display: Display, scope: Scope, *, wait: bool = True) -> None:
+def require_own_mode(context: Context, *, wait: bool) -> None:
+    """A mode describes a machine, so no job carries one to a worker."""
+    if context.settings.mode != load_settings().mode and (not wait or is_served(context)):
+        raise UsageError(
+            "--mode does not reach the stack's workers. Set mode in their patchwatt.toml and start them again, "
+            "or run this in its own process: with the stack down, and without --no-wait."
+        )
+
+
+def see_through(
+    context: Context, display: Display, scope: Scope, *, wait: bool = True, meanwhile: Meanwhile = None
+) -> None:
     """Have the stack run the jobs. Without a stack, or once it is gone, run them in this process."""
     if not wait:
         if not is_served(context):
@@ -49,6 +74,8 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
     while backlog.unfinished(context.db, scope) and is_served(context):
         if not context.settings.broker_url:  # The workers are then here, and would only sit out.
             worker.require_folders(context)
+        if meanwhile:
+            meanwhile()
         display.heading = _time_left(context, scope)
         if running := backlog.running(context.db):
             job = running[0]
@@ -60,7 +87,7 @@ def see_through(context: Context, display: Display, scope: Scope, *, wait: bool 
         time.sleep(POLL_SECONDS)
     display.heading = ""
     if backlog.unfinished(context.db, scope):
-        work_here(context, display, scope)
+        work_here(context, display, scope, meanwhile=meanwhile)
 
 
 def _time_left(context: Context, scope: Scope) -> str:
@@ -68,11 +95,13 @@ def _time_left(context: Context, scope: Scope) -> str:
     return f"[{sum(unfinished.values())} open, about {duration(durations.time_left(context.db, unfinished))} left]"
 
 
-def wait_for(context: Context, display: Display, request_ids: Sequence[int], *, wait: bool) -> list[str]:
+def wait_for(
+    context: Context, display: Display, request_ids: Sequence[int], *, wait: bool, meanwhile: Meanwhile = None
+) -> list[str]:
     """The outcomes of one request after another. Ctrl-C pauses them, so that the stack starts no more of their jobs."""
     try:
         for request_id in request_ids if wait else request_ids[:1]:
-            see_through(context, display, Scope(request_id=request_id), wait=wait)
+            see_through(context, display, Scope(request_id=request_id), wait=wait, meanwhile=meanwhile)
     except Terminated:
         raise
     except KeyboardInterrupt:

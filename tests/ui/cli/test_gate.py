@@ -52,7 +52,7 @@ def test_json_stays_json_and_emulation_can_be_allowed(analyze):
 
 def test_of_the_other_outcomes_only_the_same_kernel_passes():
     def passing(gate):
-        unmeasured = set(Outcome) - {Outcome.MEASURED}
+        unmeasured = set(Outcome) - {Outcome.MEASURED, Outcome.ESTIMATED}
         results = {outcome: gate.on_comparison(outcome).result for outcome in unmeasured}
         assert set(results.values()) == {"passed", "undecided"}
         return {outcome for outcome, result in results.items() if result == "passed"}
@@ -92,6 +92,9 @@ def test_outside_text_stays_text_in_both_summaries(analyze, tmp_path):
     [
         *((("--fail-above", limit), "0 or more") for limit in ("nan", "inf", "-1")),
         (("--allow", "emulated"), "--fail-above"),
+        (("--model", "pentium"), "no CPU model 'pentium'"),
+        (("--measure", "some"), "'doubtful', 'all' or 'never'"),
+        (("--mode", "fast"), "'emulated'"),
         (("--summary", "no/such/folder.md"), "Cannot write"),
         (("--summary", "-", "--mail", "-"), "same place"),
     ],
