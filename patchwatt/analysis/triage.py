@@ -42,9 +42,9 @@ class Choice:
     why: Why
 
 
-def doubt_about(estimate: Estimate | None, comparison_id: str, limit_pct: float | None, audit_pct: float) -> Why:
+def doubt_about(estimate: Estimate, comparison_id: str, limit_pct: float | None, audit_pct: float) -> Why:
     """`limit_pct` is a gate's. Audits are picked by a hash, so asking again picks the same."""
-    if not estimate or estimate.low_pct is None or estimate.high_pct is None or estimate.margin_pct is None:
+    if estimate.low_pct is None or estimate.high_pct is None or estimate.margin_pct is None:
         return Why.NO_ESTIMATE
     if max(-estimate.low_pct, estimate.high_pct) > FAR_INSIDE_SHARE * estimate.margin_pct:
         return Why.COULD_MATTER

@@ -101,6 +101,10 @@ class Images:
                 self._share(needs, choice)
             return self._handed_out(choice)
 
+    def made(self, needs: Needs) -> GuestImage | None:
+        """Without building it."""
+        return self.get(needs) if (self._cache / "choices" / self._key(needs)).exists() else self.stored(needs)
+
     def get(self, needs: Needs, *, retry: bool = False) -> GuestImage:
         """Another image is another setting, so the first stays, unless it lacks a package and `retry` is given."""
         if (image := self.stored(needs)) and not (retry and image.missing):

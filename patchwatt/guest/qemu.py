@@ -99,16 +99,46 @@ def best_hypervisor(
         return emulated
     # QEMU's default model lacks PCID and the speculation controls, which distorts every mitigation.
     kvm = replace(emulated, mode="kvm", cpu="host", why_emulated=None, host_cpu=Evidence.of_host(host))
-    has_worked = folder / f"has-kvm-{hash_of(host.name)[:16]}"
-    required = settings.mode == "kvm" or has_worked.exists()
+    required = settings.mode == "kvm" or has_had_kvm(settings, host)
     problem = _device_problem(host) or _boot_problem(kvm, emulated, image, kernel_image, folder, required)
     if problem is None:
-        has_worked.touch()
+        _mark_of_kvm(settings, host).touch()
         return kvm
     if required:
         why = 'The mode is "kvm"' if settings.mode == "kvm" else f"KVM has worked on {host.name} before"
         raise InfraError(f'{why}, but {problem}. Repair KVM, or set the mode to "emulated".')
     return replace(emulated, why_emulated=problem)
+
+
+def has_had_kvm(settings: GuestSettings, host: Host) -> bool:
+    return _mark_of_kvm(settings, host).exists()
+
+
+def known_kvm_problem(settings: GuestSettings, host: Host) -> str | None:
+    """What is known without another probe."""
+    if problem := _device_problem(host):
+        return problem
+    return _standing_failure(
+        _probes_file(emulator(settings, Relay(host, settings.guest_folder)), settings.home / "guest")
+    )
+
+
+def _mark_of_kvm(settings: GuestSettings, host: Host) -> Path:
+    return settings.home / "guest" / f"has-kvm-{hash_of(host.name)[:16]}"
+
+
+def _probes_file(qemu: Hypervisor, folder: Path) -> Path:
+    """It lists the last failures, and none after a success."""
+    boot_id = qemu.relay.host.run(["cat", "/proc/sys/kernel/random/boot_id"]).output
+    return folder / f"kvm-probes-{hash_of(boot_id, qemu.program, qemu.version)[:16]}.json"
+
+
+def _standing_failure(probes: Path) -> str | None:
+    with suppress(FileNotFoundError, ValueError):
+        failures = json.loads(probes.read_text())
+        if len(failures) > 1 and time.time() - probes.stat().st_mtime < FAILURE_HOLDS_SECONDS:
+            return str(failures[-1])
+    return None
 
 
 def _device_problem(host: Host) -> str | None:
@@ -123,15 +153,13 @@ def _boot_problem(
     kvm: Hypervisor, emulated: Hypervisor, image: GuestImage, kernel_image: Path, folder: Path, required: bool
 ) -> str | None:
     """From a probe, or from the last ones. Whoever insists on KVM may have just repaired it, and gets a new one."""
-    host, failures = kvm.relay.host, []
-    boot_id = host.run(["cat", "/proc/sys/kernel/random/boot_id"]).output
-    answer = folder / f"kvm-probes-{hash_of(boot_id, kvm.program, kvm.version)[:16]}.json"
+    host, failures, answer = kvm.relay.host, [], _probes_file(kvm, folder)
     with file_lock(folder / "kvm.lock"):
         with suppress(FileNotFoundError, ValueError):
             if not (failures := json.loads(answer.read_text())):
                 return None
-            if len(failures) > 1 and not required and time.time() - answer.stat().st_mtime < FAILURE_HOLDS_SECONDS:
-                return str(failures[-1])
+        if not required and (standing := _standing_failure(answer)):
+            return standing
         for file in (image.path, kernel_image):  # Copying is no part of the boot that is timed.
             host.put(file)
         started, problem = time.monotonic(), None

@@ -18,7 +18,6 @@ from patchwatt.base.settings import load_settings
 from patchwatt.guest.guest import Guest
 from patchwatt.guest.image import guest_image
 from patchwatt.guest.protocol import do_nothing
-from patchwatt.measure.testbed import MeteredBoot
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.database import machines
 from patchwatt.pipeline.jobs import drift
@@ -26,27 +25,12 @@ from patchwatt.pipeline.queue import worker
 from patchwatt.pipeline.requests.submit import plan_from
 from tests.support import tiny
 from tests.support.powercap import SimulatedPowercap, cpuinfo, write_files
+from tests.support.timing import column, simulate_time
 
 pytestmark = pytest.mark.machine
 
 CPU = ("--benchmark", "cpu")
 HUNGRY = ("--post-options", "hungry")
-
-
-def column(db, query):
-    return [next(iter(row.values())) for row in db.execute(query)]
-
-
-def simulate_time(monkeypatch, seconds_per_unit):
-    """A run takes what the function says of its boot and benchmark, give or take 0.1 %."""
-    metered, runs = MeteredBoot.metered, count()
-
-    def timed(booted, benchmark, work):
-        real = metered(booted, benchmark, work)
-        seconds = work * seconds_per_unit(booted.record, benchmark) * (1 + 0.001 * (next(runs) % 3 - 1))
-        return replace(real, reading=replace(real.reading, seconds=seconds))
-
-    monkeypatch.setattr(MeteredBoot, "metered", timed)
 
 
 def during_runs(monkeypatch, act):

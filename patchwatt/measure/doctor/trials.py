@@ -8,7 +8,7 @@ from patchwatt.base.host.cpus import cpu_model_of, topology_of
 from patchwatt.base.host.ssh import SshHost
 from patchwatt.base.progress import Progress, silent
 from patchwatt.base.settings import MachineSettings
-from patchwatt.guest.qemu import PROBE_MARGIN_SECONDS
+from patchwatt.guest.qemu import PROBE_MARGIN_SECONDS, has_had_kvm
 from patchwatt.measure.doctor.examine import SET_UP, Answer, Finding, Status, cores_of, findings_of, load
 from patchwatt.measure.energy.meter import Metering, Reading, filtering_caveat
 from patchwatt.measure.energy.rapl import is_filtering, share_filtering_registers
@@ -107,9 +107,20 @@ def _problem(why: NotMeasured) -> Answer:
 
 
 def kvm(host: Host, settings: MachineSettings) -> Answer:
+    """Where KVM fails, it adds what comparisons will then do."""
+    answer = _try_kvm(host, settings)
+    if answer[0] is not Status.PROBLEM or len(answer) != 3:
+        return answer
+    status, detail, remedy = answer
+    if settings.mode == "kvm" or has_had_kvm(settings, host):
+        return status, f"{detail}, so measure jobs fail", remedy
+    return status, f"{detail}, so comparisons are estimated and nothing is timed", remedy
+
+
+def _try_kvm(host: Host, settings: MachineSettings) -> Answer:
     """/dev/kvm can exist and not work, so this starts a guest: QEMU's firmware, with nothing to boot."""
     if settings.mode == "emulated":
-        return Status.ADVICE, "not tried, since emulation was asked for", 'Set mode = "auto" for times that hold.'
+        return Status.ADVICE, "not tried, since emulated timing was asked for", 'Set mode = "auto" for times that hold.'
     emulated, emulated_seconds = _run_firmware(host, settings, ("-accel", "tcg"), settings.boot_timeout)
     if emulated.status:
         remedy = "Install qemu-system-x86." if emulated.status == NOT_INSTALLED else "Check the qemu setting."

@@ -34,6 +34,12 @@ def image_for_one(context: Context, benchmark: Benchmark) -> GuestImage:
     return _image(context, needs_of([benchmark]), [benchmark])
 
 
+def image_at_hand(context: Context, benchmarks: Sequence[Benchmark]) -> GuestImage:
+    """For a boot that runs nothing: one that profiling has left, since the image of all benchmarks is slow to build."""
+    images = Images(context.settings, context.progress)
+    return next(filter(None, (images.made(needs_of([each])) for each in benchmarks)), None) or image_for(context)
+
+
 def emulator_of(context: Context, model: CpuModel) -> Emulator:
     settings = context.settings
     key = ("emulator", settings.qemu, settings.guest_memory_mb, model.guest.model_dump_json())

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from patchwatt.analysis.triage import Why
 from patchwatt.base.comparison import Measure
 from patchwatt.pipeline.database.connection import Database, Row, from_json, one, value_of
 from patchwatt.pipeline.database.jobs import CLAIMABLE
@@ -49,6 +50,9 @@ _IS_HELD = f"""kind = 'build'
         offset %(ahead)s * greatest(1, (select (workers->>'measure')::integer from control_plane)) - 1), -1)
     and plan_id in (select id from plans where (plan->>'pairs')::integer > 0 and not plan @> '{{"measure": "never"}}')
     and (comparison_id, plan_id) not in (select comparison_id, plan_id from requested_comparisons)"""
+_URGENCY = f"""case when kind = 'measure' then coalesce((
+    select min(array_position(%(whys)s, why)) - 1 from triage t
+    where (t.comparison_id, t.plan_id) = (jobs.comparison_id, jobs.plan_id)), {Why.NO_ESTIMATE.place}) end"""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> 
     """Jobs that can be claimed now.
 
     At equal priority later kinds go first, so that results come early, and neighbours in history follow each other,
-    so that work folders stay warm.
+    so that work folders stay warm. What could matter by its estimate is measured first, and audits last.
 
     The workers hold back a CVE's build while enough built comparisons of at least its priority are unfinished. None of
     those waits for a build, so they drain. A command that runs its own jobs does not run ahead, and is never held.
@@ -72,12 +76,13 @@ def waiting(db: Database, scope: Scope, kinds: Collection[Kind], limit: int) -> 
         f"""select job_id, kind, priority, wanted.name
             from {scope.jobs} wanted join jobs on id = job_id left join comparisons c on c.id = comparison_id
             where kind = any(%(kinds)s) and {CLAIMABLE} and not ({_IS_HELD if scope == EVERYTHING else "false"})
-            order by priority desc, array_position(%(order)s, kind) desc, attempts, c.place, job_id
+            order by priority desc, array_position(%(order)s, kind) desc, attempts, {_URGENCY}, c.place, job_id
             limit %(limit)s""",
         {
             **vars(scope),
             "kinds": list(map(str, kinds)),
             "order": list(map(str, Kind)),
+            "whys": list(map(str, Why)),
             "ahead": BUILD_AHEAD,
             "limit": limit,
         },

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from patchwatt.base.comparison import Outcome
+from patchwatt.base.comparison import REFUSALS, Outcome
 from patchwatt.base.errors import InfraError
 from patchwatt.base.text import storable
-from patchwatt.pipeline.database.connection import Database, OrEmpty, from_json, insert, one, value_of
+from patchwatt.pipeline.database.connection import Database, OrEmpty, column_of, from_json, insert, one, value_of
 from patchwatt.pipeline.kinds import SUCCESSORS, Kind
 
 MAX_ATTEMPTS = 3
@@ -36,6 +36,8 @@ class Job:
     comparison_id: OrEmpty
     plan_id: OrEmpty
     """An ingest job has only the fix, and the others only the comparison and the plan. The rest is empty."""
+    lack_of_kvm: str | None = None
+    """Why its worker knows that it cannot measure. It then holds no lock on the machine."""
 
 
 def enqueue(db: Database, kind: Kind, comparison_id: str, plan_id: str) -> None:
@@ -179,15 +181,43 @@ def release_all(db: Database) -> None:
 
 
 def requeue(db: Database, job_ids: Collection[int | None]) -> int:
-    """Start again jobs that failed or ended their comparison."""
-    return db.execute(
-        f"update jobs set {_AFRESH} where id = any(%s::bigint[]) and (state = 'failed' or outcome is not null)",
-        [list(job_ids)],
-    ).rowcount
+    """Start again jobs that failed or ended their comparison. A failure in emulation is tried again there."""
+    emulated = """select id from jobs join emulation_findings using (comparison_id, plan_id, outcome)
+                  where id = any(%s::bigint[]) and kind = 'measure' and outcome <> all(%s)"""
+    restarted = _estimate_again(db, column_of(db, emulated, list(job_ids), list(map(str, REFUSALS))))
+    query = f"update jobs set {_AFRESH} where id = any(%s::bigint[]) and (state = 'failed' or outcome is not null)"
+    return restarted + db.execute(query, [list(job_ids)]).rowcount
 
 
-def measure_again(db: Database, analyze_job_ids: Collection[int | None]) -> None:
-    """Reopen measured comparisons. Their measure job takes only the runs that its present setting lacks."""
+def _estimate_again(db: Database, job_ids: list[int]) -> int:
+    """Takes the estimate or measure jobs that ended their comparisons."""
+    if not job_ids:
+        return 0  # The measuring role gets here, and may delete no job.
+    estimating = """select e.id from jobs j join jobs e using (comparison_id, plan_id)
+                    where j.id = any(%s) and e.kind = 'estimate'"""
+    with db.transaction():
+        estimate_ids = column_of(db, estimating, job_ids)
+        db.execute("delete from jobs where id = any(%s) and kind = 'measure' and outcome is not null", [job_ids])
+        query = f"update jobs set {_AFRESH} where id = any(%s) and state = 'done'"
+        return db.execute(query, [estimate_ids]).rowcount
+
+
+def time_what_lacked_kvm(db: Database, job_ids: Collection[int | None]) -> None:
+    """Offer those of these jobs again that ended for want of KVM."""
+    query = f"""update jobs set {_AFRESH}
+                where id = any(%s::bigint[]) and kind = 'measure' and outcome in ('estimated', 'exercised')"""
+    db.execute(query, [list(job_ids)])
+
+
+def measure_again(db: Database, job_ids: Collection[int | None]) -> None:
+    """Reopen the comparisons that these jobs ended with a cost, or for want of KVM.
+
+    An estimate is made and weighed anew. A measure job takes only the runs that its present setting lacks.
+    """
+    estimated = "select id from jobs where id = any(%s::bigint[]) and outcome = 'estimated' for update"
+    with db.transaction():
+        _estimate_again(db, column_of(db, estimated, list(job_ids)))
+    time_what_lacked_kvm(db, job_ids)
     db.execute(
         f"""with ended as (
                 delete from jobs where id = any(%s::bigint[]) and outcome = 'measured' returning comparison_id, plan_id
@@ -195,5 +225,5 @@ def measure_again(db: Database, analyze_job_ids: Collection[int | None]) -> None
                 delete from jobs where kind in ('relayout', 'confirm') and (comparison_id, plan_id) in (table ended)
             )
             update jobs set {_AFRESH} where kind = 'measure' and (comparison_id, plan_id) in (table ended)""",
-        [list(analyze_job_ids)],
+        [list(job_ids)],
     )

@@ -4,14 +4,14 @@ from patchwatt.base.errors import KernelError
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.jobs import Job
-from patchwatt.pipeline.jobs.measure import back_to_a_builder, measuring
+from patchwatt.pipeline.jobs.measure import measuring, result_without_measuring
 from patchwatt.pipeline.kinds import Kind, Result
 
 
 def run(context: Context, job: Job) -> Result:
-    if sent_back := back_to_a_builder(context, job):
-        return sent_back
     try:
+        if result := result_without_measuring(context, job):
+            return result
         with measuring(context, job) as session:
             significant = session.significant(session.measure(session.benchmarks))
             for layout in comparisons.layouts(context.db, job.comparison_id):

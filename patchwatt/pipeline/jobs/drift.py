@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from patchwatt.base.comparison import Plan, Prefilter
+from patchwatt.base.comparison import Mode, Plan, Prefilter
 from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.base.files import hash_of
 from patchwatt.kernel.variant import Image, Variant
@@ -50,6 +50,8 @@ def resume(context: Context) -> bool:
 def is_due(context: Context) -> bool:
     if not (machine := machines.get(context.db, context.settings.machine_name)):
         return False
+    if machine.mode == Mode.EMULATED and context.settings.mode == "auto":
+        return False  # It was asked to emulate then, and is not now.
     if machine.unfinished_control:
         return True
     hours, last = policy_for(context.settings, machine.mode).control_hours, machine.controlled_at

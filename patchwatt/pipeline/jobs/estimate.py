@@ -16,7 +16,8 @@ from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, estimates
 from patchwatt.pipeline.database.jobs import Job
 from patchwatt.pipeline.jobs.profile import BySide, Pair, pair_of
-from patchwatt.pipeline.kinds import Kind, Result
+from patchwatt.pipeline.kinds import Result
+from patchwatt.pipeline.triage import measure_or_end
 
 
 def run(context: Context, job: Job) -> Result:
@@ -47,11 +48,7 @@ def run(context: Context, job: Job) -> Result:
             rows = [Hits.unfiltered(each.benchmark, each) for each in costs]
             comparisons.replace_hits(context.db, job.comparison_id, job.plan_id, rows)
 
-    if pair.plan.measure != "never":
-        return Result(Kind.MEASURE, None, save)
-    if finding:
-        return Result(finding.outcome, finding.reason, save, finding.log)
-    return Result(Outcome.ESTIMATED, 'Nothing was timed, since the setting measure is "never".', save)
+    return measure_or_end(context, job, found, save, finding)
 
 
 def _estimates(pair: Pair, profiles: dict[Benchmark, BySide]) -> list[Estimate]:

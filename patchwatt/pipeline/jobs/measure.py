@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from patchwatt.analysis.papers.perf_events import HERZOG
 from patchwatt.analysis.stopping import Rule
@@ -15,28 +16,30 @@ from patchwatt.guest.mitigations.table import ALL_ON, CONTROL
 from patchwatt.guest.proof import Prover
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.recipe import LAYOUTS
+from patchwatt.measure.machines.kvm import probed_lack_of_kvm
 from patchwatt.measure.machines.machine import Bootable
 from patchwatt.measure.pairs import RunsTaken, count_pairs, measure_pairs
 from patchwatt.measure.perf import passes_for, why_unavailable
 from patchwatt.measure.policy import rule_for, work_for
 from patchwatt.measure.records import Fault
 from patchwatt.measure.testbed import Keep, Testbed, open_testbed
-from patchwatt.pipeline.cache.guests import image_for, with_workloads
+from patchwatt.pipeline.cache.guests import image_at_hand, image_for, with_workloads
 from patchwatt.pipeline.cache.kernels import bootable_kernels, kernels_of
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import comparisons, jobs, kernels, machines, samples, sweeps
+from patchwatt.pipeline.database import comparisons, jobs, kernels, machines, samples, sweeps, triage
 from patchwatt.pipeline.database.comparisons import Comparison
 from patchwatt.pipeline.database.jobs import Job
 from patchwatt.pipeline.database.samples import Spool
 from patchwatt.pipeline.kinds import Kind, Result
+from patchwatt.pipeline.triage import without_kvm
 
 COUNTER_PAIRS = 3
 MODEL_PAIRS = 1
 
 
 def run(context: Context, job: Job) -> Result:
-    if sent_back := back_to_a_builder(context, job):
-        return sent_back
+    if result := result_without_measuring(context, job):
+        return result
     with measuring(context, job) as session:
         runs = session.measure(session.benchmarks)
         if not any(runs.has_a_pair(benchmark.name) for benchmark in session.benchmarks):
@@ -112,7 +115,33 @@ class Session:
         return [samples.add_setting(self.context.db, setting, testbed.machine.why_emulated) for setting in settings]
 
 
-def back_to_a_builder(context: Context, job: Job) -> Result | None:
+def result_without_measuring(context: Context, job: Job) -> Result | None:
+    if job.lack_of_kvm:
+        return without_kvm(context, job, job.lack_of_kvm)
+    if sent_back := _back_to_a_builder(context, job):
+        return sent_back
+    comparison, plan = comparisons.get(context.db, job.comparison_id), comparisons.get_plan(context.db, job.plan_id)
+    context = with_workloads(context, plan)
+
+    def kernel_image() -> Path:
+        built = bootable_kernels(context, comparison, None) or kernels_of(context, comparison)
+        return context.artifacts.path(built["pre"].image)
+
+    image = partial(image_at_hand, context, _to_time(context, job, plan))
+    problem = probed_lack_of_kvm(context.settings, image, kernel_image, context.progress)
+    return without_kvm(context, job, problem) if problem else None
+
+
+def _to_time(context: Context, job: Job, plan: Plan) -> list[Benchmark]:
+    """The most urgent first."""
+    if choices := triage.of_comparison(context.db, job.comparison_id, job.plan_id):
+        places = {each.benchmark: each.why.place for each in choices if each.why.is_timed}
+        return sorted(context.benchmarks(places), key=lambda each: places[each.name])
+    kept = [row.name for row in comparisons.hits(context.db, job.comparison_id, job.plan_id) if row.selected]
+    return context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
+
+
+def _back_to_a_builder(context: Context, job: Job) -> Result | None:
     """The job's result if one of its kernels is gone. A measuring machine may have no toolchain and no repository."""
     db, comparison = context.db, comparisons.get(context.db, job.comparison_id)
     lacking = [each for each in _layouts(context, job) if not bootable_kernels(context, comparison, each)]
@@ -131,8 +160,7 @@ def measuring(context: Context, job: Job) -> Iterator[Session]:
     spool.deliver()
     comparison, plan = comparisons.get(db, job.comparison_id), comparisons.get_plan(db, job.plan_id)
     context = with_workloads(context, plan)
-    kept = [row.name for row in comparisons.hits(db, comparison.id, job.plan_id) if row.selected]
-    benchmarks = context.benchmarks(plan.benchmarks if plan.prefilter is Prefilter.NONE else kept)
+    benchmarks = _to_time(context, job, plan)
     image, keep = image_for(context, benchmarks), partial(spool.keep, comparison.id)
     with opened_testbed(context, comparison, plan, image, _layouts(context, job), keep) as (testbed, variants):
         benchmarks = calibrated(context, testbed, variants[None]["pre"], benchmarks)

@@ -17,6 +17,7 @@ from patchwatt.base.errors import InfraError, KernelError, PatchwattError, Usage
 from patchwatt.base.files import LOCK_FILE, free_mb, machine_lock, open_for_locking
 from patchwatt.base.progress import Progress
 from patchwatt.base.store import INSTALLATIONS
+from patchwatt.measure.machines.kvm import known_lack_of_kvm
 from patchwatt.pipeline.cache.guests import share_images
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import backlog, comparisons, jobs, machines
@@ -106,22 +107,25 @@ def _claimed(context: Context, job_id: int) -> Iterator[jobs.Job | None]:
     settings, kind = context.settings, jobs.kind_of(context.db, job_id)
     measures = kind is not None and kind.measures
     require_folders(context)
+    lack_of_kvm = known_lack_of_kvm(settings) if measures else None
     if measures and not machines.is_control(context.db, job_id):
-        _make_ready_to_measure(context, job_id)
+        if not lack_of_kvm:
+            _make_ready_to_measure(context)
+        if (machine := jobs.bind(context.db, job_id, settings.machine_name)) != settings.machine_name:
+            raise BoundElsewhere(f"waiting for {machine}, which began to measure it")
     with ExitStack() as held:
         # Even a short job would show in a measurement's time and energy. A machine over SSH has a lock of its own.
-        if not (measures and settings.ssh):
+        if not (lack_of_kvm or (measures and settings.ssh)):
             held.enter_context(machine_lock(settings.lock_dir, alone=measures, progress=context.progress))
-        yield jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", settings.lease_seconds)
+        job = jobs.claim(context.db, job_id, f"{socket.gethostname()}:{os.getpid()}", settings.lease_seconds)
+        yield job and replace(job, lack_of_kvm=lack_of_kvm)
 
 
-def _make_ready_to_measure(context: Context, job_id: int) -> None:
+def _make_ready_to_measure(context: Context) -> None:
     drift.refuse_if_paused(context)
     if drift.is_due(context):
         run_control(context)
         drift.refuse_if_paused(context)
-    if (machine := jobs.bind(context.db, job_id, context.settings.machine_name)) != context.settings.machine_name:
-        raise BoundElsewhere(f"waiting for {machine}, which began to measure it")
 
 
 def _run_claimed(context: Context, job: jobs.Job) -> None:

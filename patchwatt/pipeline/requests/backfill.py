@@ -8,7 +8,7 @@ from patchwatt.base.errors import UsageError
 from patchwatt.base.versions import Version, VersionRange
 from patchwatt.feeds.fix import fix_on, is_in_range
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import cves, requests
+from patchwatt.pipeline.database import cves, jobs, outcomes, requests
 from patchwatt.pipeline.database.connection import advisory_lock, column_of, mapping_of
 from patchwatt.pipeline.kinds import Kind
 from patchwatt.pipeline.queue import durations
@@ -98,6 +98,7 @@ def _start(context: Context, span: VersionRange) -> Steered:
         if not (count := len(requests.members(db, request.id))):
             raise UsageError(f"No known CVE was fixed in {span}. Run `patchwatt ingest`, or see `backfill --dry-run`.")
     retry_request(context, request)
+    jobs.time_what_lacked_kvm(db, [row.job_id for row in outcomes.of_request(db, request.id)])
     return Steered(request, f"The backfill of {span} on {target.branch} has {count} CVEs.")
 
 

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from patchwatt.analysis.estimates import Estimate
+from patchwatt.analysis.model_error import Check, ModelError
 from patchwatt.analysis.results import CounterTable, Verdict
+from patchwatt.analysis.triage import Choice
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
 from patchwatt.estimate.results import Hits
@@ -20,6 +22,7 @@ from patchwatt.pipeline.database import (
     outcomes,
     requests,
     samples,
+    triage,
     verdicts,
 )
 from patchwatt.pipeline.database.connection import Database, Row, column_of, from_json, one, rows_as
@@ -92,6 +95,10 @@ class Evidence:
     benchmarks: list[Hits] = field(default_factory=list)
     estimates: list[Estimate] = field(default_factory=list)
     verdicts: list[Verdict] = field(default_factory=list)
+    triage: list[Choice] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    model_errors: list[ModelError] = field(default_factory=list)
+    """Over all comparisons, for the machines and models of the `checks`."""
     settings: list[ConditionsUsed] = field(default_factory=list)
     measured_in: list[str] = field(default_factory=list)
     """The labels of the settings in which it was last measured."""
@@ -140,6 +147,7 @@ class Overview(WorkLeft):
     audits: Row
     """How many of tier 2's drops the exact tier has checked, and the names of those that it kept."""
     machines: list[Row]
+    model_errors: list[ModelError]
 
 
 def look_up(context: Context, name: str, *, counters: bool = True) -> Evidence:
@@ -198,6 +206,7 @@ def about_comparison(
     settings = samples.settings_of(db, comparison_id) if plan.pairs else []
     measured_in = samples.latest_settings(db, standing)
     failed = [each for each in settings if each.label in measured_in and each.is_gap]
+    checks = [each for each in triage.checks(db, comparison_id) if plan.pairs and each.benchmark in plan.benchmarks]
     facts = Evidence(
         comparison.name,
         comparison.subject,
@@ -205,6 +214,9 @@ def about_comparison(
         benchmarks=hits,
         estimates=estimates.of_comparison(db, comparison_id, standing.plan_id),
         verdicts=[row for row in verdicts.of(db, comparison_id) if plan.pairs and row.benchmark in plan.benchmarks],
+        triage=triage.of_comparison(db, comparison_id, standing.plan_id),
+        checks=checks,
+        model_errors=triage.errors_behind(db, checks),
         settings=settings,
         measured_in=list(measured_in),
         unmeasured=[f"{row.name} {row.reason}" for row in hits if row.has_failed]
@@ -254,4 +266,5 @@ def overview(db: Database) -> Overview:
         paused_runs=[each.scope for each in requests.standing(db) if (each.kind, each.state) == ("run", "paused")],
         audits=one(db, audits),
         machines=machines.listed(db),
+        model_errors=triage.model_errors(db),
     )

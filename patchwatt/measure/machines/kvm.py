@@ -1,0 +1,36 @@
+"""Whether the mode "auto" would have to emulate. Nothing is timed then."""
+
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+from patchwatt.base.errors import InfraError, blaming
+from patchwatt.base.progress import Progress
+from patchwatt.base.settings import MachineSettings
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.link import Relay
+from patchwatt.guest.qemu import best_hypervisor, has_had_kvm, known_kvm_problem
+from patchwatt.measure.machines.claim import lock_of, open_host
+
+
+def known_lack_of_kvm(settings: MachineSettings) -> str | None:
+    """The reason, if that takes no boot to tell. Other trouble is left to whoever goes on to use the machine."""
+    if settings.mode == "auto":
+        with suppress(InfraError), open_host(settings) as host:
+            return None if has_had_kvm(settings, host) else known_kvm_problem(settings, host)
+    return None
+
+
+def probed_lack_of_kvm(
+    settings: MachineSettings, image: Callable[[], GuestImage], kernel_image: Callable[[], Path], progress: Progress
+) -> str | None:
+    """After None, KVM's failure is an error on this machine, so nothing falls back to emulation."""
+    if settings.mode != "auto":
+        return None
+    with open_host(settings) as host:
+        if has_had_kvm(settings, host):
+            return None
+        files = image(), kernel_image()
+        with lock_of(host, settings, progress) if settings.ssh else nullcontext(), blaming("pre"):
+            progress("trying KVM")
+            return best_hypervisor(settings, *files, Relay(host, settings.guest_folder)).why_emulated

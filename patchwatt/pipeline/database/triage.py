@@ -1,0 +1,67 @@
+"""Why each benchmark is timed or not, and how measurements bear out the estimates."""
+
+from collections.abc import Iterable
+
+from patchwatt.analysis.model_error import Check, ModelError
+from patchwatt.analysis.triage import Choice, Why
+from patchwatt.base.comparison import Outcome
+from patchwatt.base.errors import KernelError
+from patchwatt.base.text import storable
+from patchwatt.pipeline.database.connection import Database, insert, rows_as, value_of
+from patchwatt.pipeline.database.jobs import Job
+
+_OF_ONE = "(comparison_id, plan_id) = (%s, %s)"
+
+
+def save(db: Database, job: Job, choices: Iterable[Choice], finding: KernelError | None) -> None:
+    """In place of what it had."""
+    key = {"comparison_id": job.comparison_id, "plan_id": job.plan_id}
+    for table in ("triage", "emulation_findings"):
+        db.execute(f"delete from {table} where {_OF_ONE}", list(key.values()))
+    for each in choices:
+        insert(db, "triage", key | {"benchmark": each.benchmark, "why": each.why.value})
+    if finding:
+        texts = {"reason": storable(finding.reason), "log": finding.log and storable(finding.log)}
+        insert(db, "emulation_findings", {**key, **texts, "outcome": finding.outcome.value})
+
+
+def of_comparison(db: Database, comparison_id: str, plan_id: str) -> list[Choice]:
+    """Empty if no estimate job has run. All that the prefilter kept is then timed."""
+    query = f"select * from triage where {_OF_ONE} order by benchmark"
+    choices = rows_as(Choice, db, query, comparison_id, plan_id)
+    outcome = value_of(db, f"select outcome from jobs where {_OF_ONE} and kind = 'measure'", comparison_id, plan_id)
+    lacked_kvm = outcome == Outcome.ESTIMATED
+    return [Choice(each.benchmark, Why.NO_KVM) if lacked_kvm and each.why.is_timed else each for each in choices]
+
+
+def finding_of(db: Database, job: Job) -> KernelError | None:
+    row = db.execute(f"select * from emulation_findings where {_OF_ONE}", [job.comparison_id, job.plan_id]).fetchone()
+    return KernelError(Outcome(row["outcome"]), row["reason"], row["log"]) if row else None
+
+
+def has_timed_on_hardware(db: Database, job: Job) -> bool:
+    """When this job last ran."""
+    query = """select from job_settings join settings t on t.id = any(setting_ids) join samples s on s.setting_id = t.id
+               where job_id = %s and comparison_id = %s and t.mode <> 'emulated' and s.invalid is null limit 1"""
+    return db.execute(query, [job.id, job.comparison_id]).rowcount > 0
+
+
+def note_untimed(db: Database, job: Job) -> None:
+    """It ran in no setting, so a sweep proves a refusal of the emulator again once it reaches a real machine."""
+    insert(db, "job_settings", {"job_id": job.id, "setting_ids": []}, update_by="job_id")
+
+
+def checks(db: Database, comparison_id: str) -> list[Check]:
+    query = "select * from estimate_checks where comparison_id = %s order by benchmark, machine, model"
+    return rows_as(Check, db, query, comparison_id)
+
+
+def model_errors(db: Database) -> list[ModelError]:
+    return rows_as(ModelError, db, "select * from model_errors order by machine, model")
+
+
+def errors_behind(db: Database, some: Iterable[Check]) -> list[ModelError]:
+    """Of the machines and models of these checks."""
+    query = "select * from model_errors where machine = %s and model = %s"
+    keys = sorted({(each.machine, each.model) for each in some})
+    return [error for key in keys for error in rows_as(ModelError, db, query, *key)]
