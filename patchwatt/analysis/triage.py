@@ -19,15 +19,17 @@ class Why(StrEnum):
     CONTROL = "control"
     SWEEP = "part of a sweep"
     ALL_ASKED_FOR = "all timing asked for"
+    TIMED_BEFORE = "timed before"
     AUDIT = "audit"
     FAR_INSIDE = "far inside the margin"
+    CANNOT_RUN = "the kernel cannot run it"
     NONE_ASKED_FOR = "no timing asked for"
     NO_KVM = "no KVM"
 
     @property
     def is_timed(self) -> bool:
-        """If so, a benchmark that ends without a measurement is a gap. If not, its estimate is the answer."""
-        return self not in (Why.FAR_INSIDE, Why.NONE_ASKED_FOR, Why.NO_KVM)
+        """If so, a benchmark that ends without a measurement is a gap. If not, it was left on purpose."""
+        return self not in (Why.FAR_INSIDE, Why.CANNOT_RUN, Why.NONE_ASKED_FOR, Why.NO_KVM)
 
     @property
     def place(self) -> int:
@@ -44,6 +46,8 @@ class Choice:
 
 def doubt_about(estimate: Estimate, comparison_id: str, limit_pct: float | None, audit_pct: float) -> Why:
     """`limit_pct` is a gate's. Audits are picked by a hash, so asking again picks the same."""
+    if estimate.is_skipped:
+        return Why.CANNOT_RUN
     if estimate.low_pct is None or estimate.high_pct is None or estimate.margin_pct is None:
         return Why.NO_ESTIMATE
     if max(-estimate.low_pct, estimate.high_pct) > FAR_INSIDE_SHARE * estimate.margin_pct:

@@ -1,6 +1,7 @@
 """From estimates to the measuring machine, or to the end where nothing is worth timing or can be timed."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from patchwatt.analysis.estimates import Estimate
 from patchwatt.analysis.triage import Choice, Why, doubt_about
@@ -25,10 +26,12 @@ def measure_or_end(
     """The result of an estimate job. `finding` is what kept all its estimates from having figures."""
     plan = comparisons.get_plan(context.db, job.plan_id)
     for_all, audit_pct = _why_for_all(context, job, plan), context.settings.audit_pct
-    choices = [
-        Choice(each.benchmark, for_all or doubt_about(each, job.comparison_id, plan.limit_pct, audit_pct))
-        for each in estimates
-    ]
+    choices, earlier = [], triage.timed_on_hardware(context.db, job.comparison_id)
+    for each in estimates:
+        why = for_all or doubt_about(each, job.comparison_id, plan.limit_pct, audit_pct)
+        # An estimate must not push a measurement out of the results. The same machine has nothing to add to it.
+        is_kept = why is Why.FAR_INSIDE and each.benchmark in earlier
+        choices.append(Choice(each.benchmark, Why.TIMED_BEFORE if is_kept else why))
 
     def save_both() -> None:
         save()
@@ -57,16 +60,17 @@ def without_kvm(context: Context, job: Job, problem: str) -> Result:
         f"Nothing was timed, since {context.settings.machine_name} has no usable KVM: {problem}. "
         "Ask again on a machine that has, or with --mode emulated for timings that say little about hardware."
     )
-    if job.kind is Kind.CONFIRM or triage.has_timed_on_hardware(db, job):
-        return Result(Kind.ANALYZE, why)  # Earlier measurements stand.
-
-    def save() -> None:
-        triage.note_untimed(db, job)
-
+    if job.kind is Kind.CONFIRM:
+        return Result(Kind.ANALYZE, why)
+    plan, timed = comparisons.get_plan(db, job.plan_id), triage.timed_on_hardware(db, job.comparison_id)
+    earlier = [setting_id for benchmark, setting_id in timed.items() if benchmark in plan.benchmarks]
+    save = partial(triage.note_untimed, db, job, earlier)
+    if earlier:
+        return Result(Kind.ANALYZE, why, save)
     if finding := triage.finding_of(db, job):
         return Result(finding.outcome, f"{finding.reason}\nThat is in emulation. {why}", save, finding.log)
     if triage.of_comparison(db, job.comparison_id, job.plan_id):
         return Result(Outcome.ESTIMATED, why, save)
-    if comparisons.get_plan(db, job.plan_id).measures_all:
+    if plan.measures_all:
         raise UsageError(why)  # Nothing at all is known, so no outcome would be true.
     return Result(Outcome.EXERCISED, why, save)

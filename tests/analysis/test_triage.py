@@ -28,11 +28,12 @@ TINY = Estimate("fork", "fork", "skylake", "negligible", low_pct=0.001, high_pct
         ({"verdict": "inconclusive"}, None, Why.UNPRICED),
         ({"unpriced": ("waiting",), "high_pct": 9}, None, Why.COULD_MATTER),
         ({"low_pct": None, "high_pct": None, "problem": "it crashed"}, None, Why.NO_ESTIMATE),
+        ({"low_pct": None, "high_pct": None, "problem": "no DCCP", "is_skipped": True}, None, Why.CANNOT_RUN),
     ],
 )
 def test_only_a_fully_priced_estimate_far_inside_is_skipped(changes, limit_pct, why):
     assert doubt_about(replace(TINY, **changes), "a", limit_pct, audit_pct=0) is why
-    assert why.is_timed == (why is not Why.FAR_INSIDE)
+    assert why.is_timed == (why not in (Why.FAR_INSIDE, Why.CANNOT_RUN))
 
 
 def test_audits_are_a_share_that_only_grows_with_the_setting():

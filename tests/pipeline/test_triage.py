@@ -15,7 +15,7 @@ from tests.support.timing import column, simulate_time
 
 pytestmark = pytest.mark.machine
 
-CPU = ("--benchmark", "cpu")
+PIPE = ("--benchmark", "pipe")
 ANOTHER_OPTION = ("--post-options", "quiet")
 
 
@@ -37,7 +37,7 @@ def no_kvm(kvm, monkeypatch, tmp_path):
 @pytest.fixture(scope="module")
 def slow_fork(tmp_path_factory, ready):
     image = tiny.kernel_with(tmp_path_factory.mktemp("slow"), tiny.SLOW_FORK)
-    return (*ready[:-1], image, "--benchmark", "fork", *CPU)
+    return (*ready[:-1], image, "--benchmark", "fork", *PIPE)
 
 
 def whys(found):
@@ -48,36 +48,35 @@ def timed(db):
     return column(db, "select distinct benchmark from samples order by 1")
 
 
-def test_only_what_could_matter_is_timed_and_emulated_time_checks_no_estimate(cli, db, slow_fork):
-    found = cli.json(*slow_fork)
-    assert (found["outcome"], whys(found)) == ("measured", {"fork": "could matter", "cpu": "far inside the margin"})
-    assert timed(db) == ["fork"]
-    assert found["unmeasured"] == found["checks"] == cli.json("status")["model_errors"] == []
-
-
-def test_a_harmless_change_is_timed_only_on_request_and_a_control_always(cli, db, ready, monkeypatch):
-    found = cli.json(*ready, *CPU, *ANOTHER_OPTION)
+def test_a_harmless_change_is_timed_only_on_request(cli, db, kvm, ready, monkeypatch):
+    found = cli.json(*ready, *PIPE, *ANOTHER_OPTION)
     assert (found["outcome"], timed(db)) == ("estimated", [])
     assert "far inside the margin" in found["reason"]
-    assert whys(cli.json(*ready, *CPU)) == {"cpu": "control"}
     monkeypatch.setenv("PATCHWATT_MEASURE", "all")
     monkeypatch.setenv("PATCHWATT_COUNT_INSTRUCTIONS", "true")
-    found = cli.json(*ready, *CPU, *ANOTHER_OPTION)
-    assert (found["outcome"], whys(found)) == ("measured", {"cpu": "all timing asked for"})
-    assert column(db, "select count(distinct comparison_id) from samples") == [2]
+    found = cli.json(*ready, *PIPE, *ANOTHER_OPTION)
+    assert (found["outcome"], whys(found)) == ("measured", {"pipe": "all timing asked for"})
+    boots = column(db, "select count(*) from boots")
+    monkeypatch.setenv("PATCHWATT_MEASURE", "doubtful")
+    found = cli.json(*ready, *PIPE, *ANOTHER_OPTION)
+    assert (found["outcome"], whys(found)) == ("measured", {"pipe": "timed before"})
+    assert column(db, "select count(*) from boots") == boots
 
 
 def test_an_audit_finds_a_cost_that_the_model_is_blind_to(cli, kvm, slow_fork, monkeypatch):
     monkeypatch.setenv("PATCHWATT_AUDIT_PCT", "100")
     simulate_time(monkeypatch, lambda boot, _: 1.05e-3 if boot.side == "post" else 1e-3)
     found = cli.json(*slow_fork)
-    cpu, fork = found["checks"]
-    assert (cpu["is_audit"], cpu["is_missed_cost"], cpu["agrees"]) == (True, True, False)
+    fork, pipe = found["checks"]
+    assert (pipe["is_audit"], pipe["is_missed_cost"], pipe["agrees"]) == (True, True, False)
     assert (fork["is_audit"], fork["measured_pct"]) == (False, pytest.approx(5, abs=0.3))
     assert fork["factor"] == pytest.approx(fork["estimated_pct"] / fork["measured_pct"])
     (error,) = found["model_errors"]
     assert (error["pairs"], error["judged"], error["audits"], error["missed_costs"]) == (2, 2, 1, 1)
     assert cli.json("status")["model_errors"] == [error]
+    for words in (("show", found["name"]), ("status",)):
+        print(text := cli(*words).out)
+        assert "1 of 1 audits found a missed cost" in " ".join(text.split())
 
 
 def test_without_kvm_nothing_is_timed_built_or_waited_for_until_it_works(cli, db, no_kvm, slow_fork, monkeypatch):
@@ -90,7 +89,7 @@ def test_without_kvm_nothing_is_timed_built_or_waited_for_until_it_works(cli, db
         patch.setattr(worker, "machine_lock", lock)
         patch.delattr(measure, "image_for")
         found = cli.json(*slow_fork)
-    assert (found["outcome"], whys(found)) == ("estimated", {"fork": "no KVM", "cpu": "far inside the margin"})
+    assert (found["outcome"], whys(found)) == ("estimated", {"fork": "no KVM", "pipe": "far inside the margin"})
     assert "absent does not exist" in found["reason"]
     assert "--mode emulated" in found["reason"]
     assert column(db, "select count(*) from boots") == [0]
@@ -98,6 +97,8 @@ def test_without_kvm_nothing_is_timed_built_or_waited_for_until_it_works(cli, db
     no_kvm()
     found = cli.json(*slow_fork)
     assert [(row["benchmark"], row["mode"]) for row in found["verdicts"]] == [("fork", "kvm")]
+    assert (found["unmeasured"], whys(found)["fork"]) == ([], "could matter")
+    assert "Not timed (far inside the margin): pipe." in cli("show", found["name"]).out
 
     monkeypatch.setattr(worker, "known_lack_of_kvm", lambda _: "this is a laptop")
     assert cli.json(*slow_fork)["verdicts"] == found["verdicts"]
@@ -111,27 +112,28 @@ def test_a_kvm_that_fails_its_probe_times_nothing(cli, db, no_kvm, ready, tmp_pa
     for asked in range(3):
         if asked == 2:
             monkeypatch.delattr(measure, "probed_lack_of_kvm")  # Two failures stand for a while.
-        found = cli.json(*ready, *CPU)
+        found = cli.json(*ready, *PIPE)
         assert (found["outcome"], timed(db)) == ("estimated", [])
         assert "a probe boot under KVM failed" in found["reason"]
 
 
 def test_emulated_timing_and_its_controls_come_only_on_request(cli, db, no_kvm, ready, monkeypatch):
-    assert cli.json(*ready, *CPU)["outcome"] == "estimated"
+    assert cli.json(*ready, *PIPE)["outcome"] == "estimated"
     monkeypatch.setenv("PATCHWATT_MODE", "emulated")
-    assert cli.json(*ready, *CPU)["verdicts"][0]["mode"] == "emulated"
+    found = cli.json(*ready, *PIPE)
+    assert (found["verdicts"][0]["mode"], whys(found)) == ("emulated", {"pipe": "control"})
     boots = column(db, "select count(*) from boots")
 
     monkeypatch.setenv("PATCHWATT_MODE", "auto")
     monkeypatch.setenv("PATCHWATT_CONTROL_HOURS", "24")
-    assert cli.json(*ready, *CPU)["outcome"] == "estimated"
+    assert cli.json(*ready, *PIPE)["outcome"] == "estimated"
     assert column(db, "select count(*) from controls") == [0]
     assert "no usable KVM" in cli("doctor", "--control", expect=3).out
     assert column(db, "select count(*) from boots") == boots
 
 
 def test_without_an_estimate_or_kvm_it_ends_as_the_emulator_found(cli, db, no_kvm, ready, tmp_path):
-    words, tries = (*ready[:-1], tiny.kernel_with(tmp_path, tiny.PANICS_AT_BOOT), *CPU), set()
+    words, tries = (*ready[:-1], tiny.kernel_with(tmp_path, tiny.PANICS_AT_BOOT), *PIPE), set()
     for _ in range(2):
         found = cli.json(*words)
         assert (found["outcome"], found["stage"], bool(found["log"])) == ("did not boot", "measure", True)
@@ -148,7 +150,7 @@ def test_a_backfill_that_lacked_kvm_is_timed_when_started_again(cli, db, no_kvm,
     cli("ingest", write_fixes(tmp_path / "ours.csv", {"CVE-2023-1000": linux.commit(tiny.SLOW_FORK)}))
     for outcome in ("exercised", "measured"):
         with open_context(load_settings()) as context:
-            backfill.steer(context, "6.2", backfill.Action.START)
+            backfill.steer(context, "6.2..6.2", backfill.Action.START)
             worker.drain(context, EVERYTHING)
         assert cli.funnel() == {outcome: 1}
         no_kvm()

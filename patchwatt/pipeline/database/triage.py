@@ -7,7 +7,7 @@ from patchwatt.analysis.triage import Choice, Why
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError
 from patchwatt.base.text import storable
-from patchwatt.pipeline.database.connection import Database, insert, rows_as, value_of
+from patchwatt.pipeline.database.connection import Database, insert, mapping_of, rows_as, value_of
 from patchwatt.pipeline.database.jobs import Job
 
 _OF_ONE = "(comparison_id, plan_id) = (%s, %s)"
@@ -39,16 +39,17 @@ def finding_of(db: Database, job: Job) -> KernelError | None:
     return KernelError(Outcome(row["outcome"]), row["reason"], row["log"]) if row else None
 
 
-def has_timed_on_hardware(db: Database, job: Job) -> bool:
-    """When this job last ran."""
-    query = """select from job_settings join settings t on t.id = any(setting_ids) join samples s on s.setting_id = t.id
-               where job_id = %s and comparison_id = %s and t.mode <> 'emulated' and s.invalid is null limit 1"""
-    return db.execute(query, [job.id, job.comparison_id]).rowcount > 0
+def timed_on_hardware(db: Database, comparison_id: str) -> dict[str, str]:
+    """Under any plan: the benchmarks, each with the id of the setting of its latest run."""
+    query = """select distinct on (s.benchmark) s.benchmark, t.id from samples s join settings t on t.id = s.setting_id
+               where comparison_id = %s and t.mode <> 'emulated' and t.layout is null and s.invalid is null
+               order by s.benchmark, taken_at desc"""
+    return mapping_of(db, query, comparison_id)
 
 
-def note_untimed(db: Database, job: Job) -> None:
-    """It ran in no setting, so a sweep proves a refusal of the emulator again once it reaches a real machine."""
-    insert(db, "job_settings", {"job_id": job.id, "setting_ids": []}, update_by="job_id")
+def note_untimed(db: Database, job: Job, standing_on: Iterable[str]) -> None:
+    """With no earlier settings to stand on, a sweep proves a refusal again once it reaches a real machine."""
+    insert(db, "job_settings", {"job_id": job.id, "setting_ids": sorted(standing_on)}, update_by="job_id")
 
 
 def checks(db: Database, comparison_id: str) -> list[Check]:

@@ -13,6 +13,7 @@ from patchwatt.deploy.stack import lifecycle
 from patchwatt.estimate.results import Added, Hits, InstructionCost, WholeKernel
 from patchwatt.pipeline.context import open_context
 from patchwatt.pipeline.results.evidence import Evidence, Overview, look_up, overview
+from patchwatt.ui.cli.check_table import print_checks, print_choices, print_model_errors
 from patchwatt.ui.cli.estimate_table import print_estimates, write_beside_verdicts
 from patchwatt.ui.cli.options import Format, FormatOption
 from patchwatt.ui.cli.output import chance, figure, print_result, print_table, say, say_wrapped, write_json
@@ -48,12 +49,15 @@ def print_evidence(facts: Evidence, form: Format, *, with_lead: bool = True) -> 
     say(f"{facts.name}: {facts.outcome or 'not asked for'}" + (f" ({facts.title})" if facts.title else ""))
     if facts.reason:
         say(*(f"  {line}" for line in lines_of(facts.reason)))
+    print_choices(facts.triage)
     if with_lead and facts.benchmarks and not facts.estimates:
         say()
         print_lead(facts)
     if facts.verdicts:
         say()
         print_verdicts(facts.verdicts, form)
+    print_checks(facts.checks)
+    print_model_errors(facts.model_errors)
     print_counter_tables(facts.counters)
     say()
     for label, value in provenance(facts, "terminal"):
@@ -182,6 +186,7 @@ def _print_status(stack: lifecycle.StackState, facts: Overview) -> None:
         say(f"Machine {machine['name']}: {machine['mode']}, energy {machine['energy_source'] or 'not measured'}")
         if machine["paused_reason"]:
             say(f"  PAUSED until `patchwatt doctor --resume`: {machine['paused_reason']}")
+    print_model_errors(facts.model_errors)
     if checked := facts.audits["checked"]:
         kept = ", ".join(facts.audits["kept"]) or "none"
         say(f"Of {checked} drops by tier 2 that were audited, tier 3 kept: {kept}")
