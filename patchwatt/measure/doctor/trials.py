@@ -107,17 +107,6 @@ def _problem(why: NotMeasured) -> Answer:
 
 
 def kvm(host: Host, settings: MachineSettings) -> Answer:
-    """Where KVM fails, it adds what comparisons will then do."""
-    answer = _try_kvm(host, settings)
-    if answer[0] is not Status.PROBLEM or len(answer) != 3:
-        return answer
-    status, detail, remedy = answer
-    if settings.mode == "kvm" or has_had_kvm(settings, host):
-        return status, f"{detail}, so measure jobs fail", remedy
-    return status, f"{detail}, so comparisons are estimated and nothing is timed", remedy
-
-
-def _try_kvm(host: Host, settings: MachineSettings) -> Answer:
     """/dev/kvm can exist and not work, so this starts a guest: QEMU's firmware, with nothing to boot."""
     if settings.mode == "emulated":
         return Status.ADVICE, "not tried, since emulated timing was asked for", 'Set mode = "auto" for times that hold.'
@@ -125,11 +114,13 @@ def _try_kvm(host: Host, settings: MachineSettings) -> Answer:
     if emulated.status:
         remedy = "Install qemu-system-x86." if emulated.status == NOT_INSTALLED else "Check the qemu setting."
         return Status.PROBLEM, f"QEMU does not run: {_last_line(emulated)}", remedy
+    is_required = settings.mode == "kvm" or has_had_kvm(settings, host)
+    so = "so measure jobs fail" if is_required else "so comparisons are estimated and nothing is timed"
     if not host.read(_KVM):
-        return Status.PROBLEM, f"{_KVM} does not exist", _kvm_remedy(host)
+        return Status.PROBLEM, f"{_KVM} does not exist, {so}", _kvm_remedy(host)
     device = host.locate(_KVM)
     if host.run(["test", "-r", device, "-a", "-w", device]).status:
-        return Status.PROBLEM, f"this user may not open {_KVM}", f"Join the group kvm, or run {SET_UP}."
+        return Status.PROBLEM, f"this user may not open {_KVM}, {so}", f"Join the group kvm, or run {SET_UP}."
     limit = 2 * emulated_seconds + PROBE_MARGIN_SECONDS
     try:
         done, seconds = _run_firmware(host, settings, ("-accel", "kvm", "-cpu", "host"), limit)
@@ -137,9 +128,9 @@ def _try_kvm(host: Host, settings: MachineSettings) -> Answer:
         slow = (
             f"a guest's firmware did not finish in {limit:.1f} s under KVM, and took {emulated_seconds:.1f} s emulated"
         )
-        return Status.PROBLEM, slow, _kvm_remedy(host)
+        return Status.PROBLEM, f"{slow}, {so}", _kvm_remedy(host)
     if done.status:
-        return Status.PROBLEM, f"a guest did not start: {_last_line(done)}", _kvm_remedy(host)
+        return Status.PROBLEM, f"a guest did not start ({_last_line(done)}), {so}", _kvm_remedy(host)
     ran = f"a guest's firmware ran in {seconds:.2f} s"
     if cpu_model_of(host).is_virtual:
         return Status.ADVICE, f"{ran}, but nested, which distorts what mitigations cost", _kvm_remedy(host)

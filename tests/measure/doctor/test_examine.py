@@ -57,7 +57,7 @@ def test_load(share, status, tmp_path, settings, monkeypatch):
         (tuned_i7, "true", Status.OK, "firmware ran"),
         (tuned_i7, "echo failed to set MSR >&2; exit 1", Status.PROBLEM, "failed to set MSR"),
         (tuned_i7, "exec sleep 60", Status.PROBLEM, "did not finish"),
-        (virtual_machine, "true", Status.PROBLEM, "does not exist"),
+        (virtual_machine, "true", Status.PROBLEM, "does not exist, so comparisons are estimated and nothing is timed"),
         (lambda root: virtual_machine(root).set({"/dev/kvm": ""}), "true", Status.ADVICE, "nested"),
         (tuned_i7, None, Status.PROBLEM, "QEMU does not run"),
     ],
@@ -70,6 +70,12 @@ def test_kvm_is_fine_only_if_a_guest_runs(make, under_kvm, status, detail, tmp_p
     answer = trials.kvm(host, settings.model_copy(update={"mode": "auto"}))
     assert answer[0] is status
     assert detail in answer[1]
+
+
+def test_a_machine_that_insists_on_kvm_is_told_that_its_jobs_fail(tmp_path, settings):
+    host = virtual_machine(tmp_path)
+    host.install(settings.qemu, "true")
+    assert trials.kvm(host, settings.model_copy(update={"mode": "kvm"}))[1].endswith("so measure jobs fail")
 
 
 def test_sgx_means_filtering(tmp_path, settings):
