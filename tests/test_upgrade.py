@@ -13,9 +13,12 @@ from uuid import uuid4
 import pytest
 
 from patchwatt.base.files import BUNDLE
-from patchwatt.base.settings import Settings
-from patchwatt.pipeline.database import postgres
-from patchwatt.pipeline.database.connection import connect
+from patchwatt.base.settings import Settings, load_settings
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import comparisons, postgres
+from patchwatt.pipeline.database.backlog import EVERYTHING
+from patchwatt.pipeline.database.connection import column_of, connect
+from patchwatt.pipeline.queue.worker import drain
 from patchwatt.ui.cli.main import load_command
 from tests.support import tiny
 from tests.support.pipeline import CommandLine, write_fixes
@@ -152,6 +155,11 @@ def assert_is_whole(release, cli, home):
             if view.startswith("valid_"):
                 assert only(columns, rows_now) == only(columns, rows)
 
+    with open_context(load_settings()) as context:
+        stored = column_of(context.db, "select id from plans")
+        assert [comparisons.get_plan(context.db, each).id for each in stored] == stored
+        drain(context, EVERYTHING)
+    assert cli.outcomes()[WAITING] == "measured"
     ended = cli.json("run", WAITING, NOT_BUILT, MEASURED)
     assert {row["cve"]: row["outcome"] for row in ended} == {
         WAITING: "measured",

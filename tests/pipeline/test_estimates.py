@@ -44,6 +44,7 @@ def verdicts_of(rows):
 @pytest.mark.machine
 def test_a_fix_is_estimated_on_the_benchmarks_that_run_it_and_named_as_the_cause(cli, db, linux, tmp_path, monkeypatch):
     monkeypatch.setenv("PATCHWATT_BENCHMARKS", "sock,pipe")
+    linux.commit(tiny.COLD_FIX)
     fix = linux.commit(COSTLY)
     cli("ingest", write_fixes(tmp_path / "fixes.csv", {CVE: fix, SAME_FIX: fix}))
     (ended,) = cli.json("run", CVE, "--tree", linux.path)
@@ -55,10 +56,11 @@ def test_a_fix_is_estimated_on_the_benchmarks_that_run_it_and_named_as_the_cause
     cause = cli.json("show", CVE)["estimates"][0]["causes"][0]
     assert (cause["cves"], cause["commits"], bool(cause["functions"])) == ([CVE, SAME_FIX], [fix], True)
 
-    two_commits = ("--pre", "v6.1", "--post", linux.commit(tiny.COLD_FIX))
-    found = cli.json("compare", "--tree", linux.path, *two_commits, "--no-prefilter")
-    assert verdicts_of(found["estimates"]) == {"pipe": "negligible", "sock": "higher"}
-    assert {commit for cause in found["estimates"][1]["causes"] for commit in cause["commits"]} == set()
+    found = cli.json("compare", "--tree", linux.path, "--pre", "v6.1", "--post", fix, "--no-prefilter")
+    is_higher = {name: verdict == "higher" for name, verdict in verdicts_of(found["estimates"]).items()}
+    assert is_higher == {"pipe": False, "sock": True}
+    blamed = [name for cause in found["estimates"][1]["causes"] for name in (*cause["cves"], *cause["commits"])]
+    assert blamed == [], "two commits lie between the sides"
 
 
 @pytest.mark.machine

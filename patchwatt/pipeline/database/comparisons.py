@@ -170,6 +170,11 @@ def fix_leading_to(db: Database, repository: str, post: str) -> list[str] | None
     return value_of(db, query, repository, post)
 
 
+def fix_commits(db: Database, comparison_id: str) -> list[str] | None:
+    """As its feed names them, if the comparison is a CVE's fix."""
+    return value_of(db, "select commits from fixes where comparison_id = %s order by created_at desc", comparison_id)
+
+
 def set_kernels(db: Database, comparison_id: str, pre: str, post: str, layout: str | None) -> None:
     row = "comparison_id = %(id)s and layout = %(layout)s" if layout else "id = %(id)s"
     db.execute(

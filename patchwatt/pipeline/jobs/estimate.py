@@ -75,7 +75,7 @@ def _commits_of(pair: Pair) -> tuple[str, ...]:
     if not (pair.comparison.sources and pair.comparison.differs_only_in_code):
         return ()
     pre, post = pair.comparison.sources
-    if of_a_fix := comparisons.fix_leading_to(pair.context.db, post.repository, post.commit):
+    if of_a_fix := comparisons.fix_commits(pair.context.db, pair.comparison.id):
         return tuple(of_a_fix)
     return (post.commit,) * (pair.context.repository(post.repository).commit(post.commit).parent == pre.commit)
 
