@@ -25,7 +25,7 @@ from pathlib import Path
 import psutil
 from fastapi.testclient import TestClient
 
-from benchmarks.dashboard_data import Size, fill
+from benchmarks.dashboard_data import Size, add_estimates, fill
 from patchwatt.base.settings import load_settings
 from patchwatt.pipeline.context import Context, open_context
 from patchwatt.pipeline.database import listing, postgres
@@ -124,6 +124,7 @@ def main() -> int:
             with open_context(load_settings()) as context:
                 if not one(context.db, "select count(*) from jobs")["count"]:
                     fill(context.db, size)
+                    add_estimates(context.db)
                 return int(not (measure_report if arguments.report else measure_pages)(context))
         finally:
             postgres.stop(load_settings())

@@ -60,6 +60,31 @@ def fill(db: Database, size: Size) -> None:
     db.execute("vacuum analyze")
 
 
+def add_estimates(db: Database) -> None:
+    """For all that `fill` has measured but the daily controls. Most are near the measurement."""
+    db.execute(
+        """insert into estimates (comparison_id, plan_id, benchmark, unit, model, verdict, cycles_pre, cycles_added,
+                                  overhead_pct, low_pct, high_pct, margin_pct, causes, made_of, instructions_pre,
+                                  instructions_added, unrelated_pct, states)
+           select comparison_id, plan_id, benchmark, 'round', 'skylake',
+                  case when abs(pct) <= 0.5 then 'negligible' when pct > 0 then 'higher' else 'lower' end,
+                  9000, 90 * pct, pct, least(pct / 2, pct * 2), greatest(pct / 2, pct * 2), 1,
+                  json_build_array(json_build_object(
+                      'cves', '[]'::json, 'commits', '[]'::json, 'functions', '["invented_function"]'::json,
+                      'cycles', 90 * pct)),
+                  json_build_array(
+                      json_build_object('operation', 'locked', 'count', 3, 'cycles', 60 * pct,
+                                        'text', '3 locked operations'),
+                      json_build_object('operation', 'lfence', 'count', 1, 'cycles', 30 * pct,
+                                        'text', '1 speculation fence')),
+                  12000, 40 * pct, 0.1, 4
+           from verdicts join jobs using (comparison_id),
+                lateral (select overhead_pct * (0.4 + abs(hashtext(benchmark)) % 10 / 10.0) as pct) invented
+           where metric = 'runtime' and kind = 'analyze' and comparison_id not in (select comparison_id from controls);
+           analyze estimates"""
+    )
+
+
 def _record(number: int) -> Record:
     """As long as the kernel CNA's, whose descriptions quote call traces that compress badly."""
     chance = random.Random(number)

@@ -1,8 +1,12 @@
 """For the dashboard's tests: real results on the stand-in kernel, a browser, and servers that receive notifications."""
 
+import csv
 import email
 import email.policy
+import html
+import io
 import json
+import re
 import shutil
 import socket
 from contextlib import contextmanager
@@ -18,6 +22,15 @@ from tests.support.vulns import Vulns
 MARKUP = "<img src=x onerror=alert(1)></script>"
 COSTLY, BROKEN, UNBUILT, NEW = (f"CVE-2024-000{number}" for number in range(1, 5))
 _QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+
+
+def listed(site, **filters):
+    return [row["cve"] for row in csv.DictReader(io.StringIO(site.get("/cves.csv", params=filters).text))]
+
+
+def text_of(reply):
+    assert reply.status_code == 200, reply.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<main>")[2])).split())
 
 
 def run_campaign(cli, linux, tmp_path, monkeypatch):

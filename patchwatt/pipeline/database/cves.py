@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from patchwatt.base.text import storable
 from patchwatt.feeds.record import Record
 from patchwatt.pipeline.database.connection import Database, Row, column_of, insert, mapping_of
+from patchwatt.pipeline.database.listing import first_estimate
 
 _RECORD = TypeAdapter(Record)
 _RECORDS = TypeAdapter(list[Record])
@@ -89,18 +90,16 @@ def listing(
     db: Database, outcome: str | None, subsystem: str | None, text: str | None, keep: Callable[[Record], bool] | None
 ) -> Generator[Row, None, None]:
     """Known CVEs with their outcome and largest estimate, if any. The connection is busy until this is closed."""
-    query = """
-        select cve, state, fixed_in, outcome, title, files, e.benchmark as estimate_benchmark,
-               e.model as estimate_model, e.overhead_pct as estimate_overhead_pct, e.verdict as estimate_verdict,
+    query = f"""
+        select cve, state, fixed_in, outcome, title, files,
+               estimate_benchmark, estimate_model, estimate_pct as estimate_overhead_pct, estimate_verdict,
                case when %(with_record)s then (record - 'description')::text end as record
         from (select c.id as cve, c.state, c.fixed_in, o.outcome, coalesce(c.title, k.subject) as title,
                      o.comparison_id, o.plan_id,
                      case when cardinality(k.files) > 0 then k.files else c.files end as files, c.record
               from cves c left join cve_outcomes o on o.cve_id = c.id left join comparisons k on k.id = o.comparison_id
         ) known
-        left join (select distinct on (comparison_id, plan_id) * from estimates where problem is null
-                   order by comparison_id, plan_id, array_position('{higher,lower,inconclusive,negligible}', verdict),
-                            abs(overhead_pct) desc, benchmark) e using (comparison_id, plan_id)
+        left join lateral ({first_estimate("known")}) estimate on true
         where (%(outcome)s::text is null or outcome = %(outcome)s)
           and (%(path)s::text is null
                or exists (select from unnest(files) file where starts_with(lower(file) || '/', lower(%(path)s) || '/')))

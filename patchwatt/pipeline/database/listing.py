@@ -14,7 +14,7 @@ _MANY = 500
 def prepare(db: Database) -> None:
     """For a connection that reads pages."""
     # Sorts of all CVEs stay in memory, and other cores are left to the measurements.
-    db.execute("set work_mem = '64MB'; set max_parallel_workers_per_gather = 0")
+    db.execute("set work_mem = '64MB'; set max_parallel_workers_per_gather = 0; set jit = off")
     db.prepare_threshold = None  # a plan that is made for any parameters cannot drop unused filters
 
 
@@ -79,17 +79,37 @@ _OF_A_VERDICT = {
     **{"confirmation": "confirmation", "benchmark": "benchmark", "machine": "machine"},
 }
 _OF_A_COUNT = ("added", "added_low", "added_high", "added_pct", "unit", "benchmark")
+_OF_AN_ESTIMATE = {
+    **{"pct": "overhead_pct", "low": "low_pct", "high": "high_pct", "verdict": "verdict"},
+    **{"benchmark": "benchmark", "model": "model"},
+}
+ESTIMATE_COLUMNS = tuple(f"estimate_{column}" for column in _OF_AN_ESTIMATE)
 HEADLINE_COLUMNS = (
     *(f"{name}_{column}" for name in _METRICS for column in _OF_A_VERDICT),
     *(f"instructions_{column}" for column in _OF_A_COUNT),
+    *ESTIMATE_COLUMNS,
 )
 COSTS_MORE = "(time_is_cost or energy_is_cost) is true"
+_IS_ESTIMATED = "estimate_pct is not null"
+_ESTIMATED_MORE = "estimate_verdict = 'higher' is true"
 BY_COST = (
     "greatest(case when time_is_cost then time_pct end, case when energy_is_cost then energy_pct end)",
+    f"case when {_ESTIMATED_MORE} then estimate_pct end",
+    "estimate_pct",
     "instructions_added_pct",
     "time_pct",
 )
-"""Sort keys: what was measured to cost more, then what was counted to, then the rest."""
+"""Sort keys: what was measured to cost more, then what is estimated to, then the rest."""
+
+
+def first_estimate(row: str, condition: str = "true") -> str:
+    """A query of ESTIMATE_COLUMNS for a `row` with comparison_id and plan_id: the estimate that leads its page."""
+    return f"""select {", ".join(f"{column} as estimate_{alias}" for alias, column in _OF_AN_ESTIMATE.items())}
+               from estimates
+               where comparison_id = {row}.comparison_id and plan_id = {row}.plan_id and overhead_pct is not null
+                 and {condition}
+               order by array_position('{{higher,lower,inconclusive,negligible}}', verdict), abs(overhead_pct) desc,
+                        benchmark limit 1"""
 
 
 def headlines(row: str) -> str:
@@ -97,7 +117,8 @@ def headlines(row: str) -> str:
 
     Each metric gets its costliest result. The parameters `benchmark` and `machine` narrow the choice, unless null.
     """
-    chosen = f"comparison_id = {row}.comparison_id and (%(benchmark)s::text is null or benchmark = %(benchmark)s)"
+    of_benchmark = "(%(benchmark)s::text is null or benchmark = %(benchmark)s)"
+    chosen = f"comparison_id = {row}.comparison_id and {of_benchmark}"
     joins = [
         f"""select {", ".join(f"{column} as {name}_{alias}" for alias, column in _OF_A_VERDICT.items())},
                    is_cost(verdict, confirmation) as {name}_is_cost
@@ -112,6 +133,7 @@ def headlines(row: str) -> str:
             where {chosen} and plan_id = {row}.plan_id
             order by added_pct desc nulls last, changed_pct desc nulls last limit 1"""
     )
+    joins.append(first_estimate(row, of_benchmark))
     return " ".join(f"left join lateral ({query}) headline_{number} on true" for number, query in enumerate(joins))
 
 
@@ -123,6 +145,10 @@ def choices(db: Database) -> list[Row]:
                  where machine is not null group by 1, 2) each_benchmark
            group by machine order by sum(count) desc, machine"""
     ).fetchall()
+
+
+def estimated_benchmarks(db: Database) -> list[str]:
+    return column_of(db, "select distinct benchmark from estimates where overhead_pct is not null")
 
 
 def caveats(db: Database) -> Row:
@@ -212,13 +238,16 @@ SORTS = {
     "outcome": ("array_position(array(select name from outcomes order by position), outcome)",),
     "time": ("time_pct",),
     "energy": ("energy_pct",),
+    "estimate": ("estimate_pct",),
     "instructions": ("instructions_added_pct",),
 }
 _IS_NEW = f"first_seen > now() - interval '7 days' and outcome <> '{REJECTED}'"
 _IS_NEWS = "decided_at > now() - interval '7 days'"
-_MEASURED = f"""measured as materialized (
+# An estimate is there before its fix has been measured, and stays if measuring fails.
+_RESULTS = f"""results as materialized (
     select cve, {", ".join(HEADLINE_COLUMNS)}, time_is_cost, energy_is_cost
-    from listed_cves l {headlines("l")} where outcome = 'measured')"""
+    from listed_cves l {headlines("l")}
+    where outcome = 'measured' or comparison_id in (select comparison_id from estimates))"""
 _UNFILTERED = {"benchmark": None, "machine": None}
 
 
@@ -231,6 +260,8 @@ class Filter:
     benchmark: str | None = None
     machine: str | None = None
     costs_more: bool = False
+    is_estimated: bool = False
+    is_estimated_to_cost_more: bool = False
     new_this_week: bool = False
     decided_this_week: bool = False
 
@@ -240,9 +271,11 @@ _CONDITIONS = {
     "versions": "versions && %(versions)s::text[]",
     "path": r"strpos(lower(e'\n' || array_to_string(files, e'/\n') || '/'), lower(e'\n' || %(path)s || '/')) > 0",
     "outcomes": "outcome = any(%(outcomes)s)",
-    "benchmark": "time_pct is not null",
+    "benchmark": f"time_pct is not null or {_IS_ESTIMATED}",
     "machine": "time_pct is not null",
     "costs_more": COSTS_MORE,
+    "is_estimated": _IS_ESTIMATED,
+    "is_estimated_to_cost_more": _ESTIMATED_MORE,
     "new_this_week": _IS_NEW,
     "decided_this_week": _IS_NEWS,
 }
@@ -264,8 +297,8 @@ def matching(
     direction = "desc nulls last" if sort.startswith("-") else "nulls last"
     order = [f"{key} {direction}" for key in SORTS[sort.removeprefix("-")]] + [f"{key} desc" for key in _BY_ID]
     yield from db.cursor().stream(
-        f"""with {_MEASURED}
-            select {", ".join(columns)}, count(*) over () as total from listed_cves left join measured using (cve)
+        f"""with {_RESULTS}
+            select {", ".join(columns)}, count(*) over () as total from listed_cves left join results using (cve)
             where {" and ".join(conditions) or "true"} order by {", ".join(order)} limit %(limit)s offset %(offset)s""",
         vars(wanted)
         | {"versions": wanted.versions and _versions_in(db, wanted.versions), "limit": limit, "offset": offset},
@@ -291,20 +324,25 @@ def digest(db: Database, most: int) -> Row:
     """The CVEs by outcome, this week's news and the costliest fixes."""
     shown = f"select {', '.join(COLUMNS)}, time_is_cost, {COSTS_MORE} as costs_more from listed_cves"
     (row,) = db.execute(
-        f"""with {_MEASURED}
+        f"""with {_RESULTS}
             select (select coalesce(json_object_agg(outcome, count), '{{}}')
                     from (select outcome, count(*) from listed_cves group by 1) counted) as outcomes,
-                   (select count(*) from measured where {COSTS_MORE}) as cost_more,
+                   (select count(*) from results where {COSTS_MORE}) as cost_more,
+                   (select count(*) from results where {_IS_ESTIMATED}) as estimated,
+                   (select count(*) from results where {_ESTIMATED_MORE}) as estimated_more,
                    (select json_build_object(
                         'new', count(*) filter (where {_IS_NEW}), 'decided', count(*) filter (where {_IS_NEWS}),
                         'measured', count(*) filter (where {_IS_NEWS} and outcome = 'measured'),
-                        'cost_more', count(*) filter (where {_IS_NEWS} and {COSTS_MORE}))
-                    from listed_cves left join measured using (cve)) as week,
+                        'cost_more', count(*) filter (where {_IS_NEWS} and {COSTS_MORE}),
+                        'estimated', count(*) filter (where {_IS_NEWS} and {_IS_ESTIMATED}),
+                        'estimated_more', count(*) filter (where {_IS_NEWS} and {_ESTIMATED_MORE}))
+                    from listed_cves left join results using (cve)) as week,
                    array(select to_json(each) from (
-                       {shown} left join measured using (cve) where {_IS_NEWS}
-                       order by costs_more desc, decided_at desc, cve desc limit %(most)s) each) as latest,
+                       {shown} left join results using (cve) where {_IS_NEWS}
+                       order by costs_more desc, {_ESTIMATED_MORE} desc, decided_at desc, cve desc limit %(most)s) each
+                   ) as latest,
                    array(select to_json(each) from (
-                       {shown} join measured using (cve)
+                       {shown} join results using (cve) where outcome = 'measured' or {_IS_ESTIMATED}
                        order by {", ".join(f"{key} desc nulls last" for key in BY_COST)}, cve desc limit %(most)s) each
                    ) as costliest""",
         _UNFILTERED | {"most": most},

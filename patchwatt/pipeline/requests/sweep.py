@@ -110,7 +110,9 @@ def kept_result(context: Context, sweep: Sweep) -> dict[str, Any]:
                 where comparison_id in (select comparison_id from families where family in (
                     select family from families where comparison_id = any(%s)))"""
     verdicts = value_of(db, digest, [cell.comparison_id for cell in cells])
-    key = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts)
+    latest = "select max(estimated_at)::text from estimates where comparison_id = any(%s)"
+    estimated_at = value_of(db, latest, [cell.comparison_id for cell in cells])
+    key = hash_of(__version__, context.settings.margin_pct, repr(sweep), repr(cells), verdicts, estimated_at)
     result = value_of(db, "select result from listed_sweeps where (sweep_id, fingerprint) = (%s, %s)", sweep.id, key)
     if result is None:
         from patchwatt.pipeline.results.sweeps import result_of  # which loads pandas

@@ -1,9 +1,10 @@
-"""Tells people, once on each channel, that a fix was confirmed to cost more than they accept."""
+"""Tells people, once on each channel, that a fix is confirmed or estimated to cost more than they accept."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from itertools import product
 from typing import Any
 
 import httpx
@@ -18,8 +19,10 @@ log = logging.getLogger(__name__)
 MOST_LINES = 20
 _REPLY_SECONDS = 20
 _PARAGRAPH = '<b>{}</b><br>{} <a href="{}">Evidence</a>'
+_ESTIMATE = "about {overhead_pct:+.1f} % (range {low_pct:+.1f} to {high_pct:+.1f}) for the CPU model {model}"
+_OF_AN_ESTIMATE = "benchmark, model, overhead_pct, low_pct, high_pct, cycles_added, unit, unpriced"
 CostlyFix = Mapping[str, Any]
-"""With id, cves, title, url and results, the costliest first."""
+"""With id, cves, title, url, and results or estimates, the costliest first."""
 
 
 @dataclass(frozen=True)
@@ -28,48 +31,62 @@ class Message:
 
     fixes: Sequence[CostlyFix]
     threshold_pct: float
+    is_estimate: bool = False
+    """Estimated fixes get a message of their own, so that no reader takes one for measured."""
 
     @property
     def id(self) -> str:
         """The same when it is sent again, so that a receiver can tell."""
-        return hash_of(sorted(fix["id"] for fix in self.fixes))[:32]
+        return hash_of(sorted(fix["id"] for fix in self.fixes), *["estimated"] * self.is_estimate)[:32]
 
     @property
     def subject(self) -> str:
-        which = (
-            f"The fix of {self.fixes[0]['cves'][0]} costs" if len(self.fixes) == 1 else f"{len(self.fixes)} fixes cost"
-        )
+        is_one = len(self.fixes) == 1
+        which = f"The fix of {self.fixes[0]['cves'][0]}" if is_one else f"{len(self.fixes)} fixes"
+        if self.is_estimate:
+            return (
+                f"patchwatt: {which} {'is' if is_one else 'are'} estimated to cost more than {self.threshold_pct:g} %"
+            )
         emulated = [result["emulated"] for fix in self.fixes for result in fix["results"]]
         where = "" if not any(emulated) else " in emulation" if all(emulated) else ", partly in emulation"
-        return f"patchwatt: {which} more than {self.threshold_pct:g} %{where}"
+        return f"patchwatt: {which} cost{'s' * is_one} more than {self.threshold_pct:g} %{where}"
 
     def payload(self) -> dict[str, Any]:
         """Chat services show `text` and read markup in it, so it has nothing that a feed or a commit wrote."""
-        lines = [f"{escape(_finding(fix), quote=False)} {fix['url']}" for fix in self.fixes[:MOST_LINES]]
+        lines = [f"{escape(self._finding(fix), quote=False)} {fix['url']}" for fix in self.fixes[:MOST_LINES]]
         text = "\n".join([self.subject, *lines, *self._rest()])
-        return {"id": self.id, "text": text, "threshold_pct": self.threshold_pct, "fixes": list(self.fixes)}
+        fixes = {"fixes": [], "estimated_fixes" if self.is_estimate else "fixes": list(self.fixes)}
+        return {"id": self.id, "text": text, "threshold_pct": self.threshold_pct, **fixes}
 
     def html(self) -> str:
         paragraphs = [
-            _PARAGRAPH.format(*map(escape, (one_line(fix["title"] or ""), _finding(fix), fix["url"])))
+            _PARAGRAPH.format(*map(escape, (one_line(fix["title"] or ""), self._finding(fix), fix["url"])))
             for fix in self.fixes[:MOST_LINES]
         ]
         return "\n".join(f"<p>{paragraph}</p>" for paragraph in [*paragraphs, *self._rest()])
+
+    def _finding(self, fix: CostlyFix) -> str:
+        finding = _estimated(fix["estimates"][0]) if self.is_estimate else _measured(fix["results"][0])
+        return one_line(f"{', '.join(fix['cves'])}: {finding}")
 
     def _rest(self) -> list[str]:
         more = len(self.fixes) - MOST_LINES
         return [f"The dashboard lists these and {more} more."] * (more > 0)
 
 
-def _finding(fix: CostlyFix) -> str:
-    result = fix["results"][0]
+def _measured(result: Row) -> str:
     metric = "time" if result["metric"] == "runtime" else "energy"
     figures = "{overhead_pct:+.1f} % (99 % interval {ci_low:+.1f} to {ci_high:+.1f})".format_map(result)
     checked = "confirmed" if result["confirmation"] else "not checked"
-    return one_line(
-        f"{', '.join(fix['cves'])}: {metric} of {result['benchmark']} {figures}, {result['machine']}, "
-        f"{checked} under other code layouts."
+    beside = f" Estimate: {_ESTIMATE.format_map(result['estimate'])}." if result["estimate"] else ""
+    return (
+        f"{metric} of {result['benchmark']} {figures}, {result['machine']}, {checked} under other code layouts.{beside}"
     )
+
+
+def _estimated(estimate: Row) -> str:
+    rest = " Part of the change cannot be priced." * bool(estimate["unpriced"])
+    return f"time of {estimate['benchmark']} {_ESTIMATE.format_map(estimate)}, estimated and not measured.{rest}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,18 +129,19 @@ Send = Callable[[Message], None]
 def notify(db: Database, threshold: float, channels: Mapping[str, Send], url_of: Callable[[str], str]) -> None:
     """A channel that fails does not keep the others from their message, and gets its own the next time."""
     errors: list[Exception] = []
-    for channel, send in channels.items():
+    for (channel, send), is_estimate in product(channels.items(), (False, True)):
         with advisory_lock(db, f"notifications by {channel}"):
-            if not (fixes := due(db, channel, threshold)):
+            if not (fixes := (due_by_estimate if is_estimate else due)(db, channel, threshold)):
                 continue
             try:
-                send(Message([fix | {"url": url_of(fix["cves"][0])} for fix in fixes], threshold))
+                send(Message([fix | {"url": url_of(fix["cves"][0])} for fix in fixes], threshold, is_estimate))
             except Exception as error:
                 log.error("The %s notification was not sent: %s", channel, error)
                 errors.append(error)
             else:
-                query = "insert into notifications (comparison_id, channel) select unnest(%s::text[]), %s"
-                db.execute(query, [[fix["id"] for fix in fixes], channel])
+                query = """insert into notifications (comparison_id, channel, is_estimate)
+                           select unnest(%s::text[]), %s, %s"""
+                db.execute(query, [[fix["id"] for fix in fixes], channel, is_estimate])
                 log.info("Announced %d fixes by %s.", len(fixes), channel)
     if errors:
         raise errors[0]
@@ -135,16 +153,23 @@ def due(db: Database, channel: str, above_pct: float) -> list[Row]:
     On every branch and config that was asked for, though the dashboard lists a CVE with only one.
     """
     return db.execute(
-        """with found as materialized (
+        f"""with found as materialized (
                select comparison_id, max(overhead_pct) as most, json_agg((select one from (
                           select benchmark, metric, overhead_pct, ci_low, ci_high, machine, confirmation,
-                                 exists (select from settings where label = v.setting and mode = 'emulated') as emulated
+                                 exists (select from settings where label = v.setting and mode = 'emulated')
+                                     as emulated,
+                                 (select to_json(latest) from (
+                                      select {_OF_AN_ESTIMATE} from estimates e
+                                      where (e.comparison_id, e.benchmark) = (v.comparison_id, v.benchmark)
+                                        and e.overhead_pct is not null order by estimated_at desc limit 1
+                                  ) latest) as estimate
                       ) one) order by overhead_pct desc) as results
                from verdicts v
                where verdict = 'higher' and ci_low > %s
                  and coalesce(confirmation = 'confirmed',
                               not exists (select from layouts where comparison_id = v.comparison_id))
-                 and not exists (select from notifications where (comparison_id, channel) = (v.comparison_id, %s))
+                 and not exists (select from notifications
+                                 where (comparison_id, channel, is_estimate) = (v.comparison_id, %s, false))
                group by comparison_id
            )
            select k.id, cves, coalesce(title, k.subject) as title, results
@@ -152,5 +177,31 @@ def due(db: Database, channel: str, above_pct: float) -> list[Row]:
                select array_agg(distinct cve_id::text order by cve_id::text) as cves, min(title) as title
                from request_outcomes o join cves on id = cve_id where o.comparison_id = k.id and outcome = 'measured'
            ) fix where cves is not null order by most desc""",
+        [above_pct, channel],
+    ).fetchall()
+
+
+def due_by_estimate(db: Database, channel: str, above_pct: float) -> list[Row]:
+    """Finished fixes with a range above the threshold, on a benchmark that no hardware has timed."""
+    return db.execute(
+        f"""with found as materialized (
+               select comparison_id, plan_id, max(overhead_pct) as most,
+                      json_agg((select one from (select {_OF_AN_ESTIMATE}) one) order by overhead_pct desc) as estimates
+               from estimates e
+               where verdict = 'higher' and low_pct > %s
+                 and not exists (select from verdicts v
+                                 where (v.comparison_id, v.benchmark) = (e.comparison_id, e.benchmark)
+                                   and v.mode <> 'emulated' and v.overhead_pct is not null)
+                 and not exists (select from notifications where (comparison_id, channel) = (e.comparison_id, %s))
+               group by comparison_id, plan_id
+           ), each_fix as (
+               select distinct on (k.id) k.id, cves, coalesce(title, k.subject) as title, estimates, most
+               from found join comparisons k on k.id = comparison_id cross join lateral (
+                   select array_agg(distinct cve_id::text order by cve_id::text) as cves, min(title) as title
+                   from request_outcomes o join cves on id = cve_id
+                   where (o.comparison_id, o.plan_id) = (k.id, found.plan_id) and outcome in ('estimated', 'measured')
+               ) fix where cves is not null order by k.id, most desc
+           )
+           select id, cves, title, estimates from each_fix order by most desc""",
         [above_pct, channel],
     ).fetchall()

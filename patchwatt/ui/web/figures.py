@@ -4,8 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from decimal import ROUND_CEILING, ROUND_FLOOR
 from typing import TypeVar
 
+from patchwatt.analysis.rounding import rounded
 from patchwatt.base.formats import plain
 
 ABSENT = "\N{EN DASH}"
@@ -52,6 +54,15 @@ def brief(pct: float | None) -> str:
     return f"{pct:+.{1 if abs(pct) < 9.95 else 0}f}".replace("-", _MINUS)
 
 
+def roughly(value: float | None, sign: str = "+") -> str:
+    """For an estimate."""
+    return ABSENT if value is None else rounded(value, sign).replace("-", _MINUS)
+
+
+def rough_range(low: float, high: float) -> str:
+    return f"{rounded(low, '+', ROUND_FLOOR)} to {rounded(high, '+', ROUND_CEILING)}".replace("-", _MINUS)
+
+
 def chance(p: float | None) -> str:
     return ABSENT if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
 
@@ -63,10 +74,6 @@ def prefix_for(value: float) -> tuple[str, float]:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def moment(when: datetime | str) -> str:

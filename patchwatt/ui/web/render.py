@@ -15,6 +15,7 @@ from markupsafe import Markup, escape
 from patchwatt import __version__
 from patchwatt.base.formats import duration, plain
 from patchwatt.pipeline.context import Context
+from patchwatt.ui.estimate_text import functions, listed
 from patchwatt.ui.web import figures
 from patchwatt.ui.web.links import Links, address
 from patchwatt.ui.web.pages import Facts, Query, charts, cves, overview, show
@@ -95,6 +96,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _FIGURES = {name: each for name, each in vars(figures).items() if getattr(each, "__module__", "") == figures.__name__}
 _TEMPLATES.filters |= _FIGURES | {"duration": duration, "with_code": with_code, "keyed": keyed, "grouped": grouped}
+_TEMPLATES.filters |= {"functions": functions, "listed": listed}
 _TEMPLATES.globals |= _FIGURES | {"address": address, "numbered": lambda values: list(enumerate(values))}
-_TEMPLATES.globals |= {"TABS": TABS, "VERSION": __version__, "ABSENT": figures.ABSENT}
+_TEMPLATES.globals |= {"TABS": TABS, "VERSION": __version__, "ABSENT": figures.ABSENT, "MOST_PARTS": 6}
 _TEMPLATES.tests["holding"] = operator.contains

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from patchwatt.analysis.estimates import Estimate
 from patchwatt.analysis.results import Verdict
 from patchwatt.base.comparison import Outcome
 from patchwatt.estimate.results import Added, Hits, InstructionCost, WholeKernel
@@ -12,6 +13,7 @@ from patchwatt.ui.web import figures as words
 from patchwatt.ui.web.figures import Scale
 from patchwatt.ui.web.links import in_airflow
 from patchwatt.ui.web.pages.answer import answer
+from tests.support.made_up_estimates import estimated
 
 
 def result(verdict, pct, benchmark="fork", metric="runtime", **more):
@@ -46,6 +48,22 @@ def test_the_sentence_claims_no_more_than_the_verdicts():
         "but no change in the time of fork stands out from the noise in emulation."
     )
     assert "instructions" not in sentence(noisy, added=(27.2, "inconclusive"))
+
+
+def test_hardware_leads_then_the_estimate_then_emulated_time():
+    def answered(outcome, *verdicts, estimates=None):
+        estimates = estimates or [estimated(0.1, "sock"), estimated(3, "fork")]
+        return answer(Evidence("c", outcome=outcome, verdicts=verdicts, estimates=estimates))
+
+    emulated, real = result("higher", 900.0, mode="emulated"), result("negligible", 0.2, mode="kvm")
+    for led in (answered("estimated"), answered("pending"), answered("measured", emulated)):
+        assert (led.kind, led.is_estimate) == ("higher", True)
+        assert "Estimated for the CPU model skylake" in led.sentence and "3 locked operations" in led.beside[0]
+    assert answered("measured", emulated).beside[-1].endswith("in emulation.")
+    for outranked, kind in ((answered("measured", emulated, real), "negligible"), (answered("did not boot"), None)):
+        assert (outranked.kind, outranked.is_estimate, outranked.beside) == (kind, False, (led.sentence,))
+    lacking = answered("estimated", estimates=[Estimate("fork", "fork", "skylake", problem="it hung")])
+    assert lacking.kind is None and "unknown" in lacking.sentence
 
 
 def test_every_outcome_has_a_sentence_of_its_own():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.dashboard_data import add_estimates
 from patchwatt.base.errors import InfraError, UsageError
 from patchwatt.pipeline.database.listing import catch_up
 from patchwatt.pipeline.results.notify import Message, Webhook, due, notify
@@ -72,6 +73,43 @@ def test_a_fix_is_announced_though_its_cve_was_since_asked_for_on_another_branch
     assert invented.execute("select from listed_cves where cve = %s and outcome = 'not affected'", [cve]).rowcount
     assert due(invented, "email", 0) == before
     assert Message(before[:1], 1).subject == f"patchwatt: The fix of {cve} costs more than 1 % in emulation"
+
+
+def test_an_estimate_is_announced_apart_and_its_measurement_later(invented):
+    add_estimates(invented)
+    fixes = invented.execute("select cve, comparison_id from cve_list where outcome = 'measured' order by 1").fetchall()
+    costly, doubtful, refuted = (fix["comparison_id"] for fix in fixes[:3])
+    invented.execute("update verdicts set verdict = 'negligible'")
+    invented.execute("update verdicts set mode = 'emulated' where comparison_id <> %s", [refuted])
+    invented.execute("update jobs set outcome = 'estimated' where comparison_id = %s and kind = 'analyze'", [costly])
+    invented.execute("update estimates set verdict = 'negligible'")
+    for comparison, low in ((costly, 2), (doubtful, 0.9), (refuted, 2)):
+        invented.execute(
+            """update estimates set (verdict, overhead_pct, low_pct, high_pct, unpriced) = ('higher', 4, %s, 8, %s)
+               where comparison_id = %s""",
+            [low, [MARKUP], comparison],
+        )
+    sent = []
+    for _ in range(2):
+        notify(invented, 1, {"email": sent.append}, str)
+    (first,) = sent
+    body = first.payload()
+    assert first.subject == f"patchwatt: The fix of {fixes[0]['cve']} is estimated to cost more than 1 %"
+    assert (body["fixes"], [fix["id"] for fix in body["estimated_fixes"]]) == ([], [costly])
+    assert "(range +2.0 to +8.0) for the CPU model skylake, estimated and not measured. Part of" in body["text"]
+    assert "onerror" not in body["text"] + first.html()
+
+    invented.execute("update jobs set outcome = 'measured' where outcome = 'estimated'")
+    invented.execute(
+        """update verdicts set (mode, verdict, overhead_pct, ci_low, ci_high, confirmation)
+               = ('kvm', 'higher', 5, 4, 6, 'confirmed') where comparison_id = %s""",
+        [costly],
+    )
+    for _ in range(2):
+        notify(invented, 1, {"email": sent.append}, str)
+    _, second = sent
+    assert second.id != first.id and second.subject.endswith("costs more than 1 %")
+    assert "confirmed under other code layouts. Estimate: about +4.0 %" in second.payload()["text"]
 
 
 def test_the_ways_to_spell_a_webhook():

@@ -1,7 +1,6 @@
 """The pages on invented results, without Airflow."""
 
 import csv
-import html
 import io
 import re
 import time
@@ -11,22 +10,13 @@ from patchwatt.base import formats
 from patchwatt.base.files import BUNDLE
 from patchwatt.pipeline.database import backlog
 from patchwatt.ui.web.render import TABS
-from tests.support.dashboard import MARKUP
+from tests.support.dashboard import MARKUP, listed, text_of
 
 AS_A_BROWSER = {"accept": "text/html"}
 
 
-def listed(site, **filters):
-    return [row["cve"] for row in csv.DictReader(io.StringIO(site.get("/cves.csv", params=filters).text))]
-
-
 def ids(db, query):
     return sorted(next(iter(row.values())) for row in db.execute(query))
-
-
-def text_of(reply):
-    assert reply.status_code == 200, reply.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text.partition("<main>")[2])).split())
 
 
 def test_an_empty_database_says_what_to_do_next(site):

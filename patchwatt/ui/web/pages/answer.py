@@ -1,12 +1,13 @@
 """A CVE's or comparison's result in one plain sentence, which claims no more than the verdicts do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from patchwatt.analysis.results import Verdict
 from patchwatt.base.comparison import Outcome
 from patchwatt.estimate.results import InstructionCost
 from patchwatt.pipeline.results.evidence import Evidence
-from patchwatt.ui.web.figures import amount, counted, listed, percent, size
+from patchwatt.ui.estimate_text import explanation, headline, listed, ranked
+from patchwatt.ui.web.figures import amount, counted, percent, size
 
 _UNMEASURED: dict[str | None, str] = {
     None: "Nobody has asked for this CVE yet, so its cost is unknown.",
@@ -29,9 +30,11 @@ _UNMEASURED: dict[str | None, str] = {
     Outcome.BENCHMARKS_FAILED: "The benchmarks did not do their work, so the cost is unknown.",
     Outcome.NOT_EXERCISED: "No benchmark runs this change often enough, so its cost is unknown, not zero.",
     Outcome.EXERCISED: "Some benchmarks run this change, and it has not been timed.",
+    Outcome.ESTIMATED: "No benchmark got an estimate and nothing was timed, so the cost is unknown.",
     Outcome.INFRASTRUCTURE_FAILED: "The machine failed, through no fault of the kernel, so the cost is still unknown.",
     Outcome.PENDING: "It is on its way through the pipeline, and there is no result yet.",
 }
+_ESTIMATE_STANDS = (Outcome.ESTIMATED, Outcome.MEASURED, Outcome.PENDING, Outcome.INFRASTRUCTURE_FAILED)
 _EFFECTS = {
     ("runtime", "higher"): "take {} longer",
     ("runtime", "lower"): "take {} less time",
@@ -43,8 +46,11 @@ _EFFECTS = {
 @dataclass(frozen=True)
 class Answer:
     kind: str | None
-    """A verdict, or None if nothing was measured."""
+    """A verdict, or None if nothing was measured or estimated."""
     sentence: str
+    is_estimate: bool = False
+    beside: tuple[str, ...] = ()
+    """What follows it: the estimate beside a measurement, or an estimate's explanation and any emulated timing."""
 
 
 def by_interest(verdicts: list[Verdict]) -> list[Verdict]:
@@ -54,6 +60,20 @@ def by_interest(verdicts: list[Verdict]) -> list[Verdict]:
 
 
 def answer(facts: Evidence) -> Answer:
+    """Hardware leads, then the estimate, and an emulator's time only where there is neither."""
+    timed, estimates = _timed(facts), ranked(facts.estimates)
+    if not estimates or estimates[0].problem:
+        return timed
+    rows = by_interest(facts.verdicts) if facts.outcome == Outcome.MEASURED else []
+    if on_hardware := [row for row in rows if not row.is_emulated]:
+        timed = _timed(replace(facts, verdicts=on_hardware))
+    if on_hardware or facts.outcome not in _ESTIMATE_STANDS:
+        return replace(timed, beside=(headline(estimates),))
+    beside = filter(None, (explanation(estimates[0]), timed.sentence if rows else None))
+    return Answer(estimates[0].verdict, headline(estimates), True, tuple(beside))
+
+
+def _timed(facts: Evidence) -> Answer:
     if facts.outcome != Outcome.MEASURED:
         return Answer(None, _UNMEASURED.get(facts.outcome, f"It ended as {facts.outcome}."))
     rows = by_interest(facts.verdicts)
@@ -75,7 +95,7 @@ def answer(facts: Evidence) -> Answer:
         finding = f"the difference in {where}{emulated} comes from where the code happens to lie, not from what it does"
     else:
         finding = f"no change in the {metrics} of {where} stands out from the noise{emulated}"
-    if added := _instructions(facts):
+    if not facts.estimates and (added := _instructions(facts)):
         return Answer(kind, f"{subject} {added}, {'and' if kind == 'negligible' else 'but'} {finding}.")
     return Answer(kind, f"{finding[0].upper()}{finding[1:]}.")
 

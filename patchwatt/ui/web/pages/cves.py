@@ -1,7 +1,7 @@
 """The list of CVEs, the filters that its address holds, and the funnel that leads to it."""
 
 import math
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import UsageError
@@ -13,6 +13,10 @@ from patchwatt.pipeline.database.listing import NOT_ASKED_FOR, REJECTED, Filter
 from patchwatt.ui.web.pages import Facts, Query, choice
 
 COSTS_MORE = "costs more"
+IS_ESTIMATED = "has an estimate"
+ESTIMATED_MORE = "estimated to cost more"
+_FINDINGS = {COSTS_MORE: "cost_more", IS_ESTIMATED: "estimated", ESTIMATED_MORE: "estimated_more"}
+"""With their keys in the digest."""
 
 _UNDECIDED = [Outcome.PENDING, Outcome.INFRASTRUCTURE_FAILED]
 _ORDER = _UNDECIDED + [outcome for outcome in Outcome if outcome not in _UNDECIDED]
@@ -29,15 +33,15 @@ FILTERS = ("q", "version", "subsystem", "outcome", "benchmark", "machine", "week
 SORTS = [sign + key for key in listing.SORTS for sign in ("", "-")]
 DEFAULT_SORT = "-cost"
 CHOICES = {
-    "steps": [*STEPS, COSTS_MORE],
+    "steps": [*STEPS, *_FINDINGS],
     "outcomes": [*(str(each) for each in Outcome if each not in STEPS), NOT_ASKED_FOR, REJECTED],
     "weeks": ["new", "decided"],
 }
 
 
-def funnel(counts: Mapping[str, int], cost_more: int) -> list[Facts]:
+def funnel(digest: Row) -> list[Facts]:
     """Each step holds the CVEs that got so far, and says why some got no further."""
-    reached = list(STEPS.values())
+    counts, reached = digest["outcomes"], list(STEPS.values())
     steps = [
         {
             "step": step,
@@ -46,7 +50,7 @@ def funnel(counts: Mapping[str, int], cost_more: int) -> list[Facts]:
         }
         for step, here, further in zip(STEPS, reached, [*reached[1:], reached[-1]], strict=True)
     ]
-    return [*steps, {"step": COSTS_MORE, "cves": cost_more, "stopped": {}}]
+    return steps + [{"step": step, "cves": digest[key], "stopped": {}} for step, key in _FINDINGS.items()]
 
 
 def cves_page(context: Context, query: Query) -> Facts:
@@ -55,7 +59,7 @@ def cves_page(context: Context, query: Query) -> Facts:
     if page > 1 and not rows:
         return cves_page(context, {**query, "page": "1"})
     total = rows[0]["total"] if rows else 0
-    machines = listing.choices(db)
+    machines, estimated = listing.choices(db), listing.estimated_benchmarks(db)
     return {
         "filters": {name: query[name] for name in FILTERS if query.get(name)},
         **listing.caveats(context.db),
@@ -64,12 +68,14 @@ def cves_page(context: Context, query: Query) -> Facts:
         "pages": math.ceil(total / ROWS_PER_PAGE),
         "total": total,
         "cves": [{column: row[column] for column in listing.COLUMNS} for row in rows],
+        "has_time": bool(machines or not estimated),
+        "has_estimates": bool(estimated),
         "has_energy": any(machine["has_energy"] for machine in machines),
         "energy_missing": listing.energy_missing(db),
         "choices": CHOICES
         | {
             "subsystems": listing.subsystems(db),
-            "benchmarks": sorted({name for machine in machines for name in machine["benchmarks"]}),
+            "benchmarks": sorted({name for machine in machines for name in machine["benchmarks"]} | {*estimated}),
             "machines": [machine["machine"] for machine in machines],
         },
     }
@@ -87,10 +93,12 @@ def filter_of(query: Query) -> Filter:
         text=query.get("q"),
         versions=VersionRange.parse(version if ".." in version else f"{version}..{version}") if version else None,
         path=query.get("subsystem", "").strip("/"),
-        outcomes=STEPS.get(outcome, [outcome]) if outcome not in ("", COSTS_MORE) else None,
+        outcomes=STEPS.get(outcome, [outcome]) if outcome not in ("", *_FINDINGS) else None,
         benchmark=query.get("benchmark") or None,
         machine=query.get("machine") or None,
         costs_more=outcome == COSTS_MORE,
+        is_estimated=outcome == IS_ESTIMATED,
+        is_estimated_to_cost_more=outcome == ESTIMATED_MORE,
         new_this_week=week == "new",
         decided_this_week=week == "decided",
     )

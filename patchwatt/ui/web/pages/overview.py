@@ -6,7 +6,7 @@ from statistics import median
 from patchwatt.measure.doctor.examine import Status
 from patchwatt.measure.policy import REFERENCE_CONTROLS
 from patchwatt.pipeline.context import Context
-from patchwatt.pipeline.database import cves, listing, machines
+from patchwatt.pipeline.database import cves, listing, machines, triage
 from patchwatt.pipeline.database.connection import Database, Row
 from patchwatt.pipeline.results.evidence import work_left
 from patchwatt.ui.web.pages import Facts, Query
@@ -25,7 +25,7 @@ def overview_page(context: Context, query: Query) -> Facts:
         **digest,
         **vars(work_left(db)),
         "known": sum(count for outcome, count in digest["outcomes"].items() if outcome != listing.REJECTED),
-        "funnel": funnel(digest["outcomes"], digest["cost_more"]),
+        "funnel": funnel(digest),
         "others": listing.other_comparisons(db, ROWS),
         "energy_missing": listing.energy_missing(db),
         **listing.caveats(context.db),
@@ -38,6 +38,7 @@ def machines_page(context: Context, query: Query) -> Facts:
     db = context.db
     return {
         "machines": [_machine(db, row) for row in machines.with_hardware(db)],
+        "model_errors": triage.model_errors(db),
         "drift_pct": context.settings.drift_pct,
         **vars(work_left(db)),
     }

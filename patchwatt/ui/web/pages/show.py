@@ -18,6 +18,7 @@ from patchwatt.pipeline.database.connection import Database, Row
 from patchwatt.pipeline.requests.submit import FAILURES
 from patchwatt.pipeline.results.counters import counts_of
 from patchwatt.pipeline.results.evidence import Evidence, look_up
+from patchwatt.ui import estimate_text
 from patchwatt.ui.provenance import provenance
 from patchwatt.ui.web.pages import Facts, Query, choice
 from patchwatt.ui.web.pages.answer import answer, by_interest, clearest_count
@@ -41,7 +42,7 @@ def show_page(context: Context, query: Query) -> Facts:
     pair = facts.comparison
     if pair and facts.outcome == Outcome.MEASURED:  # under any plan, as in the lists that lead here
         facts = replace(facts, verdicts=verdicts.of(context.db, pair.id))
-    counted = (cost := clearest_count(facts)) and cost.benchmark
+    counted = not facts.estimates and (cost := clearest_count(facts)) and cost.benchmark
     # The benchmark that the answer speaks of comes first.
     ranked = sorted(
         by_interest(facts.verdicts), key=lambda row: 0 if row.is_effect else 1 if row.benchmark == counted else 2
@@ -52,9 +53,9 @@ def show_page(context: Context, query: Query) -> Facts:
     chosen = choice(query, "benchmark", list(results), next(iter(results), ""))
     return vars(facts) | {
         "answer": answer(facts),
+        "estimates": estimate_text.ranked(facts.estimates),
         "action": _action(facts),
         "energy_missing": next((each.energy_missing for each in facts.settings if each.energy_missing), None),
-        "in_focus": results[chosen].benchmark if chosen else counted,
         "closeups": {name: results[name].benchmark for name in sorted(results)},
         "closeup": _closeup(context.db, pair.id, results[chosen]) | {"name": chosen} if pair and chosen else None,
         "diff": annotated_diff(context.settings, pair, facts.benchmarks) if pair and pair.files else None,
@@ -83,7 +84,8 @@ def _action(facts: Evidence) -> str | None:
     if facts.outcome in FAILURES:
         return "retry"
     # A pending CVE then goes ahead of its backfill, and one that tier 2 dropped gets the exact answer.
-    return "queue" if facts.outcome in (None, Outcome.PENDING, Outcome.NOT_EXERCISED, Outcome.MEASURED) else None
+    may_change = (None, Outcome.PENDING, Outcome.NOT_EXERCISED, Outcome.ESTIMATED, Outcome.MEASURED)
+    return "queue" if facts.outcome in may_change else None
 
 
 def _key(row: Verdict, rows: list[Verdict]) -> str:
