@@ -27,7 +27,7 @@ def run(context: Context, job: Job) -> Result:
     kept = {row.name for row in hits if row.selected}
     benchmarks = [each for each in pair.benchmarks if pair.plan.measures_all or each.name in kept]
     try:
-        prove_options(pair.context, pair.comparison, pair.kernels, pair.model)
+        prove_options(pair.context, pair.comparison, pair.kernels, pair.model, benchmarks[0])
         profiles = pair.profiles_by_benchmark(benchmarks, START_STATES)
     except KernelError as error:
         problem = f"in emulation, {error.outcome}: {error.reason.splitlines()[0]}"
