@@ -29,7 +29,7 @@ def test_the_demo(patchwatt):
     assert {name for name, _ in verdicts} == {*outcomes, "pti=on", "control"}
     assert (verdicts["pti=on", "context"], verdicts["control", "fork"]) == ("higher", "negligible")
     assert "inconclusive" not in verdicts.values()
-    assert patchwatt("estimates").splitlines() == printed.splitlines()[-5 - len(verdicts) : -3]
+    assert "\n".join(printed.splitlines()[:-3]).endswith(patchwatt("estimates").rstrip())
 
     def worked():
         tasks = [task for task in patchwatt.tasks(state="success") if task["map_index"] >= 0]

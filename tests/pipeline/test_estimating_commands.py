@@ -32,7 +32,6 @@ def test_a_fix_is_estimated_gated_listed_and_exported(cli, linux, tmp_path, monk
     cli("ingest", write_fixes(tmp_path / "fixes.csv", {cve: fix}))
     words = ("--tree", linux.path, "--benchmark", "fork", "--benchmark", "cpu")
     ran = cli("run", cve, *words).out
-    print(ran)
     assert ran.startswith(f"{cve}: {LEAD}") and ran.count(LEAD) == 1
     (row,) = rows_of(cli("run", cve, *words, "--format", "csv"))
     assert (row["outcome"], row["estimate_benchmark"], row["estimate_verdict"]) == ("estimated", "fork", "higher")
@@ -41,7 +40,6 @@ def test_a_fix_is_estimated_gated_listed_and_exported(cli, linux, tmp_path, monk
 
     words = ("compare", *words, "--pre", "v6.1", "--post", fix)
     gated = cli(*words, "--fail-above", 2, "--mail", tmp_path / "mail", expect=1).out
-    print(gated, (tmp_path / "mail").read_text(), cli("estimates").out, cli("cves").out)
     assert gated.startswith(LEAD) and gated.count(LEAD) == 1 and "seldom or never in cpu" in gated
     assert LEAD in (tmp_path / "mail").read_text()
     found = cli.json(*words, "--fail-above", 1e9)
@@ -72,7 +70,6 @@ def test_a_sweep_is_a_price_list_beside_the_papers(cli, tmp_path):
     assert "and no timing" in cli("sweep", *words, "--dry-run").out
     assert "Leave out --mode" in cli("sweep", *words, "--cpu", "Haswell", "--mode", "kvm", expect=2).err
     printed = cli("sweep", *words).out
-    print(printed)
     assert printed.startswith("The largest cost is that of pti=on.") and "] paper +87" in printed
     assert "Time: overhead" not in printed and printed.count("Nothing was timed") == 1
     rows = {(row["option"], row["metric"]): row for row in rows_of(cli("sweep", *words, "--format", "csv"))}

@@ -47,7 +47,9 @@ def print_evidence(facts: Evidence, form: Format, *, with_lead: bool = True) -> 
         print_lead(facts)
         say()
     say(f"{facts.name}: {facts.outcome or 'not asked for'}" + (f" ({facts.title})" if facts.title else ""))
-    if facts.reason:
+    if facts.reason and facts.outcome == Outcome.ESTIMATED:
+        say_wrapped(facts.reason, indent=2)
+    elif facts.reason:  # It may quote a compiler, whose lines must stay whole.
         say(*(f"  {line}" for line in lines_of(facts.reason)))
     print_choices(facts.triage)
     if with_lead and facts.benchmarks and not facts.estimates:
