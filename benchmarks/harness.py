@@ -3,6 +3,7 @@
 usage: python benchmarks/harness.py BZIMAGE [--benchmark NAME]...
 
 With one benchmark, each run pays for a whole boot, which is the worst case. It takes about eight minutes.
+Without KVM, set PATCHWATT_MODE=emulated.
 """
 
 import argparse

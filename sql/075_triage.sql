@@ -18,6 +18,8 @@ create table emulation_findings (
     primary key (comparison_id, plan_id)
 );
 
+create index on estimates (estimated_at);
+
 -- A kernel against itself would agree for free, and estimates leave the luck of code layout out on purpose.
 create view estimate_checks as
 select distinct on (comparison_id, benchmark, e.model, v.machine)

@@ -7,7 +7,7 @@ from patchwatt.analysis.triage import Choice, Why
 from patchwatt.base.comparison import Outcome
 from patchwatt.base.errors import KernelError
 from patchwatt.base.text import storable
-from patchwatt.pipeline.database.connection import Database, insert, mapping_of, rows_as, value_of
+from patchwatt.pipeline.database.connection import Database, insert, mapping_of, one, rows_as, value_of
 from patchwatt.pipeline.database.jobs import Job
 
 _OF_ONE = "(comparison_id, plan_id) = (%s, %s)"
@@ -61,8 +61,6 @@ def model_errors(db: Database) -> list[ModelError]:
     return rows_as(ModelError, db, "select * from model_errors order by machine, model")
 
 
-def errors_behind(db: Database, some: Iterable[Check]) -> list[ModelError]:
-    """Of the machines and models of these checks."""
-    query = "select * from model_errors where machine = %s and model = %s"
-    keys = sorted({(each.machine, each.model) for each in some})
-    return [error for key in keys for error in rows_as(ModelError, db, query, *key)]
+def last_change(db: Database) -> tuple[object, ...]:
+    """Of what `model_errors` rests on. A verdict is only overturned when another is stored."""
+    return tuple(one(db, "select (select max(id) from verdicts) as verdict, max(estimated_at) from estimates").values())

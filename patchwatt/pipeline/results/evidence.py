@@ -216,7 +216,7 @@ def about_comparison(
         verdicts=[row for row in verdicts.of(db, comparison_id) if plan.pairs and row.benchmark in plan.benchmarks],
         triage=triage.of_comparison(db, comparison_id, standing.plan_id),
         checks=checks,
-        model_errors=triage.errors_behind(db, checks),
+        model_errors=_errors_behind(context, checks),
         settings=settings,
         measured_in=list(measured_in),
         unmeasured=[f"{row.name} {row.reason}" for row in hits if row.has_failed]
@@ -225,6 +225,14 @@ def about_comparison(
         repeat=compare_command(context, comparison, plan),
     )
     return _ended(context, facts, standing)
+
+
+def _errors_behind(context: Context, checks: list[Check]) -> list[ModelError]:
+    """They take a pass over all estimates, and a report asks for each of its comparisons."""
+    if not (wanted := {(each.machine, each.model) for each in checks}):
+        return []
+    errors = context.remembered(("errors", triage.last_change(context.db)), lambda: triage.model_errors(context.db))
+    return [each for each in errors if (each.machine, each.model) in wanted]
 
 
 def _counter_tables(db: Database, comparison_id: str) -> list[CounterTable]:
