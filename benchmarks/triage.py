@@ -62,7 +62,7 @@ class Fixes:
 
 
 def harmless_fixes(random: np.random.Generator, count: int) -> Fixes:
-    costs = np.exp(random.uniform(*np.log(HARMLESS_PCT), (count, BENCHMARKS)))
+    costs = np.exp(random.uniform(np.log(HARMLESS_PCT[0]), np.log(HARMLESS_PCT[1]), (count, BENCHMARKS)))
     return Fixes(costs, costs.copy())
 
 
@@ -87,7 +87,7 @@ def timed_shares(random: np.random.Generator, fixes: Fixes, audit_pct: float, *,
     calls, is_timed = judge(low, high, RULE.margin_pct), np.zeros(pct.shape)
     for at in np.ndindex(pct.shape):
         estimate = Estimate(
-            *(str(at[2]), "run", "simulated", calls[at]),
+            *(str(at[2]), "run", "simulated", calls.item(at)),
             low_pct=low[at],
             high_pct=high[at],
             margin_pct=RULE.margin_pct,
