@@ -1,5 +1,7 @@
 """Estimates each comparison on the builders, and measures time and energy in pairs of boots, one at a time."""
 
+from typing import Any
+
 from airflow.sdk import DAG
 
 from operators.defaults import DAG_DEFAULTS, woken_by
@@ -8,6 +10,7 @@ from patchwatt.pipeline.kinds import Kind
 
 schedule = woken_by(Kind.ESTIMATE, Kind.MEASURE, Kind.CONFIRM)
 # A run for each stage, so that estimates go on while the measuring machine is busy or away.
-with DAG("benchmark", description=__doc__, schedule=schedule, **DAG_DEFAULTS | {"max_active_runs": 2}):
+defaults: dict[str, Any] = {**DAG_DEFAULTS, "max_active_runs": 2}
+with DAG("benchmark", description=__doc__, schedule=schedule, **defaults):
     run_jobs("estimate", [Kind.ESTIMATE], queue="prefilter", finder="find_estimates")
     run_jobs("measure", [Kind.MEASURE, Kind.CONFIRM], queue="measure")
