@@ -46,6 +46,7 @@ RUN apt-get update \
         libelf-dev libssl-dev linux-perf make perl qemu-system-x86 stress-ng util-linux \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=install /opt/patchwatt /opt/patchwatt
+RUN python -m patchwatt.estimate.pinned_qemu
 USER 10001:10001
 
 
