@@ -12,10 +12,10 @@ from pathlib import Path
 from statistics import fmean
 
 from patchwatt.base.settings import load_settings
-from patchwatt.estimate.emulator import START_STATES, Emulator, Wanted
+from patchwatt.estimate.cpu_model import load_model
+from patchwatt.estimate.emulator import START_STATES, Wanted, emulator_for
 from patchwatt.estimate.profile import NoProfile, Profile
 from patchwatt.guest.image import Images
-from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.catalog import needs_of, select
 
 
@@ -36,7 +36,7 @@ def main() -> int:
     parser.add_argument("--benchmark", action="append", default=[], metavar="NAME", help="default: the quick suite")
     arguments = parser.parse_args()
     settings, benchmarks = load_settings(), select(arguments.benchmark or ["quick"])
-    machine = Emulator(emulator(settings), settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
+    machine = emulator_for(settings, load_model(settings.model))
     disks = {each: Images(settings).get(needs_of([each])).path for each in benchmarks}
 
     def record(wanted: Sequence[Wanted]) -> tuple[dict[Wanted, bytes | NoProfile], float]:

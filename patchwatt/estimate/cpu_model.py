@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from patchwatt.base.errors import UsageError
 from patchwatt.base.text import keyword, read_toml
 from patchwatt.estimate.operations import PRICED, Operation
+from patchwatt.guest.mitigations.judgement import NOT_AFFECTED, Evidence
 
 DEFAULT_MODEL = "skylake"
 SHIPPED = {file.stem: file for file in sorted(Path(__file__).with_name("models").glob("*.toml"))}
@@ -31,6 +32,17 @@ class GuestCpu(_Table):
     affected: tuple[str, ...] = ()
     immune: tuple[str, ...] = ()
     """Each boot must show those flags, and these files of /sys/devices/system/cpu/vulnerabilities if it has them."""
+
+    def mismatch_with(self, evidence: Evidence) -> str | None:
+        """A kernel from before 2018 has no such files, and knows none of the flags."""
+        flags, files = evidence.flags.split(), evidence.files
+        if "hypervisor" in flags:
+            return "it sees a hypervisor"
+        if lacking := [flag for flag in self.flags if files and flag not in flags]:
+            return f"it lacks the flags {', '.join(lacking)}"
+        wrong = [name for name in self.affected if files.get(name) == NOT_AFFECTED]
+        wrong += [name for name in self.immune if files.get(name, NOT_AFFECTED) != NOT_AFFECTED]
+        return "; ".join(f'{name} says "{files[name]}"' for name in wrong) or None
 
 
 class EnergyFit(_Table):

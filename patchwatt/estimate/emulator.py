@@ -6,41 +6,48 @@ disk; each benchmark goes on from a snapshot of that moment, with a disk of its 
 """
 
 import json
+import mmap
 import os
-import re
 import shlex
+import struct
 import tempfile
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from patchwatt.base.comparison import Outcome
-from patchwatt.base.errors import InfraError
+from patchwatt.base.errors import InfraError, KernelError
 from patchwatt.base.files import BUNDLE, hash_of, hash_of_file
 from patchwatt.base.processes import output_of
 from patchwatt.base.settings import GuestSettings
-from patchwatt.estimate.cpu_model import CpuModel
+from patchwatt.estimate.cpu_model import CpuModel, GuestCpu
+from patchwatt.estimate.pinned_qemu import pinned_qemu
 from patchwatt.estimate.profile import FORMAT, NoProfile, packed
 from patchwatt.guest import protocol
 from patchwatt.guest.guest import LIST_MODULES, Guest, failing_as, modules_listed, steps_of
+from patchwatt.guest.image import GuestImage
+from patchwatt.guest.mitigations.judgement import Proof, evidence_command, judge
 from patchwatt.guest.protocol import GuestLost
-from patchwatt.guest.qemu import BASE_OPTIONS, Hypervisor, Qemu, emulator, joined_options, start_qemu
+from patchwatt.guest.qemu import BASE_OPTIONS, Hypervisor, Qemu, boot, emulator, joined_options, start_qemu
 from patchwatt.guest.suite.benchmark import Benchmark, Run
 
-PLUGIN_SOURCE = BUNDLE / "workers/plugin/profile.c"
+PLUGIN_SOURCES = [
+    BUNDLE / "workers/plugin" / name for name in ("profile.c", "paths.c", "machine.c", "plugin.h", "qemu.h")
+]
 NO_WORK = 1
 """stress-ng takes 0 for "no limit"."""
 REHEARSALS = 2
 """The first fills the page cache, and the second moves those pages to its active list."""
-WORK_DIVISOR = 2
+WORK_DIVISOR, LEAST_WORK = 8, 16
 """A count needs less work than a timing."""
-SHIFT = 2
-"""An instruction takes 2**SHIFT ns. Less makes the boot's busy waits long; more makes timer ticks frequent."""
+SHIFT, BOOT_SHIFT = 0, 6
+"""An instruction takes 2**SHIFT ns, the least that QEMU offers. A boot's busy waits would take seconds at that rate."""
 
 _SECTOR = 512
+_CLOCK_SECTION, _CLOCK = b"\x0ctimer/icount\0\0\0\1", struct.Struct(">2q")
 _KERNEL_OPTIONS = (
     *(*BASE_OPTIONS, "quiet", "nokaslr", f"{protocol.SCRIPT_OPTION}=/dev/vdb"),
     *("tsc=reliable", "tsc_early_khz=1000000"),  # Here the TSC counts the guest's nanoseconds.
@@ -70,20 +77,27 @@ Wanted = tuple[StartState, Benchmark]
 @dataclass(frozen=True)
 class Emulator:
     hypervisor: Hypervisor
-    memory_mb: int
-    boot_timeout: float
-    run_timeout: float
+    cpu: GuestCpu
 
     def key(self, kernel_id: str, options: str, state: StartState, benchmark: Benchmark, disk_id: str) -> str:
         """All that could change a profile."""
-        machine = (self.hypervisor.version, self.hypervisor.cpu, self.memory_in(state), _machine_arguments(state))
+        cpu = (self.hypervisor.cpu, self.cpu.arch_capabilities)
+        machine = (self.hypervisor.version, cpu, self.memory_in(state), _machine_arguments(state, SHIFT), BOOT_SHIFT)
         return hash_of(
-            *("profile", FORMAT, hash_of_file(PLUGIN_SOURCE), machine, kernel_id, _command_line(options)),
+            *("profile", FORMAT, [*map(hash_of_file, PLUGIN_SOURCES)], machine, kernel_id, _command_line(options)),
             *(benchmark.version, benchmark.max_work, _script_for(benchmark).decode(), disk_id),
         )
 
     def memory_in(self, state: StartState) -> int:
-        return self.memory_mb + state.extra_memory_mb
+        return self.hypervisor.memory_mb + state.extra_memory_mb
+
+    @contextmanager
+    def booted(self, disk: GuestImage, image: Path, options: str) -> Iterator[Guest]:
+        """The same CPU on the host's clock, for questions that do not wait for a script."""
+        with tempfile.TemporaryDirectory(prefix="patchwatt-profile-") as folder:
+            plugin = _listed(file=_compiled_plugin(Path(folder)), arch_capabilities=self.cpu.arch_capabilities)
+            with boot(self.hypervisor, disk, image, options, ("-plugin", plugin)) as guest:
+                yield guest
 
     def record(
         self, image: Path, options: str, disks: Mapping[Wanted, Path], *, has_modules: bool, jobs: int
@@ -93,8 +107,9 @@ class Emulator:
             guests = _Guests(self, image, _command_line(options), Path(folder), has_modules)
             pool = ThreadPoolExecutor(jobs)
             try:
-                snapshots = {state: pool.submit(guests.snapshot, state) for state in {state for state, _ in disks}}
-                runs = {pool.submit(guests.profile, snapshots[each[0]], *each, disks[each]): each for each in disks}
+                any_disk = {state: disk for (state, _), disk in disks.items()}
+                boots = {state: pool.submit(guests.proven_boot, state, disk) for state, disk in any_disk.items()}
+                runs = {pool.submit(guests.profile, boots[each[0]], *each, disks[each]): each for each in disks}
                 for run in as_completed(runs):
                     yield runs.pop(run), run.result()
             finally:
@@ -103,7 +118,15 @@ class Emulator:
 
 
 def emulator_for(settings: GuestSettings, model: CpuModel) -> Emulator:
-    return Emulator(emulator(settings), settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
+    """Its guest has the model's CPUID, whether or not QEMU could emulate all that this promises."""
+    pinned = emulator(settings.model_copy(update={"qemu": str(pinned_qemu(settings)), "guest_cpu": None}))
+    return Emulator(replace(pinned, cpu=f"{model.guest.qemu_cpu},x-force-features=on,check=off"), model.guest)
+
+
+@dataclass(frozen=True)
+class _Boot:
+    snapshot: Path
+    proof: Proof
 
 
 class _Guests:
@@ -112,12 +135,25 @@ class _Guests:
     def __init__(self, emulator: Emulator, image: Path, command_line: str, folder: Path, has_modules: bool) -> None:
         self._emulator, self._image, self._command_line, self._folder = emulator, image, command_line, folder
         self._has_modules = has_modules
-        self._plugin = _compiled_plugin(emulator.hypervisor, folder)
+        self._plugin = _compiled_plugin(folder)
         self._lock = threading.Lock()
         self._started: list[Qemu] = []
         self._is_stopped = False
 
-    def snapshot(self, state: StartState) -> Path:
+    def proven_boot(self, state: StartState, disk: Path) -> _Boot:
+        """A guest of its own goes on from the snapshot and says which CPU it found, so no profile holds that work."""
+        snapshot, command = self._snapshot(state), evidence_command()
+        with self._restored(snapshot, state, disk, protocol.script([("do", *command)])) as (qemu, _):
+            with failing_as(Outcome.DID_NOT_BOOT, "at boot", qemu):
+                guest = Guest(qemu, protocol.await_ready(qemu))
+            with failing_as(Outcome.CRASHED, "while reporting its mitigations", qemu):
+                output = protocol.ask(guest.link, ("do", *command)).output
+        proof = judge("", "", output)
+        if mismatch := self._emulator.cpu.mismatch_with(proof):
+            raise KernelError(Outcome.NOT_PROVEN, f"The emulated kernel is not on the model's CPU: {mismatch}.", output)
+        return _Boot(snapshot, proof)
+
+    def _snapshot(self, state: StartState) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         snapshot, monitor = folder / "snapshot", folder / "monitor.in"
         os.mkfifo(monitor)
@@ -135,27 +171,24 @@ class _Guests:
                 protocol.await_ready(qemu)
             except GuestLost:
                 if snapshot.exists():
+                    _keep_the_time(snapshot)
                     return snapshot
                 if not (folder / "partial").exists():
                     raise
         raise InfraError(f"QEMU wrote no snapshot of the guest to {folder}. Is its disk full?")
 
-    def profile(self, snapshot: Future[Path], state: StartState, benchmark: Benchmark, disk: Path) -> bytes | NoProfile:
+    def profile(self, booting: Future[_Boot], state: StartState, benchmark: Benchmark, disk: Path) -> bytes | NoProfile:
         script = _script_for(benchmark) + protocol.script([("do", *LIST_MODULES)] * self._has_modules)
-        restoring = ("-incoming", f"exec:cat {shlex.quote(str(snapshot.result()))}")
-        with (
-            tempfile.TemporaryDirectory(dir=self._folder) as folder,
-            self._started_in(Path(folder), state, disk, script, restoring) as qemu,
-        ):
+        with self._restored(booting.result().snapshot, state, disk, script) as (qemu, folder):
             guest, windows = Guest(qemu, _ready_after_script(qemu, benchmark)), []
             for number, amount in enumerate(_amounts_for(benchmark)):
                 if isinstance(work := work_of(guest.run(benchmark, amount)), NoProfile):
                     return work
-                windows.append((work, Path(folder, str(number)).read_bytes()))
+                if number >= REHEARSALS:
+                    windows.append((work, (folder / str(number)).read_bytes()))
             listing = guest.execute(LIST_MODULES, "while listing its modules") if self._has_modules else None
-        return packed(
-            windows[REHEARSALS:], benchmark.work, benchmark.max_work, modules_listed(listing) if listing else {}
-        )
+        modules = modules_listed(listing) if listing else {}
+        return packed(windows, benchmark.work, benchmark.max_work, modules, booting.result().proof.active)
 
     def stop(self) -> None:
         """End every guest, also those that are about to start."""
@@ -165,18 +198,30 @@ class _Guests:
                 qemu.stop()
 
     @contextmanager
+    def _restored(self, snapshot: Path, state: StartState, disk: Path, script: bytes) -> Iterator[tuple[Qemu, Path]]:
+        restoring = ("-incoming", f"exec:cat {shlex.quote(str(snapshot))}")
+        with (
+            tempfile.TemporaryDirectory(dir=self._folder) as folder,
+            self._started_in(Path(folder), state, disk, script, restoring) as qemu,
+        ):
+            yield qemu, Path(folder)
+
+    @contextmanager
     def _started_in(
         self, folder: Path, state: StartState, disk: Path | None, script: bytes, more: Sequence[str], **plugin: object
     ) -> Iterator[Qemu]:
         """Without a `disk` the guest gets a blank one, and only the time to boot."""
         emulator, script_disk = self._emulator, folder / "script"
         script_disk.write_bytes(script + bytes(_SECTOR - len(script) % _SECTOR))
-        marks = {"start": protocol.START_MARK, "end": protocol.END_MARK}
+        plugin |= {"start": protocol.START_MARK, "end": protocol.END_MARK, "skip": REHEARSALS, "shift": SHIFT}
         arguments = (
-            *(*_machine_arguments(state), *more),
+            *(*_machine_arguments(state, SHIFT if disk else BOOT_SHIFT), *more),
             *("-drive", _listed("if=none,id=script,driver=raw,read-only=on", **{"file.filename": script_disk})),
             *("-device", "virtio-blk-pci,drive=script"),
-            *("-plugin", _listed(file=self._plugin, out=folder, **marks, **plugin)),
+            *(
+                "-plugin",
+                _listed(file=self._plugin, out=folder, arch_capabilities=emulator.cpu.arch_capabilities, **plugin),
+            ),
         )
         hypervisor, memory = emulator.hypervisor, emulator.memory_in(state)
         with start_qemu(hypervisor, memory, disk or script_disk, self._image, self._command_line, arguments) as qemu:
@@ -185,16 +230,8 @@ class _Guests:
                 if self._is_stopped:
                     qemu.stop()
             # With instructions for a clock, a boot takes twice the CPU time, and several share the host.
-            qemu.allow(3 * emulator.boot_timeout + (emulator.run_timeout if disk else 0))
-            try:
-                yield qemu
-            except InfraError as error:
-                if "plugin" not in str(error):
-                    raise
-                raise InfraError(
-                    f"QEMU {hypervisor.version} cannot load the counting plugin. Name a QEMU from 7.2 to 10, built "
-                    f"with plugin support, in the setting `qemu`. {error}"
-                ) from error
+            qemu.allow(3 * hypervisor.boot_timeout + (hypervisor.run_timeout if disk else 0))
+            yield qemu
 
 
 def work_of(run: Run) -> int | NoProfile:
@@ -218,7 +255,8 @@ def _ready_after_script(qemu: Qemu, benchmark: Benchmark) -> protocol.Ready:
 
 def _amounts_for(benchmark: Benchmark) -> list[int]:
     """Rehearsals, a run that only starts the benchmark, and one that works. That may be the same run."""
-    most = min(NO_WORK + max(1, benchmark.work // WORK_DIVISOR), benchmark.max_work)
+    usual = max(min(LEAST_WORK, benchmark.work // 2), benchmark.work // WORK_DIVISOR, 1)
+    most = min(NO_WORK + (benchmark.profile_work or usual), benchmark.max_work)
     return [*[NO_WORK] * REHEARSALS, *sorted({NO_WORK, most})]
 
 
@@ -231,20 +269,28 @@ def _command_line(options: str) -> str:
     return joined_options(_KERNEL_OPTIONS, options)
 
 
-def _machine_arguments(state: StartState) -> tuple[str, ...]:
+def _machine_arguments(state: StartState, shift: int) -> tuple[str, ...]:
     return (
-        *("-smp", "1", "-icount", f"shift={SHIFT},sleep=off"),
+        *("-smp", "1", "-icount", f"shift={shift},sleep=off"),
         *("-rtc", f"base={state.date},clock=vm", "-seed", str(state.seed)),
         *("-global", "virtio-blk-pci.ioeventfd=off"),  # One thread fewer to wait for.
         *("-global", "migration.store-global-state=off"),  # Or a restored guest would stay stopped.
     )
 
 
-def _compiled_plugin(hypervisor: Hypervisor, folder: Path) -> Path:
+def _keep_the_time(snapshot: Path) -> None:
+    """The guest's clock is an offset plus its instructions times their length, which is about to shrink."""
+    with snapshot.open("r+b") as file, mmap.mmap(file.fileno(), 0) as stream:
+        if (found := stream.find(_CLOCK_SECTION)) < 0:
+            raise InfraError("QEMU's snapshot of the guest has no instruction clock.")
+        offset, instructions = _CLOCK.unpack_from(stream, place := found + len(_CLOCK_SECTION))
+        _CLOCK.pack_into(stream, place, offset + (instructions << BOOT_SHIFT) - (instructions << SHIFT), instructions)
+
+
+def _compiled_plugin(folder: Path) -> Path:
     """Compiling takes a moment, so no earlier copy is kept and trusted."""
-    major, minor, *_ = map(int, re.findall(r"\d+", f"{hypervisor.version}.0"))
-    plugin = folder / "profile.so"
-    output_of(["gcc", "-O2", "-shared", "-fPIC", f"-DQEMU={100 * major + minor}", "-o", plugin, PLUGIN_SOURCE])
+    plugin, sources = folder / "profile.so", [each for each in PLUGIN_SOURCES if each.suffix == ".c"]
+    output_of(["gcc", "-O2", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", plugin, *sources])
     return plugin
 
 

@@ -1,13 +1,14 @@
 """An execution profile: what one variant executes for one benchmark, from one start state of one emulator.
 
-Hits, the heat map and instruction counts are all computed from it. It is stored as NumPy's `.npz`, with a column for
-each fact and a row for each instruction. An instruction is an address and the bytes that ran there: the kernel patches
-itself, and programs share addresses. Readers add rows up, so a further column, such as a call path, may split them.
+Hits, the heat map, instruction counts and cycles are all computed from it. It is stored as NumPy's `.npz`, whose
+columns docs/execution-profiles.md sets out. An instruction is an address and the bytes that ran there: the kernel
+patches itself, and programs share addresses.
 """
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from io import BytesIO
 from pathlib import Path
@@ -18,18 +19,32 @@ from numpy.typing import NDArray
 
 from patchwatt.estimate.counts import Counts, Integers, sums_at
 
-FORMAT = 1
+FORMAT = 2
 """Part of a profile's key."""
 
 INSTRUCTIONS_PER_SECOND = 4e9
 """What a measuring machine is taken to execute. Kernel work is slower, so this errs towards keeping a change."""
 
 _FIRST_USER_ADDRESS = 0x400000
-_RECORD = np.dtype([("instruction", "V24"), ("executions", "<i8")])
 _INSTRUCTION = np.dtype([("address", "<u8"), ("size", "u1"), ("code", "u1", 15)])
+_HEADER = np.dtype([(name, "<i8") for name in ("idle_nanoseconds", "members", "tallies", "paths")])
+_MEMBER = np.dtype([("instruction", "V24"), ("block", "<i8")])
+_TALLY = np.dtype([("block", "<u4"), ("path", "<u4"), ("event", "<u4"), ("count", "<i8")])
+_PATH = np.dtype([("site", "<u8"), ("parent", "<u4"), ("is_jump", "<u4")])
 
 Loaded = Mapping[str, Mapping[str, int]]
 """The modules that were loaded, each with the addresses of its code sections if the guest told them."""
+
+
+class Event(IntEnum):
+    """What a tally counts. All but the first are about its block's last instruction. A higher one is an MSR written."""
+
+    EXECUTION = 0
+    FURTHER_ROUND = 1
+    MISSED_RETURN = 2
+    UNDER_IBRS = 3
+    GLOBAL_LOCK = 4
+    DEVICE_ACCESS = 5
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,6 @@ class Profile:
     path: Path
 
     def column(self, name: str) -> NDArray[Any]:
-        """`address`, `size`, `code` (15 bytes), `executions` (for `work` units) or `startup` (taken off those)."""
         with np.load(self.path) as columns:
             return np.asarray(columns[name])
 
@@ -54,6 +68,17 @@ class Profile:
     def modules(self) -> Loaded:
         loaded: Loaded = self._about["modules"]
         return loaded
+
+    @property
+    def mitigations(self) -> Mapping[str, str]:
+        """The mode of each that was on."""
+        active: Mapping[str, str] = self._about["mitigations"]
+        return active
+
+    @property
+    def idle_nanoseconds(self) -> int:
+        """For which the guest had nothing to run during the work."""
+        return int(self._about["idle_nanoseconds"])
 
     def kernel_counts(self) -> Counts:
         return self._in_kernel("executions")
@@ -85,9 +110,8 @@ class Profile:
         return dict(json.loads(self.column("about").item()))
 
     def _in_kernel(self, column: str) -> Counts:
-        # Linux has the upper half and loads no program below 4 MiB, where a kernel without paging lies.
         addresses = self.column("address").view(np.int64)
-        inside = addresses < _FIRST_USER_ADDRESS
+        inside = is_in_kernel(addresses)
         return Counts.summed(addresses[inside], self.column(column)[inside])
 
 
@@ -108,23 +132,91 @@ def made(profiles: Profiles) -> dict[str, Profile]:
     return {name: each for name, each in profiles.items() if isinstance(each, Profile)}
 
 
-def packed(windows: Sequence[tuple[int, bytes]], declared_work: int, max_work: int, modules: Loaded) -> bytes:
-    """From the work and the plugin's records of a run that only starts the benchmark, and of one that works."""
+def is_in_kernel(addresses: NDArray[Any]) -> NDArray[np.bool_]:
+    """Linux has the upper half and loads no program below 4 MiB, where a kernel without paging lies."""
+    return addresses.view(np.int64) < _FIRST_USER_ADDRESS
+
+
+def packed(
+    windows: Sequence[tuple[int, bytes]],
+    declared_work: int,
+    max_work: int,
+    modules: Loaded,
+    mitigations: Mapping[str, str],
+) -> bytes:
+    """From the work and the plugin's file of a run that only starts the benchmark, and of one that works.
+
+    Both come from one QEMU, so the later has the earlier's tallies and paths, and more after them.
+    """
     (least, starting), (most, working) = windows[0], windows[-1]
     includes_startup = most <= least
-    start, run = (np.frombuffer(each, _RECORD) for each in (b"" if includes_startup else starting, working))
-    distinct, places = np.unique(np.append(start["instruction"], run["instruction"]), return_inverse=True)
-    startup = sums_at(places[: len(start)], start["executions"], len(distinct))
-    executions = sums_at(places[len(start) :], run["executions"], len(distinct)) - startup
-    instructions = distinct.view(_INSTRUCTION)
-    order = np.argsort(instructions["address"], kind="stable")
-    columns = {name: instructions[name] for name in ("address", "size", "code")}
-    columns |= {"executions": executions, "startup": startup}
+    idle_at_start, first_members, first_tallies, _ = _unpacked(
+        bytes(_HEADER.itemsize) if includes_startup else starting
+    )
+    idle, members, tallies, paths = _unpacked(working)
+    members = np.append(first_members[~np.isin(first_members["block"], members["block"])], members)
+    startup = np.pad(first_tallies["count"], (0, len(tallies) - len(first_tallies)))
+    work = tallies["count"] - startup
+
+    instructions, rows = _distinct(members["instruction"].copy().view(_INSTRUCTION))
+    columns: dict[str, Any] = {name: instructions[name] for name in ("address", "size", "code")}
+    blocks, is_execution = int(members["block"].max(initial=0)) + 1, tallies["event"] == Event.EXECUTION
+    for name, counts in (("executions", work), ("startup", startup)):
+        ran = is_execution & (counts != 0)
+        by_block = sums_at(tallies["block"][ran], counts[ran], blocks)
+        columns[name] = sums_at(rows, by_block[members["block"]], len(instructions))
+    columns |= _of_the_work(members["block"], rows, tallies[work != 0], work[work != 0], paths)
+
     about = {"work": most if includes_startup else most - least, "declared_work": declared_work, "max_work": max_work}
-    text = json.dumps(about | {"includes_startup": includes_startup, "modules": modules}, sort_keys=True)
-    arrays: dict[str, Any] = {name: column[order] for name, column in columns.items()}
-    np.savez_compressed(file := BytesIO(), about=np.array(text), **arrays)
+    about |= {"includes_startup": includes_startup, "idle_nanoseconds": idle - idle_at_start}
+    text = json.dumps(about | {"modules": modules, "mitigations": mitigations}, sort_keys=True)
+    np.savez_compressed(file := BytesIO(), about=np.array(text), **columns)
     return file.getvalue()
+
+
+def _unpacked(window: bytes) -> tuple[int, NDArray[Any], NDArray[Any], NDArray[Any]]:
+    idle, *lengths = np.frombuffer(window, _HEADER, 1)[0].tolist()
+    offset, arrays = _HEADER.itemsize, []
+    for layout, length in zip((_MEMBER, _TALLY, _PATH), lengths, strict=True):
+        arrays.append(np.frombuffer(window, layout, length, offset))
+        offset += arrays[-1].nbytes
+    return idle, arrays[0], arrays[1], arrays[2]
+
+
+def _distinct(instructions: NDArray[Any]) -> tuple[NDArray[Any], Integers]:
+    """In order of address, and the place of each among them. Words sort several times faster than bytes."""
+    words = instructions.view("<u8").reshape(-1, 3)
+    order = np.lexsort(words.T[::-1])
+    is_first = np.ones(len(order), bool)
+    is_first[1:] = (words[order[1:]] != words[order[:-1]]).any(axis=1)
+    rows = np.empty_like(order)
+    rows[order] = np.cumsum(is_first) - 1
+    return instructions[order[is_first]], rows
+
+
+def _of_the_work(
+    block_of_member: Integers, rows: Integers, tallies: NDArray[Any], counts: Integers, paths: NDArray[Any]
+) -> dict[str, NDArray[Any]]:
+    """The tallies, with the blocks and paths that they need, numbered anew. A path still comes after its parent."""
+    blocks, block_of_tally = np.unique(tallies["block"], return_inverse=True)
+    order = np.argsort(block_of_member, kind="stable")
+    order = order[np.isin(block_of_member[order], blocks)]
+    paths = paths if len(paths) else np.zeros(1, _PATH)
+    is_needed, more = np.zeros(len(paths), bool), np.append(tallies["path"], 0)
+    while len(more := np.unique(more[~is_needed[more]])):
+        is_needed[more] = True
+        more = paths["parent"][more]
+    renumbered = np.cumsum(is_needed, dtype=np.int32) - 1
+    return {
+        "block_lengths": np.unique(block_of_member[order], return_counts=True)[1].astype(np.int16),
+        "block_rows": rows[order].astype(np.int32),
+        "path_parent": renumbered[paths["parent"][is_needed]],
+        "path_site": paths["site"][is_needed],
+        "tally_block": block_of_tally.astype(np.int32),
+        "tally_path": renumbered[tallies["path"]],
+        "tally_event": tallies["event"],
+        "tally_count": counts,
+    }
 
 
 def _chance_in(count: Integers) -> NDArray[np.float64]:

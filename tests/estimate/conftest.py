@@ -6,9 +6,9 @@ import pytest
 
 from patchwatt.base.settings import Settings
 from patchwatt.base.store.artifacts import Artifacts
-from patchwatt.estimate.emulator import START_STATES, Emulator
+from patchwatt.estimate.cpu_model import load_model
+from patchwatt.estimate.emulator import START_STATES, emulator_for
 from patchwatt.estimate.profile import Profile
-from patchwatt.guest.qemu import emulator
 from patchwatt.guest.suite.catalog import select
 from patchwatt.kernel.change import change_between
 from patchwatt.kernel.increment import Records
@@ -30,7 +30,7 @@ class Lab:
         self.repository = Repository.open(folder / "home", self.linux.path)
         self._tree, self._objects = folder / "tree", folder / "objects"
         self.kernel, self.profiles = cache(self._build), cache(self._profiles)
-        self.emulator = Emulator(emulator(self.settings), 256, self.settings.boot_timeout, self.settings.run_timeout)
+        self.emulator = emulator_for(self.settings.model_copy(update={"guest_memory_mb": 256}), load_model())
         self.disk = folder / "a disk, with=commas"
         self.disk.write_bytes(bytes(512))
 

@@ -2,7 +2,7 @@ import pytest
 
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.profile import INSTRUCTIONS_PER_SECOND, Profile, packed
-from tests.support.profiles import records, written
+from tests.support.profiles import Ran, window, written
 
 KERNEL, USER = 0xFFFFFFFF81000000, 0x7F0081000000
 
@@ -13,9 +13,9 @@ def artifacts(tmp_path):
 
 
 def test_an_instruction_is_its_address_and_its_bytes(tmp_path):
-    starting = records({KERNEL: 5})
-    working = records({KERNEL: 20, USER: 7}) + records({KERNEL: 5}) + records({KERNEL: 4}, b"\x0f\x22\xdf")
-    (file := tmp_path / "profile").write_bytes(packed([(1, starting), (5, working)], 8, 100, {}))
+    starting = window([Ran(KERNEL, 5)])
+    working = window([Ran(KERNEL, 20), Ran(USER, 7), Ran(KERNEL, 5), Ran(KERNEL, 4, b"\x0f\x22\xdf")])
+    (file := tmp_path / "profile").write_bytes(packed([(1, starting), (5, working)], 8, 100, {}, {}))
     profile = Profile(file)
     columns = (profile.column(name).tolist() for name in ("address", "size", "code", "executions", "startup"))
     rows = [(address, bytes(code[:size]), *counts) for address, size, code, *counts in zip(*columns, strict=True)]
@@ -25,7 +25,7 @@ def test_an_instruction_is_its_address_and_its_bytes(tmp_path):
 
 
 def test_work_that_cannot_be_told_from_starting_is_counted_whole(tmp_path):
-    (file := tmp_path / "profile").write_bytes(packed([(1, records({KERNEL: 9}))], 1, 1, {}))
+    (file := tmp_path / "profile").write_bytes(packed([(1, window([Ran(KERNEL, 9)]))], 1, 1, {}, {}))
     assert (Profile(file).includes_startup, Profile(file).measured_counts(30).executions.tolist()) == (True, [9])
 
 

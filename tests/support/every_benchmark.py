@@ -1,6 +1,7 @@
 """Every built-in benchmark in the real guest. For a `linux` test that already has a real kernel."""
 
-from patchwatt.estimate.emulator import START_STATES, Emulator
+from patchwatt.estimate.cpu_model import load_model
+from patchwatt.estimate.emulator import START_STATES, emulator_for
 from patchwatt.guest.image import Images, guest_image
 from patchwatt.guest.qemu import boot, emulator
 from patchwatt.guest.suite.benchmark import FEATURES
@@ -38,7 +39,7 @@ def check_every_benchmark(settings):
 
 def check_that_profiles_repeat(settings, image):
     """The stand-in kernel never reads its disk, so only Linux shows that the disk's timing stays out."""
-    machine = Emulator(emulator(settings), settings.guest_memory_mb, settings.boot_timeout, settings.run_timeout)
+    machine = emulator_for(settings, load_model())
     paging, files = ((START_STATES[0], each) for each in select(["our-paging", "our-files"]))
     disks = {wanted: Images(settings).get(needs_of([wanted[1]])).path for wanted in (paging, files)}
     after_another = dict(machine.record(image, "", disks, has_modules=False, jobs=1))

@@ -1,16 +1,47 @@
 """Execution profiles written by hand, in the plugin's own records."""
 
 import struct
+from typing import NamedTuple
 
-from patchwatt.estimate.profile import Profile, packed
-
-
-def records(executions, code=b"\x90"):
-    return b"".join(struct.pack("<QB15sq", address, len(code), code, count) for address, count in executions.items())
+from patchwatt.estimate.profile import Event, Profile, packed
 
 
-def written(artifacts, executions, *, work=10, startup=None, modules=None, max_work=10**12):
-    """`executions` and `startup` are by address. The former are those of the work alone."""
-    starting = records(startup or {})
-    content = packed([(1, starting), (work + 1, starting + records(executions))], work, max_work, modules or {})
-    return Profile(artifacts.path(artifacts.add_bytes(content)))
+class Ran(NamedTuple):
+    """A block of one instruction."""
+
+    address: int
+    count: int
+    code: bytes = b"\x90"
+    called_from: tuple = ()
+    """The addresses of the calls that led here."""
+    event: int = Event.EXECUTION
+
+
+def window(tallies, idle_nanoseconds=0):
+    paths = {(): 0}
+    for each in tallies:
+        for depth in range(len(each.called_from)):
+            paths.setdefault(each.called_from[: depth + 1], len(paths))
+    numbered = list(enumerate(tallies))
+    return b"".join(
+        [
+            struct.pack("<4q", idle_nanoseconds, len(tallies), len(tallies), len(paths)),
+            *(struct.pack("<QB15sq", each.address, len(each.code), each.code, at) for at, each in numbered),
+            *(struct.pack("<3Iq", at, paths[each.called_from], each.event, each.count) for at, each in numbered),
+            *(struct.pack("<Q2I", path[-1] if path else 0, paths[path[:-1]], 0) for path in paths),
+        ]
+    )
+
+
+def stored(artifacts, ran, *, work=10, startup=(), modules=None, max_work=10**12, mitigations=None, idle=0):
+    """`ran` is the work alone."""
+    windows = [(1, window(startup)), (work + 1, window([*startup, *ran], idle))]
+    return Profile(
+        artifacts.path(artifacts.add_bytes(packed(windows, work, max_work, modules or {}, mitigations or {})))
+    )
+
+
+def written(artifacts, executions, *, startup=None, **more):
+    """`executions` and `startup` are by address."""
+    ran, starting = ([Ran(*each) for each in counts.items()] for counts in (executions, startup or {}))
+    return stored(artifacts, ran, startup=starting, **more)

@@ -17,8 +17,8 @@ _FACTS = {
     "smt": r"/sys/devices/system/cpu/smt/control:(.*)",
     "task": r"/proc/self/status:Speculation_Store_Bypass:(.*)",
 }
-_NOT_AFFECTED = "Not affected"
-_IMMUNE = (_NOT_AFFECTED, "Mitigation: TSX disabled")
+NOT_AFFECTED = "Not affected"
+_IMMUNE = (NOT_AFFECTED, "Mitigation: TSX disabled")
 LOG_STAMP = re.compile(r"^(\[[^\]]*\]\s*)*")
 
 
@@ -74,7 +74,7 @@ class Evidence:
         return [
             each.off
             for each in table().mitigations.values()
-            if each.off and self._verdict_on(each) == _NOT_AFFECTED
+            if each.off and self._verdict_on(each) == NOT_AFFECTED
             if not ((wish := wish_for(each, options)) and (each.forcible or wish == each.off or "=force" in wish))
         ]
 
@@ -105,7 +105,7 @@ class Evidence:
     def _verdict_on(self, mitigation: Mitigation) -> str:
         """A kernel may be older than the vulnerability. The CPU's flags can still rule it out."""
         lacks_flag = mitigation.only_with_flag and self.flags and mitigation.only_with_flag not in self.flags.split()
-        return self._text_of(mitigation) or (_NOT_AFFECTED if lacks_flag else "")
+        return self._text_of(mitigation) or (NOT_AFFECTED if lacks_flag else "")
 
     def _text_of(self, mitigation: Mitigation) -> str | None:
         text = self.files.get(mitigation.file or "")

@@ -61,6 +61,7 @@ class Benchmark:
     work: int
     unit: str
     max_work: int = MAX_WORK
+    profile_work: int | None = None
     group: str = OWN
     suites: tuple[str, ...] = (OWN,)
     origin: str = OWN

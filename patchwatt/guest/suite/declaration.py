@@ -96,7 +96,10 @@ def _require_one_way_to_count(values: Mapping[str, Any]) -> None:
         raise _MistakeError("options", "they are for a `stressor`. Write them in `command`.")
     takes_work = WORK in " ".join(values["command"])
     if values.get("fixed_time"):
-        refuse(("repeat", "work", "max_work"), "with `fixed_time`, the command runs once and does what work it can.")
+        refuse(
+            ("repeat", "work", "max_work", "profile_work"),
+            "with `fixed_time`, the command runs once and does what work it can.",
+        )
     if takes_work and (key := next((key for key in ("repeat", "fixed_time") if values.get(key)), None)):
         raise _MistakeError(key, f"the command has {WORK}, so it does all the work in one go. Remove one of the two.")
     if not (takes_work or values.get("repeat") or values.get("fixed_time")):
@@ -232,7 +235,7 @@ def _need(value: object) -> str:
 READERS: Mapping[str, Callable[[object], Any]] = {
     **dict.fromkeys(("name", "group", "stressor"), _name),
     **dict.fromkeys(("description", "unit", "refused"), _label),
-    **dict.fromkeys(("work", "max_work"), _number(MAX_WORK)),
+    **dict.fromkeys(("work", "max_work", "profile_work"), _number(MAX_WORK)),
     "command": _measured_command,
     **dict.fromkeys(("setup", "server", "check"), _command),
     **dict.fromkeys(("repeat", "fixed_time", "drop_caches", "unprivileged"), _switch),

@@ -10,7 +10,6 @@ from patchwatt.base.files import hash_of
 from patchwatt.estimate.cpu_model import CpuModel
 from patchwatt.guest.image import image_with_modules
 from patchwatt.guest.proof import Prover
-from patchwatt.guest.qemu import boot
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.variant import Kernel
 from patchwatt.pipeline.cache.guests import emulator_of, image_for_one
@@ -52,7 +51,7 @@ def _refusal(
     try:
         with (
             image_with_modules(image_for_one(context, benchmark), context.artifacts, kernel) as root,
-            boot(emulator.hypervisor, root, image, f"nokaslr {options}".strip()) as guest,
+            emulator.booted(root, image, f"nokaslr {options}".strip()) as guest,
         ):
             prove(side, guest, image)
     except KernelError as finding:
