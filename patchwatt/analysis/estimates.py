@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Call = Literal["higher", "lower", "negligible", "inconclusive"]
+
 
 @dataclass(frozen=True)
 class Cause:
@@ -36,7 +38,7 @@ class Estimate:
     benchmark: str
     unit: str
     model: str
-    verdict: Literal["higher", "lower", "negligible", "inconclusive"] = "inconclusive"
+    verdict: Call = "inconclusive"
     cycles_pre: float | None = None
     """In the kernel and in user space."""
     cycles_added: float | None = None

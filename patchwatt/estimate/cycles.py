@@ -1,17 +1,39 @@
 """A change's cost in cycles of a named CPU, from the two variants' execution profiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
-from patchwatt.analysis.estimates import Cause, Estimate, Ingredient
-from patchwatt.base.comparison import Side
+import numpy as np
+
+from patchwatt.analysis.estimates import Call, Cause, Estimate, Ingredient
+from patchwatt.base.comparison import SIDES, Side
 from patchwatt.base.store.artifacts import Artifacts
+from patchwatt.estimate.attribution import LEAST_INDIRECT, Charge, chance_in_mean, charge
+from patchwatt.estimate.binary.elf import vmlinux_of
 from patchwatt.estimate.binary.function_diff import CodeDifference
+from patchwatt.estimate.binary.modules import modules_of
+from patchwatt.estimate.call_tree import INSTRUCTIONS, OPERATIONS, CallTree, Floats, call_tree, functions_of, in_module
 from patchwatt.estimate.cpu_model import CpuModel
-from patchwatt.estimate.instruction_cost import instruction_cost
 from patchwatt.estimate.operations import Operation
 from patchwatt.estimate.profile import NoProfile, Profile
+from patchwatt.guest.mitigations.table import table
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.kernel.variant import Kernel
+
+MOST_CAUSES = 8
+LEAST_INGREDIENT = 0.02
+"""Of the cycles that move."""
+FEWEST_EVENTS = 8
+"""In a profile's work. Fewer are taken for chance."""
+
+_PLAIN = [OPERATIONS.index(each) for each in (Operation.KERNEL_INSTRUCTION, Operation.USER_INSTRUCTION, Operation.JUMP)]
+_BEYOND_PRICING = {
+    Operation.DEVICE_ACCESS: "the work of a device",
+    Operation.GLOBAL_LOCK: "contention between CPUs for a global variable",
+    Operation.CACHE_WRITEBACK: "emptying all caches",
+    Operation.PAUSE: "the length of a busy wait",
+}
+_BYTES = {Operation.STORED_BYTE: "cleared", Operation.COPIED_BYTE: "copied"}
 
 
 def estimate_of(
@@ -22,18 +44,145 @@ def estimate_of(
     profiles: Mapping[Side, Sequence[Profile | NoProfile]],
     model: CpuModel,
     margin_pct: float,
+    also_unpriced: Sequence[str] = (),
 ) -> Estimate:
     """From a profile for each side and start state. The causes have no CVEs and commits, which the caller knows."""
-    cost = instruction_cost(artifacts, benchmark, kernels, difference, profiles)
-    if not (whole := cost.whole) or not whole.pre:
-        return Estimate(benchmark.name, benchmark.unit, model.name, problem=cost.problem or "it ran no kernel code")
-    price, pct = model.price(Operation.KERNEL_INSTRUCTION), 100 * whole.difference / whole.pre
-    low, high = sorted((pct / model.error_factor, pct * model.error_factor))
-    added, is_small = price * whole.difference, -margin_pct <= low and high <= margin_pct
-    return Estimate(
-        *(benchmark.name, benchmark.unit, model.name, "negligible" if is_small else "higher" if low > 0 else "lower"),
-        *(price * whole.pre, added, pct, low, high, margin_pct),
-        (Cause((), (), tuple(each.name for each in cost.functions[:1]), added),),
-        (Ingredient("kernel_instruction", whole.difference, added, f"{whole.difference:,.0f} plain instructions"),),
-        *((), whole.pre, whole.difference, 100 * whole.spread / whole.pre, None, cost.states),
+    if problem := why_unusable(profiles):
+        return Estimate(benchmark.name, benchmark.unit, model.name, problem=problem)
+    made = {side: [each for each in profiles[side] if isinstance(each, Profile)] for side in SIDES}
+    has_symbols = all(each.symbols for each in kernels.values())  # Named and unnamed code cannot be compared.
+    pre, post = (trees_of(artifacts, kernels[side], made[side], has_symbols=has_symbols) for side in SIDES)
+    prices = prices_of(model)
+    found = charge([*zip(pre, post, strict=True)], changed_functions(difference) if difference else (), prices)
+    if (before := found.before @ prices).min() <= 0:
+        problem = "its work is less than what two starts of it differ by"
+        return Estimate(benchmark.name, benchmark.unit, model.name, problem=problem)
+
+    added, cycles_pre = float((found.added @ prices).mean()), float(before.mean())
+    low, high = (100 * each / cycles_pre for each in _range_of(found, prices, model.error_factor))
+    unpriced = (
+        *_unpriced_work(found, made, cycles_pre / model.ghz * margin_pct / 100),
+        *_unseen(made, difference),
+        *also_unpriced,
     )
+    overhead = 100 * added / cycles_pre
+    fit = model.energy if model.energy and low >= model.energy.from_pct and not unpriced else None
+    return Estimate(
+        benchmark.name,
+        benchmark.unit,
+        model.name,
+        verdict=_verdict(low, high, margin_pct, is_complete=not unpriced),
+        cycles_pre=cycles_pre,
+        cycles_added=added,
+        overhead_pct=overhead,
+        low_pct=low,
+        high_pct=high,
+        margin_pct=margin_pct,
+        causes=_causes(found),
+        made_of=_ingredients(found.added.mean(axis=0), prices),
+        unpriced=unpriced,
+        instructions_pre=float(found.before[:, INSTRUCTIONS].mean()),
+        instructions_added=float(found.added[:, INSTRUCTIONS].mean()),
+        unrelated_pct=float(100 * np.abs(found.unrelated).max() / cycles_pre),
+        energy_pct=fit.slope * overhead + fit.intercept if fit else None,
+        states=len(before),
+    )
+
+
+def why_unusable(profiles: Mapping[Side, Sequence[Profile | NoProfile]]) -> str | None:
+    for side in SIDES:
+        for profile in profiles[side]:
+            if isinstance(profile, NoProfile):
+                return f"{'skipped' if profile.is_skipped else 'failed'} on the {side} kernel: {profile.problem}"
+            if profile.includes_startup:
+                return "its work cannot be raised, so it cannot be told from starting it"
+    return None
+
+
+def trees_of(
+    artifacts: Artifacts, kernel: Kernel, profiles: Sequence[Profile], *, has_symbols: bool = True
+) -> list[CallTree]:
+    vmlinux = vmlinux_of(artifacts, kernel) if has_symbols else None
+    linked = cache(modules_of(artifacts, kernel).linked)
+    return [call_tree(each, functions_of(vmlinux, each.modules, linked)) for each in profiles]
+
+
+def prices_of(model: CpuModel) -> Floats:
+    """For the columns of a call tree."""
+    return np.array([*map(model.price, OPERATIONS), 0])
+
+
+def changed_functions(difference: CodeDifference) -> list[str]:
+    inside = (in_module(each.name, module) for module, part in difference.modules.items() for each in part.functions)
+    return [*(function.name for function in difference.functions), *inside]
+
+
+def _verdict(low: float, high: float, margin: float, *, is_complete: bool) -> Call:
+    """What is not priced could add any cost, so only `higher` holds in spite of it."""
+    if -margin <= low and high <= margin:
+        return "negligible" if is_complete else "inconclusive"
+    return "higher" if low > 0 else "lower" if high < 0 and is_complete else "inconclusive"
+
+
+def _range_of(found: Charge, prices: Floats, factor: float) -> tuple[float, float]:
+    """The price of what is added may be too high while that of what is removed is too low, so they do not cancel."""
+    cycles = found.added * prices
+    by_class = np.column_stack([np.delete(cycles, _PLAIN, axis=1), cycles[:, _PLAIN].sum(axis=1)])
+    more, less = by_class.clip(min=0).sum(axis=1), by_class.clip(max=0).sum(axis=1)
+    mean, chance, rest = (more + less).mean(), chance_in_mean(more + less), found.unrelated
+    ends = np.array([*(more / factor + less * factor), *(more * factor + less / factor), mean - chance, mean + chance])
+    # A rest that has one sign in every state may be too erratic to charge, but cannot be called nothing.
+    is_in_doubt = rest.min() * rest.max() > 0 and abs(rest.mean()) > LEAST_INDIRECT * (found.before @ prices).mean()
+    doubt = rest[np.abs(rest).argmax()] if is_in_doubt else 0
+    return float(ends.min() + min(0, doubt)), float(ends.max() + max(0, doubt))
+
+
+def _unpriced_work(found: Charge, profiles: Mapping[Side, Sequence[Profile]], least_wait_ns: float) -> Iterator[str]:
+    work = profiles["pre"][0].work
+    for operation, text in _BEYOND_PRICING.items():
+        if found.added[:, OPERATIONS.index(operation)].min() * work >= min(FEWEST_EVENTS, work / 2):
+            yield text
+    pre, post = (np.array([each.idle_nanoseconds / each.work for each in profiles[side]]) for side in SIDES)
+    if post.min() - pre.max() > least_wait_ns:
+        yield f"waiting, for {(post - pre).mean() / 1000:,.1f} µs more per unit in the emulator"
+
+
+def _unseen(profiles: Mapping[Side, Sequence[Profile]], difference: CodeDifference | None) -> Iterator[str]:
+    """What changes the speed of the same instructions."""
+    pre, post = (profiles[side][0].mitigations.items() for side in SIDES)
+    for name, mode in sorted(pre ^ post):
+        if mode in (mitigation := table().mitigations[name]).inside_the_cpu:
+            yield f"what the CPU itself does against {mitigation.about} ({mode})"
+    if difference and difference.structures:
+        yield f"the cache effects of a changed data layout ({', '.join(difference.structures[:3])})"
+
+
+def _causes(found: Charge) -> tuple[Cause, ...]:
+    named = sorted((each for each in found.causes.items() if each[0]), key=lambda each: (-abs(each[1]), each[0]))
+    causes = [Cause((), (), functions, float(cycles)) for functions, cycles in named[:MOST_CAUSES]]
+    rest = found.causes.get((), 0) + sum(cycles for _, cycles in named[MOST_CAUSES:])
+    return (*causes, *[Cause((), (), (), float(rest))] * bool(rest))
+
+
+def _ingredients(counts: Floats, prices: Floats) -> tuple[Ingredient, ...]:
+    cycles = counts * prices
+    places = np.argsort(-np.abs(cycles), kind="stable")
+    return tuple(
+        Ingredient(
+            OPERATIONS[at].key, float(counts[at]), float(cycles[at]), _spelled(OPERATIONS[at], float(counts[at]))
+        )
+        for at in places[np.abs(cycles[places]) > LEAST_INGREDIENT * np.abs(cycles).sum() + 1e-9]
+    )
+
+
+def _spelled(operation: Operation, count: float) -> str:
+    size, (one, several) = abs(count), operation.value
+    if operation in _BYTES and size >= 1024:
+        return f"{_rounded(size / 1024)} KiB {'less ' * (count < 0)}{_BYTES[operation]}"
+    return f"{_rounded(size)} {'fewer ' * (count < 0)}{one if _rounded(size) == '1' else several}"
+
+
+def _rounded(number: float) -> str:
+    """To two digits, or three from 100 up."""
+    digits = 3 if number >= 100 else 2
+    return f"{float(f'{number:.{digits}g}'):,.{digits + 8}f}".rstrip("0").rstrip(".")

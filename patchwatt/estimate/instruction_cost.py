@@ -12,7 +12,9 @@ from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.binary.elf import Vmlinux, vmlinux_of
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.binary.modules import counts_in, modules_of
+from patchwatt.estimate.call_tree import in_module
 from patchwatt.estimate.counts import Counts
+from patchwatt.estimate.cycles import changed_functions, why_unusable
 from patchwatt.estimate.profile import NoProfile, Profile
 from patchwatt.estimate.results import Added, FunctionCost, InstructionCost, WholeKernel
 from patchwatt.guest.suite.benchmark import Benchmark
@@ -33,18 +35,14 @@ def instruction_cost(
     profiles: Mapping[Side, Sequence[Profile | NoProfile]],
 ) -> InstructionCost:
     """From a profile for each side and start state. Variants that differ in more than code have no `difference`."""
+    if problem := why_unusable(profiles):
+        return InstructionCost(benchmark.name, benchmark.unit, problem=problem)
     totals: dict[Side, list[float]] = {side: [] for side in SIDES}
     functions: dict[Side, list[PerFunction]] = {side: [] for side in SIDES}
     for side in SIDES:
         vmlinux = vmlinux_of(artifacts, kernels[side]) if kernels[side].symbols else None
         linked = cache(modules_of(artifacts, kernels[side]).linked)
-        for profile in profiles[side]:
-            if isinstance(profile, NoProfile):
-                problem = f"{'skipped' if profile.is_skipped else 'failed'} on the {side} kernel: {profile.problem}"
-                return InstructionCost(benchmark.name, benchmark.unit, problem=problem)
-            if profile.includes_startup:
-                problem = "its work cannot be raised, so it cannot be told from starting it"
-                return InstructionCost(benchmark.name, benchmark.unit, problem=problem)
+        for profile in (each for each in profiles[side] if isinstance(each, Profile)):
             totals[side].append(int(profile.kernel_counts().executions.sum()) / profile.work)
             if totals[side][-1] < 0:
                 problem = "its work runs less of the kernel than two starts of it differ by"
@@ -57,8 +55,7 @@ def instruction_cost(
         moved = _ran(pairs, [*{name for pair in pairs for side in pair for name in side}])
         steady = [each for each in moved if each.added.low * each.added.high > 0 and not each.added.is_unsteady]
         return InstructionCost(benchmark.name, benchmark.unit, states, None, tuple(steady[:MOST_MOVED]), whole)
-    names = [function.name for function in difference.functions]
-    names += [_in_module(each.name, module) for module, part in difference.modules.items() for each in part.functions]
+    names = changed_functions(difference)
     ran = _ran(pairs, names)
     if names and not ran and not any(part.data for part in (difference, *difference.modules.values())):
         return InstructionCost(benchmark.name, benchmark.unit, problem=_NOT_SEEN)
@@ -71,7 +68,7 @@ def per_function(profile: Profile, vmlinux: Vmlinux, linked: Callable[[str], Vml
     executions = _by_function(vmlinux, counts)
     for module, sections in profile.modules.items():
         inside = _by_function(linked(module), counts_in(linked(module), sections, counts))
-        executions |= {_in_module(name, module): count for name, count in inside.items()}
+        executions |= {in_module(name, module): count for name, count in inside.items()}
     return {name: count / profile.work for name, count in executions.items() if count}
 
 
@@ -84,11 +81,6 @@ def _by_function(program: Vmlinux, counts: Counts) -> dict[str, int]:
         # `f.cold` and `f.part` go with `f`, as they do when machine code is compared.
         functions[program.symbols[place].name.partition(".")[0]] += int(executions[place])
     return functions
-
-
-def _in_module(function: str, module: str) -> str:
-    """As /proc/kallsyms writes it."""
-    return f"{function} [{module}]"
 
 
 def _added(pairs: Sequence[tuple[PerFunction, PerFunction]], *names: str) -> Added:

@@ -11,6 +11,9 @@ Status = Literal["added", "deleted", "modified"]
 
 _STATUSES: dict[bytes, Status] = {b"A": "added", b"D": "deleted"}
 _HUNK_HEADER = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@", re.MULTILINE)
+_CHANGED_MEMBER = re.compile(
+    rb"(?m)^@@ .* @@ (?:typedef )?((?:struct|union) \w+) ?\{\n(?:[-+].*\n)*?[-+]\t+[A-Za-z_][^\n=;]*;"
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class FileChange:
     status: Status
     hunks: tuple[Hunk, ...]
     """Empty for a binary file, an empty file and a change of mode."""
+    structures: tuple[str, ...] = ()
+    """Those that gain, lose or change a member, as far as git's headings of the hunks tell."""
 
     @property
     def pre_lines(self) -> tuple[int, ...]:
@@ -53,7 +58,8 @@ def change_between(repository: Repository, pre: str, post: str) -> tuple[FileCha
         # A file that became a link, or the reverse, is printed as a deletion and then an addition.
         section = next(sections) + (next(sections) if letter == b"T" else b"")
         hunks = tuple(Hunk(*(int(number or 1) for number in header)) for header in _HUNK_HEADER.findall(section))
-        changes.append(FileChange(path.decode(errors="replace"), _STATUSES.get(letter, "modified"), hunks))
+        structures = tuple(dict.fromkeys(name.decode() for name in _CHANGED_MEMBER.findall(section)))
+        changes.append(FileChange(path.decode(errors="replace"), _STATUSES.get(letter, "modified"), hunks, structures))
     return tuple(changes)
 
 

@@ -29,6 +29,12 @@ def test_the_demo(patchwatt):
     assert {name for name, _ in verdicts} == {*outcomes, "pti=on", "control"}
     assert (verdicts["pti=on", "context"], verdicts["control", "fork"]) == ("higher", "negligible")
     assert "inconclusive" not in verdicts.values()
+    # context makes 1000 system calls a unit, and PTI switches the page tables on the way in and out.
+    (pti,) = patchwatt.json("show", "pti=on")["estimates"]
+    assert (pti["made_of"][0]["operation"], pti["made_of"][0]["count"]) == ("cr3_write", pytest.approx(2000, rel=0.01))
+    assert pti["causes"][0]["functions"] == ["entry_SYSCALL_64"]
+    (fork,) = (row for row in patchwatt.json("show", "CVE-2026-43303")["estimates"] if row["benchmark"] == "fork")
+    assert ["free_pcp_prepare"] in [cause["functions"] for cause in fork["causes"]]
     assert "\n".join(printed.splitlines()[:-3]).endswith(patchwatt("estimates").rstrip())
 
     def worked():

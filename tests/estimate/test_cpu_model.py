@@ -50,7 +50,7 @@ def test_a_file_holds_only_what_differs_and_gets_no_other_machines_energy_fit(lo
     assert (mine.name, mine.ghz, mine.guest, mine.energy) == ("mine", 2.1, skylake.guest, None)
     assert mine.cycles == skylake.cycles | {"verw": (560, "our_lab"), "lfence": (12.5, "assumed")}
     assert mine.sources == skylake.sources | {"our_lab": "Our own timings"}
-    assert mine.price(Operation.SLEEP) == 0
+    assert mine.price(Operation.GLOBAL_LOCK) == 0
 
 
 def test_a_copy_of_a_shipped_file_needs_another_name(load):

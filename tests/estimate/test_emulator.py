@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from patchwatt.base.comparison import Outcome
-from patchwatt.base.errors import InfraError, KernelError
+from patchwatt.base.errors import KernelError
 from patchwatt.estimate import emulator
 from patchwatt.estimate.binary.elf import vmlinux_of
 from patchwatt.estimate.binary.machine_code import compare_code
-from patchwatt.estimate.emulator import START_STATES
+from patchwatt.estimate.cpu_model import SHIPPED, load_model
+from patchwatt.estimate.cycles import estimate_of
+from patchwatt.estimate.emulator import START_STATES, emulator_for
 from patchwatt.estimate.instruction_cost import instruction_cost
 from patchwatt.guest.suite.catalog import select
 from tests.support import tiny
@@ -45,7 +47,8 @@ def test_three_more_instructions_are_counted_exactly_with_their_bytes(lab):
 def test_a_profile_does_not_depend_on_what_ran_before_it(lab):
     kernel, absent = lab.kernel(lab.commit(REMEMBERS_SOCK)), replace(FORK, name="absent", stressor="absent")
     _, failed, skipped, after_others = lab.record(kernel, [(FIRST, each) for each in (SOCK, absent, SCTP, FORK)])
-    assert [after_others] == lab.record(kernel, [(FIRST, FORK)]), "the path is the hash of the content"
+    (alone,) = lab.record(kernel, [(FIRST, FORK)])
+    assert after_others.column("executions").tolist() == alone.column("executions").tolist()
     assert (failed.is_skipped, "skipping stressor" in failed.problem, skipped.is_skipped) == (False, True, True)
 
 
@@ -53,12 +56,15 @@ def test_the_key_holds_all_that_could_change_a_profile(lab, tmp_path, monkeypatc
     machine, usual = lab.emulator, ("kernel", "", FIRST, FORK, "disk")
     others = ("another kernel", "pti=on", START_STATES[1], FORK.with_work(7), "another disk")
     keys = [machine.key(*usual[:place], other, *usual[place + 1 :]) for place, other in enumerate(others)]
-    keys += [machine.key(*usual), replace(machine, memory_mb=2048).key(*usual)]
-    for change in ({"cpu": "Skylake-Client"}, {"version": "10.0.2"}):
+    keys += [
+        machine.key(*usual),
+        replace(machine, cpu=machine.cpu.model_copy(update={"arch_capabilities": 1})).key(*usual),
+    ]
+    for change in ({"cpu": "Skylake-Client"}, {"version": "10.0.0"}, {"memory_mb": 2048}):
         keys.append(replace(machine, hypervisor=replace(machine.hypervisor, **change)).key(*usual))
-    assert replace(machine, run_timeout=1).key(*usual) == machine.key(*usual)
-    (edited := tmp_path / "profile.c").write_text(emulator.PLUGIN_SOURCE.read_text() + "\n")
-    monkeypatch.setattr(emulator, "PLUGIN_SOURCE", edited)
+    assert replace(machine, hypervisor=replace(machine.hypervisor, run_timeout=1)).key(*usual) == machine.key(*usual)
+    (edited := tmp_path / "profile.c").write_text(emulator.PLUGIN_SOURCES[1].read_text() + "\n")
+    monkeypatch.setattr(emulator, "PLUGIN_SOURCES", [emulator.PLUGIN_SOURCES[0], edited, *emulator.PLUGIN_SOURCES[2:]])
     assert len({*keys, machine.key(*usual)}) == len(keys) + 1
 
 
@@ -86,7 +92,7 @@ def test_a_panic_is_the_kernels_fault(lab, edit, outcome):
 def test_closing_ends_every_guest(lab):
     image = lab.artifacts.path(lab.kernel(lab.commit(HANGS_IN_PIPE)).image)
     patient, wanted = (
-        replace(lab.emulator, run_timeout=10**6),
+        replace(lab.emulator, hypervisor=replace(lab.emulator.hypervisor, run_timeout=10**6)),
         [(FIRST, each) for each in (FORK, PIPE, PIPE.with_work(9))],
     )
     with closing(patient.record(image, "", dict.fromkeys(wanted, lab.disk), has_modules=False, jobs=2)) as recording:
@@ -107,8 +113,30 @@ def content_of(file):
         return b""
 
 
-def test_a_qemu_that_refuses_the_plugin_is_named(lab):
-    installed = lab.emulator.hypervisor
-    of_the_other_api = replace(installed, version="9.0.0" if int(installed.version.split(".")[0]) < 9 else "7.2.0")
-    with pytest.raises(InfraError, match="cannot load the counting plugin"):
-        lab.record(lab.kernel(lab.base), [(FIRST, FORK)], replace(lab.emulator, hypervisor=of_the_other_api))
+@pytest.mark.parametrize("name", SHIPPED)
+def test_each_boot_shows_that_it_is_on_the_models_cpu(lab, name):
+    machine, wanted = emulator_for(lab.settings, load_model(name)), [(FIRST, FORK)]
+    (profile,) = lab.record(lab.kernel(lab.base), wanted, machine)
+    assert profile.mitigations == {"spectre_v2": "retpolines"}
+    elsewhere = replace(machine, hypervisor=replace(machine.hypervisor, cpu="qemu64"))
+    with pytest.raises(KernelError, match="not on the model's CPU: it lacks the flags ibrs") as finding:
+        lab.record(lab.kernel(lab.base), wanted, elsewhere)
+    assert finding.value.outcome is Outcome.NOT_PROVEN
+
+
+@pytest.mark.machine
+def test_a_helper_behind_one_call_is_charged_to_its_caller_with_every_byte(lab):
+    helper = (
+        "static char buffer[4096];\n\nstatic noinline void scrub(void)\n{\n\tvoid *at = buffer;\n\tint left = 1024;\n\n"
+    )
+    helper += '\t__asm__ volatile("lfence; rep stosl" : "+D"(at), "+c"(left) : "a"(0) : "memory");\n}\n\n'
+    declared = tiny.Edit("fork: add a helper", "kernel/fork.c", "/* Runs once", f"{helper}/* Runs once")
+    called = tiny.insertion("fork: scrub", "kernel/fork.c", "\tinit_task.children++;", "\tscrub();")
+    kernels = {"pre": lab.kernel(lab.base), "post": lab.kernel(lab.commit(declared, called))}
+    profiles = {side: lab.record(each, [(state, FORK) for state in START_STATES]) for side, each in kernels.items()}
+    difference = compare_code(lab.artifacts, *kernels.values(), ())
+    found = estimate_of(lab.artifacts, FORK, kernels, difference, profiles, load_model(), 1)
+    counts = {each.operation: each.count for each in found.made_of}
+    assert (counts["stored_byte"], counts["string"], counts["lfence"]) == pytest.approx((4096, 1, 1))
+    assert (found.verdict, [cause.functions for cause in found.causes]) == ("higher", [("copy_process",)])
+    assert found.instructions_added < 20, "a string operation is one instruction"

@@ -32,3 +32,21 @@ def test_files_and_lines_of_every_kind(settings, tmp_path):
     assert change_between(repository, pre, pre) == ()
     stored = TypeAdapter(tuple[FileChange, ...])
     assert stored.validate_json(stored.dump_json(change)) == change
+
+
+def test_a_changed_member_names_its_structure(settings, tmp_path):
+    history, source = (
+        History(tmp_path / "linux"),
+        "struct page {\n\tint flags;\n};\n\nstruct ops table = {\n\t.a = 1,\n};\n",
+    )
+    pre = history.commit("Pre", {"a.h": source})
+    edits = {
+        ("struct page",): ("\tint flags;\n", "\tint flags;\n\t/* new */\n\tunsigned long private[2]; /* two */\n"),
+        (): (
+            "\tint flags;\n};\n\nstruct ops table = {\n",
+            "\t/* bits; */\n\tint flags;\n};\n\nstruct ops table = {\n\t.b = 2,\n",
+        ),
+    }
+    posts = {names: history.commit("Post", {"a.h": source.replace(*edit)}) for names, edit in edits.items()}
+    repository = Repository.open(settings.home, history.folder)
+    assert [change_between(repository, pre, post)[0].structures for post in posts.values()] == list(posts)

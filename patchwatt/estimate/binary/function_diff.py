@@ -52,7 +52,9 @@ class CodeDifference:
     doubts: tuple[str, ...] = ()
     """Differences whose use cannot be counted."""
     modules: dict[str, "CodeDifference"] = field(default_factory=dict)
-    """The modules that differ, by name. The other fields are about vmlinux."""
+    """The modules that differ, by name. The fields above are about vmlinux."""
+    structures: tuple[str, ...] = ()
+    """Those whose members the source changes."""
 
     @property
     def is_same(self) -> bool:

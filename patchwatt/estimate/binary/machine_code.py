@@ -54,7 +54,10 @@ def compare_code(artifacts: Artifacts, pre: Kernel, post: Kernel, change: Sequen
     boot_stub = list(_changes_to_boot_stub(artifacts, pre, post, change))
     difference = _compare(vmlinux_of(artifacts, pre), vmlinux_of(artifacts, post), hunks, boot_stub)
     modules = _compare_modules(modules_of(artifacts, pre), modules_of(artifacts, post), hunks)
-    return replace(difference, modules={name: each for name, each in modules if not each.is_same})
+    structures = tuple(dict.fromkeys(name for file in change for name in file.structures))
+    return replace(
+        difference, modules={name: each for name, each in modules if not each.is_same}, structures=structures
+    )
 
 
 def _compare_modules(pre: Modules, post: Modules, hunks: HunksByPath) -> Iterator[tuple[str, CodeDifference]]:

@@ -48,6 +48,7 @@ class Mitigation:
     only_with_flag: str | None = None
     forced_by: list[str] = field(default_factory=list)
     left_out_by_herzog: bool = False
+    inside_the_cpu: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,157 @@
+"""Which part of the difference between two variants' call trees is the change's doing.
+
+The difference is split exactly among functions. Each answers for what one of its calls does more: its own instructions,
+and further calls with all that these cost. How often it is called is its caller's business. So a function that merely
+runs more often by chance, as the allocator's and the scheduler's do, moves no other function's share.
+
+A share is charged if the function's code changed, or if it moves alike in every start state. That finds what a change
+defers to a worker or to RCU, and what a boot option patches in. So is all the rest together, if it moves alike.
+"""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special
+
+from patchwatt.estimate.call_tree import UNNAMED, CallTree, Floats, Hashes, id_of
+from patchwatt.estimate.counts import Integers
+
+CONFIDENCE, FOR_ONE_OF_MANY = 0.99, 0.999
+"""Hundreds of shares are tested in each comparison."""
+LEAST_INDIRECT = 0.002
+"""Of the cycles before. Any two builds differ steadily by a little, which would pass for a small change's cost."""
+FEWEST_CALLS = 8
+"""Below this, the count is mostly the chance in starting the benchmark, and no basis for a cost per call."""
+
+
+OWN_CODE, CALLS_OF_ONE_VARIANT, CALLS_OF_BOTH = range(3)
+"""A function has a share for each, so that chance in one does not hide another."""
+
+
+class Share(NamedTuple):
+    under: int
+    """The nearest changed function on the path, itself included, or 0."""
+    function: int
+    part: int
+
+
+@dataclass(frozen=True)
+class Charge:
+    """Per unit of work, with a row for each start state and the columns of `CallTree.operations`."""
+
+    before: Floats
+    added: Floats
+    causes: dict[tuple[str, ...], float]
+    """Mean cycles by changed function, if any, and function. Under () are those that no function answers for."""
+    unrelated: Floats
+    """The cycles that are not charged."""
+
+
+def charge(pairs: Sequence[tuple[CallTree, CallTree]], changed: Collection[str], prices: Floats) -> Charge:
+    """From the trees before and after, in each start state. `prices` has the cycles of each column."""
+    changed_ids = np.array([*map(id_of, changed)], np.uint64)
+    is_ready_image = not all(tree.has_symbols for tree in pairs[0])
+    unnamed = id_of(UNNAMED) if is_ready_image else 0  # Any of its code may have changed.
+    splits = [_Split(pre, post, changed_ids, prices) for pre, post in pairs]
+    shares = sorted({share for split in splits for share in split.cycles})
+    cycles = np.array([[split.cycles.get(share, 0.0) for share in shares] for split in splits])
+    is_changed = np.array([share.function in (share.under, unnamed) for share in shares], bool)
+    is_charged = is_changed | is_steady(cycles, FOR_ONE_OF_MANY)
+    before = np.array([pre.operations.sum(axis=0) for pre, _ in pairs])
+    least = LEAST_INDIRECT * (before @ prices).mean() if changed else 0
+    is_indirect = is_charged & ~is_changed & np.array([not share.under for share in shares], bool)
+    if abs(cycles[:, is_indirect].mean(axis=0).sum()) < least:
+        is_charged &= ~is_indirect
+    rest = cycles[:, ~is_charged].sum(axis=1)
+
+    names = ChainMap(*(tree.names for pair in pairs for tree in pair))
+    causes: dict[tuple[str, ...], float] = defaultdict(float)
+    for place in np.flatnonzero(is_charged & cycles.any(axis=0)):
+        under, function, _ = shares[place]
+        causes[tuple(dict.fromkeys(names[each] for each in (under, function) if each))] += cycles[:, place].mean()
+    if is_steady(rest) and abs(rest.mean()) >= least:
+        causes[()], is_charged = rest.mean(), np.ones_like(is_charged)
+    charged = {share for share, is_in in zip(shares, is_charged, strict=True) if is_in}
+    return Charge(
+        before,
+        np.array([split.operations_of(charged) for split in splits]),
+        dict(causes),
+        cycles[:, ~is_charged].sum(axis=1),
+    )
+
+
+def is_steady(differences: Floats, confidence: float = CONFIDENCE) -> NDArray[np.bool_]:
+    return np.asarray(np.abs(differences.mean(axis=0)) > chance_in_mean(differences, confidence) + 1e-9)
+
+
+def chance_in_mean(differences: Floats, confidence: float = CONFIDENCE) -> Floats:
+    """Half of Student's interval over the rows, which are start states."""
+    states = len(differences)
+    return np.asarray(special.stdtrit(states - 1, (1 + confidence) / 2) * differences.std(axis=0, ddof=1) / states**0.5)
+
+
+class _Split:
+    """One start state's difference. Each node of `post` is scaled to the number of calls that it has in `pre`."""
+
+    def __init__(self, pre: CallTree, post: CallTree, changed: Hashes, prices: Floats) -> None:
+        keys, first = np.unique(np.append(pre.keys, post.keys), return_index=True)
+        self._parents = parents = np.searchsorted(keys, np.append(pre.parents, post.parents)[first])
+        functions = np.append(pre.functions, post.functions)[first]
+        self._pre, self._post = pre, post
+        self._in_pre, self._in_post = (np.searchsorted(keys, tree.keys) for tree in (pre, post))
+        self._levels = _levels_of(parents)
+
+        def spread_out(places: Integers, values: Floats) -> Floats:
+            return np.bincount(places, values, len(keys)).astype(float)
+
+        calls_pre, calls_post = spread_out(self._in_pre, pre.calls), spread_out(self._in_post, post.calls)
+        is_shared = np.bincount(np.append(self._in_pre, self._in_post)) == 2
+        is_counted = is_shared & (calls_pre * pre.work >= FEWEST_CALLS) & (calls_post * post.work >= FEWEST_CALLS)
+        self._scale = scale = np.divide(calls_pre, calls_post, np.ones(len(keys)), where=is_counted)
+        under, owners = np.where(np.isin(functions, changed), functions, np.uint64(0)), np.arange(len(keys))
+        for level in self._levels:
+            above = parents[level]
+            scale[level] = np.where(is_counted[level], scale[level], scale[above])
+            under[level] = np.where(under[level] != 0, under[level], under[above])
+            owners[level] = np.where(is_shared[level] | (above == 0), level, owners[above])
+
+        # Nobody calls a node at the top, so it answers for how often it runs.
+        answering = np.append(owners, owners[np.where(parents == 0, np.arange(len(keys)), parents)])
+        parts = np.append(np.where(is_shared, OWN_CODE, CALLS_OF_ONE_VARIANT), np.full(len(keys), CALLS_OF_BOTH))
+        table = np.stack([under[answering], functions[answering], parts.astype(np.uint64)], axis=1)
+        _, first, places = np.unique(table.view("V24").ravel(), return_index=True, return_inverse=True)
+        self._shares = [Share(*row) for row in table[first].tolist()]
+        self._share_of_code, self._share_of_calls = np.split(places, 2)
+
+        own_pre, own_post = (
+            spread_out(self._in_pre, pre.operations @ prices),
+            spread_out(self._in_post, post.operations @ prices),
+        )
+        inclusive = own_post.copy()
+        for level in reversed(self._levels):
+            np.add.at(inclusive, parents[level], inclusive[level])
+        cycles = np.bincount(places, np.append(scale * own_post - own_pre, (scale[parents] - scale) * inclusive))
+        self.cycles = dict(zip(self._shares, cycles.tolist(), strict=True))
+
+    def operations_of(self, shares: Collection[Share]) -> Floats:
+        is_chosen = np.array([share in shares for share in self._shares])
+        is_in = is_chosen[self._share_of_code]
+        for_more_calls = (self._scale[self._parents] - self._scale) * is_chosen[self._share_of_calls]
+        for level in self._levels:
+            for_more_calls[level] += for_more_calls[self._parents[level]]
+        weights = self._scale * is_in + for_more_calls
+        return np.asarray(
+            weights[self._in_post] @ self._post.operations - 1.0 * is_in[self._in_pre] @ self._pre.operations
+        )
+
+
+def _levels_of(parents: Integers) -> list[Integers]:
+    """The nodes of each depth, from the root's children down."""
+    levels = [np.flatnonzero(parents == 0)[1:]]
+    while len(level := np.flatnonzero(np.isin(parents, levels[-1], kind="table"))):
+        levels.append(level)
+    return levels
