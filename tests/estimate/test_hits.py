@@ -3,7 +3,7 @@ from pydantic import TypeAdapter
 from patchwatt.base.comparison import SIDES
 from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.binary.machine_code import compare_code
-from patchwatt.estimate.prefilter.hits import count_hits
+from patchwatt.estimate.prefilter.hits import count_hits, may_run
 from patchwatt.estimate.profile import NoProfile
 from patchwatt.estimate.results import Hits, LineHits
 from patchwatt.guest.suite.catalog import load_benchmarks
@@ -27,11 +27,25 @@ def hits_of(lab, *edits, pre=None, threshold=100, run_seconds=None):
     kernels, profiles = ({side: of(commit) for side, commit in commits.items()} for of in (lab.kernel, lab.profiles))
     difference = compare_code(lab.artifacts, *kernels.values(), change)
     hits = count_hits(lab.artifacts, kernels, change, difference, profiles, threshold, run_seconds)
+    reached = may_run(lab.artifacts, kernels["pre"], change, difference, profiles["pre"])
+    assert {each.name for each in hits if each.selected} <= set(reached), "or it would not have been profiled again"
     return {each.name: each for each in hits}
 
 
 def selected(hits):
     return [name for name, each in hits.items() if each.selected]
+
+
+def test_only_a_benchmark_that_enters_a_changed_function_needs_another_profile(lab):
+    post = lab.commit(tiny.HOT_FIX)
+    kernels, change = {"pre": lab.kernel(lab.base), "post": lab.kernel(post)}, lab.change(lab.base, post)
+    difference, before = compare_code(lab.artifacts, *kernels.values(), change), lab.profiles(lab.base)
+    assert may_run(lab.artifacts, kernels["pre"], change, difference, before) == ["sock"]
+    profiles = {"pre": before, "post": {"sock": lab.profiles(post)["sock"]}}
+    hits = count_hits(lab.artifacts, kernels, change, difference, profiles, 100, None)
+    assert [(each.name, each.selected, each.code_hits) for each in hits] == [
+        *(("fork", False, 0), ("sock", True, SENDS), ("cpu", False, 0))
+    ]
 
 
 def test_a_new_branch_counts_each_time_it_is_evaluated(lab):
@@ -50,12 +64,12 @@ def test_a_macro_counts_through_its_machine_code_and_not_at_boot(lab):
 
 
 def test_the_threshold_is_for_the_work_of_a_measured_run(lab):
-    code = "\tstatic unsigned int calls;\n\tif (++calls % 25 == 0)\n\t\tnr_threads ^= 5;"
+    code = "\tstatic unsigned int calls;\n\tif (++calls % 31 == 0)\n\t\tnr_threads ^= 5;"
     pre = lab.commit(tiny.insertion("fork: now and then", "kernel/fork.c", "\tinit_task.children++;", code))
     edit = tiny.Edit("fork: flush more", "kernel/fork.c", "^= 5", "^= 7")
     assert selected(hits_of(lab, edit, pre=pre)) == []
     hits = hits_of(lab, edit, pre=pre, run_seconds=30)
-    assert (selected(hits), hits["fork"].hits) == (["fork"], FORK.work // 25)
+    assert (selected(hits), hits["fork"].hits) == (["fork"], FORK.work // 31)
     assert "in a measured run" in hits["fork"].reason
     assert selected(hits_of(lab, tiny.MACRO_FIX, threshold=FORK.work + 1)) == []
     assert selected(hits_of(lab, tiny.MACRO_FIX, threshold=FORK.work + 1, run_seconds=30)) == ["fork"]

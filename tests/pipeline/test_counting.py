@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from patchwatt.base.files import BUNDLE
+from patchwatt.base.settings import load_settings
+from patchwatt.estimate.pinned_qemu import pinned_qemu
 from patchwatt.guest.suite import catalog
 from patchwatt.pipeline.database import comparisons
 from patchwatt.pipeline.database.connection import connect
@@ -48,11 +50,10 @@ def test_a_failed_download_and_emptied_files_are_repaired(cli, linux, settings, 
 
 def test_gdb_counts_only_on_request(cli, linux, tmp_path, monkeypatch):
     qemu = tmp_path / "qemu"
-    qemu.write_text(
-        '#!/bin/sh\ncase "$*" in *-plugin*) echo no plugins >&2; exit 1;; esac\nexec qemu-system-x86_64 "$@"'
-    )
+    real = pinned_qemu(load_settings())
+    qemu.write_text(f'#!/bin/sh\ncase "$*" in *-plugin*) echo no plugins >&2; exit 1;; esac\nexec {real} "$@"')
     qemu.chmod(0o755)
-    monkeypatch.setenv("PATCHWATT_QEMU", str(qemu))
+    monkeypatch.setattr("patchwatt.estimate.emulator.pinned_qemu", lambda _: qemu)
     monkeypatch.setattr("patchwatt.pipeline.queue.worker.PAUSE_SECONDS", 0)
     words = (*words_for(linux, "sock", tiny.HOT_FIX), "--threshold", "10")
     failed = cli.json("prefilter", *words, expect=3)

@@ -94,7 +94,7 @@ def test_a_broken_machine_is_no_finding_and_retry_finishes_the_work(cli, linux, 
     fixes = {"CVE-2024-0001": linux.commit(tiny.UNBUILT_FIX), "CVE-2024-0002": linux.commit(tiny.COLD_FILE_FIX)}
     cli("ingest", write_fixes(tmp_path / "fixes.csv", fixes))
     with pytest.MonkeyPatch.context() as broken:
-        broken.setenv("PATCHWATT_QEMU", str(tmp_path / "no-qemu"))
+        broken.setattr("patchwatt.estimate.emulator.pinned_qemu", lambda _: tmp_path / "no-qemu")
         rows = json.loads(cli("run", *fixes, "--tree", linux.path, "--format", "json", expect=3).out)
     assert [row["outcome"] for row in rows] == ["not in this build", "infrastructure failed"]
     assert "no-qemu" in rows[1]["reason"]

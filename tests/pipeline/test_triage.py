@@ -16,7 +16,8 @@ from tests.support.timing import column, simulate_time
 pytestmark = pytest.mark.machine
 
 PIPE = ("--benchmark", "pipe")
-ANOTHER_OPTION = ("--post-options", "quiet")
+# Work is calibrated on the kernel before it, so a fork that is a thousand times slower would run for minutes.
+SLOWER_FORK = tiny.insertion("fork: check the new task", "kernel/fork.c", "\tinit_task.children++;", "\tdelay(10);")
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +37,7 @@ def no_kvm(kvm, monkeypatch, tmp_path):
 
 @pytest.fixture(scope="module")
 def slow_fork(tmp_path_factory, ready):
-    image = tiny.kernel_with(tmp_path_factory.mktemp("slow"), tiny.SLOW_FORK)
+    image = tiny.kernel_with(tmp_path_factory.mktemp("slow"), SLOWER_FORK)
     return (*ready[:-1], image, "--benchmark", "fork", *PIPE)
 
 
@@ -48,17 +49,41 @@ def timed(db):
     return column(db, "select distinct benchmark from samples order by 1")
 
 
-def test_a_harmless_change_is_timed_only_on_request(cli, db, kvm, ready, monkeypatch):
-    found = cli.json(*ready, *PIPE, *ANOTHER_OPTION)
+def test_an_option_that_may_act_on_the_hardware_alone_is_timed(cli, kvm, ready):
+    found = cli.json(*ready, *PIPE, "--post-options", "nopcid")
+    assert [(each["verdict"], each["unpriced"]) for each in found["estimates"]] == [
+        ("inconclusive", ["what nopcid may change in the hardware"])
+    ]
+    assert found["outcome"] == "measured"
+
+
+def test_code_that_only_another_cpu_runs_does_not_pass_the_gate(cli, linux):
+    flush = "\textern unsigned int boot_cpu_data;\n\tif (boot_cpu_data & 4)\n\t\tdelay(1000);"
+    declared = tiny.Edit(
+        "cpu: add features", "kernel/fork.c", "/* Runs once", "unsigned int boot_cpu_data;\n\n/* Runs once"
+    )
+    pre = linux.commit(
+        declared, tiny.insertion("fork: work", "kernel/fork.c", "\tinit_task.children++;", "\tdelay(1000);")
+    )
+    post = linux.commit(tiny.insertion("fork: flush", "kernel/fork.c", "\tinit_task.children++;", flush), parent=pre)
+    words = ("--tree", linux.path, "--pre", pre, "--post", post, "--benchmark", "fork", "--config", "small")
+    found = cli.json("compare", *words, "--measure", "never", "--fail-above", "2", expect=4)
+    ((verdict, (unpriced,)),) = ((each["verdict"], each["unpriced"]) for each in found["estimates"])
+    assert (verdict, "only on other CPUs" in unpriced) == ("inconclusive", True)
+
+
+def test_a_harmless_change_is_timed_only_on_request(cli, db, kvm, slow_fork, monkeypatch):
+    harmless = (*slow_fork[:-4], *PIPE)
+    found = cli.json(*harmless)
     assert (found["outcome"], timed(db)) == ("estimated", [])
     assert "far inside the margin" in found["reason"]
     monkeypatch.setenv("PATCHWATT_MEASURE", "all")
     monkeypatch.setenv("PATCHWATT_COUNT_INSTRUCTIONS", "true")
-    found = cli.json(*ready, *PIPE, *ANOTHER_OPTION)
+    found = cli.json(*harmless)
     assert (found["outcome"], whys(found)) == ("measured", {"pipe": "all timing asked for"})
     boots = column(db, "select count(*) from boots")
     monkeypatch.setenv("PATCHWATT_MEASURE", "doubtful")
-    found = cli.json(*ready, *PIPE, *ANOTHER_OPTION)
+    found = cli.json(*harmless)
     assert (found["outcome"], whys(found)) == ("measured", {"pipe": "timed before"})
     assert column(db, "select count(*) from boots") == boots
 
@@ -147,7 +172,7 @@ def test_a_backfill_that_lacked_kvm_is_timed_when_started_again(cli, db, no_kvm,
     for key, value in {"repository": linux.path, "measure": "all", "benchmarks": "fork", "layouts": 0}.items():
         monkeypatch.setenv(f"PATCHWATT_{key.upper()}", str(value))
     monkeypatch.setenv("PATCHWATT_THRESHOLD", "1")
-    cli("ingest", write_fixes(tmp_path / "ours.csv", {"CVE-2023-1000": linux.commit(tiny.SLOW_FORK)}))
+    cli("ingest", write_fixes(tmp_path / "ours.csv", {"CVE-2023-1000": linux.commit(SLOWER_FORK)}))
     for outcome in ("exercised", "measured"):
         with open_context(load_settings()) as context:
             backfill.steer(context, "6.2..6.2", backfill.Action.START)

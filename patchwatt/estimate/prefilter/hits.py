@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
+
 from patchwatt.base.comparison import SIDES, Side
 from patchwatt.base.store.artifacts import Artifacts
 from patchwatt.estimate.binary.elf import Vmlinux, vmlinux_of
@@ -17,6 +19,9 @@ from patchwatt.estimate.results import Hits, LineHits
 from patchwatt.kernel.change import FileChange
 from patchwatt.kernel.variant import Kernel, used_files_of
 
+FEWEST_TESTS = 16
+"""In the declared work. Fewer are the chance in starting a benchmark."""
+
 
 def count_hits(
     artifacts: Artifacts,
@@ -27,26 +32,71 @@ def count_hits(
     threshold: int,
     run_seconds: float | None,
 ) -> list[Hits]:
-    """The threshold is for a measured run of `run_seconds`."""
+    """The threshold is for a measured run of `run_seconds`. `post` needs only the benchmarks that `may_run` names."""
     old, new = (
         _programs(side, artifacts, kernels[side], profiles[side], run_seconds, change, difference) for side in SIDES
     )
-    used = {path for kernel in kernels.values() for path in used_files_of(artifacts, kernel)}
     doubts = [
-        f"{file.path} holds code for particular CPUs, which the emulated one may not run"
-        for file in change
-        if file.path in used and CPU_SPECIFIC_PATH.match(file.path)
+        f"{path} holds code for particular CPUs, which the emulated one may not run"
+        for path in _cpu_specific(artifacts, kernels, change)
     ]
     hits = []
-    for name, post in profiles["post"].items():
-        if isinstance(pre := profiles["pre"][name], NoProfile):
+    for name, pre in profiles["pre"].items():
+        if isinstance(pre, NoProfile):
             hits.append(Hits.absent(name, "pre", pre.problem, is_skipped=pre.is_skipped))
+        elif (post := profiles["post"].get(name)) is None:
+            hits.append(Hits(name, 0, 0, False, "its work enters no function that changed"))
         elif isinstance(post, NoProfile):
             hits.append(Hits.absent(name, "post", post.problem, is_skipped=post.is_skipped))
         else:
             about_modules = _doubts_about_modules(difference, pre.modules, post.modules)
             hits.append(_judge(name, old, new, [*doubts, *difference.doubts, *about_modules], threshold))
     return hits
+
+
+def beyond_this_cpu(
+    artifacts: Artifacts,
+    kernels: Mapping[Side, Kernel],
+    change: Sequence[FileChange],
+    difference: CodeDifference,
+    profiles: Mapping[Side, Profiles],
+) -> set[str]:
+    """The benchmarks that could run changed code on a real CPU which the emulated one skips."""
+    if _cpu_specific(artifacts, kernels, change):
+        return set(profiles["post"])
+    sides = [_programs(side, artifacts, kernels[side], profiles[side], None, change, difference) for side in SIDES]
+    programs = [program for side in sides for program in side.values()]
+    return {name for each in programs for name in each.measured if each.cpu_test_hits(name) >= FEWEST_TESTS}
+
+
+def may_run(
+    artifacts: Artifacts, pre: Kernel, change: Sequence[FileChange], difference: CodeDifference, profiles: Profiles
+) -> list[str]:
+    """From the profiles before the change. A new function or changed data may be reached from anywhere."""
+    worked, vmlinux = made(profiles), vmlinux_of(artifacts, pre)
+    is_opaque = difference.doubts or difference.modules or any(symbol.spots for symbol in difference.data)
+    names, known = (
+        {each.name for each in difference.functions},
+        {each.name.partition(".")[0] for each in vmlinux.symbols},
+    )
+    if is_opaque or names - known or any(CPU_SPECIFIC_PATH.match(file.path) for file in change):
+        return list(worked)
+    counts = [each.kernel_counts() for each in worked.values()]
+    changed = {
+        address
+        for symbol in vmlinux.symbols
+        if symbol.is_code and symbol.name.partition(".")[0] in names
+        for address in range(symbol.start, symbol.end)
+    } | ChangedLines("pre", vmlinux, change).addresses
+    behind = code_behind_cpu_tests(vmlinux, executed_by_any(counts).__contains__)
+    ways_in = np.array([*changed, *(test for address in changed & behind.keys() for test in behind[address])], np.int64)
+    return [name for name, each in zip(worked, counts, strict=True) if (each.each(ways_in) > 0).any()]
+
+
+def _cpu_specific(artifacts: Artifacts, kernels: Mapping[Side, Kernel], change: Sequence[FileChange]) -> list[str]:
+    paths = [file.path for file in change if CPU_SPECIFIC_PATH.match(file.path)]
+    used = {path for kernel in kernels.values() for path in used_files_of(artifacts, kernel)} if paths else set()
+    return [path for path in paths if path in used]
 
 
 def _doubts_about_modules(difference: CodeDifference, pre: Loaded, post: Loaded) -> Iterator[str]:

@@ -42,7 +42,7 @@ def run(context: Context, job: Job) -> Result:
 
 
 def _from_profiles(pair: Pair, difference: CodeDifference) -> list[Hits]:
-    first = {side: states[0] for side, states in pair.profiles(pair.benchmarks, START_STATES[:1]).items()}
+    first = pair.first_profiles()
     pair.context.progress("counting hits")
     artifacts, plan = pair.context.artifacts, pair.plan
     return count_hits(artifacts, pair.kernels, pair.change, difference, first, plan.threshold, plan.run_seconds)

@@ -3,17 +3,21 @@
 from dataclasses import replace
 
 from patchwatt.analysis.estimates import Estimate
-from patchwatt.base.comparison import Outcome
+from patchwatt.base.comparison import SIDES, Outcome
 from patchwatt.base.errors import KernelError
 from patchwatt.estimate.cycles import estimate_of
 from patchwatt.estimate.emulator import START_STATES
 from patchwatt.estimate.instruction_cost import instruction_cost
+from patchwatt.estimate.prefilter.hits import beyond_this_cpu
 from patchwatt.estimate.profile import NoProfile
 from patchwatt.estimate.results import Hits, InstructionCost
+from patchwatt.guest.mitigations.table import mentions_mitigations
+from patchwatt.guest.proof import words_of
 from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.pipeline.cache.proofs import prove_options
 from patchwatt.pipeline.context import Context
 from patchwatt.pipeline.database import comparisons, estimates
+from patchwatt.pipeline.database.comparisons import Comparison
 from patchwatt.pipeline.database.jobs import Job
 from patchwatt.pipeline.jobs.profile import BySide, Pair, pair_of
 from patchwatt.pipeline.kinds import Result
@@ -53,6 +57,7 @@ def run(context: Context, job: Job) -> Result:
 
 def _estimates(pair: Pair, profiles: dict[Benchmark, BySide]) -> list[Estimate]:
     context, commits, found = pair.context, _commits_of(pair), []
+    skipping, unseen = _beyond_this_cpu(pair, profiles), _unseen_differences(pair.comparison)
     for done, (benchmark, by_side) in enumerate(profiles.items()):
         context.progress("estimating", done, len(profiles))
         estimate = estimate_of(
@@ -63,11 +68,32 @@ def _estimates(pair: Pair, profiles: dict[Benchmark, BySide]) -> list[Estimate]:
             by_side,
             pair.model,
             context.settings.margin_pct,
+            ["changed code that may run only on other CPUs than the emulated one"] * (benchmark.name in skipping),
         )
+        if unseen and estimate.verdict == "negligible":
+            estimate = replace(estimate, verdict="inconclusive", unpriced=unseen)
         causes = tuple(replace(each, commits=commits) if each.functions else each for each in estimate.causes)
         skips = [each.is_skipped for states in by_side.values() for each in states if isinstance(each, NoProfile)]
         found.append(replace(estimate, causes=causes, is_skipped=bool(skips) and all(skips)))
     return found
+
+
+def _beyond_this_cpu(pair: Pair, profiles: dict[Benchmark, BySide]) -> set[str]:
+    if not pair.difference:
+        return set()
+    first = {side: {each.name: by_side[side][0] for each, by_side in profiles.items()} for side in SIDES}
+    return beyond_this_cpu(pair.context.artifacts, pair.kernels, pair.change, pair.difference, first)
+
+
+def _unseen_differences(comparison: Comparison) -> tuple[str, ...]:
+    """These may work on the hardware alone, as `nopcid` does, so few cycles do not show that they are free."""
+    pre, post = ({*words_of(comparison.options(side))} for side in SIDES)
+    words = sorted(word for word in pre ^ post if not mentions_mitigations(word))
+    configs = {each.config_id for each in comparison.sources or ()}
+    return (
+        *[f"what {' and '.join(words)} may change in the hardware"] * bool(words),
+        *["what the config or toolchain changes in the layout of data"] * (len(configs) > 1),
+    )
 
 
 def _commits_of(pair: Pair) -> tuple[str, ...]:

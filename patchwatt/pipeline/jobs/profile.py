@@ -12,6 +12,7 @@ from patchwatt.estimate.binary.function_diff import CodeDifference
 from patchwatt.estimate.binary.machine_code import compare_code
 from patchwatt.estimate.cpu_model import CpuModel
 from patchwatt.estimate.emulator import START_STATES, Emulator, StartState, Wanted
+from patchwatt.estimate.prefilter.hits import may_run
 from patchwatt.estimate.profile import NoProfile, Profile, Profiles
 from patchwatt.guest.image import GuestImage, image_with_modules
 from patchwatt.guest.suite.benchmark import Benchmark
@@ -51,27 +52,31 @@ class Pair:
     def has_nothing_to_run(self) -> bool:
         return bool(self.difference and self.difference.is_same and self.plan.prefilter is not Prefilter.EXHAUSTIVE)
 
-    def profiles(self, benchmarks: Sequence[Benchmark], states: Sequence[StartState]) -> dict[Side, list[Profiles]]:
-        found = {}
-        for side in SIDES:
-            with blaming(side):
-                found[side] = profiles_of(
-                    self.context, self.kernels[side], self.comparison.options(side), self.model, benchmarks, states
-                )
-        return found
+    def first_profiles(self) -> dict[Side, Profiles]:
+        """Of the first start state. After the change, only of the benchmarks that could reach it, and at least one."""
+        (before,), wanted = self._profiles("pre", self.benchmarks, START_STATES[:1]), self.benchmarks
+        if self.difference and self.plan.prefilter is not Prefilter.EXHAUSTIVE and self.comparison.differs_only_in_code:
+            names = may_run(self.context.artifacts, self.kernels["pre"], self.change, self.difference, before)
+            wanted = [each for each in wanted if each.name in names] or wanted[:1]
+        return {"pre": before, "post": self._profiles("post", wanted, START_STATES[:1])[0]}
 
     def profiles_by_benchmark(
         self, benchmarks: Sequence[Benchmark], states: Sequence[StartState]
     ) -> dict[Benchmark, BySide]:
-        found = self.profiles(benchmarks, states)
+        found = {side: self._profiles(side, benchmarks, states) for side in SIDES}
         return {each: {side: [state[each.name] for state in found[side]] for side in SIDES} for each in benchmarks}
+
+    def _profiles(self, side: Side, benchmarks: Sequence[Benchmark], states: Sequence[StartState]) -> list[Profiles]:
+        options = self.comparison.options(side)
+        with blaming(side):
+            return profiles_of(self.context, self.kernels[side], options, self.model, benchmarks, states)
 
 
 def run(context: Context, job: Job) -> Result:
     """For the first start state. Later jobs ask for the others, of the benchmarks that are kept."""
     pair = pair_of(context, job)
     if not pair.has_nothing_to_run:
-        pair.profiles(pair.benchmarks, START_STATES[:1])
+        pair.first_profiles()
     return Result(Kind.COUNT)
 
 
