@@ -30,6 +30,7 @@ class Allowance(StrEnum):
 
     EMULATED = "emulated"
     NOT_EXERCISED = "not-exercised"
+    UNPRICED = "unpriced"
 
 
 class Basis(StrEnum):
@@ -91,7 +92,7 @@ class Gate:
             return GateResult.TRIPPED, "Estimated above the limit"
         if estimate.high_pct > self.limit_pct:
             return GateResult.UNDECIDED, "The estimate's range includes the limit"
-        if estimate.unpriced:
+        if estimate.unpriced and Allowance.UNPRICED not in self.allowed:
             return GateResult.UNDECIDED, "Estimated under the limit, but not all is priced"
         return GateResult.PASSED, "Estimated under the limit"
 
@@ -170,6 +171,9 @@ class Gate:
                 + ", or choose a limit outside the range" * (len(ranges) == len(by_estimate))
                 + "."
             )
+        lenient = replace(self, allowed=frozenset({Allowance.UNPRICED}))
+        if any(lenient.on_estimate(of[name])[0] is GateResult.PASSED for name in by_estimate):
+            yield "If you judge what is not priced to be harmless, give --allow unpriced."
         if any(
             row.ci_high is not None and row.ci_high <= self.limit_pct for row in rows if row.benchmark in by_estimate
         ):
@@ -202,6 +206,8 @@ def _scope_of_a_pass(rows: Sequence[Verdict], estimates: Sequence[Estimate]) -> 
     if estimates:
         highest = max(estimates, key=lambda each: each.high_pct or 0)
         yield f"Every estimate's range lies under the limit. The highest is {_estimated(highest)}."
+    if unpriced := [*dict.fromkeys(part for each in estimates for part in each.unpriced)]:
+        yield f"Not priced, and allowed: {_some(unpriced)}."
     if (energy := sum(row.metric == "energy" for row in rows)) < len(rows) - energy + len(estimates):
         yield f"Energy is {'only partly' if energy else 'not'} covered."
 

@@ -69,7 +69,7 @@ FailAbove = Annotated[
 ]
 Allow = Annotated[
     list[Allowance] | None,
-    typer.Option(metavar="emulated|not-exercised", help="Let the gate pass on this too. May be repeated."),
+    typer.Option(metavar="KIND", help="Let the gate pass on emulated, not-exercised or unpriced too. May be repeated."),
 ]
 SummaryFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Markdown summary; - prints it.")]
 MailFile = Annotated[Path | None, typer.Option(metavar="FILE", help="Write text for a mailing list; - prints it.")]

@@ -44,6 +44,13 @@ def test_an_estimate_decides_by_its_whole_range(estimates, result, said):
     assert decision.result == result and said in " ".join(decision.reasons)
 
 
+def test_what_is_not_priced_passes_only_when_that_is_allowed():
+    found = [estimated(0.1, unpriced=("waiting",))]
+    strict, lenient = (Gate(2, frozenset(each)).on_comparison("estimated", (), found) for each in ((), ["unpriced"]))
+    assert (strict.result, "give --allow unpriced" in strict.reasons[-1]) == ("undecided", True)
+    assert (lenient.result, "Not priced, and allowed: waiting." in lenient.reasons) == ("passed", True)
+
+
 @pytest.mark.parametrize(
     ("row", "estimate", "result", "if_allowed", "basis"),
     [
