@@ -2,8 +2,10 @@
 
     python -m benchmarks.estimates.paper --tree DIR [--option NAME]...
 
-No price is fitted to these figures. The baseline is the raw instruction count. The paper gives no figure for a cell
-that was not significant, so such cells rank as 0, and the correlation without them stands beside that.
+Two factors of Skylake's table are fitted to these measurements: one on plain instructions, and one on those that stall
+speculation. So each option is judged with factors fitted without it, and without any that has the same effect. The
+baselines are the table before fitting, and the raw instruction count. The paper gives no figure for a cell that was not
+significant, so such cells rank as 0, and the correlation without them stands beside that.
 """
 
 import sys
@@ -12,65 +14,144 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import optimize
 
 from benchmarks.estimates import header, parser_for, patchwatt, row
 from patchwatt.analysis.papers.published import mitigation_overheads
+from patchwatt.base.settings import load_settings
+from patchwatt.estimate.attribution import Charge, charge
+from patchwatt.estimate.call_tree import INSTRUCTIONS, OPERATIONS, CallTree, Floats
+from patchwatt.estimate.cpu_model import load_model
+from patchwatt.estimate.cycles import prices_of, range_of, trees_of
+from patchwatt.estimate.emulator import START_STATES
+from patchwatt.estimate.profile import made
+from patchwatt.guest.suite.benchmark import Benchmark
 from patchwatt.guest.suite.catalog import select
+from patchwatt.pipeline.cache.kernels import kernels_of
+from patchwatt.pipeline.context import open_context
+from patchwatt.pipeline.database import comparisons
+from patchwatt.pipeline.jobs.profile import profiles_of
 
 LARGE_PCT = 5
 LEAST_CORRELATION, MOST_FACTOR, LEAST_INSIDE = 0.85, 1.5, 0.8
+SKYLAKE = load_model("skylake")
+BEFORE_FITTING = (
+    {"kernel_instruction": 0.6, "user_instruction": 0.4, "jump": 2},
+    {"missed_return": 16.4, "restricted_branch": 17, "lfence": 20},
+)
+"""The prices that each factor multiplies. The second group's were timed in tight loops."""
+LEAST_FACTORS = (0.25 / 0.4, 0.1)
+"""Skylake retires at most four instructions a cycle."""
 
 
-def cells_of(sweep: Any) -> Iterator[dict[str, Any]]:
-    for option in sweep["options"]:
-        usable = [each for each in option["estimates"] if not each["problem"]]
-        if not usable:
-            print(f"{option['option']}: {option['outcome']}. {(option['reason'] or '').partition(chr(10))[0]}")
-        yield from ({"option": option["option"], **each} for each in usable)
+def prices_with(factors: tuple[float, ...]) -> Floats:
+    prices, keys = prices_of(SKYLAKE), [each.key for each in OPERATIONS]
+    for group, factor in zip(BEFORE_FITTING, factors, strict=True):
+        prices[[*map(keys.index, group)]] = factor * np.array([*group.values()])
+    return prices
 
 
-def scores(cells: pd.DataFrame, column: str) -> tuple[float, float, float]:
-    """Rank correlation with and without the insignificant cells, and the median factor on the large ones."""
+def overhead(found: Charge, prices: Floats) -> float:
+    return float(100 * (found.added @ prices).mean() / (found.before @ prices).mean())
+
+
+def fitted_to(cells: pd.DataFrame) -> tuple[float, ...]:
+    """By least squares of the logarithms, on the large cells."""
+    large = cells[cells["runtime_pct"] >= LARGE_PCT]
+
+    def errors(factors: Floats) -> Floats:
+        prices = prices_with(tuple(factors))
+        return np.log([max(0.1, overhead(each, prices)) for each in large["charge"]] / large["runtime_pct"].to_numpy())
+
+    return tuple(optimize.least_squares(errors, (1, 1), bounds=(LEAST_FACTORS, np.inf)).x)
+
+
+def cells_of(sweep: Any, benchmarks: list[Benchmark]) -> Iterator[dict[str, Any]]:
+    """From the profiles that the sweep has stored."""
+    with open_context(load_settings()) as context:
+        control, *options = sweep["options"]
+        comparison = comparisons.named(context.db, control["comparison"])
+        assert comparison
+        kernel = kernels_of(context, comparison)["pre"]
+
+        def trees(words: str, benchmark: Benchmark) -> list[CallTree]:
+            states = profiles_of(context, kernel, words, SKYLAKE, [benchmark], START_STATES)
+            return trees_of(context.artifacts, kernel, [made(each)[benchmark.name] for each in states])
+
+        before = {each: trees(control["pre_options"], each) for each in benchmarks}
+        for option in options:
+            usable = {each["benchmark"] for each in option["estimates"] if not each["problem"]}
+            if not usable:
+                print(f"{option['option']}: {option['outcome']}. {(option['reason'] or '').partition(chr(10))[0]}")
+            for each in (each for each in benchmarks if each.name in usable):
+                pairs = [*zip(before[each], trees(option["post_options"], each), strict=True)]
+                (first,) = profiles_of(context, kernel, option["post_options"], SKYLAKE, [each])
+                effect = repr(sorted(made(first)[each.name].mitigations.items()))
+                found = charge(pairs, (), prices_with((1, 1)))
+                yield {"option": option["option"], "benchmark": each.paper_name, "effect": effect, "charge": found}
+
+
+def judged(cells: pd.DataFrame, prices: Floats) -> pd.DataFrame:
+    rows = []
+    for found in cells["charge"]:
+        ends = 100 * np.array(range_of(found, prices, SKYLAKE.error_factor)) / (found.before @ prices).mean()
+        rows.append((overhead(found, prices), *ends))
+    return cells.join(pd.DataFrame(rows, cells.index, ["estimate", "low", "high"]))
+
+
+def scores(cells: pd.DataFrame) -> tuple[float, float, float, float]:
+    """Rank correlation with and without the insignificant cells; on the large ones, the factor and the share inside."""
     paper, large = cells["runtime_pct"], cells[cells["runtime_pct"] >= LARGE_PCT]
-    ratios = large[column].clip(lower=1e-3) / large["runtime_pct"]
-    with_all, significant = (cells[column].corr(each, method="spearman") for each in (paper.fillna(0), paper))
-    return with_all, significant, float(np.exp(np.abs(np.log(ratios)).median()))
+    ratios = large["estimate"].clip(lower=1e-3) / large["runtime_pct"]
+    with_all, significant = (cells["estimate"].corr(each, method="spearman") for each in (paper.fillna(0), paper))
+    inside = large["runtime_pct"].between(large["low"], large["high"]).mean()
+    return with_all, significant, float(np.exp(np.abs(np.log(ratios)).median())), float(inside)
+
+
+def print_table(cells: pd.DataFrame) -> None:
+    print("\nRuntime overhead in per cent: the paper's measurement / the estimate. * is not significant.\n")
+    options = list(dict.fromkeys(cells["option"]))
+    paper = cells["runtime_pct"].map(lambda each: "*" if pd.isna(each) else f"{each:g}")
+    ours = cells["estimate"].map(lambda each: f"{each:z.0f}" if abs(each) >= 10 else f"{each:z.1f}")
+    texts = cells.assign(text=paper + " / " + ours).pivot(index="benchmark", columns="option", values="text")
+    header("Benchmark", *(f"`{name}`" for name in options))
+    for benchmark, own in texts[options].iterrows():
+        row(benchmark, *own.fillna(""))
 
 
 def main() -> int:
     parser = parser_for(__doc__)
     parser.add_argument("--option", action="append", default=[], metavar="NAME", help="default: the paper's 20")
-    given = parser.parse_args()
-    names = {each.name: str(each.paper_name) for each in select(["paper"]) if each.stressor}
-    words = [f"--benchmark={name}" for name in names] + [f"--option={name}" for name in given.option]
+    given, benchmarks = parser.parse_args(), [each for each in select(["paper"]) if each.stressor]
+    words = [f"--benchmark={each.name}" for each in benchmarks] + [f"--option={name}" for name in given.option]
     sweep = patchwatt("sweep", "--tree", given.tree, "--ref", given.ref, "--config=paper", "--model=skylake", *words)
-    cells = pd.DataFrame(cells_of(sweep)).replace({"benchmark": names}).merge(mitigation_overheads())
-    cells["count_pct"] = 100 * cells["instructions_added"] / cells["instructions_pre"]
+    return report(pd.DataFrame(cells_of(sweep, benchmarks)).merge(mitigation_overheads()))
 
-    print(
-        "\nRuntime overhead in per cent: the paper's measurement / the estimate. * is not significant, ? not priced.\n"
-    )
-    options = list(dict.fromkeys(cells["option"]))
-    paper = cells["runtime_pct"].map(lambda each: "*" if pd.isna(each) else f"{each:g}")
-    ours = cells["overhead_pct"].map(lambda each: f"{each:z.0f}" if abs(each) >= 10 else f"{each:z.1f}")
-    cells["text"] = paper + " / " + ours + cells["unpriced"].map(lambda each: "?" * bool(each))
-    header("Benchmark", *(f"`{name}`" for name in options))
-    for benchmark, texts in cells.pivot(index="benchmark", columns="option", values="text")[options].iterrows():
-        row(benchmark, *texts.fillna(""))
 
-    large = cells[cells["runtime_pct"] >= LARGE_PCT]
-    is_inside = large["runtime_pct"].between(large["low_pct"], large["high_pct"])
-    print(f"\n{len(cells)} cells, {len(large)} of them at {LARGE_PCT} % or more in the paper.\n")
+def report(cells: pd.DataFrame) -> int:
+    folds = []
+    for effect, own in cells.groupby("effect", sort=False):
+        factors = fitted_to(cells[cells["effect"] != effect])
+        print(f"Without {', '.join(own['option'].unique())}, the factors are {factors[0]:.2f} and {factors[1]:.2f}.")
+        folds.append(judged(own, prices_with(factors)))
+    print("With all, as the shipped table has them: {:.3f} and {:.3f}.".format(*fitted_to(cells)))
+    print_table(left_out := pd.concat(folds).sort_index())
+
+    counts = [
+        100 * each.added[:, INSTRUCTIONS].mean() / each.before[:, INSTRUCTIONS].mean() for each in cells["charge"]
+    ]
+    print(f"\n{len(cells)} cells, {(cells['runtime_pct'] >= LARGE_PCT).sum()} of them at {LARGE_PCT} % or more.\n")
     header("", "Rank correlation", "Of significant cells", "Median factor", "Inside the range")
-    correlation, significant, factor = scores(cells, "overhead_pct")
-    row("Estimate", f"{correlation:.2f}", f"{significant:.2f}", f"{factor:.2f}", f"{is_inside.mean():.0%}")
-    row("Instruction count (baseline)", *(f"{each:.2f}" for each in scores(cells, "count_pct")), "")
+    for name, table in (
+        ("Fitted, on options left out", left_out),
+        ("Before fitting", judged(cells, prices_with((1, 1)))),
+        ("Instruction count", cells.assign(estimate=counts, low=counts, high=counts)),
+    ):
+        *figures, inside = scores(table)
+        row(name, *(f"{each:.2f}" for each in figures), f"{inside:.0%}" * (name != "Instruction count"))
     row("Target", LEAST_CORRELATION, "", MOST_FACTOR, f"{LEAST_INSIDE:.0%}")
-    for option, own in large.groupby("option", sort=False):
-        ratio = (own["overhead_pct"] / own["runtime_pct"]).median()
-        inside = f"{is_inside[own.index].sum()} of {len(own)} lie inside the range"
-        print(f"{option}: the median estimate is {ratio:.2f} of the paper's, and {inside}.")
-    return int(correlation < LEAST_CORRELATION or factor > MOST_FACTOR or is_inside.mean() < LEAST_INSIDE)
+    correlation, _, factor, inside = scores(left_out)
+    return int(correlation < LEAST_CORRELATION or factor > MOST_FACTOR or inside < LEAST_INSIDE)
 
 
 if __name__ == "__main__":

@@ -64,8 +64,12 @@ def charge(pairs: Sequence[tuple[CallTree, CallTree]], changed: Collection[str],
     before = np.array([pre.operations.sum(axis=0) for pre, _ in pairs])
     least = LEAST_INDIRECT * (before @ prices).mean() if changed else 0
     is_indirect = is_charged & ~is_changed & np.array([not share.under for share in shares], bool)
-    if abs(cycles[:, is_indirect].mean(axis=0).sum()) < least:
-        is_charged &= ~is_indirect
+    # Another build can tip a benchmark into another rhythm, in all states. That shows as more calls of the same paths.
+    is_rhythm = is_indirect & np.array([share.part == CALLS_OF_BOTH for share in shares], bool)
+    chance = np.abs(cycles[:, ~is_charged].sum(axis=1)).max() if changed else 0
+    for group, floor in ((is_rhythm, chance), (is_indirect, least)):
+        if abs(cycles[:, group & is_charged].mean(axis=0).sum()) < floor:
+            is_charged &= ~group
     rest = cycles[:, ~is_charged].sum(axis=1)
 
     names = ChainMap(*(tree.names for pair in pairs for tree in pair))

@@ -59,9 +59,9 @@ def estimate_of(
         return Estimate(benchmark.name, benchmark.unit, model.name, problem=problem)
 
     added, cycles_pre = float((found.added @ prices).mean()), float(before.mean())
-    low, high = (100 * each / cycles_pre for each in _range_of(found, prices, model.error_factor))
+    low, high = (100 * each / cycles_pre for each in range_of(found, prices, model.error_factor))
     unpriced = (
-        *_unpriced_work(found, made, cycles_pre / model.ghz * margin_pct / 100),
+        *_unpriced_work(found, made, cycles_pre / model.ghz, margin_pct),
         *_unseen(made, difference),
         *also_unpriced,
     )
@@ -124,7 +124,7 @@ def _verdict(low: float, high: float, margin: float, *, is_complete: bool) -> Ca
     return "higher" if low > 0 else "lower" if high < 0 and is_complete else "inconclusive"
 
 
-def _range_of(found: Charge, prices: Floats, factor: float) -> tuple[float, float]:
+def range_of(found: Charge, prices: Floats, factor: float) -> tuple[float, float]:
     """The price of what is added may be too high while that of what is removed is too low, so they do not cancel."""
     cycles = found.added * prices
     by_class = np.column_stack([np.delete(cycles, _PLAIN, axis=1), cycles[:, _PLAIN].sum(axis=1)])
@@ -137,13 +137,15 @@ def _range_of(found: Charge, prices: Floats, factor: float) -> tuple[float, floa
     return float(ends.min() + min(0, doubt)), float(ends.max() + max(0, doubt))
 
 
-def _unpriced_work(found: Charge, profiles: Mapping[Side, Sequence[Profile]], least_wait_ns: float) -> Iterator[str]:
+def _unpriced_work(
+    found: Charge, profiles: Mapping[Side, Sequence[Profile]], busy_ns: float, margin_pct: float
+) -> Iterator[str]:
     work = profiles["pre"][0].work
     for operation, text in _BEYOND_PRICING.items():
         if found.added[:, OPERATIONS.index(operation)].min() * work >= min(FEWEST_EVENTS, work / 2):
             yield text
     pre, post = (np.array([each.idle_nanoseconds / each.work for each in profiles[side]]) for side in SIDES)
-    if post.min() - pre.max() > least_wait_ns:
+    if post.min() - pre.max() > (busy_ns + pre.mean()) * margin_pct / 100:
         yield f"waiting, for {(post - pre).mean() / 1000:,.1f} µs more per unit in the emulator"
 
 

@@ -14,7 +14,9 @@ from tests.support.profiles import Ran, stored
 
 NAMES = ("entry", "writer", "helper", "allocator", "worker", "callback")
 SOURCE = "".join(f'void {name}(void) {{ __asm__(".skip 64, 0x90"); }}\n' for name in NAMES)
-(PIPE,), SKYLAKE, WORK = select(["pipe"]), load_model(), 1000
+(PIPE,), WORK = select(["pipe"]), 1000
+PRICES = {"kernel_instruction": (0.6, "assumed"), "lfence": (20, "assumed")}
+SKYLAKE = load_model().model_copy(update={"cycles": load_model().cycles | PRICES})
 PLAIN, LFENCE, LOCKED, STOSB, WRMSR = b"\x90", b"\x0f\xae\xe8", b"\xf0\xff\x00", b"\xf3\xaa", b"\x0f\x30"
 WRITER_CHANGED = CodeDifference((ChangedSymbol("writer", ()),))
 ALLOCATIONS = {"pre": (200, 900, 400, 650), "post": (1000, 150, 950, 800)}
@@ -95,6 +97,12 @@ def test_work_that_is_deferred_is_charged_too(bench):
     assert (found.verdict, causes_of(found)) == ("higher", {("worker",): 300})
     drift = bench.estimate([*idle_worker, *bench.calls("worker>callback", WORK, 5)], removed=idle_worker)
     assert drift.causes == (), "two builds differ by that much anyway"
+
+
+def test_more_calls_elsewhere_are_charged_only_if_they_outweigh_chance(bench):
+    before, few, many = (bench.calls("worker", times, 1000) for times in (100, 200, 3000))
+    assert bench.estimate(few, removed=before).causes == ()
+    assert causes_of(bench.estimate(many, removed=before)) == {("worker",): 0.6 * 2900}
 
 
 def test_moving_work_into_a_helper_costs_nothing(bench):
