@@ -132,9 +132,10 @@ def range_of(found: Charge, prices: Floats, factor: float) -> tuple[float, float
     mean, chance, rest = (more + less).mean(), chance_in_mean(more + less), found.unrelated
     ends = np.array([*(more / factor + less * factor), *(more * factor + less / factor), mean - chance, mean + chance])
     # A rest that has one sign in every state may be too erratic to charge, but cannot be called nothing.
+    # It may also be chance, so it widens both ends, and never makes a change `higher`.
     is_in_doubt = rest.min() * rest.max() > 0 and abs(rest.mean()) > LEAST_INDIRECT * (found.before @ prices).mean()
-    doubt = rest[np.abs(rest).argmax()] if is_in_doubt else 0
-    return float(ends.min() + min(0, doubt)), float(ends.max() + max(0, doubt))
+    doubt = np.abs(rest).max() if is_in_doubt else 0
+    return float(ends.min() - doubt), float(ends.max() + doubt)
 
 
 def _unpriced_work(

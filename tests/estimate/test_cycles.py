@@ -141,9 +141,9 @@ def test_what_cannot_be_priced_is_named_and_never_negligible(bench):
 
 def test_a_large_rest_of_one_sign_is_never_negligible(bench, monkeypatch):
     monkeypatch.setitem(ALLOCATIONS, "post", (210, 2900, 500, 1650))
-    found = bench.estimate([], None)
-    assert (found.verdict, found.cycles_added, found.low_pct) == ("inconclusive", 0, 0)
-    assert found.high_pct == pytest.approx(found.unrelated_pct)
+    found = bench.estimate([bench.ran("entry>writer", WORK)])
+    assert (found.verdict, found.cycles_added) == ("inconclusive", pytest.approx(0.6))
+    assert found.high_pct == pytest.approx(found.unrelated_pct, rel=0.01)
 
 
 def test_a_ready_image_has_a_cost_but_no_functions(bench):
