@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -87,10 +88,18 @@ def may_run(
         for symbol in vmlinux.symbols
         if symbol.is_code and symbol.name.partition(".")[0] in names
         for address in range(symbol.start, symbol.end)
-    } | ChangedLines("pre", vmlinux, change).addresses
+    } | ChangedLines("pre", vmlinux, [*map(_with_next_lines, change)]).addresses
     behind = code_behind_cpu_tests(vmlinux, executed_by_any(counts).__contains__)
     ways_in = np.array([*changed, *(test for address in changed & behind.keys() for test in behind[address])], np.int64)
     return [name for name, each in zip(worked, counts, strict=True) if (each.each(ways_in) > 0).any()]
+
+
+def _with_next_lines(file: FileChange) -> FileChange:
+    """Lines that are only added stand for the one after them."""
+    hunks = (
+        each if each.pre_count else replace(each, pre_start=each.pre_start + 1, pre_count=1) for each in file.hunks
+    )
+    return replace(file, hunks=tuple(hunks))
 
 
 def _cpu_specific(artifacts: Artifacts, kernels: Mapping[Side, Kernel], change: Sequence[FileChange]) -> list[str]:
