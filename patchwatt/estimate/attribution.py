@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from patchwatt.estimate.call_tree import UNNAMED, CallTree, Floats, Hashes, id_of
+from patchwatt.estimate.call_tree import UNNAMED, CallTree, Floats, Hashes, id_of, levels_of
 from patchwatt.estimate.counts import Integers
 
 CONFIDENCE, FOR_ONE_OF_MANY = 0.99, 0.999
@@ -107,7 +107,7 @@ class _Split:
         functions = np.append(pre.functions, post.functions)[first]
         self._pre, self._post = pre, post
         self._in_pre, self._in_post = (np.searchsorted(keys, tree.keys) for tree in (pre, post))
-        self._levels = _levels_of(parents)
+        self._levels = levels_of(parents)
 
         def spread_out(places: Integers, values: Floats) -> Floats:
             return np.bincount(places, values, len(keys)).astype(float)
@@ -151,11 +151,3 @@ class _Split:
         return np.asarray(
             weights[self._in_post] @ self._post.operations - 1.0 * is_in[self._in_pre] @ self._pre.operations
         )
-
-
-def _levels_of(parents: Integers) -> list[Integers]:
-    """The nodes of each depth, from the root's children down."""
-    levels = [np.flatnonzero(parents == 0)[1:]]
-    while len(level := np.flatnonzero(np.isin(parents, levels[-1], kind="table"))):
-        levels.append(level)
-    return levels

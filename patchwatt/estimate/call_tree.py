@@ -130,6 +130,14 @@ def call_tree(profile: Profile, functions: Functions) -> CallTree:
     return CallTree(keys, parents, ids, calls, operations, functions.names, profile.work)
 
 
+def levels_of(parents: Integers) -> list[Integers]:
+    """The nodes of each depth, from the root's children down."""
+    levels = [np.flatnonzero(parents == 0)[1:]]
+    while len(level := np.flatnonzero(np.isin(parents, levels[-1], kind="table"))):
+        levels.append(level)
+    return levels
+
+
 def _child(parents: Hashes, functions: Hashes) -> Hashes:
     mixed = (parents ^ functions) * np.uint64(0x9E3779B97F4A7C15)
     return np.asarray((mixed ^ mixed >> np.uint64(29)) | np.uint64(1))
@@ -137,14 +145,11 @@ def _child(parents: Hashes, functions: Hashes) -> Hashes:
 
 def _keys_of_paths(parents: NDArray[Any], callers: Hashes) -> Hashes:
     """Of the function that each path's last call lies in. A call or jump within a function adds no frame."""
-    keys, level = np.zeros(len(parents), np.uint64), np.flatnonzero(parents == 0)[1:]
-    while len(level):
+    keys = np.zeros(len(parents), np.uint64)
+    for level in levels_of(parents):
         above = parents[level]
         is_same = (callers[level] == callers[above]) & (above != 0)
         keys[level] = np.where(is_same, keys[above], _child(keys[above], callers[level]))
-        is_in_level = np.zeros(len(parents), bool)
-        is_in_level[level] = True
-        level = np.flatnonzero(is_in_level[parents])
     return keys
 
 
